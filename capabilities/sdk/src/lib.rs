@@ -1,0 +1,1 @@
+//! Write a capmesh capability in Rust.

@@ -1,0 +1,283 @@
+//! A manifest after loading: checked, with defaults filled in and every spelling reduced to one.
+//!
+//! The registry sends this form to the other services as JSON. Replicas of two releases may meet, so a new field
+//! needs a default.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Manifest {
+    pub id: String,
+    pub title: String,
+    pub shape: Shape,
+    pub acl: Acl,
+    pub raw_tool_names: bool,
+    /// `connector` or `connector:operation`.
+    pub requires: Vec<String>,
+    pub visitor_tools: Vec<VisitorTool>,
+    pub owner_tools: Vec<OwnerTool>,
+    pub config: Vec<Setting>,
+    pub role_config: Vec<Setting>,
+    pub code_config: Vec<Setting>,
+    /// `quota` and `quotas` together, with distinct names.
+    pub quotas: Vec<Quota>,
+    pub claim_gate: Option<ClaimGate>,
+    /// `connector:verb` pairs. `None` differs from an empty list: it allows what `requires` names.
+    pub connectors: Option<Vec<String>>,
+    pub permissions: Vec<String>,
+    pub transport: Transport,
+}
+
+impl Manifest {
+    pub fn settings(&self, scope: Scope) -> &[Setting] {
+        match scope {
+            Scope::Tenant => &self.config,
+            Scope::Role => &self.role_config,
+            Scope::Subject => &self.code_config,
+        }
+    }
+
+    pub fn setting(&self, scope: Scope, key: &str) -> Option<&Setting> {
+        self.settings(scope).iter().find(|setting| setting.key == key)
+    }
+
+    pub fn process(&self) -> Option<&Process> {
+        match &self.transport.server {
+            Server::Process(process) => Some(process),
+            Server::Remote(_) => None,
+        }
+    }
+
+    /// As the manifest spells them.
+    pub fn host_ops(&self) -> &[String] {
+        self.process().map_or(&[], |process| &process.sandbox.host_ops)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    VisitorOnly,
+    OwnerOnly,
+    #[default]
+    Both,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Acl {
+    Always,
+    #[default]
+    RoleGranted,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct VisitorTool {
+    /// The server's name for the tool.
+    pub name: String,
+    pub rules: ToolRules,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OwnerTool {
+    /// The public name.
+    pub name: String,
+    /// The server's name for the tool.
+    pub tool: String,
+    pub description: String,
+    pub input_schema: Option<Value>,
+    pub rules: ToolRules,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ToolRules {
+    /// `connector` or `connector:operation`.
+    pub requires: Vec<String>,
+    pub idempotency_required: bool,
+    pub permission: Option<String>,
+    pub rbac_permission: Option<String>,
+}
+
+/// Where a setting is declared and set, from the widest scope to the narrowest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Tenant,
+    Role,
+    Subject,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Setting {
+    pub key: String,
+    pub label: String,
+    pub kind: SettingType,
+    pub description: String,
+    /// `null` where the manifest gives none.
+    pub default: Value,
+    pub min: Option<i64>,
+    pub max: Option<i64>,
+    pub operator_only: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SettingType {
+    #[default]
+    String,
+    Int,
+    Bool,
+    Time,
+    StringList,
+    Secret,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Quota {
+    pub name: String,
+    /// The `int` setting that holds the limit.
+    pub config_key: String,
+    /// The server's names. Empty means every tool.
+    pub tools: Vec<String>,
+    pub scope: QuotaScope,
+    pub meter: Meter,
+    /// True for the `quota` key, where a limit of 0 or less is no limit. Under `quotas` it refuses.
+    pub zero_is_unlimited: bool,
+}
+
+impl Quota {
+    /// Whether the tool vanishes when this allowance is spent.
+    pub fn gates(&self, tool: &str) -> bool {
+        self.tools.is_empty() || self.tools.iter().any(|name| name == tool)
+    }
+
+    /// Whether a call of the tool takes a hold or a charge.
+    pub fn consumed_by(&self, tool: &str, read_only: bool) -> bool {
+        let spared = read_only && self.tools.is_empty() && matches!(self.meter, Meter::Rows { .. });
+        self.gates(tool) && !spared
+    }
+
+    /// The limit that a value of `config_key` stands for; `None` is unlimited.
+    pub fn limit(&self, value: &Value) -> Option<i64> {
+        value.as_i64().filter(|limit| *limit > 0 || !self.zero_is_unlimited).map(|limit| limit.max(0))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum QuotaScope {
+    #[default]
+    Subject,
+    Tenant,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Meter {
+    /// Counts a collection's rows. The host stamps the subject's bare id into `subject_field`.
+    Rows { collection: String, subject_field: Option<String> },
+    /// Counts calls, for ever or per UTC window.
+    Calls { window: Option<Window> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Window {
+    Minute,
+    Hour,
+    Day,
+    Month,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClaimGate {
+    /// `tool`, then `tools`: the server's names. Never empty, nor is `phrases`.
+    pub tools: Vec<String>,
+    pub phrases: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Transport {
+    pub server: Server,
+    pub timeout_s: Option<f64>,
+    /// `outcome: is_error`.
+    pub outcome_by_is_error: bool,
+    pub multiplex: bool,
+    /// Environment variable or header name to a template such as `Bearer {token}`.
+    pub secrets: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Server {
+    Process(Box<Process>),
+    Remote(Remote),
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self::Process(Box::default())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    pub command: String,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub sandbox: Sandbox,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Remote {
+    pub url: String,
+    pub headers: BTreeMap<String, String>,
+    pub send_context: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sandbox {
+    /// As written: relative to the manifest, or absolute. Empty means the manifest's folder.
+    pub plugin_dir: String,
+    pub host_ops: Vec<String>,
+    pub allow_net: bool,
+    pub workspace: bool,
+    pub state: bool,
+    /// `isolation: subject`.
+    pub per_subject: bool,
+    pub egress: Vec<EgressRule>,
+    pub limits: Limits,
+    /// Absolute paths, each mounted read-only at the same place.
+    pub mounts: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EgressRule {
+    /// Lower case, without `*.`; an IPv6 address has no brackets.
+    pub host: String,
+    /// Written with `*.`: matches the names below `host`, and not `host` itself.
+    pub subdomains: bool,
+    /// `None` means 80 and 443.
+    pub port: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Limits {
+    pub memory_mb: Option<u64>,
+    pub processes: Option<u64>,
+    pub workspace_mb: Option<u64>,
+}

@@ -1,0 +1,1 @@
+//! A capability on disk and as an archive.

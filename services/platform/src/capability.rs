@@ -1,0 +1,75 @@
+//! A capability's declaration, as it travels with a request.
+
+use std::sync::{Arc, LazyLock};
+
+use capmesh_manifest::Manifest;
+use capmesh_proto::common::v1::{Capability, Origin};
+use quick_cache::sync::Cache;
+use tonic::Status;
+
+use crate::error::{internal, invalid};
+
+/// Parsed manifests by version, which is a digest that covers the manifest.
+static PARSED: LazyLock<Cache<String, Arc<Manifest>>> = LazyLock::new(|| Cache::new(4096));
+
+/// What storage, grants and secrets hang on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct CapabilityKey {
+    pub origin: Origin,
+    /// Empty unless the origin is `Owner`.
+    pub tenant: String,
+    pub id: String,
+}
+
+impl From<&Capability> for CapabilityKey {
+    fn from(wire: &Capability) -> Self {
+        Self { origin: wire.origin(), tenant: wire.tenant.clone(), id: wire.id.clone() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Declared {
+    pub key: CapabilityKey,
+    pub manifest: Arc<Manifest>,
+    wire: Capability,
+}
+
+impl Declared {
+    pub fn new(origin: Origin, tenant: &str, version: String, manifest: Manifest) -> Result<Self, Status> {
+        let manifest_json = serde_json::to_string(&manifest).map_err(internal)?;
+        let wire = Capability {
+            origin: origin.into(),
+            tenant: tenant.into(),
+            id: manifest.id.clone(),
+            version,
+            manifest_json,
+        };
+        Ok(Self { key: CapabilityKey::from(&wire), manifest: Arc::new(manifest), wire })
+    }
+
+    pub fn from_wire(wire: Option<Capability>) -> Result<Self, Status> {
+        let wire = wire.ok_or_else(|| invalid("the request names no capability"))?;
+        let manifest = PARSED
+            .get_or_insert_with(&wire.version, || serde_json::from_str(&wire.manifest_json).map(Arc::new))
+            .map_err(|error| invalid(format!("the capability's manifest is unreadable: {error}")))?;
+        Ok(Self { key: CapabilityKey::from(&wire), manifest, wire })
+    }
+
+    /// For a request's `capability` field.
+    pub fn wire(&self) -> Option<Capability> {
+        Some(self.wire.clone())
+    }
+
+    pub fn version(&self) -> &str {
+        &self.wire.version
+    }
+}
+
+pub fn origin_name(origin: Origin) -> &'static str {
+    match origin {
+        Origin::Unspecified => "unspecified",
+        Origin::Builtin => "builtin",
+        Origin::Managed => "managed",
+        Origin::Owner => "owner",
+    }
+}

@@ -1,0 +1,53 @@
+//! JSON from outside, within the mesh's limits.
+
+use serde_json::{Map, Value};
+use tonic::Status;
+
+use crate::error::{Reason, fail, invalid};
+
+pub const MAX_DEPTH: usize = 64;
+
+/// Parses the object in the field `what`. Empty text is an empty object.
+pub fn object(what: &str, text: &str, max_bytes: usize) -> Result<Map<String, Value>, Status> {
+    if text.len() > max_bytes {
+        return Err(fail(Reason::LimitExceeded, format!("{what} is over the limit of {max_bytes} bytes")));
+    }
+    if text.trim().is_empty() {
+        return Ok(Map::new());
+    }
+    let too_deep = || fail(Reason::LimitExceeded, format!("{what} is nested deeper than the limit of {MAX_DEPTH}"));
+    match serde_json::from_str(text) {
+        Ok(value) if depth(&value) > MAX_DEPTH => Err(too_deep()),
+        Ok(Value::Object(object)) => Ok(object),
+        Ok(_) => Err(invalid(format!("{what} must be a JSON object"))),
+        Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
+        Err(error) => Err(invalid(format!("{what} is not JSON: {error}"))),
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+/// Appends one key to a JSON pointer.
+pub fn pointer(parent: &str, key: &str) -> String {
+    format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn depth_is_refused_by_name_however_deep() {
+        let nested = |levels: usize| format!("{{\"a\":{}{}}}", "[".repeat(levels - 1), "]".repeat(levels - 1));
+        assert!(object("x", &nested(64), usize::MAX).is_ok());
+        for levels in [65, 100_000] {
+            assert!(object("x", &nested(levels), usize::MAX).unwrap_err().message().contains("limit of 64"));
+        }
+    }
+}

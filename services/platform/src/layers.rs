@@ -1,0 +1,121 @@
+//! What every request passes before its handler, over the network or not.
+
+use std::{sync::Arc, time::Duration};
+
+use capmesh_proto::registry::v1::{AuthenticateRequest, mesh_service_client::MeshServiceClient};
+use http::{HeaderMap, Request, Response, header::AUTHORIZATION};
+use ring::digest::{Digest, SHA256, digest};
+use tokio::{sync::Semaphore, time::timeout};
+use tonic::{Status, body::Body, service::Routes};
+use tower::ServiceExt;
+use tracing::Instrument;
+
+use crate::{
+    Link,
+    error::{Reason, fail, reason_of, with_reason},
+    identity::Principal,
+};
+
+/// Users' requests that one process works on at once. The mesh's own follow from those, and are never shed.
+const MAX_IN_FLIGHT: usize = 4096;
+/// The deadline of a request that sets none, and the most that it may set.
+const MAX_DEADLINE: Duration = Duration::from_secs(15 * 60);
+/// tonic answers CANCELLED at the deadline itself, so ours comes just before.
+const DEADLINE_LEAD: Duration = Duration::from_millis(5);
+const OPEN_SERVICES: [&str; 2] = ["/grpc.health.v1.", "/grpc.reflection."];
+
+#[derive(Clone)]
+pub(crate) struct Stack(Arc<Layers>);
+
+struct Layers {
+    routes: Routes,
+    /// Digests, so that comparing them tells nothing of the keys by its timing.
+    services: Vec<(Digest, Principal)>,
+    registry: Link,
+    in_flight: Semaphore,
+}
+
+impl Stack {
+    pub(crate) fn new(routes: Routes, services: &[(String, Principal)], registry: Link) -> Self {
+        let services = services.iter().map(|(key, who)| (digest(&SHA256, key.as_bytes()), who.clone())).collect();
+        Self(Arc::new(Layers {
+            routes: routes.prepare(),
+            services,
+            registry,
+            in_flight: Semaphore::new(MAX_IN_FLIGHT),
+        }))
+    }
+
+    /// Outermost first: the span covers everything, and the deadline covers authentication too.
+    pub(crate) async fn handle(&self, request: Request<Body>) -> Response<Body> {
+        let span = tracing::info_span!("rpc", method = request.uri().path());
+        let deadline = requested_timeout(request.headers()).map_or(MAX_DEADLINE, |asked| asked.min(MAX_DEADLINE));
+        let answer = timeout(deadline.saturating_sub(DEADLINE_LEAD), self.admit(request)).instrument(span).await;
+        match answer.unwrap_or_else(|_| Err(fail(Reason::Timeout, "the request's deadline has passed"))) {
+            Ok(response) => match Status::from_header_map(response.headers()) {
+                Some(status) if status.code() != tonic::Code::Ok && status.details().is_empty() => {
+                    with_reason(&status).into_http()
+                }
+                _ => response,
+            },
+            Err(status) => status.into_http(),
+        }
+    }
+
+    /// Shedding comes before authentication, which costs a request to the registry. Both come before the body is read.
+    async fn admit(&self, mut request: Request<Body>) -> Result<Response<Body>, Status> {
+        let mut _slot = None;
+        if !OPEN_SERVICES.iter().any(|open| request.uri().path().starts_with(open)) {
+            let secret = bearer(request.headers())?.to_owned();
+            let shown = digest(&SHA256, secret.as_bytes());
+            let principal = match self.0.services.iter().find(|(known, _)| known.as_ref() == shown.as_ref()) {
+                Some((_, service)) => service.clone(),
+                None => {
+                    let busy = |_| fail(Reason::Overloaded, format!("over the limit of {MAX_IN_FLIGHT} open requests"));
+                    _slot = Some(self.0.in_flight.try_acquire().map_err(busy)?);
+                    self.authenticate(secret).await?
+                }
+            };
+            request.extensions_mut().insert(principal);
+        }
+        let Ok(response) = self.0.routes.clone().oneshot(request).await;
+        Ok(response)
+    }
+
+    async fn authenticate(&self, secret: String) -> Result<Principal, Status> {
+        let answer = MeshServiceClient::new(self.0.registry.clone()).authenticate(AuthenticateRequest { secret }).await;
+        match answer.map(|response| response.into_inner().key) {
+            Ok(Some(key)) => Ok(Principal::Key(key)),
+            Err(status) if reason_of(&status) == Some(Reason::Unauthenticated) => Err(status),
+            other => {
+                tracing::error!(cause = ?other, "cannot check a key");
+                Err(fail(Reason::CheckFailed, "the key could not be checked"))
+            }
+        }
+    }
+}
+
+fn bearer(headers: &HeaderMap) -> Result<&str, Status> {
+    headers
+        .get(AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, secret)| secret.trim())
+        .ok_or_else(|| fail(Reason::Unauthenticated, "send a key, as `authorization: Bearer <key>`"))
+}
+
+/// The `grpc-timeout` header: up to eight digits and a unit.
+pub(crate) fn requested_timeout(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get("grpc-timeout")?.to_str().ok()?;
+    let (digits, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(digits.parse().ok()?)
+}

@@ -1,0 +1,40 @@
+//! What every service shares: serving, dialling, identity, errors and limits.
+
+pub mod capability;
+pub mod cipher;
+pub mod database;
+pub mod error;
+pub mod identity;
+pub mod json;
+mod layers;
+mod lifecycle;
+mod link;
+pub mod netguard;
+pub mod page;
+mod serve;
+pub mod subject;
+pub mod time;
+
+pub use lifecycle::{Lifecycle, NotReady};
+pub use link::{Link, Mesh};
+pub use serve::{Host, Listener};
+pub use tonic::service::RoutesBuilder as Routes;
+
+/// The largest gRPC message that a service or client takes: a 16 MiB result, with room for what travels beside it.
+pub const MAX_MESSAGE_BYTES: usize = 20 << 20;
+
+/// A generated client over a [`Link`], with the mesh's message limit.
+#[macro_export]
+macro_rules! client {
+    ($client:ident, $link:expr) => {
+        $client::new($link.clone()).max_decoding_message_size($crate::MAX_MESSAGE_BYTES)
+    };
+}
+
+/// Adds a generated server to [`Routes`], with the mesh's message limit.
+#[macro_export]
+macro_rules! route {
+    ($routes:expr, $server:ident, $service:expr) => {
+        $routes.add_service($server::new($service).max_decoding_message_size($crate::MAX_MESSAGE_BYTES))
+    };
+}

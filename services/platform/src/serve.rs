@@ -1,0 +1,167 @@
+//! One process's gRPC server, whether it holds one service or all of them.
+
+use std::{
+    convert::Infallible,
+    io,
+    os::unix::fs::{FileTypeExt, PermissionsExt},
+    path::Path,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures::future::BoxFuture;
+use http::{Request, Response};
+use tokio::{
+    net::{TcpListener, UnixListener, UnixStream},
+    sync::watch,
+};
+use tokio_stream::wrappers::UnixListenerStream;
+use tonic::{
+    Status,
+    body::Body,
+    transport::{Server, server::TcpIncoming},
+};
+use tonic_health::ServingStatus;
+use tower::Service;
+
+use crate::{Lifecycle, Link, Routes, error::internal, identity::Principal, layers::Stack};
+
+const KEEPALIVE: Duration = Duration::from_secs(30);
+const STREAMS_PER_CONNECTION: u32 = 8192;
+
+pub enum Listener {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+impl Listener {
+    /// `address` is `host:port` or `unix:PATH`. A socket file that a dead process left is replaced.
+    pub async fn bind(address: &str) -> io::Result<Self> {
+        let Some(path) = address.strip_prefix("unix:").map(Path::new) else {
+            return TcpListener::bind(address).await.map(Self::Tcp);
+        };
+        if path.metadata().is_ok_and(|file| file.file_type().is_socket()) && UnixStream::connect(path).await.is_err() {
+            std::fs::remove_file(path)?;
+        }
+        let listener = UnixListener::bind(path)?;
+        std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o660))?;
+        Ok(Self::Unix(listener))
+    }
+
+    /// The bound address, in the form that [`Link::remote`] takes.
+    pub fn address(&self) -> io::Result<String> {
+        Ok(match self {
+            Self::Tcp(listener) => listener.local_addr()?.to_string(),
+            Self::Unix(listener) => {
+                format!("unix:{}", listener.local_addr()?.as_pathname().unwrap_or(Path::new("")).display())
+            }
+        })
+    }
+}
+
+/// Hands out local links, takes the routes once every service is built, and serves them.
+pub struct Host {
+    stack: watch::Sender<Option<Stack>>,
+    services: Vec<(String, Principal)>,
+    lifecycle: Lifecycle,
+}
+
+impl Host {
+    /// `provider_key` is what hostdesk shows to the shipped providers, in a process that holds them.
+    pub fn new(mesh_key: &str, provider_key: Option<&str>, lifecycle: Lifecycle) -> Self {
+        let mut services = vec![(mesh_key.to_owned(), Principal::Mesh)];
+        services.extend(provider_key.map(|key| (key.to_owned(), Principal::Hostdesk)));
+        Self { stack: watch::Sender::new(None), services, lifecycle }
+    }
+
+    /// A link to this process's own services. Its requests wait for [`Self::start`].
+    pub fn link(&self, key: &str) -> Result<Link, Status> {
+        Link::local(self.stack.subscribe(), key)
+    }
+
+    /// Adds health and reflection, and starts to answer. `registry` checks users' keys.
+    ///
+    /// `public` listeners close when shutdown begins; `internal` ones last until the calls in flight are done.
+    pub async fn start(
+        self,
+        mut routes: Routes,
+        registry: Link,
+        public: Vec<Listener>,
+        internal: Vec<Listener>,
+    ) -> Result<(), Status> {
+        self.add_health(&mut routes).await;
+        add_reflection(&mut routes)?;
+        let stack = Stack::new(routes.routes(), &self.services, registry);
+        self.stack.send_replace(Some(stack.clone()));
+        for listener in public {
+            let lifecycle = self.lifecycle.clone();
+            self.lifecycle.spawn_work(serve(listener, stack.clone(), async move { lifecycle.draining().await }));
+        }
+        for listener in internal {
+            let lifecycle = self.lifecycle.clone();
+            self.lifecycle.spawn_background(serve(listener, stack.clone(), async move { lifecycle.stopping().await }));
+        }
+        Ok(())
+    }
+
+    /// The service "" is readiness; "liveness" is SERVING as long as the process answers.
+    async fn add_health(&self, routes: &mut Routes) {
+        let (reporter, health) = tonic_health::server::health_reporter();
+        reporter.set_service_status("", ServingStatus::NotServing).await;
+        reporter.set_service_status("liveness", ServingStatus::Serving).await;
+        routes.add_service(health);
+        let lifecycle = self.lifecycle.clone();
+        self.lifecycle.spawn_until_stopped(async move {
+            lifecycle.ready().await;
+            reporter.set_service_status("", ServingStatus::Serving).await;
+            lifecycle.draining().await;
+            reporter.set_service_status("", ServingStatus::NotServing).await;
+        });
+    }
+}
+
+fn add_reflection(routes: &mut Routes) -> Result<(), Status> {
+    let builder = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(capmesh_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+    };
+    routes.add_service(builder().build_v1().map_err(internal)?);
+    routes.add_service(builder().build_v1alpha().map_err(internal)?);
+    Ok(())
+}
+
+async fn serve(listener: Listener, stack: Stack, stop: impl Future<Output = ()>) {
+    // Cancelled calls reset their streams, and between services thousands may do so at once.
+    let server = Server::builder()
+        .http2_keepalive_interval(Some(KEEPALIVE))
+        .max_concurrent_streams(STREAMS_PER_CONNECTION)
+        .http2_max_pending_accept_reset_streams(Some(STREAMS_PER_CONNECTION as usize));
+    let served = match listener {
+        Listener::Tcp(listener) => {
+            server.serve_with_incoming_shutdown(stack, TcpIncoming::from(listener).with_nodelay(Some(true)), stop).await
+        }
+        Listener::Unix(listener) => {
+            server.serve_with_incoming_shutdown(stack, UnixListenerStream::new(listener), stop).await
+        }
+    };
+    if let Err(error) = served {
+        tracing::error!(%error, "a listener failed");
+    }
+}
+
+impl Service<Request<Body>> for Stack {
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let stack = self.clone();
+        Box::pin(async move { Ok(stack.handle(request).await) })
+    }
+}
