@@ -1,1 +1,27 @@
 //! Write a capmesh capability in Rust.
+//!
+//! A tool is an async function from a [`Call`] and typed arguments to a [`Result`]. A [`Server`] offers tools over
+//! MCP on standard input and output, and [`Call::host`] reaches the ops that the manifest names. `docs/sdk.md` has a
+//! whole example.
+
+mod call;
+mod cancel;
+mod card;
+mod error;
+mod host;
+mod server;
+mod session;
+mod store;
+mod tool;
+
+pub use call::Call;
+pub use card::Card;
+pub use error::{Code, Error, HostError, Result};
+pub use host::{Connector, Host, OwnerField};
+pub use server::Server;
+pub use session::{Caller, Session};
+pub use store::{Collection, Page, Record};
+pub use tool::{NoArguments, Tool};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,113 @@
+//! How a tool or a host op says no.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A tool's refusal or failure. The model reads both `code` and `detail`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{code}: {detail}")]
+pub struct Error {
+    code: String,
+    detail: String,
+    conflict: bool,
+}
+
+impl Error {
+    /// The request is sound, but the state of things does not allow it. The outcome is `CONFLICT`.
+    pub fn conflict(code: impl Into<String>, detail: impl Into<String>) -> Self {
+        Self { conflict: true, ..Self::failed(code, detail) }
+    }
+
+    /// The outcome is `FAILED`.
+    pub fn failed(code: impl Into<String>, detail: impl Into<String>) -> Self {
+        Self { code: code.into(), detail: detail.into(), conflict: false }
+    }
+
+    /// A failure that the REST route answers with 400.
+    pub fn invalid_args(detail: impl Into<String>) -> Self {
+        Self::failed("invalid_args", detail)
+    }
+
+    /// A failure that the REST route answers with 404.
+    pub fn not_found(detail: impl Into<String>) -> Self {
+        Self::failed("not_found", detail)
+    }
+
+    pub fn code(&self) -> &str {
+        &self.code
+    }
+
+    pub fn detail(&self) -> &str {
+        &self.detail
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.conflict
+    }
+
+    pub(crate) fn to_json(&self) -> Value {
+        let key = if self.conflict { "conflict" } else { "error" };
+        json!({"ok": false, key: self.code, "detail": self.detail})
+    }
+}
+
+impl From<HostError> for Error {
+    fn from(error: HostError) -> Self {
+        Self { code: error.code.as_str().to_owned(), detail: error.message, conflict: error.code == Code::Conflict }
+    }
+}
+
+/// A host op's failure. `?` passes it on as the tool's own, with the same code.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, thiserror::Error)]
+#[serde(deny_unknown_fields)]
+#[error("{}: {message}", code.as_str())]
+#[non_exhaustive]
+pub struct HostError {
+    pub code: Code,
+    #[serde(rename = "error")]
+    pub message: String,
+}
+
+impl HostError {
+    pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Code {
+    /// The manifest does not name the op.
+    NotDeclared,
+    /// The call has ended.
+    NoCall,
+    Invalid,
+    NotFound,
+    QuotaExhausted,
+    Conflict,
+    NotConfigured,
+    /// There was no usable answer, so the op may or may not have had its effect.
+    Unavailable,
+    /// A provider's own code.
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl Code {
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::NotDeclared => "not_declared",
+            Self::NoCall => "no_call",
+            Self::Invalid => "invalid",
+            Self::NotFound => "not_found",
+            Self::QuotaExhausted => "quota_exhausted",
+            Self::Conflict => "conflict",
+            Self::NotConfigured => "not_configured",
+            Self::Unavailable => "unavailable",
+            Self::Other(code) => code,
+        }
+    }
+}
