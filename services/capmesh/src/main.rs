@@ -1,1 +1,37 @@
-fn main() {}
+//! The `capmesh` binary: its commands, and the wiring of the services.
+
+mod builtins;
+mod client;
+mod commands;
+mod output;
+mod postgres;
+mod process;
+mod state;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A host for MCP tools: sandboxed, with quota, settings and storage enforced
+#[derive(Parser)]
+#[command(name = "capmesh", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    Cli::parse().command.run().unwrap_or_else(|error| output::report(&error))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn no_two_services_claim_the_same_flag() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,58 @@
+//! How a command reaches a running mesh.
+
+use std::{env, path::PathBuf};
+
+use anyhow::Context;
+use capmesh_platform::Link;
+use tonic::Status;
+
+use crate::state::StateDir;
+
+const KEY: &str = "CAPMESH_KEY";
+
+/// Flatten this into a command's arguments, and wrap its links with `capmesh_platform::client!`.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Connection {
+    /// The state directory of a `capmesh up`, which holds its address and admin key. Wins over --server
+    /// [default: CAPMESH_STATE_DIR, or ~/.local/state/capmesh]
+    #[arg(long, value_name = "DIR", global = true)]
+    state_dir: Option<PathBuf>,
+    /// The address of the registry, or of a `capmesh up`. The key comes from CAPMESH_KEY
+    #[arg(long, env = "CAPMESH_SERVER", value_name = "ADDR", global = true)]
+    server: Option<String>,
+}
+
+impl Connection {
+    pub fn registry(&self) -> anyhow::Result<Link> {
+        self.service(None)
+    }
+
+    /// A link to config, quota, the store or the providers. `address` is the command's own `--<service>-address`
+    /// (CAPMESH_<SERVICE>_ADDRESS); without one, the service is taken to be where the registry is.
+    pub fn service(&self, address: Option<&str>) -> anyhow::Result<Link> {
+        let given = env::var(KEY).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        if let (None, Some(server)) = (&self.state_dir, &self.server) {
+            let key = given.with_context(|| format!("--server needs a key in {KEY}"))?;
+            return Ok(Link::remote(address.unwrap_or(server), &key)?);
+        }
+        let state = StateDir::find(self.state_dir.as_deref())?;
+        let address = address.map_or_else(|| state.address(), |address| Ok(address.to_owned()))?;
+        Ok(Link::remote(&address, &given.map_or_else(|| state.existing_admin_key(), Ok)?)?)
+    }
+}
+
+/// Joins the pages of a list, up to `limit` items. `page` takes a token, and gives the items and the next token.
+pub async fn pages<T>(
+    limit: usize,
+    mut page: impl AsyncFnMut(String) -> Result<(Vec<T>, String), Status>,
+) -> Result<Vec<T>, Status> {
+    let (mut items, mut token) = page(String::new()).await?;
+    while !token.is_empty() && items.len() < limit {
+        let (more, next) = page(token).await?;
+        items.extend(more);
+        token = next;
+    }
+    items.truncate(limit);
+    Ok(items)
+}

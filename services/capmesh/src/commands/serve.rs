@@ -1,0 +1,275 @@
+//! `capmesh serve <service>`: one service, which reaches the others over the network.
+
+use std::path::PathBuf;
+
+use capmesh_platform::{
+    Host, Lifecycle, Link, Listener, Mesh, Routes, cipher::Cipher, database::Database, netguard::NetGuard,
+};
+
+use crate::{
+    builtins,
+    process::{self, ADMIN_KEY, Connections, ENCRYPTION_KEY, Logging, MESH_KEY, PROVIDER_KEY, Signals, Socket},
+    state::StateArgs,
+};
+
+const PROVIDERS_ADDRESS: &str = "127.0.0.1:7416";
+
+#[derive(clap::Subcommand)]
+pub enum Service {
+    /// The catalogue, tenants, keys, sessions, the call pipeline and audit
+    #[command(after_help = "Keys: CAPMESH_MESH_KEY; CAPMESH_ADMIN_KEY, if set, becomes the first admin key.")]
+    Registry {
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten)]
+        tables: Tables,
+        #[command(flatten)]
+        builtins: builtins::Selection,
+        #[command(flatten)]
+        settings: capmesh_registry::Settings,
+    },
+    /// Declared settings and secrets
+    #[command(after_help = "Keys: CAPMESH_MESH_KEY and CAPMESH_ENCRYPTION_KEY.")]
+    Config(Common),
+    /// Limits and usage
+    #[command(after_help = "Keys: CAPMESH_MESH_KEY.")]
+    Quota(Common),
+    /// Each capability's records, claims and holds
+    #[command(after_help = "Keys: CAPMESH_MESH_KEY.")]
+    Store {
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten)]
+        tables: Tables,
+        #[command(flatten)]
+        settings: capmesh_store::Settings,
+    },
+    /// The host ops that sandboxed children ask for
+    #[command(after_help = "Keys: CAPMESH_MESH_KEY, and with --providers-address CAPMESH_PROVIDER_KEY.")]
+    Hostdesk {
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten)]
+        bridge: Bridge,
+        /// Where `serve providers` listens. Without it, the shipped providers' ops are not offered
+        #[arg(long, env = "CAPMESH_PROVIDERS_ADDRESS", value_name = "ADDR")]
+        providers_address: Option<String>,
+        #[command(flatten)]
+        settings: capmesh_hostdesk::Settings,
+    },
+    /// Sandboxed children and remote MCP servers
+    #[command(after_help = "Keys: CAPMESH_MESH_KEY.")]
+    Supervisor {
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten)]
+        bridge: Bridge,
+        #[command(flatten)]
+        net_guard: NetGuard,
+        #[command(flatten)]
+        settings: capmesh_supervisor::Settings,
+    },
+    /// The shipped providers
+    #[command(after_help = "Keys: CAPMESH_MESH_KEY, CAPMESH_PROVIDER_KEY and CAPMESH_ENCRYPTION_KEY.")]
+    Providers {
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten)]
+        tables: Tables,
+        #[command(flatten)]
+        net_guard: NetGuard,
+        #[command(flatten)]
+        settings: capmesh_providers::Settings,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// Where to serve gRPC: host:port or unix:PATH. The default is this service's own address below, or
+    /// 127.0.0.1:7416 for the providers
+    #[arg(long, env = "CAPMESH_LISTEN", value_name = "ADDR")]
+    listen: Option<String>,
+    /// Where the registry listens
+    #[arg(long, env = "CAPMESH_REGISTRY_ADDRESS", value_name = "ADDR", default_value = process::REGISTRY_ADDRESS)]
+    registry_address: String,
+    /// Where config listens
+    #[arg(long, env = "CAPMESH_CONFIG_ADDRESS", value_name = "ADDR", default_value = "127.0.0.1:7411")]
+    config_address: String,
+    /// Where quota listens
+    #[arg(long, env = "CAPMESH_QUOTA_ADDRESS", value_name = "ADDR", default_value = "127.0.0.1:7412")]
+    quota_address: String,
+    /// Where the store listens
+    #[arg(long, env = "CAPMESH_STORE_ADDRESS", value_name = "ADDR", default_value = "127.0.0.1:7413")]
+    store_address: String,
+    /// Where hostdesk listens
+    #[arg(long, env = "CAPMESH_HOSTDESK_ADDRESS", value_name = "ADDR", default_value = "127.0.0.1:7414")]
+    hostdesk_address: String,
+    /// Where the supervisor listens
+    #[arg(long, env = "CAPMESH_SUPERVISOR_ADDRESS", value_name = "ADDR", default_value = "127.0.0.1:7415")]
+    supervisor_address: String,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+#[derive(clap::Args)]
+pub struct Tables {
+    /// The PostgreSQL database
+    #[arg(long, env = "CAPMESH_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    database_url: String,
+    #[command(flatten)]
+    connections: Connections,
+}
+
+#[derive(clap::Args)]
+pub struct Bridge {
+    #[command(flatten)]
+    state: StateArgs,
+    /// The unix socket on which the supervisor reaches hostdesk [default: hostdesk.sock in the state directory]
+    #[arg(long, env = "CAPMESH_BRIDGE", value_name = "PATH")]
+    bridge: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Registry,
+    Config,
+    Quota,
+    Store,
+    Hostdesk,
+    Supervisor,
+    Providers,
+}
+
+/// A process whose service has yet to add its routes.
+struct Process {
+    host: Host,
+    mesh: Mesh,
+    mesh_key: String,
+    routes: Routes,
+    public: Listener,
+    internal: Vec<Listener>,
+}
+
+pub async fn run(service: Service) -> anyhow::Result<()> {
+    let mut signals = Signals::listen()?;
+    let lifecycle = Lifecycle::default();
+    let mut socket = None;
+    let result = signals.run_until_stop(start(service, &mut socket, &lifecycle), &lifecycle).await;
+    lifecycle.shut_down().await;
+    result
+}
+
+/// `socket` keeps the bridge's address valid for as long as the process runs.
+async fn start(service: Service, socket: &mut Option<Socket>, lifecycle: &Lifecycle) -> anyhow::Result<String> {
+    let cipher = || anyhow::Ok(Cipher::new(&process::key(ENCRYPTION_KEY)?)?);
+    match service {
+        Service::Registry { common, tables, builtins, settings } => {
+            let mut this = Process::new(Role::Registry, common, lifecycle).await?;
+            let (builtins, admin_key) = (builtins.manifests()?, process::optional_key(ADMIN_KEY)?);
+            let (admin_key, database) = (admin_key.as_deref(), tables.database()?);
+            capmesh_registry::build(settings, &builtins, admin_key, &this.mesh, &database, &mut this.routes).await?;
+            this.start().await
+        }
+        Service::Config(common) => {
+            let mut this = Process::new(Role::Config, common, lifecycle).await?;
+            capmesh_config::build(&this.mesh, cipher()?, &mut this.routes);
+            this.start().await
+        }
+        Service::Quota(common) => {
+            let mut this = Process::new(Role::Quota, common, lifecycle).await?;
+            capmesh_quota::build(&this.mesh, &mut this.routes);
+            this.start().await
+        }
+        Service::Store { common, tables, settings } => {
+            let mut this = Process::new(Role::Store, common, lifecycle).await?;
+            capmesh_store::build(settings, &this.mesh, &tables.database()?, &mut this.routes).await?;
+            this.start().await
+        }
+        Service::Hostdesk { common, bridge, providers_address, settings } => {
+            let mut this = Process::new(Role::Hostdesk, common, lifecycle).await?;
+            this.internal.push(process::bind(socket.insert(bridge.socket()?).address()).await?);
+            let shipped = match providers_address {
+                Some(address) => Some(process::shipped_providers(Link::remote(&address, &provider_key()?)?)),
+                None => None,
+            };
+            capmesh_hostdesk::build(settings, shipped, &this.mesh, &mut this.routes)?;
+            this.start().await
+        }
+        Service::Supervisor { common, bridge, net_guard, settings } => {
+            let mut this = Process::new(Role::Supervisor, common, lifecycle).await?;
+            this.mesh.hostdesk = Link::remote(socket.insert(bridge.socket()?).address(), &this.mesh_key)?;
+            let dir = bridge.state.create()?.supervisor();
+            capmesh_supervisor::build(settings, &dir, net_guard, &this.mesh, &mut this.routes).await?;
+            this.start().await
+        }
+        Service::Providers { common, tables, net_guard, settings } => {
+            let mut this = Process::new(Role::Providers, common, lifecycle).await?;
+            let database = tables.database()?;
+            capmesh_providers::build(settings, &this.mesh, &database, cipher()?, net_guard, &mut this.routes).await?;
+            this.start().await
+        }
+    }
+}
+
+fn provider_key() -> anyhow::Result<String> {
+    let key = process::key(PROVIDER_KEY)?;
+    anyhow::ensure!(key != process::key(MESH_KEY)?, "{PROVIDER_KEY} must differ from {MESH_KEY}");
+    Ok(key)
+}
+
+impl Process {
+    async fn new(own: Role, common: Common, lifecycle: &Lifecycle) -> anyhow::Result<Self> {
+        common.logging.install()?;
+        let mesh_key = process::key(MESH_KEY)?;
+        let provider_key = (own == Role::Providers).then(provider_key).transpose()?;
+        let host = Host::new(&mesh_key, provider_key.as_deref(), lifecycle.clone());
+        let link =
+            |role| if role == own { host.link(&mesh_key) } else { Link::remote(common.address(role), &mesh_key) };
+        let mesh = Mesh {
+            registry: link(Role::Registry)?,
+            config: link(Role::Config)?,
+            quota: link(Role::Quota)?,
+            store: link(Role::Store)?,
+            hostdesk: link(Role::Hostdesk)?,
+            supervisor: link(Role::Supervisor)?,
+            lifecycle: lifecycle.clone(),
+        };
+        let public = process::bind(common.listen.as_deref().unwrap_or(common.address(own))).await?;
+        Ok(Self { host, mesh, mesh_key, routes: Routes::default(), public, internal: Vec::new() })
+    }
+
+    async fn start(self) -> anyhow::Result<String> {
+        let address = self.public.address()?;
+        self.host.start(self.routes, self.mesh.registry, vec![self.public], self.internal).await?;
+        Ok(address)
+    }
+}
+
+impl Common {
+    fn address(&self, role: Role) -> &str {
+        match role {
+            Role::Registry => &self.registry_address,
+            Role::Config => &self.config_address,
+            Role::Quota => &self.quota_address,
+            Role::Store => &self.store_address,
+            Role::Hostdesk => &self.hostdesk_address,
+            Role::Supervisor => &self.supervisor_address,
+            Role::Providers => PROVIDERS_ADDRESS,
+        }
+    }
+}
+
+impl Tables {
+    fn database(&self) -> anyhow::Result<Database> {
+        self.connections.to(&self.database_url)
+    }
+}
+
+impl Bridge {
+    fn socket(&self) -> anyhow::Result<Socket> {
+        match &self.bridge {
+            Some(path) => Socket::at(path),
+            None => Socket::at(&self.state.create()?.bridge()),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! `capmesh up`: every service in one process.
+
+use std::{fs, future::pending};
+
+use anyhow::Context;
+use capmesh_platform::{
+    Host, Lifecycle, Link, Mesh, Routes,
+    cipher::{Cipher, random_token},
+    netguard::NetGuard,
+};
+
+use crate::{
+    builtins,
+    postgres::{self, Postgres},
+    process::{self, Connections, Logging, Signals, Socket},
+    state::{StateArgs, StateDir},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "CAPMESH_ENCRYPTION_KEY, if set, takes the place of the state directory's encryption.key.")]
+pub struct Args {
+    #[command(flatten)]
+    state: StateArgs,
+    /// Where to serve gRPC: host:port or unix:PATH. Port 0 takes a free one
+    #[arg(long, env = "CAPMESH_LISTEN", value_name = "ADDR", default_value = process::REGISTRY_ADDRESS)]
+    listen: String,
+    /// Use this PostgreSQL database, instead of a private one in the state directory
+    #[arg(long, env = "CAPMESH_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    database_url: Option<String>,
+    #[command(flatten)]
+    postgres: postgres::Binaries,
+    #[command(flatten)]
+    connections: Connections,
+    #[command(flatten)]
+    logging: Logging,
+    #[command(flatten)]
+    net_guard: NetGuard,
+    #[command(flatten)]
+    builtins: builtins::Selection,
+    #[command(flatten, next_help_heading = "Registry")]
+    registry: capmesh_registry::Settings,
+    #[command(flatten, next_help_heading = "Store")]
+    store: capmesh_store::Settings,
+    #[command(flatten, next_help_heading = "Hostdesk")]
+    hostdesk: capmesh_hostdesk::Settings,
+    #[command(flatten, next_help_heading = "Supervisor")]
+    supervisor: capmesh_supervisor::Settings,
+    #[command(flatten, next_help_heading = "Providers")]
+    providers: capmesh_providers::Settings,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    args.logging.install()?;
+    let mut signals = Signals::listen()?;
+    let state = args.state.create()?;
+    let _claim = state.claim().await?;
+    let bridge = Socket::at(&state.bridge())?;
+    let lifecycle = Lifecycle::default();
+
+    let mut postgres = None;
+    let url = match &args.database_url {
+        Some(url) => url.clone(),
+        None => postgres.insert(Postgres::start(&args.postgres, &state.postgres(), &[]).await?).url(),
+    };
+    let database_lost = async {
+        match &mut postgres {
+            Some(postgres) => postgres.ended().await,
+            None => pending().await,
+        }
+    };
+    let result = tokio::select! {
+        result = signals.run_until_stop(start(args, &state, &bridge, &url, &lifecycle), &lifecycle) => result,
+        error = database_lost => Err(error),
+    };
+    lifecycle.shut_down().await;
+    if let Some(postgres) = postgres {
+        postgres.stop().await?;
+    }
+    result
+}
+
+/// Builds every service, then starts to answer. Gives the public address.
+async fn start(
+    mut args: Args,
+    state: &StateDir,
+    bridge: &Socket,
+    database_url: &str,
+    lifecycle: &Lifecycle,
+) -> anyhow::Result<String> {
+    let builtins = args.builtins.manifests()?;
+    let public = process::bind(&args.listen).await?;
+    let internal = process::bind(bridge.address()).await?;
+    let database = args.connections.to(database_url)?;
+    let admin_key = state.admin_key()?;
+    let cipher = Cipher::new(&match process::optional_key(process::ENCRYPTION_KEY)? {
+        Some(key) => key,
+        None => state.encryption_key()?,
+    })?;
+    if args.registry.capabilities.is_none() {
+        let dir = args.registry.capabilities.insert(state.capabilities());
+        fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    }
+
+    let (mesh_key, provider_key) = (random_token(), random_token());
+    let host = Host::new(&mesh_key, Some(&provider_key), lifecycle.clone());
+    let local = host.link(&mesh_key)?;
+    let mesh = Mesh {
+        registry: local.clone(),
+        config: local.clone(),
+        quota: local.clone(),
+        store: local.clone(),
+        hostdesk: local.clone(),
+        supervisor: local.clone(),
+        lifecycle: lifecycle.clone(),
+    };
+    let bridged = Mesh { hostdesk: Link::remote(bridge.address(), &mesh_key)?, ..mesh.clone() };
+    let shipped = process::shipped_providers(host.link(&provider_key)?);
+
+    let mut routes = Routes::default();
+    capmesh_store::build(args.store, &mesh, &database, &mut routes).await?;
+    capmesh_config::build(&mesh, cipher.clone(), &mut routes);
+    capmesh_quota::build(&mesh, &mut routes);
+    capmesh_providers::build(args.providers, &mesh, &database, cipher, args.net_guard.clone(), &mut routes).await?;
+    capmesh_hostdesk::build(args.hostdesk, Some(shipped), &mesh, &mut routes)?;
+    capmesh_supervisor::build(args.supervisor, &state.supervisor(), args.net_guard, &bridged, &mut routes).await?;
+    capmesh_registry::build(args.registry, &builtins, Some(&admin_key), &mesh, &database, &mut routes).await?;
+
+    let address = public.address()?;
+    host.start(routes, local, vec![public], vec![internal]).await?;
+    state.publish_address(&address)?;
+    Ok(address)
+}
