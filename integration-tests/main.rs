@@ -1,0 +1,6 @@
+//! Tests of the real `capmesh` binary, one module for each topic. [`harness`] says how to write one.
+
+#[macro_use]
+mod harness;
+
+mod durability;
