@@ -1,6 +1,15 @@
-//! The manifest format. This crate does no I/O.
+//! The manifest format, and the YAML reader that it shares with the tenant file. This crate does no I/O.
 
+mod document;
+mod finding;
+mod load;
 mod model;
 mod setting;
+mod template;
+mod yaml;
 
+pub use document::{Document, Field};
+pub use finding::{Finding, Severity, nearest};
+pub use load::{MAX_MANIFEST_BYTES, MAX_TIMEOUT_S, PERMISSIONS, RESERVED_COLLECTIONS, Report, Trust, is_id, load};
 pub use model::*;
+pub use template::{render_template, template_keys};

@@ -1,0 +1,141 @@
+//! `quota`, `quotas` and `claim_gate`.
+
+use super::{RESERVED_COLLECTIONS, identifier};
+use crate::finding::excerpt;
+use crate::{ClaimGate, Field, Manifest, Meter, Quota, QuotaScope, Scope, SettingType, Severity, Window, nearest};
+
+const MAX_QUOTAS: usize = 16;
+const SCOPES: [(&str, QuotaScope); 2] = [("subject", QuotaScope::Subject), ("tenant", QuotaScope::Tenant)];
+const WINDOWS: [(&str, Window); 4] =
+    [("minute", Window::Minute), ("hour", Window::Hour), ("day", Window::Day), ("month", Window::Month)];
+
+pub(super) fn quotas(root: &Field, manifest: &Manifest) -> Vec<Quota> {
+    let mut quotas = Vec::from_iter(base_quota(&root.get("quota"), manifest));
+    for item in root.get("quotas").items() {
+        if quotas.len() == MAX_QUOTAS {
+            item.error(format!("a capability has at most {MAX_QUOTAS} quotas"));
+            break;
+        }
+        let Some(quota) = listed_quota(&item, manifest) else { continue };
+        if quotas.iter().any(|other| other.name == quota.name) {
+            item.get("name").error(format!("two quotas are named `{}`; give this one its own `name`", quota.name));
+        }
+        quotas.push(quota);
+    }
+    quotas
+}
+
+fn base_quota(field: &Field, manifest: &Manifest) -> Option<Quota> {
+    field.known_keys(&["config_key", "collection", "subject_field", "tools"], Severity::Warning);
+    if !field.is_mapping() {
+        return None;
+    }
+    let mut needed = vec!["config_key", "collection", "subject_field"];
+    needed.retain(|key| field.get(key).text().is_none_or(str::is_empty));
+    if !needed.is_empty() {
+        field.warn(format!("is incomplete, so it limits nothing; add {}", needed.join(" and ")));
+        return None;
+    }
+    let (tools, meter) = (tools(&field.get("tools"), manifest), rows(field));
+    let config_key = limit_key(&field.get("config_key"), QuotaScope::Subject, manifest)?;
+    let name = config_key.clone();
+    Some(Quota { name, config_key, tools, scope: QuotaScope::Subject, meter: meter?, zero_is_unlimited: true })
+}
+
+fn listed_quota(item: &Field, manifest: &Manifest) -> Option<Quota> {
+    let keys = ["name", "config_key", "tools", "scope", "collection", "subject_field", "per", "window"];
+    item.known_keys(&keys, Severity::Warning);
+    let scope = item.get("scope").choice(&SCOPES).unwrap_or_default();
+    let (tools, meter) = (tools(&item.get("tools"), manifest), meter(item));
+    let config_key = limit_key(&item.get("config_key"), scope, manifest)?;
+    let name = item.get("name");
+    let name = if name.is_set() { identifier(&name, "a name such as `daily`")? } else { config_key.clone() };
+    Some(Quota { name, config_key, tools, scope, meter: meter?, zero_is_unlimited: false })
+}
+
+fn meter(item: &Field) -> Option<Meter> {
+    let (per, window, subject_field) = (item.get("per"), item.get("window"), item.get("subject_field"));
+    if per.is_set() == item.get("collection").is_set() {
+        item.error("write either `collection: <name>` to count rows or `per: call` to count calls");
+        return None;
+    }
+    if !per.is_set() {
+        if window.is_set() {
+            window.error("only a `per: call` quota has a window");
+        }
+        return rows(item);
+    }
+    if subject_field.is_set() {
+        subject_field.error("only a quota on a `collection` has a subject field");
+    }
+    per.choice(&[("call", ())])?;
+    Some(Meter::Calls { window: window.choice(&WINDOWS) })
+}
+
+fn rows(quota: &Field) -> Option<Meter> {
+    let field = quota.get("collection");
+    let collection = identifier(&field, "the collection whose rows count")?;
+    if RESERVED_COLLECTIONS.contains(&collection.as_str()) {
+        field.error(format!("`{collection}` is reserved for settings; name a collection that the server writes"));
+    }
+    let subject_field = quota.get("subject_field").text().filter(|name| !name.is_empty()).map(Into::into);
+    Some(Meter::Rows { collection, subject_field })
+}
+
+fn limit_key(field: &Field, scope: QuotaScope, manifest: &Manifest) -> Option<String> {
+    let key = field.required_text("the key of the `int` setting that holds the limit")?;
+    let declared = || [Scope::Tenant, Scope::Role, Scope::Subject].into_iter().flat_map(|at| manifest.settings(at));
+    match declared().find(|setting| setting.key == key) {
+        None => field.error(match nearest(key, declared().map(|setting| &setting.key)) {
+            Some(near) => format!("no setting is named `{}`; did you mean `{near}`?", excerpt(key)),
+            None => format!("no setting has this key; add `- {{key: {}, type: int}}` to `config`", excerpt(key)),
+        }),
+        Some(setting) if setting.kind != SettingType::Int => field.error(format!("`{key}` must have `type: int`")),
+        Some(_) if scope == QuotaScope::Tenant && manifest.setting(Scope::Tenant, key).is_none() => {
+            field.error(format!("a tenant-wide limit is set per tenant; declare `{key}` in `config`"));
+        }
+        Some(_) => {}
+    }
+    Some(key.into())
+}
+
+pub(super) fn claim_gate(field: &Field, manifest: &Manifest) -> Option<ClaimGate> {
+    field.known_keys(&["tool", "tools", "phrases"], Severity::Warning);
+    if !field.is_mapping() {
+        return None;
+    }
+    let mut backing = Vec::from_iter(tool(&field.get("tool"), manifest));
+    backing.extend(tools(&field.get("tools"), manifest));
+    let mut phrases: Vec<String> =
+        field.get("phrases").items().iter().filter_map(Field::text).map(Into::into).collect();
+    // An empty phrase would match every answer.
+    phrases.retain(|phrase| !phrase.trim().is_empty());
+    if backing.is_empty() || phrases.is_empty() {
+        let needed = if backing.is_empty() { "tool" } else { "phrases" };
+        field.warn(format!("is incomplete, so it checks nothing; add {needed}"));
+        return None;
+    }
+    Some(ClaimGate { tools: backing, phrases })
+}
+
+fn tools(field: &Field, manifest: &Manifest) -> Vec<String> {
+    let named = |item: &Field| item.required_text("a tool's name").and_then(|_| tool(item, manifest));
+    field.items().iter().filter_map(named).collect()
+}
+
+/// The server may have tools that the manifest does not list, so a stranger is only a warning.
+fn tool(field: &Field, manifest: &Manifest) -> Option<String> {
+    let name = field.text().filter(|name| !name.is_empty())?;
+    let visitors = manifest.visitor_tools.iter().map(|tool| &tool.name);
+    let listed = visitors.chain(manifest.owner_tools.iter().map(|tool| &tool.tool));
+    if listed.clone().any(|known| known == name) {
+        return Some(name.into());
+    }
+    if let Some(public) = manifest.owner_tools.iter().find(|tool| tool.name == name) {
+        field.error(format!("takes the server's name for the tool; write `{}`", excerpt(&public.tool)));
+    } else if !manifest.visitor_tools.is_empty() {
+        let hint = nearest(name, listed.take(256)).map(|near| format!("; did you mean `{}`?", excerpt(near)));
+        field.warn(format!("`{}` is not among the listed tools{}", excerpt(name), hint.unwrap_or_default()));
+    }
+    Some(name.into())
+}

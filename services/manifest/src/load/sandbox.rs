@@ -1,0 +1,98 @@
+//! `transport.sandbox`: what the child may reach.
+
+use std::path::{Component, Path};
+
+use url::Host;
+
+use super::{Trust, is_id, list_of};
+use crate::finding::excerpt;
+use crate::{EgressRule, Field, Limits, Sandbox, Severity};
+
+const KEYS: [&str; 9] =
+    ["plugin_dir", "host_ops", "allow_net", "workspace", "state", "isolation", "egress", "limits", "mounts"];
+/// The sandbox makes these itself.
+const OWN_PATHS: [&str; 5] = ["/plugin", "/workspace", "/state", "/proc", "/dev"];
+/// Far above any ceiling, and low enough that megabytes convert to bytes without overflow.
+const MAX_LIMIT: u64 = 1 << 30;
+
+pub(super) fn read(field: &Field, trust: Trust) -> Sandbox {
+    field.known_keys(&KEYS, Severity::Warning);
+    let flag = |key| field.get(key).flag().unwrap_or_default();
+    let sandbox = Sandbox {
+        plugin_dir: field.get("plugin_dir").text().unwrap_or_default().into(),
+        host_ops: list_of(&field.get("host_ops"), "the name of an op, such as capstore.query", is_id),
+        allow_net: flag("allow_net"),
+        workspace: flag("workspace"),
+        state: flag("state"),
+        per_subject: field.get("isolation").choice(&[("tenant", false), ("subject", true)]).unwrap_or_default(),
+        egress: field.get("egress").items().iter().filter_map(egress).collect(),
+        limits: limits(&field.get("limits")),
+        mounts: list_of(
+            &field.get("mounts"),
+            &format!("an absolute path without `..`, other than / and outside {}", OWN_PATHS.join(", ")),
+            is_mountable,
+        ),
+    };
+    if sandbox.allow_net && !sandbox.egress.is_empty() {
+        field.get("egress").error("limits nothing while `allow_net` opens the whole network; keep one");
+    }
+    if trust == Trust::Owner {
+        if sandbox.allow_net {
+            field.get("allow_net").error("is only for the operator's capabilities; list the hosts in `egress`");
+        }
+        if !sandbox.mounts.is_empty() {
+            field.get("mounts").error("is only for the operator's capabilities; put the files in the package");
+        }
+        if !Path::new(&sandbox.plugin_dir).components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir))
+        {
+            field.get("plugin_dir").error("must be inside the package; write a relative path without `..`");
+        }
+    }
+    sandbox
+}
+
+fn is_mountable(text: &str) -> bool {
+    let path = Path::new(text);
+    path.is_absolute()
+        && path.parent().is_some()
+        && path.components().all(|part| part != Component::ParentDir)
+        && !OWN_PATHS.iter().any(|own| path.starts_with(own))
+}
+
+fn limits(field: &Field) -> Limits {
+    field.known_keys(&["memory_mb", "processes", "workspace_mb"], Severity::Warning);
+    let limit = |key| {
+        let field = field.get(key);
+        let limit = u64::try_from(field.integer()?).ok().filter(|limit| (1..=MAX_LIMIT).contains(limit));
+        if limit.is_none() {
+            field.error(format!("must be from 1 to {MAX_LIMIT}"));
+        }
+        limit
+    };
+    Limits { memory_mb: limit("memory_mb"), processes: limit("processes"), workspace_mb: limit("workspace_mb") }
+}
+
+fn egress(item: &Field) -> Option<EgressRule> {
+    let wanted = "a host such as api.example.com, *.example.com or example.com:8443, with no scheme or path";
+    let text = item.required_text(wanted)?;
+    let rule = egress_rule(text);
+    if rule.is_none() {
+        item.error(format!("`{}` must be {wanted}", excerpt(text)));
+    }
+    rule
+}
+
+fn egress_rule(text: &str) -> Option<EgressRule> {
+    let (host, port) = match text.rsplit_once(':') {
+        Some((host, port)) if !text.ends_with(']') => (host, Some(port.parse().ok().filter(|port| *port != 0)?)),
+        _ => (text, None),
+    };
+    let below = host.strip_prefix("*.");
+    let host = match Host::parse(below.unwrap_or(host).trim_end_matches('.')).ok()? {
+        Host::Domain(name) if name.split('.').all(is_id) => name,
+        Host::Ipv4(address) if below.is_none() => address.to_string(),
+        Host::Ipv6(address) if below.is_none() => address.to_string(),
+        _ => return None,
+    };
+    Some(EgressRule { host, subdomains: below.is_some(), port })
+}

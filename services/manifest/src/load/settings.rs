@@ -1,0 +1,96 @@
+//! `config`, `role_config` and `code_config`.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::identifier;
+use crate::{Field, Manifest, Scope, Setting, SettingType, Severity};
+
+const KEYS: [&str; 9] = ["key", "label", "type", "description", "default", "min", "max", "operator_only", "help"];
+const TYPES: [(&str, SettingType); 6] = [
+    ("string", SettingType::String),
+    ("int", SettingType::Int),
+    ("bool", SettingType::Bool),
+    ("time", SettingType::Time),
+    ("string_list", SettingType::StringList),
+    ("secret", SettingType::Secret),
+];
+
+pub(super) fn read(root: &Field, manifest: &mut Manifest) {
+    let mut latest: HashMap<String, (Scope, Setting)> = HashMap::new();
+    for (name, scope, settings) in [
+        ("config", Scope::Tenant, &mut manifest.config),
+        ("role_config", Scope::Role, &mut manifest.role_config),
+        ("code_config", Scope::Subject, &mut manifest.code_config),
+    ] {
+        for item in root.get(name).items() {
+            let Some(setting) = setting(&item, scope) else { continue };
+            match latest.insert(setting.key.clone(), (scope, setting.clone())) {
+                Some((earlier, _)) if earlier == scope => {
+                    item.get("key").error(format!("`{}` is declared twice in {name}; keep one", setting.key));
+                }
+                Some((_, wider)) if wider.kind != setting.kind => {
+                    item.get("type").error(format!("`{}` has another type at a wider scope; use one", setting.key));
+                }
+                Some((_, wider)) if wider.operator_only && !setting.operator_only => item.warn(format!(
+                    "an owner can override the operator's `{}` here; write `operator_only: true` at every scope",
+                    setting.key
+                )),
+                _ => {}
+            }
+            settings.push(setting);
+        }
+    }
+}
+
+fn setting(item: &Field, scope: Scope) -> Option<Setting> {
+    item.known_keys(&KEYS, Severity::Warning);
+    let key = identifier(&item.get("key"), "the setting's name, such as `key: max_items`");
+    let kind = item.get("type");
+    let mut setting = Setting {
+        label: item.get("label").text().unwrap_or_default().into(),
+        description: item.get("description").text().unwrap_or_default().into(),
+        min: item.get("min").integer(),
+        max: item.get("max").integer(),
+        operator_only: item.get("operator_only").flag().unwrap_or_default(),
+        kind: if kind.is_set() { kind.choice(&TYPES)? } else { SettingType::String },
+        key: key?,
+        default: Value::Null,
+    };
+    if setting.kind != SettingType::Int {
+        for bound in ["min", "max"].map(|name| item.get(name)).iter().filter(|bound| bound.is_set()) {
+            bound.warn("has no effect: only an `int` has bounds");
+        }
+    }
+    if setting.min.zip(setting.max).is_some_and(|(min, max)| min > max) {
+        item.get("min").error("is greater than `max`, so no value fits");
+    }
+    if setting.kind == SettingType::Secret && scope == Scope::Role {
+        kind.error("a role cannot hold a secret; declare it in `config` or `code_config`");
+    }
+    let field = item.get("default");
+    setting.default = default(&field, setting.kind);
+    if setting.kind == SettingType::Secret && !setting.default.is_null() {
+        field.error("a secret has no default, since a manifest is not secret; set it for a tenant or subject");
+    } else if let Err(problem) = setting.check(&setting.default) {
+        field.error(format!("the default of {problem}"));
+    }
+    Some(setting)
+}
+
+/// JSON text, bare text and plain YAML all mean the same.
+fn default(field: &Field, kind: SettingType) -> Value {
+    let plain = field.json();
+    if field.is_list() || field.is_mapping() {
+        return plain;
+    }
+    let Some(text) = field.text().filter(|text| !text.is_empty()) else { return Value::Null };
+    let textual = matches!(kind, SettingType::String | SettingType::Time | SettingType::Secret);
+    match serde_json::from_str(text) {
+        Ok(value @ (Value::Null | Value::String(_))) => value,
+        _ if textual => text.into(),
+        Ok(value) => value,
+        Err(_) => plain,
+    }
+}

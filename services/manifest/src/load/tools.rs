@@ -1,0 +1,128 @@
+//! `visitor_tools` and `owner_tools`.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::Value;
+
+use super::{is_id, requirements, unsupported};
+use crate::finding::excerpt;
+use crate::{Field, Manifest, OwnerTool, Severity, Shape, ToolRules, VisitorTool};
+
+const RULE_KEYS: [&str; 6] = ["name", "requires", "idempotency", "approval", "permission", "rbac_permission"];
+const OWNER_KEYS: [&str; 3] = ["tool", "description", "input_schema"];
+/// Model APIs refuse longer tool names.
+const MAX_EXPOSED: usize = 64;
+
+pub(super) fn read(root: &Field, manifest: &mut Manifest) {
+    let (visitors, owners) = (root.get("visitor_tools"), root.get("owner_tools"));
+    let mut names = Names::default();
+    for item in visitors.items() {
+        let Some(tool) = visitor_tool(&item, manifest) else { continue };
+        names.add(&item, &tool.name, if manifest.raw_tool_names { "" } else { &manifest.id });
+        manifest.visitor_tools.push(tool);
+    }
+    let for_visitors = std::mem::take(&mut names).declared;
+    for item in owners.items() {
+        let Some(tool) = owner_tool(&item, manifest) else { continue };
+        names.add(&item, &tool.name, "");
+        if for_visitors.contains(&tool.tool) {
+            item.warn(format!("`{}` is in visitor_tools too, so visitors can call it", excerpt(&tool.tool)));
+        }
+        manifest.owner_tools.push(tool);
+    }
+    match manifest.shape {
+        Shape::OwnerOnly if !manifest.visitor_tools.is_empty() => {
+            visitors.warn("no visitor sees these under `shape: owner_only`; write `shape: both`");
+        }
+        Shape::VisitorOnly if !manifest.owner_tools.is_empty() => {
+            owners.warn("the owner does not see these under `shape: visitor_only`; write `shape: both`");
+        }
+        _ => {}
+    }
+}
+
+/// The names of one audience.
+#[derive(Default)]
+struct Names {
+    declared: HashSet<String>,
+    exposed: HashMap<String, String>,
+}
+
+impl Names {
+    fn add(&mut self, item: &Field, name: &str, prefix: &str) {
+        let shown = excerpt(name);
+        if !self.declared.insert(name.into()) {
+            return item.error(format!("`{shown}` is listed twice; keep one"));
+        }
+        let full = if prefix.is_empty() { name.into() } else { format!("{prefix}_{name}") };
+        let exposed: String =
+            full.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();
+        if exposed.len() > MAX_EXPOSED {
+            item.warn(format!("`{shown}` is cut to {MAX_EXPOSED} characters when exposed; shorten it or the id"));
+        } else if let Some(other) = self.exposed.insert(exposed.clone(), shown.clone()) {
+            item.warn(format!("`{shown}` and `{other}` both come out as `{exposed}`; rename one"));
+        }
+    }
+}
+
+fn visitor_tool(item: &Field, manifest: &Manifest) -> Option<VisitorTool> {
+    if !item.is_mapping() {
+        return Some(VisitorTool { name: item.required_text("a tool's name")?.into(), rules: ToolRules::default() });
+    }
+    item.known_keys(&RULE_KEYS, Severity::Warning);
+    let rules = rules(item, manifest);
+    Some(VisitorTool { name: item.get("name").required_text("the server's name for the tool")?.into(), rules })
+}
+
+fn owner_tool(item: &Field, manifest: &Manifest) -> Option<OwnerTool> {
+    if !item.is_mapping() {
+        let name = item.required_text("a tool's name")?;
+        return Some(OwnerTool { name: name.into(), tool: name.into(), ..OwnerTool::default() });
+    }
+    item.known_keys(&[&RULE_KEYS[..], &OWNER_KEYS].concat(), Severity::Warning);
+    let (rules, input_schema) = (rules(item, manifest), input_schema(&item.get("input_schema")));
+    let name = item.get("name").required_text("the tool's public name")?;
+    Some(OwnerTool {
+        name: name.into(),
+        tool: item.get("tool").text().filter(|tool| !tool.is_empty()).unwrap_or(name).into(),
+        description: item.get("description").text().unwrap_or_default().into(),
+        input_schema,
+        rules,
+    })
+}
+
+fn rules(item: &Field, manifest: &Manifest) -> ToolRules {
+    unsupported(&item.get("approval"));
+    let permission = item.get("permission").text();
+    if let Some(name) = permission.filter(|name| !manifest.permissions.iter().any(|declared| declared == name)) {
+        item.get("permission").error(format!("`{}` must be listed in the manifest's `permissions`", excerpt(name)));
+    }
+    let rbac_permission = item.get("rbac_permission").text();
+    let is_own = |name: &str| name.split_once(':').is_some_and(|(id, verb)| id == manifest.id && is_id(verb));
+    if !manifest.id.is_empty() && rbac_permission.is_some_and(|name| !is_own(name)) {
+        item.get("rbac_permission").error(format!("must have the form {}:<verb>", manifest.id));
+    }
+    ToolRules {
+        requires: requirements(&item.get("requires")),
+        idempotency_required: item.get("idempotency").choice(&[("required", true), ("optional", false)]) == Some(true),
+        permission: permission.map(Into::into),
+        rbac_permission: rbac_permission.map(Into::into),
+    }
+}
+
+fn input_schema(field: &Field) -> Option<Value> {
+    let schema = match field.json() {
+        Value::Null => return None,
+        Value::String(text) if text.trim().is_empty() => return None,
+        Value::String(text) => {
+            serde_json::from_str(&text).map_err(|error| field.error(format!("is not JSON: {error}"))).ok()?
+        }
+        plain => plain,
+    };
+    if !schema.is_object() || schema.get("type").is_some_and(|kind| kind != "object") {
+        field.error(r#"must be a JSON Schema for an object, such as '{"type": "object"}'"#);
+    } else if let Err(error) = jsonschema::validator_for(&schema) {
+        field.error(format!("is not a valid JSON Schema: {}", excerpt(&error.to_string())));
+    }
+    Some(schema)
+}

@@ -1,0 +1,141 @@
+//! `transport`: how the server is reached.
+
+use std::collections::BTreeMap;
+
+use http::{HeaderName, HeaderValue};
+use url::Url;
+
+use super::{MAX_TIMEOUT_S, Trust, sandbox};
+use crate::{Field, Manifest, Process, Remote, Server, SettingType, Severity, Transport, nearest, template_keys};
+
+const COMMON_KEYS: [&str; 6] = ["kind", "timeout_s", "outcome", "multiplex", "secrets", "spec"];
+const PROCESS_KEYS: [&str; 4] = ["command", "args", "env", "sandbox"];
+const REMOTE_KEYS: [&str; 3] = ["url", "headers", "send_context"];
+const HOST_VARIABLES: [&str; 2] = ["CAPMESH_HOST_SOCKET", "STANDMEET_HOST_SOCKET"];
+
+pub(super) fn read(field: &Field, manifest: &Manifest, trust: Trust) -> Transport {
+    field.known_keys(&[&COMMON_KEYS[..], &PROCESS_KEYS, &REMOTE_KEYS].concat(), Severity::Warning);
+    if !field.is_set() {
+        field.error("is missing; write `transport: {kind: sandbox_stdio, command: ...}` or `{kind: http, url: ...}`");
+    }
+    let Some(is_remote) = field.is_mapping().then(|| is_remote(field)).flatten() else { return Transport::default() };
+    let foreign = if is_remote { &PROCESS_KEYS[..] } else { &REMOTE_KEYS };
+    for stray in foreign.iter().chain(&["spec"]).map(|key| field.get(key)).filter(Field::is_set) {
+        stray.error("does not apply to this `kind` of transport; remove it");
+    }
+    let timeout_s = field.get("timeout_s").number();
+    if timeout_s.is_some_and(|seconds| seconds <= 0.0 || seconds > MAX_TIMEOUT_S) {
+        field.get("timeout_s").error(format!("must be more than 0 and at most {MAX_TIMEOUT_S}"));
+    }
+    let server =
+        if is_remote { Server::Remote(remote(field, trust)) } else { Server::Process(process(field, trust).into()) };
+    Transport {
+        timeout_s,
+        outcome_by_is_error: field.get("outcome").choice(&[("is_error", ())]).is_some(),
+        multiplex: field.get("multiplex").flag().unwrap_or_default(),
+        secrets: secrets(&field.get("secrets"), &server, manifest),
+        server,
+    }
+}
+
+fn is_remote(transport: &Field) -> Option<bool> {
+    let kind = transport.get("kind");
+    if kind.required_text("`kind: sandbox_stdio` or `kind: http`")? == "openapi" {
+        kind.error("`openapi` is not supported; write sandbox_stdio or http");
+        return None;
+    }
+    kind.choice(&[("sandbox_stdio", false), ("stdio", false), ("http", true)])
+}
+
+fn process(field: &Field, trust: Trust) -> Process {
+    let command = field.get("command").required_text("the program to run, such as `command: python3`");
+    if command.is_some_and(|command| command.contains(' ')) && !field.get("args").is_set() {
+        field.get("command").warn("is run as one program, without a shell; put its arguments in `args`");
+    }
+    Process {
+        command: command.unwrap_or_default().into(),
+        args: field.get("args").items().iter().map(|arg| literal(arg).into()).collect(),
+        env: pairs(&field.get("env"), variable),
+        sandbox: sandbox::read(&field.get("sandbox"), trust),
+    }
+}
+
+fn remote(field: &Field, trust: Trust) -> Remote {
+    let url = field.get("url");
+    let text = url.required_text("the server's address, such as `url: https://example.com/mcp`");
+    // The messages leave the address out, since it may hold a token.
+    match text.map(Url::parse) {
+        Some(Err(error)) => url.error(format!("is not a URL ({error}); write one like https://example.com/mcp")),
+        Some(Ok(parsed)) if !matches!(parsed.scheme(), "http" | "https") => {
+            url.error("must start with http:// or https://");
+        }
+        Some(Ok(parsed)) if !parsed.username().is_empty() || parsed.password().is_some() => {
+            url.error("must not hold credentials; send them with `transport.secrets`");
+        }
+        _ => {}
+    }
+    let send_context = field.get("send_context").flag().unwrap_or_default();
+    if send_context && trust == Trust::Owner {
+        field.get("send_context").error("is only for the operator's capabilities; remove it");
+    }
+    Remote { url: text.unwrap_or_default().into(), headers: pairs(&field.get("headers"), header), send_context }
+}
+
+fn secrets(field: &Field, server: &Server, manifest: &Manifest) -> BTreeMap<String, String> {
+    let settings = manifest.config.iter().chain(&manifest.code_config);
+    let declared: Vec<_> = settings.filter(|it| it.kind == SettingType::Secret).map(|it| it.key.as_str()).collect();
+    pairs(field, |name, template| {
+        let taken = match server {
+            Server::Process(process) => variable(name, template).map(|()| process.env.contains_key(name))?,
+            Server::Remote(remote) => {
+                header(name, template).map(|()| remote.headers.keys().any(|other| other.eq_ignore_ascii_case(name)))?
+            }
+        };
+        if taken {
+            return Err("is also given a plain value; keep one".into());
+        }
+        let keys = template_keys(template);
+        if keys.is_empty() {
+            return Err("must name a `secret` setting in braces, such as \"Bearer {token}\"".into());
+        }
+        match keys.iter().find(|key| !declared.contains(key)).map(|key| (key, nearest(key, &declared))) {
+            None => Ok(()),
+            Some((key, Some(near))) => Err(format!("`{key}` is not a `secret` setting; did you mean `{near}`?")),
+            Some((key, None)) => Err(format!("add `- {{key: {key}, type: secret}}` to `config` or `code_config`")),
+        }
+    })
+}
+
+fn pairs(field: &Field, check: impl Fn(&str, &str) -> Result<(), String>) -> BTreeMap<String, String> {
+    let read = |(name, entry): (&str, Field)| {
+        let value = literal(&entry);
+        if let Some(problem) = check(name, value).err().filter(|_| !entry.is_mapping()) {
+            entry.error(problem);
+        }
+        (name.to_owned(), value.to_owned())
+    };
+    field.entries().into_iter().map(read).collect()
+}
+
+fn literal<'a>(field: &Field<'a>) -> &'a str {
+    if !field.is_set() {
+        field.error("has no value; write \"\" for empty text, and put quotes around null and ~");
+    }
+    field.text().unwrap_or_default()
+}
+
+fn variable(name: &str, _value: &str) -> Result<(), String> {
+    if name.is_empty() || name.contains(|c: char| c == '=' || c.is_whitespace()) {
+        Err("is not a name for an environment variable; write `NAME: value`".into())
+    } else if HOST_VARIABLES.contains(&name) {
+        Err("is set by the host; remove it, and name the ops in `sandbox.host_ops`".into())
+    } else {
+        Ok(())
+    }
+}
+
+fn header(name: &str, value: &str) -> Result<(), String> {
+    HeaderName::try_from(name).map_err(|_| "is not a name for an HTTP header")?;
+    HeaderValue::try_from(value).map_err(|_| "must be one line of text")?;
+    Ok(())
+}

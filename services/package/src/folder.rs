@@ -1,0 +1,100 @@
+//! A folder with a manifest.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use capmesh_manifest::{Document, MAX_MANIFEST_BYTES, Manifest, Report, Trust};
+use ring::digest::{Context, SHA256};
+
+use crate::{PackageError, tree};
+
+pub const MANIFEST_FILE: &str = "manifest.yaml";
+
+#[derive(Clone, Debug)]
+pub struct Folder {
+    pub report: Report,
+    pub manifest_bytes: Vec<u8>,
+    /// The folder that holds the manifest, with links resolved.
+    pub root: PathBuf,
+    /// What the child sees as `/plugin`. `None` for a remote server, and for a manifest with errors.
+    pub plugin_dir: Option<PathBuf>,
+}
+
+impl Folder {
+    /// A manifest with errors is no `Err`: they are in `report`.
+    pub fn read(dir: &Path, trust: Trust) -> Result<Self, PackageError> {
+        let root = dir.canonicalize().map_err(PackageError::at(dir))?;
+        let manifest_bytes = read_manifest(&root, trust)?;
+        let report = capmesh_manifest::load(&manifest_bytes, trust);
+        let mut folder = Self { report, manifest_bytes, root, plugin_dir: None };
+        if let Some(process) = folder.report.manifest.as_ref().and_then(Manifest::process) {
+            let written = &process.sandbox.plugin_dir;
+            match folder.root.join(written).canonicalize() {
+                Ok(found) if trust == Trust::Owner && !found.starts_with(&folder.root) => {
+                    folder.refuse_plugin_dir(outside_or_missing(written));
+                }
+                Ok(found) if found.is_dir() => folder.plugin_dir = Some(found),
+                // A tenant learns nothing of what exists on the host.
+                _ if trust == Trust::Owner => folder.refuse_plugin_dir(outside_or_missing(written)),
+                Ok(_) => folder.refuse_plugin_dir(format!("`{written}` is a file; name the folder that holds it")),
+                Err(error) => folder.refuse_plugin_dir(format!(
+                    "cannot open `{written}`: {error}; name the server's folder, relative to the manifest or absolute"
+                )),
+            }
+        }
+        Ok(folder)
+    }
+
+    /// SHA-256 in hex, over the loaded manifest and the files. It ignores times, owners and where the folder is.
+    pub fn version(&self) -> Result<String, PackageError> {
+        let manifest = self.report.manifest.as_ref().ok_or(PackageError::BadManifest)?;
+        let mut digest = Context::new(&SHA256);
+        tree::digest_part(&mut digest, &serde_json::to_vec(manifest).map_err(|_| PackageError::BadManifest)?);
+        tree::digest(&self.entries()?, &mut digest)?;
+        Ok(hex::encode(digest.finish()))
+    }
+
+    /// Writes the contents of `plugin_dir` as an uncompressed tar archive, which is empty for a remote server.
+    pub fn pack(&self, out: impl Write) -> Result<(), PackageError> {
+        tree::pack(&self.entries()?, out)
+    }
+
+    fn entries(&self) -> Result<Vec<tree::Entry>, PackageError> {
+        self.report.manifest.as_ref().ok_or(PackageError::BadManifest)?;
+        self.plugin_dir.as_deref().map_or(Ok(Vec::new()), tree::list)
+    }
+
+    fn refuse_plugin_dir(&mut self, message: String) {
+        self.report.manifest = None;
+        if let Ok(document) = Document::parse(&self.manifest_bytes, MAX_MANIFEST_BYTES) {
+            document.at("/transport/sandbox/plugin_dir").error(message);
+            self.report.findings.extend(document.take_findings());
+        }
+    }
+}
+
+fn outside_or_missing(plugin_dir: &str) -> String {
+    format!("`{plugin_dir}` is not a folder inside the package")
+}
+
+fn read_manifest(root: &Path, trust: Trust) -> Result<Vec<u8>, PackageError> {
+    let path = root.join(MANIFEST_FILE);
+    let found = path.canonicalize();
+    if trust == Trust::Owner && !found.as_ref().is_ok_and(|found| found.starts_with(root) && found.is_file()) {
+        return Err(PackageError::Refused {
+            path: MANIFEST_FILE.into(),
+            why: "it must be a file at the package's top",
+        });
+    }
+    let read = |found: PathBuf| {
+        // Opening a pipe would wait for ever.
+        if !found.is_file() {
+            return Err(io::Error::other("not a file"));
+        }
+        let mut bytes = Vec::new();
+        File::open(found)?.take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    found.and_then(read).map_err(PackageError::at(&path))
+}
