@@ -57,6 +57,11 @@ impl Call {
         self.cancellation.is_cancelled()
     }
 
+    /// Completes when [`Self::is_cancelled`] becomes true.
+    pub async fn cancelled(&self) {
+        self.cancellation.cancelled().await;
+    }
+
     /// Runs `work` until the call is cancelled, and then fails with the code `cancelled`.
     pub async fn unless_cancelled<T, E: Into<Error>>(&self, work: impl Future<Output = Result<T, E>>) -> Result<T> {
         match self.cancellation.run_until_cancelled(work).await {

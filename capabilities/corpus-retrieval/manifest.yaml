@@ -1,0 +1,30 @@
+id: corpus.retrieval
+title: Search the notes
+version: "1"
+shape: visitor_only
+acl: always
+raw_tool_names: true
+visitor_tools:
+  - corpus_search
+  - corpus_read
+  - corpus_list
+  - corpus_resolve
+  - corpus_links
+  - corpus_map
+  - corpus_peek
+  - corpus_grep
+transport:
+  kind: sandbox_stdio
+  command: /plugin/capmesh
+  args: [builtin, corpus.retrieval]
+  multiplex: true
+  sandbox:
+    host_ops:
+      - corpus_search
+      - corpus_read
+      - corpus_list
+      - corpus_resolve
+      - corpus_links
+      - corpus_map
+      - corpus_peek
+      - corpus_grep
