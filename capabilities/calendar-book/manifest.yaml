@@ -13,7 +13,7 @@ visitor_tools:
   - {name: calendar_reschedule, requires: ["calendar:events.insert", "calendar:events.delete"]}
   - {name: send_confirmation, requires: ["mail:send"]}
 owner_tools:
-  - {name: calendar_list_slots, tool: calendar_list_slots}
+  - {name: calendar.list_slots, tool: owner_list_slots}
   - {name: bookings.list, tool: bookings_list}
   - {name: calendar.cancel_booking, tool: calendar_cancel_booking, requires: ["calendar:events.delete"]}
 

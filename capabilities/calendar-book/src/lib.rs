@@ -26,10 +26,10 @@ pub fn server() -> Server {
     let slots = Card::from_script("ui://calendar-book/slots.html", include_str!("slots.js"));
     let booked = Card::from_script("ui://calendar-book/booked.html", include_str!("booked.js"));
     let tools = [
-        Tool::new("calendar_list_slots", "List the owner's first 50 free meeting times in a period.", slots::list)
+        Tool::new("calendar_list_slots", "List the owner's first 50 free meeting times in a period.", slots::to_book)
             .read_only()
             .progress_label("Looking for free times")
-            .card(slots),
+            .card(slots.clone()),
         Tool::new("calendar_book", "Book a meeting with the owner at the first preferred time that fits.", book::book)
             .destructive(false)
             .progress_label("Booking the meeting")
@@ -47,6 +47,9 @@ pub fn server() -> Server {
         Tool::new("send_confirmation", "Mail the visitor the details of a booking, once.", mail::confirm)
             .destructive(false)
             .progress_label("Sending the confirmation"),
+        Tool::new("owner_list_slots", "List the first 50 times that visitors are offered in a period.", slots::to_see)
+            .read_only()
+            .card(slots),
         Tool::new("bookings_list", "List everyone's bookings: coming ones first, then past ones.", overview::list)
             .read_only(),
         Tool::new("calendar_cancel_booking", "Cancel anyone's booking.", cancel::any),

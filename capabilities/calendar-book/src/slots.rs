@@ -35,7 +35,16 @@ fn half_an_hour() -> u16 {
     30
 }
 
-pub async fn list(call: Call, period: Period) -> Result<Value> {
+pub async fn to_book(call: Call, period: Period) -> Result<Value> {
+    list(&call, period, calendar::writable(&call).await?).await
+}
+
+/// For the owner, who has no tool that books.
+pub async fn to_see(call: Call, period: Period) -> Result<Value> {
+    list(&call, period, false).await
+}
+
+async fn list(call: &Call, period: Period, can_book: bool) -> Result<Value> {
     let (from, until) =
         (instant("from_rfc3339", &period.from_rfc3339)?, instant("until_rfc3339", &period.until_rfc3339)?);
     if until <= from || until - from > TimeDelta::days(MAX_DAYS) {
@@ -53,7 +62,7 @@ pub async fn list(call: Call, period: Period) -> Result<Value> {
         let mut slots: Vec<_> = days.iter().flat_map(|day| policy.slots(*day, period.duration_min, step)).collect();
         slots.retain(|slot| from <= slot.start && slot.end <= until);
         let (Some(first), Some(last)) = (slots.first(), slots.last()) else { continue };
-        let busy = calendar::busy(&call, Span { start: first.start, end: last.end }.widened(policy.buffer)).await?;
+        let busy = calendar::busy(call, Span { start: first.start, end: last.end }.widened(policy.buffer)).await?;
         let is_free = |slot: &Span| !busy.iter().any(|event| event.span.overlaps(slot.widened(policy.buffer)));
         free.extend(slots.into_iter().filter(is_free).take(MAX_SLOTS - free.len()));
         if free.len() == MAX_SLOTS {
@@ -65,7 +74,7 @@ pub async fn list(call: Call, period: Period) -> Result<Value> {
     Ok(json!({
         "ok": true,
         "slots": free.iter().map(|slot| json!({"start": local(slot.start), "end": local(slot.end)})).collect::<Value>(),
-        "can_book": calendar::writable(&call).await?,
+        "can_book": can_book,
         "timezone": policy.zone.name(),
         "earliest_start": local(policy.earliest),
     }))
