@@ -4,10 +4,35 @@
 //! single-threaded runtime, because threads count against the sandbox's limit. It has no state directory, and sets up
 //! no logging.
 
-use anyhow::bail;
+use anyhow::{Context, bail};
+use capmesh_sdk::Server;
 
-/// Each built-in's id and manifest.
-const MANIFESTS: &[(&str, &str)] = &[];
+struct Builtin {
+    id: &'static str,
+    manifest: &'static str,
+    server: fn() -> Server,
+}
+
+macro_rules! builtin {
+    ($id:literal, $library:ident) => {
+        Builtin { id: $id, manifest: $library::MANIFEST, server: $library::server }
+    };
+}
+
+const BUILTINS: &[Builtin] = &[
+    builtin!("ask_visitor", capmesh_ask_visitor),
+    builtin!("calendar.book", capmesh_calendar_book),
+    builtin!("corpus.retrieval", capmesh_corpus_retrieval),
+    builtin!("mail.send", capmesh_mail_send),
+    builtin!("summarize_conversation", capmesh_summarize_conversation),
+];
+
+/// Serves one built-in on standard input and output.
+pub fn run(id: &str) -> anyhow::Result<()> {
+    let builtin = BUILTINS.iter().find(|builtin| builtin.id == id);
+    let builtin = builtin.with_context(|| format!("there is no built-in `{id}`"))?;
+    Ok((builtin.server)().run()?)
+}
 
 #[derive(clap::Args)]
 pub struct Selection {
@@ -21,11 +46,11 @@ pub struct Selection {
 
 impl Selection {
     pub fn manifests(&self) -> anyhow::Result<Vec<&'static str>> {
-        let ids: Vec<_> = MANIFESTS.iter().map(|(id, _)| *id).collect();
+        let ids: Vec<_> = BUILTINS.iter().map(|builtin| builtin.id).collect();
         if let Some(unknown) = self.without_builtin.iter().find(|id| !ids.contains(&id.as_str())) {
             bail!("there is no built-in `{unknown}`: --without-builtin takes one of {}", ids.join(", "));
         }
         let wanted = |id: &str| !self.no_builtins && !self.without_builtin.iter().any(|left_out| left_out == id);
-        Ok(MANIFESTS.iter().filter(|(id, _)| wanted(id)).map(|(_, manifest)| *manifest).collect())
+        Ok(BUILTINS.iter().filter(|builtin| wanted(builtin.id)).map(|builtin| builtin.manifest).collect())
     }
 }

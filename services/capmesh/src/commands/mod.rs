@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod demo;
 mod serve;
 mod up;
 
@@ -15,6 +16,11 @@ pub enum Command {
     /// Run one service
     #[command(subcommand)]
     Serve(serve::Service),
+    /// Take a tour of the built-in capabilities, on a temporary mesh
+    Demo,
+    /// Serve one built-in capability over MCP, as the supervisor does inside a sandbox
+    #[command(hide = true)]
+    Builtin { id: String },
 }
 
 impl Command {
@@ -22,6 +28,8 @@ impl Command {
         match self {
             Self::Up(args) => block_on(up::run(args)),
             Self::Serve(service) => block_on(serve::run(service)),
+            Self::Demo => block_on(demo::run()),
+            Self::Builtin { id } => crate::builtins::run(&id).map(Termination::report),
         }
     }
 }
