@@ -63,6 +63,11 @@ pub fn time(timestamp: Option<Timestamp>) -> String {
     time.map(|time| humantime::format_rfc3339_seconds(time).to_string()).unwrap_or_default()
 }
 
+/// An enum value's name as a word: `OUTCOME_INPUT_REQUIRED` is "input required".
+pub fn word(name: &str, prefix: &str) -> String {
+    name.trim_start_matches(prefix).to_lowercase().replace('_', " ")
+}
+
 /// Prints an error with its causes; a refusal shows its reason.
 pub fn report(error: &anyhow::Error) -> ExitCode {
     // The reader, such as `head`, has seen enough.

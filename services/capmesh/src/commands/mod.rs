@@ -1,7 +1,15 @@
 //! One module for each command.
 
+mod audience;
+mod audit;
+mod call;
+mod capabilities;
 mod demo;
+mod explain;
+mod keys;
+mod logs;
 mod serve;
+mod tools;
 mod up;
 
 use std::process::{ExitCode, Termination};
@@ -16,6 +24,20 @@ pub enum Command {
     /// Run one service
     #[command(subcommand)]
     Serve(serve::Service),
+    /// List the tools that a session is shown, and those hidden from it
+    Tools(tools::Args),
+    /// Call a tool
+    Call(call::Args),
+    /// Show why a tool is exposed or hidden
+    Explain(explain::Args),
+    /// Create, list and revoke keys
+    Keys(keys::Args),
+    /// Show calls, refusals and admin changes, newest first
+    Audit(audit::Args),
+    /// List the capabilities with their status, problems and drift
+    Capabilities(capabilities::Args),
+    /// Show what a capability's children wrote
+    Logs(logs::Args),
     /// Take a tour of the built-in capabilities, on a temporary mesh
     Demo,
     /// Serve one built-in capability over MCP, as the supervisor does inside a sandbox
@@ -28,6 +50,13 @@ impl Command {
         match self {
             Self::Up(args) => block_on(up::run(args)),
             Self::Serve(service) => block_on(serve::run(service)),
+            Self::Tools(args) => block_on(tools::run(args)),
+            Self::Call(args) => block_on(call::run(args)),
+            Self::Explain(args) => block_on(explain::run(args)),
+            Self::Keys(args) => block_on(keys::run(args)),
+            Self::Audit(args) => block_on(audit::run(args)),
+            Self::Capabilities(args) => block_on(capabilities::run(args)),
+            Self::Logs(args) => block_on(logs::run(args)),
             Self::Demo => block_on(demo::run()),
             Self::Builtin { id } => crate::builtins::run(&id).map(Termination::report),
         }

@@ -1,0 +1,75 @@
+//! `capmesh audit`: calls, refusals and admin changes, newest first.
+
+use std::time::SystemTime;
+
+use capmesh_platform::{client, page::MAX_SIZE};
+use capmesh_proto::registry::v1::{
+    AuditEntry, ListAuditEntriesRequest, ListAuditEntriesResponse, audit_service_client::AuditServiceClient,
+};
+
+use crate::{
+    client::{Connection, pages},
+    output::{self, Format},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this tenant's entries
+    #[arg(long, env = "CAPMESH_TENANT", value_name = "TENANT")]
+    tenant: Option<String>,
+    /// Only this subject's
+    #[arg(long, value_name = "SUBJECT")]
+    subject: Option<String>,
+    /// Only this session's
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Only this capability's
+    #[arg(long, value_name = "ID")]
+    capability: Option<String>,
+    /// Only this action, such as call, session.open or key.create
+    #[arg(long, value_name = "ACTION")]
+    action: Option<String>,
+    /// Only entries since a UTC time (2030-01-31T09:00:00Z), or of an age up to this (90m, 2days)
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    since: Option<SystemTime>,
+    /// The most entries to show
+    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut audit = client!(AuditServiceClient, args.connection.registry()?);
+    let filter = ListAuditEntriesRequest {
+        tenant: args.tenant.unwrap_or_default(),
+        subject: args.subject.unwrap_or_default(),
+        session_id: args.session.unwrap_or_default(),
+        capability_id: args.capability.unwrap_or_default(),
+        action: args.action.unwrap_or_default(),
+        since: args.since.map(Into::into),
+        page_size: args.limit.min(MAX_SIZE),
+        page_token: String::new(),
+    };
+    let entries = pages(args.limit as usize, async |page_token| {
+        let page =
+            audit.list_audit_entries(ListAuditEntriesRequest { page_token, ..filter.clone() }).await?.into_inner();
+        Ok((page.entries, page.next_page_token))
+    });
+    let entries = entries.await?;
+    if args.format.json {
+        return output::json(&ListAuditEntriesResponse { entries, ..Default::default() });
+    }
+    let row = |entry: AuditEntry| {
+        [output::time(entry.time), entry.tenant, entry.action, entry.subject, entry.tool, entry.result, entry.id]
+    };
+    Ok(output::table(["TIME", "TENANT", "ACTION", "SUBJECT", "TOOL", "RESULT", "ID"], entries.into_iter().map(row))?)
+}
+
+fn moment(text: &str) -> Result<SystemTime, &'static str> {
+    let ago = humantime::parse_duration(text).ok().and_then(|age| SystemTime::now().checked_sub(age));
+    ago.or_else(|| humantime::parse_rfc3339_weak(text).ok())
+        .ok_or("write a UTC time such as 2030-01-31T09:00:00Z, or an age such as 90m")
+}

@@ -1,0 +1,79 @@
+//! `capmesh tools`: what a session is shown, and what is hidden from it.
+
+use capmesh_platform::client;
+use capmesh_proto::{
+    common::v1::QuotaState,
+    registry::v1::{
+        CapabilityState, GetSessionRequest, HiddenTool, ListToolsRequest, Tool,
+        session_service_client::SessionServiceClient,
+    },
+};
+
+use super::audience::Audience;
+use crate::{
+    client::Connection,
+    output::{self, Format},
+};
+
+const SUMMARY_CHARS: usize = 80;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    audience: Audience,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(Args { format, audience, connection }: Args) -> anyhow::Result<()> {
+    let mut sessions = client!(SessionServiceClient, connection.registry()?);
+    if let Some(session_id) = audience.session {
+        let shown = sessions.get_session(GetSessionRequest { session_id }).await?.into_inner();
+        return if format.json {
+            output::json(&shown)
+        } else {
+            print(&shown.tools, &shown.hidden_tools, &shown.capabilities)
+        };
+    }
+    let request = ListToolsRequest {
+        tenant: audience.tenant.unwrap_or_default(),
+        subject: audience.subject.unwrap_or_default(),
+        roles: audience.roles,
+        owner: audience.owner,
+    };
+    let shown = sessions.list_tools(request).await?.into_inner();
+    if format.json { output::json(&shown) } else { print(&shown.tools, &shown.hidden_tools, &shown.capabilities) }
+}
+
+fn print(tools: &[Tool], hidden: &[HiddenTool], capabilities: &[CapabilityState]) -> anyhow::Result<()> {
+    let row = |tool: &Tool| {
+        let summary = tool.description.trim().lines().next().unwrap_or_default().chars().take(SUMMARY_CHARS).collect();
+        [tool.name.clone(), tool.capability_id.clone(), summary]
+    };
+    output::table(["TOOL", "CAPABILITY", "DESCRIPTION"], tools.iter().map(row))?;
+    if !hidden.is_empty() {
+        let row = |tool: &HiddenTool| [&tool.name, &tool.capability_id, &tool.reason, &tool.detail].map(String::clone);
+        output::line("")?;
+        output::table(["HIDDEN", "CAPABILITY", "REASON", "DETAIL"], hidden.iter().map(row))?;
+    }
+    let quotas: Vec<_> = (capabilities.iter())
+        .flat_map(|capability| {
+            capability.quotas.iter().map(|quota| [quota.name.clone(), capability.id.clone(), allowance(quota)])
+        })
+        .collect();
+    if !quotas.is_empty() {
+        output::line("")?;
+        output::table(["QUOTA", "CAPABILITY", "ALLOWANCE"], quotas)?;
+    }
+    Ok(())
+}
+
+pub fn allowance(quota: &QuotaState) -> String {
+    match (quota.remaining.zip(quota.limit), quota.resets_at) {
+        (None, _) => "unlimited".into(),
+        (Some((remaining, limit)), None) => format!("{remaining} of {limit} left"),
+        (Some((remaining, limit)), reset) => format!("{remaining} of {limit} left until {}", output::time(reset)),
+    }
+}
