@@ -17,6 +17,7 @@ use crate::finding::{Finding, excerpt};
 const MAX_DEPTH: usize = 64;
 /// What a node costs beside its text.
 const NODE_COST: usize = 16;
+const OVER_BUDGET: &str = "the file has too many values once its aliases are expanded";
 
 pub(crate) struct Node {
     /// The line of its key, where it has one. `None` for text that is folded or has escapes.
@@ -74,7 +75,7 @@ impl Source<'_> {
 
     fn spend<E: de::Error>(&self, cost: usize) -> Result<(), E> {
         let left = self.budget.get().checked_sub(cost);
-        self.budget.set(left.ok_or_else(|| E::custom("the file has too many values once its aliases are expanded"))?);
+        self.budget.set(left.ok_or_else(|| E::custom(OVER_BUDGET))?);
         Ok(())
     }
 
@@ -87,6 +88,10 @@ impl Source<'_> {
 
     fn explain(&self, error: &serde_yaml::Error) -> Finding {
         let line = error.location().map_or(1, |at| at.line());
+        // The library has a bound of its own on aliases, which a small file meets first.
+        if error.to_string() == "repetition limit exceeded" {
+            return Finding::fatal(line, OVER_BUDGET);
+        }
         let indent = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
         let hint = match indent.chars().take_while(|c| c.is_whitespace()).find(|c| *c != ' ') {
             Some('\t') => "; indent with spaces, not tabs",

@@ -1,6 +1,8 @@
 //! A capability on disk and as an archive. Every function here blocks.
 
 mod folder;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod unpack;
 

@@ -60,18 +60,23 @@ impl Target<'_> {
     fn place(&mut self, entry: &mut Entry<impl Read>) -> Result<(), PackageError> {
         let kind = entry.header().entry_type();
         if kind.is_pax_global_extensions() {
-            return self.tally.add(Path::new(""), 0);
+            return self.idle();
         }
         let name = inside(&entry.path().map_err(damaged)?)?;
         let link = entry.link_name().map_err(damaged)?.unwrap_or_default().into_owned();
         match kind {
-            EntryType::Directory if name.as_os_str().is_empty() => Ok(()),
+            EntryType::Directory if self.folders.contains(&name) => self.idle(),
             EntryType::Directory => self.folder(&name),
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => self.file(&name, entry),
             EntryType::Symlink => symlink(link, self.vacate(&name, 0)?).map_err(PackageError::at(&name)),
             EntryType::Link => self.hard_link(&name, &inside(&link)?),
             _ => Err(refused(&name, "a package holds only files, folders and links")),
         }
+    }
+
+    /// An entry that makes nothing counts too, so that an archive cannot repeat one without end.
+    fn idle(&mut self) -> Result<(), PackageError> {
+        self.tally.add(Path::new(""), 0)
     }
 
     fn folder(&mut self, name: &Path) -> Result<(), PackageError> {
@@ -129,7 +134,7 @@ impl Target<'_> {
         let found = fs::symlink_metadata(&path).ok().filter(|found| below_real_folders && found.is_file());
         let found = found.ok_or_else(|| refused(name, "a hard link must name an earlier file of the package"))?;
         if name == original {
-            return self.tally.add(name, 0);
+            return self.idle();
         }
         // It counts in full, because packing makes a copy of it.
         fs::hard_link(path, self.vacate(name, found.len())?).map_err(PackageError::at(name))

@@ -3,6 +3,8 @@
 mod gates;
 mod sandbox;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod tools;
 mod transport;
 
