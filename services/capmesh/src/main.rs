@@ -3,6 +3,7 @@
 mod builtins;
 mod client;
 mod commands;
+mod input;
 mod output;
 mod postgres;
 mod process;

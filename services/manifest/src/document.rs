@@ -62,6 +62,11 @@ impl<'a> Field<'a> {
         self.content().is_some()
     }
 
+    /// The key is there, with no value.
+    pub fn is_blank(&self) -> bool {
+        self.node.is_some() && !self.is_set()
+    }
+
     pub fn is_mapping(&self) -> bool {
         matches!(self.content(), Some(Content::Map(_)))
     }

@@ -1,9 +1,11 @@
 //! One module for each command.
 
+mod apply;
 mod audience;
 mod audit;
 mod call;
 mod capabilities;
+mod check;
 mod demo;
 mod explain;
 mod keys;
@@ -38,6 +40,10 @@ pub enum Command {
     Capabilities(capabilities::Args),
     /// Show what a capability's children wrote
     Logs(logs::Args),
+    /// Check a capability's manifest and files
+    Check(check::Args),
+    /// Make a tenant's roles, subjects and settings match a file
+    Apply(apply::Args),
     /// Take a tour of the built-in capabilities, on a temporary mesh
     Demo,
     /// Serve one built-in capability over MCP, as the supervisor does inside a sandbox
@@ -57,6 +63,8 @@ impl Command {
             Self::Audit(args) => block_on(audit::run(args)),
             Self::Capabilities(args) => block_on(capabilities::run(args)),
             Self::Logs(args) => block_on(logs::run(args)),
+            Self::Check(args) => check::run(args),
+            Self::Apply(args) => block_on(apply::run(args)),
             Self::Demo => block_on(demo::run()),
             Self::Builtin { id } => crate::builtins::run(&id).map(Termination::report),
         }
