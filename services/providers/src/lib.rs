@@ -1,16 +1,106 @@
-//! The shipped providers.
+//! The shipped providers: calendar, mail, corpus, conversations, reports and inference.
+//!
+//! They reach sandboxed tools only through the public `ProviderService`, as a backend's own provider would. This service
+//! owns the tenants' connector credentials, their notes, transcripts and reports, and the outbox of background writes.
 
-use capmesh_platform::{Mesh, Routes, cipher::Cipher, database::Database, netguard::NetGuard};
+mod calendar;
+mod connectors;
+mod conversations;
+mod corpus;
+mod fault;
+mod grpc;
+mod http;
+mod inference;
+mod mail;
+mod outbox;
+mod reports;
+mod retention;
+mod verbs;
+
+use std::{sync::Arc, time::Duration};
+
+use capmesh_platform::{Mesh, Routes, cipher::Cipher, client, database::Database, netguard::NetGuard};
+use capmesh_proto::registry::v1::{GetOwnerRequest, Owner, mesh_service_client::MeshServiceClient};
+use sqlx::{PgPool, PgTransaction};
+use tokio::sync::Notify;
+use tonic::Status;
 
 /// For hostdesk's settings.
-pub const OPS: &[&str] = &[];
+pub const OPS: &[&str] = &[
+    "conversation.read",
+    "inference.generate",
+    "report.store",
+    "corpus_search",
+    "corpus_read",
+    "corpus_list",
+    "corpus_links",
+    "corpus_map",
+    "corpus_resolve",
+    "corpus_peek",
+    "corpus_grep",
+];
 /// Names and aliases, for hostdesk's settings.
-pub const CONNECTORS: &[&str] = &[];
+pub const CONNECTORS: &[&str] =
+    &[connectors::CALENDAR, connectors::MAIL, connectors::MAIL_ALIAS, connectors::INFERENCE];
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "providers")]
-pub struct Settings {}
+pub struct Settings {
+    /// How long a background connector call is retried before it counts as failed
+    #[arg(long, env = "CAPMESH_OUTBOX_RETRY_FOR", value_name = "DURATION", default_value = "24h")]
+    #[arg(value_parser = humantime::parse_duration)]
+    pub outbox_retry_for: Duration,
+    /// How long reports, idle conversations and finished outbox entries are kept
+    #[arg(long, env = "CAPMESH_PROVIDER_RETENTION", value_name = "DURATION", default_value = "90d")]
+    #[arg(value_parser = humantime::parse_duration)]
+    pub provider_retention: Duration,
+}
 
-pub async fn build(_: Settings, _: &Mesh, _: &Database, _: Cipher, _: NetGuard, _: &mut Routes) -> anyhow::Result<()> {
+struct Providers {
+    settings: Settings,
+    pool: PgPool,
+    cipher: Cipher,
+    guard: NetGuard,
+    mesh: Mesh,
+    /// Spares this replica's outbox worker the wait for its next poll.
+    outbox_due: Notify,
+}
+
+pub async fn build(
+    settings: Settings,
+    mesh: &Mesh,
+    database: &Database,
+    cipher: Cipher,
+    guard: NetGuard,
+    routes: &mut Routes,
+) -> anyhow::Result<()> {
+    let pool = database.open("capmesh_providers", sqlx::migrate!("../../migrations/providers")).await?;
+    let providers =
+        Arc::new(Providers { settings, pool, cipher, guard, mesh: mesh.clone(), outbox_due: Notify::new() });
+    mesh.lifecycle.spawn_background(outbox::deliver_until_stopped(providers.clone()));
+    mesh.lifecycle.spawn_until_stopped(retention::sweep_for_ever(providers.clone()));
+    grpc::add(providers, routes);
     Ok(())
+}
+
+impl Providers {
+    /// NOT_FOUND for an unknown tenant.
+    async fn owner(&self, tenant: &str) -> Result<Owner, Status> {
+        let request = GetOwnerRequest { tenant: tenant.to_owned() };
+        let response = client!(MeshServiceClient, self.mesh.registry).get_owner(request).await?;
+        Ok(response.into_inner().owner.unwrap_or_default())
+    }
+
+    /// A transaction that excludes every other one for this tenant and purpose, on any replica.
+    async fn exclusive(&self, tenant: &str, purpose: &str) -> sqlx::Result<PgTransaction<'static>> {
+        let mut transaction = self.pool.begin().await?;
+        sqlx::query(
+            "INSERT INTO tenant_locks VALUES ($1, $2) ON CONFLICT (tenant, purpose) DO UPDATE SET purpose = $2",
+        )
+        .bind(tenant)
+        .bind(purpose)
+        .execute(&mut *transaction)
+        .await?;
+        Ok(transaction)
+    }
 }

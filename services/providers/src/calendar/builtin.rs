@@ -1,0 +1,46 @@
+//! The calendar of a tenant that has no outside account.
+
+use sqlx::PgPool;
+
+use super::{Busy, Event, EventId, MAX_BUSY, Window};
+use crate::{Providers, fault::Fault};
+
+const MAX_EVENTS: i64 = 100_000;
+
+/// Gives one more than [`MAX_BUSY`] where there are too many.
+pub async fn busy(pool: &PgPool, tenant: &str, window: Window) -> Result<Vec<Busy>, Fault> {
+    let query = sqlx::query_as(
+        r#"SELECT starts_at AS start, ends_at AS "end", id AS event_id FROM calendar_events
+           WHERE tenant = $1 AND ends_at > $2 AND starts_at < $3 LIMIT $4"#,
+    );
+    Ok(query.bind(tenant).bind(window.time_min).bind(window.time_max).bind(MAX_BUSY as i64 + 1).fetch_all(pool).await?)
+}
+
+pub async fn insert(providers: &Providers, tenant: &str, event: &Event) -> Result<(), Fault> {
+    let mut transaction = providers.exclusive(tenant, "calendar").await?;
+    let count = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM calendar_events WHERE tenant = $1").bind(tenant);
+    if count.fetch_one(&mut *transaction).await? >= MAX_EVENTS {
+        return Err(Fault::QuotaExhausted(format!("the built-in calendar is at its limit of {MAX_EVENTS} events")));
+    }
+    let inserted =
+        sqlx::query("INSERT INTO calendar_events VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING")
+            .bind(tenant)
+            .bind(event.event_id.as_str())
+            .bind(event.start)
+            .bind(event.end)
+            .bind(&event.summary)
+            .bind(&event.description)
+            .bind(&event.visitor_email)
+            .execute(&mut *transaction)
+            .await?;
+    if inserted.rows_affected() == 0 {
+        return Err(event.taken());
+    }
+    Ok(transaction.commit().await?)
+}
+
+pub async fn delete(pool: &PgPool, tenant: &str, id: &EventId) -> Result<(), Fault> {
+    let query = sqlx::query("DELETE FROM calendar_events WHERE tenant = $1 AND id = $2");
+    query.bind(tenant).bind(id.as_str()).execute(pool).await?;
+    Ok(())
+}

@@ -1,0 +1,202 @@
+//! Reads and writes one CalDAV collection (RFC 4791).
+
+use calcard::{
+    common::PartialDateTime,
+    icalendar::{ICalendar, ICalendarComponent, ICalendarComponentType, ICalendarProperty, Uri},
+};
+use capmesh_platform::{cipher::sha256_hex, netguard::NetGuard};
+use chrono::{DateTime, TimeDelta, Utc};
+use chrono_tz::Tz;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{
+    Method, RequestBuilder, Response, StatusCode,
+    header::{CONTENT_TYPE, IF_NONE_MATCH},
+};
+use roxmltree::{Document, Node};
+use url::Url;
+
+use super::{Busy, Event, EventId, MAX_BUSY, Window, occurrences::occurrences};
+use crate::{
+    connectors::account::CalDav,
+    fault::{Fault, computed},
+    http, mail,
+};
+
+pub const DAV: &str = "DAV:";
+pub const CALDAV: &str = "urn:ietf:params:xml:ns:caldav";
+
+/// Starts the name of every resource that we make, so that no id can address one of the owner's own events.
+const OURS: &str = "capmesh-";
+/// A server places all-day and floating events by a zone of its own choice, up to 26 hours from the owner's.
+const ZONE_MARGIN: TimeDelta = TimeDelta::days(2);
+const ESCAPED_IN_MAILTO: &AsciiSet = &NON_ALPHANUMERIC.remove(b'@').remove(b'.').remove(b'-').remove(b'_').remove(b'+');
+
+pub struct Collection<'a> {
+    pub guard: &'a NetGuard,
+    pub account: CalDav,
+    /// Ends in a slash.
+    pub url: Url,
+}
+
+impl Collection<'_> {
+    pub async fn busy(&self, window: Window, owner_zone: Tz) -> Result<Vec<Busy>, Fault> {
+        let [start, end] =
+            [window.time_min - ZONE_MARGIN, window.time_max + ZONE_MARGIN].map(|time| time.format("%Y%m%dT%H%M%SZ"));
+        let query = format!(
+            r#"<calendar-query xmlns="{CALDAV}" xmlns:d="{DAV}"><d:prop><calendar-data/></d:prop><filter>
+               <comp-filter name="VCALENDAR"><comp-filter name="VEVENT"><time-range start="{start}" end="{end}"/>
+               </comp-filter></comp-filter></filter></calendar-query>"#
+        );
+        let response = ask(self.guard, &self.account, "REPORT", &self.url, 1, query).await?;
+        if response.status() != StatusCode::MULTI_STATUS {
+            return Err(refusal(&response));
+        }
+        let xml = http::text(response).await?;
+        computed(move || busy_in(&xml, window, owner_zone)).await?
+    }
+
+    pub async fn insert(&self, event: &Event, owner_email: &str) -> Result<(), Fault> {
+        let request = self.request(Method::PUT, &event.event_id).await?.header(IF_NONE_MATCH, "*");
+        let request = request.header(CONTENT_TYPE, "text/calendar; charset=utf-8").body(icalendar(event, owner_email));
+        let response = request.send().await.map_err(Fault::outage)?;
+        let (status, fault) = (response.status(), refusal(&response));
+        match status {
+            _ if status.is_success() => Ok(()),
+            StatusCode::PRECONDITION_FAILED => Err(event.taken()),
+            _ if http::text(response).await?.contains("no-uid-conflict") => Err(event.taken()),
+            _ => Err(fault),
+        }
+    }
+
+    pub async fn delete(&self, id: &EventId) -> Result<(), Fault> {
+        let response = self.request(Method::DELETE, id).await?.send().await.map_err(Fault::outage)?;
+        let gone = matches!(response.status(), StatusCode::NOT_FOUND | StatusCode::GONE);
+        if gone || response.status().is_success() { Ok(()) } else { Err(refusal(&response)) }
+    }
+
+    async fn request(&self, method: Method, id: &EventId) -> Result<RequestBuilder, Fault> {
+        let url = self.url.join(&format!("{OURS}{}.ics", id.as_str())).map_err(Fault::outage)?;
+        request(self.guard, &self.account, method, &url).await
+    }
+}
+
+async fn request(guard: &NetGuard, account: &CalDav, method: Method, url: &Url) -> Result<RequestBuilder, Fault> {
+    let request = http::client(guard, url, account.ca_certificate.as_deref()).await?.request(method, url.clone());
+    Ok(match &account.username {
+        Some(username) => request.basic_auth(username, account.password.as_ref()),
+        None => request,
+    })
+}
+
+/// A WebDAV request with an XML body.
+pub async fn ask(
+    guard: &NetGuard,
+    account: &CalDav,
+    method: &str,
+    url: &Url,
+    depth: u32,
+    xml: String,
+) -> Result<Response, Fault> {
+    let request = request(guard, account, method.parse().map_err(Fault::outage)?, url).await?;
+    let request = request.header("Depth", depth).header(CONTENT_TYPE, "application/xml; charset=utf-8");
+    request.body(xml).send().await.map_err(Fault::outage)
+}
+
+pub fn refusal(response: &Response) -> Fault {
+    let answer = format!("{} answered {}", response.url(), response.status());
+    match response.status().as_u16() {
+        401 => Fault::NotConfigured(format!("the username or password was refused: {answer}")),
+        300..=399 | 403..=405 | 410 => Fault::NotConfigured(answer),
+        _ => Fault::Unavailable(answer),
+    }
+}
+
+/// Anything else, such as a sign-in page, must not pass for an empty calendar.
+pub fn multistatus(xml: &str) -> Result<Document<'_>, Fault> {
+    let document = Document::parse(xml).ok().filter(|found| found.root_element().has_tag_name((DAV, "multistatus")));
+    document.ok_or_else(|| Fault::Unavailable("the server's answer is not WebDAV".into()))
+}
+
+pub fn below<'a, 'x>(node: Node<'a, 'x>, name: (&'static str, &'static str)) -> impl Iterator<Item = Node<'a, 'x>> {
+    node.descendants().filter(move |each| each.has_tag_name(name))
+}
+
+/// The resource that a `response` describes, or that a property points to.
+pub fn href<'a>(node: Node<'a, '_>) -> Option<&'a str> {
+    node.children().find(|child| child.has_tag_name((DAV, "href")))?.text().map(str::trim)
+}
+
+fn busy_in(xml: &str, window: Window, owner_zone: Tz) -> Result<Vec<Busy>, Fault> {
+    let document = multistatus(xml)?;
+    let mut busy = Vec::new();
+    for response in below(document.root(), (DAV, "response")) {
+        let href = href(response).unwrap_or_default();
+        let data = below(response, (CALDAV, "calendar-data")).find_map(|node| node.text());
+        // Some servers list the collection itself. With 507 they say there that they left events out.
+        let truncated =
+            below(response, (DAV, "status")).any(|status| status.text().is_some_and(|s| s.contains(" 507")));
+        if data.is_none() && href.ends_with('/') && !truncated {
+            continue;
+        }
+        let unreadable = |why| Fault::Unavailable(format!("cannot tell when {href} is busy: {why}"));
+        let data = data.ok_or_else(|| unreadable("the server withheld its data".to_owned()))?;
+        let found = occurrences(data, window, owner_zone).map_err(unreadable)?;
+        let event_id = event_id(href);
+        busy.extend(found.into_iter().map(|(start, end)| Busy { start, end, event_id: event_id.clone() }));
+        if busy.len() > MAX_BUSY {
+            break;
+        }
+    }
+    Ok(busy)
+}
+
+/// The owner's own events get an id that tells nothing about them, and that is no [`EventId`].
+fn event_id(href: &str) -> String {
+    let name = href.rsplit('/').next().unwrap_or_default();
+    match name.strip_prefix(OURS).and_then(|name| name.strip_suffix(".ics")) {
+        Some(id) => id.to_owned(),
+        None => format!("external:{}", &sha256_hex(href)[..16]),
+    }
+}
+
+fn icalendar(event: &Event, owner_email: &str) -> String {
+    let utc = |time: DateTime<Utc>| PartialDateTime::from_utc_timestamp(time.timestamp());
+    let mailto = |address: &str| Uri::Location(format!("mailto:{}", utf8_percent_encode(address, ESCAPED_IN_MAILTO)));
+    let mut item = ICalendarComponent::new(ICalendarComponentType::VEvent);
+    item.add_uid(event.event_id.as_str());
+    item.add_dtstamp(utc(Utc::now()));
+    item.add_property(ICalendarProperty::Dtstart, utc(event.start));
+    item.add_property(ICalendarProperty::Dtend, utc(event.end));
+    item.add_property(ICalendarProperty::Summary, event.summary.as_str());
+    item.add_property(ICalendarProperty::Description, event.description.as_str());
+    if !event.visitor_email.is_empty() {
+        if let Ok(owner) = mail::address("owner", owner_email) {
+            item.add_property(ICalendarProperty::Organizer, mailto(owner.as_ref()));
+        }
+        item.add_property(ICalendarProperty::Attendee, mailto(&event.visitor_email));
+    }
+    let mut calendar = ICalendarComponent::new(ICalendarComponentType::VCalendar);
+    calendar.add_property(ICalendarProperty::Version, "2.0");
+    calendar.add_property(ICalendarProperty::Prodid, "-//capmesh//EN");
+    calendar.component_ids.push(1);
+    ICalendar { components: vec![calendar, item] }.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_that_may_lack_events_is_never_a_free_calendar() {
+        let window = Window { time_min: DateTime::UNIX_EPOCH, time_max: Utc::now() };
+        let listing = |href: &str, status: &str| {
+            let response = format!("<response><href>{href}</href><status>HTTP/1.1 {status}</status></response>");
+            format!(r#"<multistatus xmlns="DAV:">{response}</multistatus>"#)
+        };
+        assert!(busy_in(&listing("/work/", "200 OK"), window, Tz::UTC).unwrap().is_empty());
+        let cut = listing("/work/", "507 Insufficient Storage");
+        for xml in [&cut, &listing("/work/a.ics", "403 Forbidden"), "<html>Sign in</html>", ""] {
+            assert!(matches!(busy_in(xml, window, Tz::UTC), Err(Fault::Unavailable(_))), "{xml}");
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Each tenant's connectors: tested, sealed and stored.
+
+pub mod account;
+
+use std::time::Duration;
+
+use account::{Account, without_secrets};
+use capmesh_platform::{database::db_error, error::invalid_fields, json::pointer, page::Page};
+use chrono::{DateTime, Utc};
+use serde_json::{Map, Value};
+use tonic::Status;
+
+use crate::{
+    Providers, calendar,
+    fault::{Fault, within},
+    inference, mail,
+};
+
+pub const CALENDAR: &str = "calendar";
+pub const MAIL: &str = "mail";
+pub const MAIL_ALIAS: &str = "smtp";
+pub const INFERENCE: &str = "inference";
+
+const TEST_WAIT: Duration = Duration::from_secs(20);
+
+/// A connector as it may be shown.
+#[derive(sqlx::FromRow)]
+pub struct Connector {
+    pub name: String,
+    pub kind: String,
+    pub shown_json: String,
+    pub operations: Vec<String>,
+    pub location: String,
+    pub tested_at: DateTime<Utc>,
+    pub test_error: String,
+}
+
+#[derive(sqlx::FromRow)]
+struct Stored {
+    #[sqlx(flatten)]
+    connector: Connector,
+    sealed: Vec<u8>,
+}
+
+/// What a connection test learns.
+pub struct Findings {
+    pub operations: Vec<String>,
+    pub location: String,
+}
+
+impl Findings {
+    pub fn of(operations: &[&str]) -> Self {
+        Self { operations: operations.iter().map(ToString::to_string).collect(), location: String::new() }
+    }
+}
+
+/// The difference between a tenant's connectors and the wanted ones, all of which work.
+#[derive(Default)]
+pub struct Plan {
+    pub unchanged: Vec<Connector>,
+    /// Each with its full settings.
+    pub changed: Vec<(Connector, Value)>,
+    pub deleted: Vec<String>,
+}
+
+/// Unchanged connectors are not tested, so a file can be applied again while one of its servers is down.
+pub async fn plan(
+    providers: &Providers,
+    tenant: &str,
+    wanted: Map<String, Value>,
+    prune: bool,
+) -> Result<Plan, Status> {
+    let (mut accounts, mut violations) = (Vec::new(), Vec::new());
+    for (name, settings) in wanted {
+        match Account::parse(&name, &settings) {
+            Ok(account) => accounts.push((name, settings, account)),
+            Err(violation) => violations.push(violation),
+        }
+    }
+    if !violations.is_empty() {
+        return Err(invalid_fields(violations));
+    }
+    let stored = sqlx::query_as("SELECT * FROM connectors WHERE tenant = $1 ORDER BY name").bind(tenant);
+    let mut stored: Vec<Stored> = stored.fetch_all(&providers.pool).await.map_err(db_error)?;
+    let mut plan = Plan::default();
+    for (name, settings, account) in accounts {
+        let old = stored.iter().position(|old| old.connector.name == name).map(|index| stored.remove(index));
+        if let Some(old) = old.filter(|old| unseal(providers, tenant, old).is_ok_and(|old| old == settings)) {
+            plan.unchanged.push(old.connector);
+            continue;
+        }
+        match probe(providers, &account).await {
+            Ok(Findings { operations, location }) => {
+                let kind = settings["kind"].as_str().unwrap_or_default().to_owned();
+                let (shown_json, tested_at) = (without_secrets(&settings).to_string(), Utc::now());
+                let test_error = String::new();
+                let connector = Connector { name, kind, shown_json, operations, location, tested_at, test_error };
+                plan.changed.push((connector, settings));
+            }
+            Err(fault) => violations.push((pointer("/connectors", &name), format!("the test failed: {fault}"))),
+        }
+    }
+    if prune {
+        plan.deleted = stored.into_iter().map(|old| old.connector.name).collect();
+    }
+    if violations.is_empty() { Ok(plan) } else { Err(invalid_fields(violations)) }
+}
+
+pub async fn store(providers: &Providers, tenant: &str, plan: &Plan) -> sqlx::Result<()> {
+    let mut transaction = providers.exclusive(tenant, "connectors").await?;
+    let replaced = plan.changed.iter().map(|(connector, _)| &connector.name);
+    let names: Vec<_> = replaced.chain(&plan.deleted).cloned().collect();
+    let delete = sqlx::query("DELETE FROM connectors WHERE tenant = $1 AND name = ANY($2)");
+    delete.bind(tenant).bind(&names).execute(&mut *transaction).await?;
+    for (connector, settings) in &plan.changed {
+        sqlx::query("INSERT INTO connectors VALUES ($1, $2, $3, $4, $5, $6, $7, $8, '')")
+            .bind(tenant)
+            .bind(&connector.name)
+            .bind(&connector.kind)
+            .bind(providers.cipher.seal(&purpose(tenant, &connector.name), settings.to_string().as_bytes()))
+            .bind(&connector.shown_json)
+            .bind(&connector.operations)
+            .bind(&connector.location)
+            .bind(connector.tested_at)
+            .execute(&mut *transaction)
+            .await?;
+    }
+    // What waited for a mended password need not wait out its delay.
+    sqlx::query(
+        "UPDATE outbox SET next_attempt_at = now() WHERE tenant = $1 AND connector = ANY($2) AND state = 'pending'",
+    )
+    .bind(tenant)
+    .bind(&names)
+    .execute(&mut *transaction)
+    .await?;
+    transaction.commit().await
+}
+
+pub async fn list(providers: &Providers, tenant: &str, page: &Page) -> sqlx::Result<Vec<Connector>> {
+    let query = sqlx::query_as("SELECT * FROM connectors WHERE tenant = $1 AND name > $2 ORDER BY name LIMIT $3");
+    query.bind(tenant).bind(&page.after).bind(page.limit()).fetch_all(&providers.pool).await
+}
+
+/// `None` where the tenant has no such connector.
+pub async fn operations(providers: &Providers, tenant: &str, name: &str) -> sqlx::Result<Option<Vec<String>>> {
+    let query = sqlx::query_scalar("SELECT operations FROM connectors WHERE tenant = $1 AND name = $2");
+    query.bind(tenant).bind(name).fetch_optional(&providers.pool).await
+}
+
+pub async fn open(providers: &Providers, tenant: &str, name: &str) -> Result<(Account, Connector), Fault> {
+    let stored = find(providers, tenant, name).await?.ok_or_else(|| Fault::NotConfigured(absent(name)))?;
+    Ok((account(providers, tenant, &stored)?, stored.connector))
+}
+
+pub async fn retest(providers: &Providers, tenant: &str, name: &str) -> Result<Connector, Fault> {
+    let stored = find(providers, tenant, name).await?.ok_or_else(|| Fault::NotFound(absent(name)))?;
+    let outcome = async { probe(providers, &account(providers, tenant, &stored)?).await }.await;
+    let findings = outcome.as_ref().ok();
+    // Comparing `sealed` keeps these findings off settings that were replaced during the test.
+    sqlx::query_as(
+        "UPDATE connectors SET tested_at = now(), test_error = $4,
+             operations = coalesce($5, operations), location = coalesce($6, location)
+         WHERE tenant = $1 AND name = $2 AND sealed = $3 RETURNING *",
+    )
+    .bind(tenant)
+    .bind(name)
+    .bind(&stored.sealed)
+    .bind(outcome.as_ref().err().map(|fault| fault.to_string().replace('\0', "")).unwrap_or_default())
+    .bind(findings.map(|findings| &findings.operations))
+    .bind(findings.map(|findings| &findings.location))
+    .fetch_optional(&providers.pool)
+    .await?
+    .ok_or_else(|| Fault::Conflict(format!("the {name} connector changed during the test")))
+}
+
+pub async fn delete(providers: &Providers, tenant: &str, name: &str) -> Result<(), Fault> {
+    let query = sqlx::query("DELETE FROM connectors WHERE tenant = $1 AND name = $2").bind(tenant).bind(name);
+    match query.execute(&providers.pool).await?.rows_affected() {
+        0 => Err(Fault::NotFound(absent(name))),
+        _ => Ok(()),
+    }
+}
+
+async fn probe(providers: &Providers, account: &Account) -> Result<Findings, Fault> {
+    within(TEST_WAIT, async {
+        match account {
+            Account::CalDav(account) => calendar::discover(&providers.guard, account).await,
+            Account::Builtin => Ok(Findings::of(&[calendar::INSERT, calendar::DELETE])),
+            Account::Smtp(account) => mail::test(&providers.guard, account).await,
+            Account::OpenAi(account) => inference::test(&providers.guard, account).await,
+        }
+    })
+    .await
+}
+
+async fn find(providers: &Providers, tenant: &str, name: &str) -> sqlx::Result<Option<Stored>> {
+    let query = sqlx::query_as("SELECT * FROM connectors WHERE tenant = $1 AND name = $2");
+    query.bind(tenant).bind(name).fetch_optional(&providers.pool).await
+}
+
+fn account(providers: &Providers, tenant: &str, stored: &Stored) -> Result<Account, Fault> {
+    Account::parse(&stored.connector.name, &unseal(providers, tenant, stored)?)
+        .map_err(|(field, problem)| Fault::NotConfigured(format!("{field}: {problem}")))
+}
+
+fn unseal(providers: &Providers, tenant: &str, stored: &Stored) -> Result<Value, Fault> {
+    let name = &stored.connector.name;
+    let unreadable = |cause| Fault::NotConfigured(format!("set the {name} connector again: {cause}"));
+    let plain = providers.cipher.open(&purpose(tenant, name), &stored.sealed).map_err(unreadable)?;
+    serde_json::from_slice(&plain).map_err(Fault::outage)
+}
+
+fn purpose<'a>(tenant: &'a str, name: &'a str) -> [&'a str; 3] {
+    ["connector", tenant, name]
+}
+
+fn absent(name: &str) -> String {
+    format!("the tenant has no {name} connector")
+}

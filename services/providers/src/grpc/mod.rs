@@ -1,0 +1,70 @@
+//! The gRPC services: parse, authorize, call, convert.
+
+mod connectors;
+mod corpus;
+mod provider;
+mod records;
+
+use std::sync::Arc;
+
+use capmesh_platform::{
+    Routes, client,
+    error::invalid,
+    identity::{Bearer, SHARED_TENANT},
+    route,
+};
+use capmesh_proto::{
+    hostdesk::v1::provider_service_server::ProviderServiceServer,
+    providers::v1::{
+        connector_service_server::ConnectorServiceServer, conversation_service_server::ConversationServiceServer,
+        corpus_service_server::CorpusServiceServer, inference_service_server::InferenceServiceServer,
+        outbox_service_server::OutboxServiceServer, report_service_server::ReportServiceServer,
+    },
+    registry::v1::{RecordChangeRequest, mesh_service_client::MeshServiceClient},
+};
+use serde_json::Value;
+use tonic::{Response, Status};
+
+use crate::Providers;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[derive(Clone)]
+struct Service(Arc<Providers>);
+
+pub fn add(providers: Arc<Providers>, routes: &mut Routes) {
+    let service = Service(providers);
+    route!(routes, ProviderServiceServer, service.clone());
+    route!(routes, ConnectorServiceServer, service.clone());
+    route!(routes, CorpusServiceServer, service.clone());
+    route!(routes, ConversationServiceServer, service.clone());
+    route!(routes, ReportServiceServer, service.clone());
+    route!(routes, OutboxServiceServer, service.clone());
+    route!(routes, InferenceServiceServer, service);
+}
+
+impl Service {
+    /// Passes on an authorized tenant, if it exists.
+    async fn existing(&self, tenant: String) -> Result<String, Status> {
+        self.0.owner(not_shared(&tenant)?).await?;
+        Ok(tenant)
+    }
+
+    async fn audit(&self, key: &Bearer, tenant: &str, action: &str, detail: Value) -> Result<(), Status> {
+        let change = RecordChangeRequest {
+            tenant: tenant.to_owned(),
+            key_id: key.id().to_owned(),
+            action: action.to_owned(),
+            capability_id: String::new(),
+            detail_json: detail.to_string(),
+        };
+        client!(MeshServiceClient, self.0.mesh.registry).record_change(change).await.map(drop)
+    }
+}
+
+fn not_shared(tenant: &str) -> Result<&str, Status> {
+    if tenant == SHARED_TENANT {
+        return Err(invalid("connectors, notes and conversations belong to one tenant, so \"*\" has none"));
+    }
+    Ok(tenant)
+}

@@ -1,0 +1,78 @@
+//! `ProviderService`, for hostdesk.
+
+use capmesh_platform::{database::db_error, error::invalid, identity::from_hostdesk, json};
+use capmesh_proto::hostdesk::v1::{
+    CheckConnectorRequest, CheckConnectorResponse, Connector, DescribeRequest, DescribeResponse, InvokeRequest,
+    InvokeResponse, invoke_response, provider_service_server::ProviderService,
+};
+use serde_json::Value;
+use tonic::{Request, Response};
+
+use super::{Reply, Service};
+use crate::{
+    OPS,
+    connectors::{self, CALENDAR, INFERENCE, MAIL, MAIL_ALIAS},
+    conversations, corpus,
+    fault::{Fault, arguments},
+    inference, mail, reports,
+    verbs::{self, Call},
+};
+
+const MAX_REQUEST_BYTES: usize = 16 << 20;
+
+#[tonic::async_trait]
+impl ProviderService for Service {
+    async fn describe(&self, request: Request<DescribeRequest>) -> Reply<DescribeResponse> {
+        from_hostdesk(request)?;
+        let plain = |name: &str| Connector { name: name.to_owned(), ..Connector::default() };
+        let mail =
+            Connector { aliases: vec![MAIL_ALIAS.into()], restricted_verbs: vec![mail::SEND.into()], ..plain(MAIL) };
+        Ok(Response::new(DescribeResponse {
+            ops: OPS.iter().map(ToString::to_string).collect(),
+            connectors: vec![plain(CALENDAR), mail, plain(INFERENCE)],
+        }))
+    }
+
+    async fn invoke(&self, request: Request<InvokeRequest>) -> Reply<InvokeResponse> {
+        let InvokeRequest { op, request_json, capability_id, context, restricted, .. } = from_hostdesk(request)?;
+        let context = context.filter(|context| !context.tenant.is_empty()).ok_or_else(|| invalid("name a tenant"))?;
+        let call = Call { capability_id, context, restricted };
+        let mut what = op.clone();
+        let outcome = async {
+            let fields = json::object("the request", &request_json, MAX_REQUEST_BYTES)?;
+            if let ("connector.invoke", Some(Value::String(connector))) = (op.as_str(), fields.get("category")) {
+                what = format!("the {connector} connector");
+            }
+            self.dispatch(&op, &call, fields.into()).await
+        };
+        let reply = match outcome.await {
+            Ok(result) => invoke_response::Reply::ResultJson(result.to_string()),
+            Err(cause) => {
+                if cause.is_environmental() {
+                    let (tenant, call_id) = (&call.context.tenant, &call.context.call_id);
+                    tracing::warn!(tenant, capability = call.capability_id, call_id, %cause, "{what} failed");
+                }
+                invoke_response::Reply::Error(cause.for_child(&what))
+            }
+        };
+        Ok(Response::new(InvokeResponse { reply: Some(reply) }))
+    }
+
+    async fn check_connector(&self, request: Request<CheckConnectorRequest>) -> Reply<CheckConnectorResponse> {
+        let request = from_hostdesk(request)?;
+        let found = connectors::operations(&self.0, &request.tenant, &request.connector).await.map_err(db_error)?;
+        Ok(Response::new(CheckConnectorResponse { connected: found.is_some(), operations: found.unwrap_or_default() }))
+    }
+}
+
+impl Service {
+    async fn dispatch(&self, op: &str, call: &Call, mut fields: Value) -> Result<Value, Fault> {
+        match op {
+            "connector.invoke" => verbs::invoke(&self.0, call, arguments(fields)?).await,
+            "conversation.read" => conversations::read(&self.0, &call.context).await,
+            "inference.generate" => inference::generate(&self.0, &call.context.tenant, arguments(fields)?).await,
+            "report.store" => reports::store(&self.0, call, arguments(fields)?).await,
+            _ => corpus::invoke(&self.0, &call.context, op, fields["args"].take()).await,
+        }
+    }
+}

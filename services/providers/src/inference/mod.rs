@@ -1,0 +1,139 @@
+//! `inference.generate`, through an OpenAI-compatible endpoint and within the tenant's budget.
+
+pub mod budget;
+
+use std::{sync::Arc, time::Duration};
+
+use capmesh_platform::netguard::NetGuard;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    Providers,
+    connectors::{
+        self, Findings, INFERENCE,
+        account::{Account, OpenAi, OutputLimitField},
+    },
+    fault::{Fault, at_most},
+    http,
+};
+
+/// Within the 120 seconds of a long-running tool.
+const ANSWER_WAIT: Duration = Duration::from_secs(100);
+const MAX_PROMPT_BYTES: usize = 4 << 20;
+/// What a chat template may add to the text, in tokens.
+const TEMPLATE_TOKENS: usize = 128;
+const TEMPLATE_TOKENS_PER_MESSAGE: usize = 8;
+
+#[derive(Deserialize)]
+pub struct Prompt {
+    #[serde(default)]
+    system: String,
+    messages: Vec<Message>,
+}
+
+#[derive(Deserialize, Serialize, sqlx::FromRow)]
+pub struct Message {
+    role: String,
+    content: String,
+}
+
+/// What became of a request, and what it cost. `None` is an unknown cost.
+struct Completion {
+    output: Result<String, Fault>,
+    tokens: Option<i64>,
+}
+
+pub async fn account(providers: &Providers, tenant: &str) -> Result<OpenAi, Fault> {
+    match connectors::open(providers, tenant, INFERENCE).await?.0 {
+        Account::OpenAi(account) => Ok(account),
+        _ => Err(Fault::NotConfigured("the inference connector is of another kind".into())),
+    }
+}
+
+pub async fn generate(providers: &Arc<Providers>, tenant: &str, prompt: Prompt) -> Result<Value, Fault> {
+    let Prompt { system, mut messages } = prompt;
+    if !system.is_empty() {
+        messages.insert(0, Message { role: "system".into(), content: system });
+    }
+    if messages.is_empty() || messages.iter().any(|each| !["system", "user", "assistant"].contains(&&*each.role)) {
+        return Err(Fault::Invalid("messages needs one or more with the role user, assistant or system".into()));
+    }
+    // No token is shorter than a byte, so this is the most that the prompt can cost.
+    let input: usize = messages.iter().map(|each| each.content.len() + TEMPLATE_TOKENS_PER_MESSAGE).sum();
+    at_most("the prompt", input, MAX_PROMPT_BYTES, "bytes")?;
+    let account = account(providers, tenant).await?;
+    let most = (input + TEMPLATE_TOKENS) as i64 + i64::from(account.max_output_tokens());
+    let reservation = budget::reserve(providers, tenant, &account, most).await?;
+    let (lifecycle, providers) = (&providers.mesh.lifecycle, providers.clone());
+    // The endpoint charges for a call whose caller has gone, so it is settled all the same.
+    let output = lifecycle.spawn_work(async move {
+        let completion = complete(&providers.guard, &account, &messages, account.max_output_tokens()).await;
+        if let Err(error) = budget::settle(&providers, reservation, completion.tokens).await {
+            tracing::error!(%error, "cannot settle a reservation, so all of it counts as used");
+        }
+        completion.output
+    });
+    let output = output.await.map_err(Fault::outage)??;
+    if output.trim().is_empty() {
+        return Err(Fault::Unavailable("the model gave no text; max_output_tokens may be too low for it".into()));
+    }
+    Ok(json!({"output": output}))
+}
+
+/// Only a real completion proves the key, the model's name and the limit's field together.
+pub async fn test(guard: &NetGuard, account: &OpenAi) -> Result<Findings, Fault> {
+    let ping = [Message { role: "user".into(), content: "ping".into() }];
+    complete(guard, account, &ping, 16).await.output.map(|_| Findings::of(&["generate"]))
+}
+
+async fn complete(guard: &NetGuard, account: &OpenAi, messages: &[Message], limit: u32) -> Completion {
+    let failed = |fault, tokens| Completion { output: Err(fault), tokens };
+    let mut url = account.url.clone();
+    url.set_path(&format!("{}/chat/completions", account.url.path().trim_end_matches('/')));
+    let limit_field = match account.output_limit_field {
+        OutputLimitField::MaxTokens => "max_tokens",
+        OutputLimitField::MaxCompletionTokens => "max_completion_tokens",
+    };
+    let mut request = match http::client(guard, &url, account.ca_certificate.as_deref()).await {
+        Ok(client) => client.post(url).timeout(ANSWER_WAIT),
+        Err(fault) => return failed(fault, Some(0)),
+    };
+    if let Some(key) = &account.api_key {
+        request = request.bearer_auth(key);
+    }
+    let response =
+        match request.json(&json!({"model": account.model, "messages": messages, limit_field: limit})).send().await {
+            Ok(response) => response,
+            Err(error) if error.is_connect() => return failed(Fault::outage(error), Some(0)),
+            Err(error) => return failed(Fault::outage(error), None),
+        };
+    let status = response.status();
+    let answer: Value = match http::text(response).await {
+        Ok(text) => serde_json::from_str(&text).unwrap_or_default(),
+        Err(fault) => return failed(fault, None),
+    };
+    if !status.is_success() {
+        return failed(refusal(account, status, &answer), Some(0));
+    }
+    let count = |name| answer["usage"][name].as_u64().map(|count| count.min(u32::MAX.into()) as i64);
+    let tokens = count("total_tokens").or_else(|| Some(count("prompt_tokens")? + count("completion_tokens")?));
+    let output = match &answer["choices"][0]["message"] {
+        Value::Object(message) => Ok(message.get("content").and_then(Value::as_str).unwrap_or_default().to_owned()),
+        _ => Err(Fault::Unavailable("the answer is not a chat completion".into())),
+    };
+    // Some servers fill in zeros where they do not count.
+    Completion { output, tokens: tokens.filter(|tokens| *tokens > 0) }
+}
+
+fn refusal(account: &OpenAi, status: reqwest::StatusCode, answer: &Value) -> Fault {
+    let mut detail = answer["error"]["message"].as_str().unwrap_or_default().to_owned();
+    if let Some(key) = account.api_key.as_deref().filter(|key| !key.is_empty()) {
+        detail = detail.replace(key, "<api_key>");
+    }
+    let text = format!("the endpoint answered {status} {}", &detail[..detail.floor_char_boundary(300)]);
+    match status.as_u16() {
+        300..=399 | 401..=405 => Fault::NotConfigured(text),
+        _ => Fault::Unavailable(text),
+    }
+}

@@ -1,0 +1,91 @@
+//! Reports: HTML that a model wrote from a visitor's words, made harmless before anyone sees it.
+
+use capmesh_platform::page::Page;
+use chrono::{DateTime, Utc};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::{
+    Providers,
+    fault::{Fault, at_most, computed},
+    verbs::Call,
+};
+
+const MAX_BYTES: usize = 1 << 20;
+/// Parsing HTML takes time with the square of its nesting.
+const MAX_TAGS: usize = 20_000;
+const MAX_PER_TENANT: i64 = 50_000;
+const MAX_TENANT_BYTES: i64 = 256 << 20;
+
+#[derive(Deserialize)]
+pub struct Draft {
+    html: String,
+}
+
+#[derive(sqlx::FromRow)]
+pub struct Report {
+    pub id: Uuid,
+    pub conversation_id: String,
+    pub subject: String,
+    pub capability_id: String,
+    pub created_at: DateTime<Utc>,
+    #[sqlx(default)]
+    pub html: String,
+}
+
+pub async fn store(providers: &Providers, call: &Call, draft: Draft) -> Result<Value, Fault> {
+    at_most("html", draft.html.len(), MAX_BYTES, "bytes")?;
+    at_most("html", draft.html.matches('<').count(), MAX_TAGS, "tags")?;
+    let html = computed(move || sanitise(&draft.html)).await?;
+    at_most("html", html.len(), MAX_BYTES, "bytes")?;
+    let (id, context) = (Uuid::now_v7(), &call.context);
+    let mut transaction = providers.exclusive(&context.tenant, "reports").await?;
+    let inserted = sqlx::query(
+        "INSERT INTO reports SELECT $1, $2, $3, $4, $5, $6 FROM reports WHERE tenant = $1
+         HAVING count(*) < $7 AND coalesce(sum(octet_length(html)), 0) + octet_length($6) <= $8",
+    )
+    .bind(&context.tenant)
+    .bind(id)
+    .bind(&context.conversation_id)
+    .bind(&context.subject)
+    .bind(&call.capability_id)
+    .bind(&html)
+    .bind(MAX_PER_TENANT)
+    .bind(MAX_TENANT_BYTES)
+    .execute(&mut *transaction)
+    .await?;
+    if inserted.rows_affected() == 0 {
+        let limit = format!("{MAX_PER_TENANT} reports or {MAX_TENANT_BYTES} bytes");
+        return Err(Fault::QuotaExhausted(format!("the tenant is at its limit of {limit}")));
+    }
+    transaction.commit().await?;
+    Ok(json!({"report_id": id, "html": html}))
+}
+
+pub async fn get(providers: &Providers, tenant: &str, id: &str) -> Result<Report, Fault> {
+    let query = sqlx::query_as("SELECT * FROM reports WHERE tenant = $1 AND id = $2");
+    let found = query.bind(tenant).bind(id.parse::<Uuid>().ok()).fetch_optional(&providers.pool).await?;
+    found.ok_or_else(|| Fault::NotFound("the tenant has no such report".into()))
+}
+
+pub async fn list(providers: &Providers, tenant: &str, conversation: &str, page: &Page) -> sqlx::Result<Vec<Report>> {
+    sqlx::query_as(
+        "SELECT id, conversation_id, subject, capability_id, created_at FROM reports
+         WHERE tenant = $1 AND $2 IN ('', conversation_id) AND id < $3 ORDER BY id DESC LIMIT $4",
+    )
+    .bind(tenant)
+    .bind(conversation)
+    .bind(page.after.parse().unwrap_or(Uuid::max()))
+    .bind(page.limit())
+    .fetch_all(&providers.pool)
+    .await
+}
+
+/// Images go too: loading one would send whatever a model was talked into putting in its URL.
+fn sanitise(html: &str) -> String {
+    let mut rules = ammonia::Builder::default();
+    rules.rm_tags(["img", "map", "area"]).add_clean_content_tags(["title"]);
+    rules.url_schemes(["https", "http", "mailto"].into()).url_relative(ammonia::UrlRelative::Deny);
+    rules.clean(html).to_string()
+}
