@@ -1,10 +1,39 @@
 //! The single way in from a sandbox.
+//!
+//! It serves only the ops that a manifest names, always for the call that the supervisor vouches for: storage and
+//! settings through the other services, and everything else through providers.
 
-use capmesh_platform::{Link, Mesh, Routes};
+mod connectors;
+mod core_ops;
+mod directory;
+mod grpc;
+mod listing;
+mod ops;
+mod provider;
+mod request;
+
+use std::time::Duration;
+
+use capmesh_platform::{Link, Mesh, Routes, route};
+use capmesh_proto::hostdesk::v1::hostdesk_service_server::HostdeskServiceServer;
+
+use crate::{directory::Directory, provider::Peer};
+
+/// The shipped providers bound their own waits, the longest of which is for a model.
+const SHIPPED_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "hostdesk")]
-pub struct Settings {}
+pub struct Settings {
+    /// An outside provider: "name=N address=HOST:PORT key_file=PATH ops=A,B connectors=C,D timeout_s=10", with key=K
+    /// as the other way to give its key. Repeat the flag, or separate providers with ";"
+    #[arg(long = "provider", env = "CAPMESH_PROVIDER", value_name = "FIELDS", value_delimiter = ';')]
+    #[arg(hide_env_values = true)]
+    pub outside_providers: Vec<listing::Listing>,
+    /// Host ops, beside capstore and capconfig, that capabilities installed by tenants may use
+    #[arg(long, env = "CAPMESH_OWNER_HOST_OPS", value_name = "OPS", value_delimiter = ',')]
+    pub owner_host_ops: Vec<String>,
+}
 
 /// A provider as hostdesk's settings list it, so that its names are known while it is down.
 #[derive(Clone)]
@@ -17,7 +46,20 @@ pub struct Provider {
     pub connectors: Vec<String>,
 }
 
+struct Desk {
+    mesh: Mesh,
+    directory: Directory,
+    owner_host_ops: Vec<String>,
+}
+
 /// `shipped` is the providers service, where the stack has one; `Settings` lists the others.
-pub fn build(_: Settings, _shipped: Option<Provider>, _: &Mesh, _: &mut Routes) -> anyhow::Result<()> {
+pub fn build(settings: Settings, shipped: Option<Provider>, mesh: &Mesh, routes: &mut Routes) -> anyhow::Result<()> {
+    let mut peers: Vec<_> = shipped.into_iter().map(|shipped| Peer::new(shipped, SHIPPED_TIMEOUT)).collect();
+    for listing in settings.outside_providers.iter().filter(|listing| !listing.is_blank()) {
+        let (provider, timeout) = listing.read()?;
+        peers.push(Peer::new(provider, timeout));
+    }
+    let desk = Desk { mesh: mesh.clone(), directory: Directory::new(peers)?, owner_host_ops: settings.owner_host_ops };
+    route!(routes, HostdeskServiceServer, desk);
     Ok(())
 }

@@ -1,11 +1,39 @@
-//! One PostgreSQL schema per capability.
+//! One PostgreSQL schema per capability: documents, claims, settings rows, and the counts behind quotas.
+//!
+//! Every query is bound to a [`partition::Partition`], which is one tenant's share of one schema. Writes to a
+//! partition take turns, so a count and the rows that it counts always change together.
+
+mod claims;
+mod grpc;
+mod limits;
+mod meters;
+mod partition;
+mod query;
+mod records;
+mod schema;
+mod setting_rows;
+mod sweep;
+
+use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{Mesh, Routes, database::Database};
 
+pub use crate::limits::Limits;
+
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "store")]
-pub struct Settings {}
+pub struct Settings {
+    #[command(flatten)]
+    pub limits: Limits,
+    /// Seconds between sweeps of expired claims, holds and quota windows
+    #[arg(long, env = "CAPMESH_STORE_SWEEP_SECONDS", default_value_t = 300, value_name = "SECONDS")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    pub store_sweep_seconds: u64,
+}
 
-pub async fn build(_: Settings, _: &Mesh, _: &Database, _: &mut Routes) -> anyhow::Result<()> {
+pub async fn build(settings: Settings, mesh: &Mesh, database: &Database, routes: &mut Routes) -> anyhow::Result<()> {
+    let pool = database.open("capmesh_store", sqlx::migrate!("../../migrations/store")).await?;
+    mesh.lifecycle.spawn_until_stopped(sweep::run(pool.clone(), Duration::from_secs(settings.store_sweep_seconds)));
+    grpc::add(Arc::new(partition::Store::new(pool, settings.limits)), mesh, routes);
     Ok(())
 }

@@ -1,0 +1,200 @@
+//! Secrets: each opens only where it was given.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use capmesh_manifest::{Scope, render_template, template_keys};
+use capmesh_platform::{
+    capability::{Declared, origin_name},
+    cipher::{Cipher, CipherError},
+    error::{internal, invalid, invalid_fields},
+};
+use capmesh_proto::config::v1::RenderSecretsResponse;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tonic::Status;
+
+use crate::{
+    Config,
+    holder::{Holder, is_operator_only, is_secret},
+    resolve::{Layer, Layers},
+    rows::{Stored, Values},
+    write::check,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sealed {
+    cipher_text: String,
+    /// For a subject's secret, the capability version that it was given for. It is here to word the refusal.
+    version: Option<String>,
+}
+
+/// Where a secret belongs.
+pub struct Place<'a> {
+    pub declared: &'a Declared,
+    pub tenant: &'a str,
+    pub holder: &'a Holder,
+    pub key: &'a str,
+}
+
+impl Place<'_> {
+    /// A subject trusted one version with its token. The version covers the code and every destination.
+    fn version(&self) -> Option<&str> {
+        (self.holder.scope() == Scope::Subject).then(|| self.declared.version())
+    }
+
+    fn purpose(&self) -> [&str; 8] {
+        let capability = &self.declared.key;
+        let (origin, version) = (origin_name(capability.origin), self.version().unwrap_or_default());
+        ["setting", origin, &capability.tenant, &capability.id, self.tenant, &self.holder.0, self.key, version]
+    }
+
+    pub fn seal(&self, cipher: &Cipher, plain: &str) -> Stored {
+        let cipher_text = BASE64_STANDARD.encode(cipher.seal(&self.purpose(), plain.as_bytes()));
+        Stored::Secret(Sealed { cipher_text, version: self.version().map(str::to_owned) })
+    }
+
+    /// The error is a phrase that names the key.
+    pub fn open(&self, cipher: &Cipher, stored: &Stored) -> Result<String, String> {
+        let key = self.key;
+        let Stored::Secret(sealed) = stored else {
+            return Err(format!("the secret `{key}` was stored before it was a secret, and must be set again"));
+        };
+        if sealed.version.as_deref() != self.version() {
+            return Err(format!("the secret `{key}` was given for another version of the capability"));
+        }
+        let bytes = BASE64_STANDARD.decode(&sealed.cipher_text).map_err(|_| CipherError::Mismatch);
+        let plain = bytes.and_then(|bytes| cipher.open(&self.purpose(), &bytes));
+        plain
+            .and_then(|plain| String::from_utf8(plain).map_err(|_| CipherError::Mismatch))
+            .map_err(|error| format!("the secret `{key}` must be set again: {error}"))
+    }
+}
+
+impl Config {
+    /// The narrowest stored secret. One that does not open is an error: the holder of a token never acts with another.
+    pub fn secret<'a>(
+        &self,
+        declared: &Declared,
+        layers: &'a Layers,
+        key: &str,
+    ) -> Option<(&'a Layer, Result<String, String>)> {
+        let (layer, stored) = layers.stored(&declared.manifest, key).next()?;
+        let place = Place { declared, tenant: &layer.tenant, holder: &layer.holder, key };
+        Some((layer, place.open(&self.cipher, stored)))
+    }
+
+    pub fn seal_for_session(
+        &self,
+        declared: &Declared,
+        tenant: &str,
+        subject: &str,
+        secrets: BTreeMap<String, String>,
+    ) -> Result<Vec<u8>, Status> {
+        // Children are kept apart by subject, so without one a token would serve every anonymous session.
+        if subject.is_empty() {
+            return Err(invalid("secrets can be handed over only in a subject's session"));
+        }
+        let (manifest, holder) = (&declared.manifest, &Holder::subject(subject)?);
+        let (mut sealed, mut violations) = (Values::new(), Vec::new());
+        for (key, plain) in secrets {
+            let problem = match check(manifest, Scope::Subject, &key, &Value::from(plain.as_str())) {
+                Err(why) => why,
+                Ok(()) if !is_secret(manifest, &key) => format!("`{key}` is not a `secret` setting"),
+                Ok(()) if is_operator_only(manifest, &key) => format!("only the operator can set `{key}`"),
+                Ok(()) => {
+                    let stored = Place { declared, tenant, holder, key: &key }.seal(&self.cipher, &plain);
+                    sealed.insert(key, stored);
+                    continue;
+                }
+            };
+            violations.push((format!("secrets/{}/{key}", declared.key.id), problem));
+        }
+        if !violations.is_empty() {
+            return Err(invalid_fields(violations));
+        }
+        serde_json::to_vec(&sealed).map_err(internal)
+    }
+
+    pub async fn render(
+        &self,
+        declared: &Declared,
+        tenant: &str,
+        subject: &str,
+        handed_over: &[u8],
+    ) -> Result<RenderSecretsResponse, Status> {
+        let templates = &declared.manifest.transport.secrets;
+        let keys: BTreeSet<_> = templates.values().flat_map(|template| template_keys(template)).collect();
+        let mut response = RenderSecretsResponse::default();
+        if keys.is_empty() {
+            return Ok(response);
+        }
+        let mut layers = self.layers(declared, tenant, subject, &[]).await?;
+        if !handed_over.is_empty() {
+            let values =
+                serde_json::from_slice(handed_over).map_err(|_| invalid("`sealed` is not from SealSecrets"))?;
+            layers.0.insert(0, Layer { tenant: tenant.to_owned(), holder: Holder::subject(subject)?, values });
+        }
+        let mut plain = BTreeMap::new();
+        for key in keys {
+            match self.secret(declared, &layers, key) {
+                Some((layer, Ok(secret))) => {
+                    response.personal |= layer.holder.scope() == Scope::Subject;
+                    plain.insert(key, secret);
+                }
+                Some((_, Err(why))) => response.missing.push(why),
+                None => response.missing.push(format!("the secret `{key}` is not set")),
+            }
+        }
+        if response.missing.is_empty() {
+            let render = |template: &str| render_template(template, |key| plain.get(key));
+            response.rendered =
+                templates.iter().filter_map(|(name, template)| Some((name.clone(), render(template)?))).collect();
+        }
+        response.plain = plain.into_values().collect();
+        Ok(response)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use capmesh_manifest::Manifest;
+    use capmesh_platform::cipher::random_token;
+    use capmesh_proto::common::v1::Origin;
+
+    use super::*;
+
+    fn declared(origin: Origin, id: &str, version: &str) -> Declared {
+        Declared::new(origin, "", version.into(), Manifest { id: id.into(), ..Manifest::default() }).unwrap()
+    }
+
+    #[test]
+    fn a_secret_opens_only_where_it_was_given() {
+        let cipher = Cipher::new(&random_token()).unwrap();
+        let (v1, ann) = (declared(Origin::Managed, "a", "1"), Holder("user:ann".into()));
+        let here = Place { declared: &v1, tenant: "acme", holder: &ann, key: "token" };
+        let stored = here.seal(&cipher, "s3cret");
+        assert_eq!(here.open(&cipher, &stored).unwrap(), "s3cret");
+        for elsewhere in [
+            Place { tenant: "other", ..here },
+            Place { key: "other", ..here },
+            Place { holder: &Holder("code:ann".into()), ..here },
+            Place { holder: &Holder::TENANT, ..here },
+            Place { declared: &declared(Origin::Managed, "b", "1"), ..here },
+            Place { declared: &declared(Origin::Builtin, "a", "1"), ..here },
+            Place { declared: &declared(Origin::Managed, "a", "2"), ..here },
+        ] {
+            assert!(elsewhere.open(&cipher, &stored).is_err());
+        }
+    }
+
+    #[test]
+    fn relabelling_a_secret_does_not_move_it_to_another_version() {
+        let cipher = Cipher::new(&random_token()).unwrap();
+        let (v1, ann) = (declared(Origin::Managed, "a", "1"), Holder("user:ann".into()));
+        let here = Place { declared: &v1, tenant: "acme", holder: &ann, key: "token" };
+        let Stored::Secret(sealed) = here.seal(&cipher, "s3cret") else { panic!("not sealed") };
+        let relabelled = Stored::Secret(Sealed { version: Some("2".into()), ..sealed });
+        assert!(Place { declared: &declared(Origin::Managed, "a", "2"), ..here }.open(&cipher, &relabelled).is_err());
+    }
+}

@@ -1,0 +1,35 @@
+//! Parse, authorize, call, convert.
+
+use capmesh_platform::{capability::Declared, identity::from_mesh};
+use capmesh_proto::hostdesk::v1::{hostdesk_service_server::HostdeskService, *};
+use tonic::{Request, Response, Status};
+use tracing::Instrument;
+
+use crate::{Desk, ops::Call};
+
+#[tonic::async_trait]
+impl HostdeskService for Desk {
+    async fn dispatch(&self, request: Request<DispatchRequest>) -> Result<Response<DispatchResponse>, Status> {
+        let request = from_mesh(request)?;
+        let declared = Declared::from_wire(request.capability)?;
+        let context = request.context.unwrap_or_default();
+        let span =
+            tracing::info_span!("op", capability = declared.key.id, tenant = context.tenant, call = context.call_id);
+        let reply = self.serve(&Call { declared, context }, &request.request_json).instrument(span).await;
+        Ok(Response::new(DispatchResponse { reply_json: reply.unwrap_or_else(|failure| failure.line()) }))
+    }
+
+    async fn check_ops(&self, request: Request<CheckOpsRequest>) -> Result<Response<CheckOpsResponse>, Status> {
+        let declared = Declared::from_wire(from_mesh(request)?.capability)?;
+        Ok(Response::new(CheckOpsResponse { problems: self.problems(&declared) }))
+    }
+
+    async fn check_requirements(
+        &self,
+        request: Request<CheckRequirementsRequest>,
+    ) -> Result<Response<CheckRequirementsResponse>, Status> {
+        let request = from_mesh(request)?;
+        let unmet = self.unmet(&request.tenant, &request.requirements).await?;
+        Ok(Response::new(CheckRequirementsResponse { unmet }))
+    }
+}

@@ -1,0 +1,157 @@
+//! A declared quota as it applies to one caller: whose count it is, up to where, and how much is used.
+
+use capmesh_manifest::{Meter, Quota, QuotaScope, Window};
+use capmesh_platform::{
+    capability::Declared,
+    client,
+    error::{Reason, fail, internal},
+    time::timestamp,
+};
+use capmesh_proto::{
+    common::v1::{CallContext, QuotaState},
+    config::v1::{ResolveRequest, settings_service_client::SettingsServiceClient},
+    store::v1::{self as store, Period, ReadMetersRequest, meter::Counts, meter_service_client::MeterServiceClient},
+};
+use chrono::{DateTime, Datelike, Days, Months, NaiveTime, TimeDelta, Timelike, Utc};
+use serde_json::Value;
+use tonic::Status;
+
+use crate::Quotas;
+
+pub struct Allowance<'a> {
+    pub quota: &'a Quota,
+    /// Empty for the whole tenant. `None` where the quota is per subject and there is none, so nothing is counted.
+    pub subject: Option<&'a str>,
+    pub limit: Option<i64>,
+}
+
+impl Allowance<'_> {
+    pub fn meter(&self, now: DateTime<Utc>) -> Option<store::Meter> {
+        let counts = match &self.quota.meter {
+            Meter::Rows { collection, .. } => Counts::Collection(collection.clone()),
+            Meter::Calls { window } => Counts::Period(period(*window, now)),
+        };
+        Some(store::Meter { quota: self.quota.name.clone(), subject: self.subject?.into(), counts: Some(counts) })
+    }
+
+    pub fn resets_at(&self, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        match self.quota.meter {
+            Meter::Calls { window: Some(window) } => Some(bounds(window, now).1),
+            _ => None,
+        }
+    }
+}
+
+impl Quotas {
+    /// In the manifest's order.
+    pub async fn allowances<'a>(
+        &self,
+        declared: &'a Declared,
+        call: &'a CallContext,
+    ) -> Result<Vec<Allowance<'a>>, Status> {
+        let allowances = declared.manifest.quotas.iter().map(|quota| {
+            let subject = match quota.scope {
+                QuotaScope::Tenant => Some(""),
+                QuotaScope::Subject => Some(call.subject.as_str()).filter(|subject| !subject.is_empty()),
+            };
+            Allowance { quota, subject, limit: None }
+        });
+        let mut allowances: Vec<_> = allowances.collect();
+        if allowances.iter().all(|allowance| allowance.subject.is_none()) {
+            return Ok(allowances);
+        }
+        let request = ResolveRequest { capability: declared.wire(), context: Some(call.clone()) };
+        let settings = client!(SettingsServiceClient, self.mesh.config).resolve(request).await?.into_inner();
+        let values: Value = serde_json::from_str(&settings.values_json).map_err(internal)?;
+        for allowance in allowances.iter_mut().filter(|allowance| allowance.subject.is_some()) {
+            let quota = allowance.quota;
+            // The next value in line may be wider than the one that was meant, or no limit at all.
+            if let Some(why) = settings.unfit.get(&quota.config_key) {
+                return Err(fail(
+                    Reason::CheckFailed,
+                    format!("the quota `{}` has no usable limit: {why}", quota.name),
+                ));
+            }
+            allowance.limit = quota.limit(&values[&quota.config_key]);
+        }
+        Ok(allowances)
+    }
+
+    pub async fn states(&self, declared: &Declared, call: &CallContext) -> Result<Vec<QuotaState>, Status> {
+        let allowances = self.allowances(declared, call).await?;
+        let now = Utc::now();
+        let meters: Vec<_> = allowances.iter().filter_map(|allowance| allowance.meter(now)).collect();
+        let mut counts = Vec::new().into_iter();
+        if !meters.is_empty() {
+            let request = ReadMetersRequest { capability: declared.wire(), tenant: call.tenant.clone(), meters };
+            let read = client!(MeterServiceClient, self.mesh.store).read_meters(request).await?;
+            counts = read.into_inner().used.into_iter();
+        }
+        let state = |allowance: &Allowance| {
+            let used = match allowance.subject {
+                Some(_) => counts.next().ok_or_else(|| internal("the store left out a meter"))?,
+                None => 0,
+            };
+            Ok(QuotaState {
+                name: allowance.quota.name.clone(),
+                limit: allowance.limit,
+                // A limit can be lowered to below what is used.
+                remaining: allowance.limit.map(|limit| (limit - used).max(0)),
+                used,
+                resets_at: allowance.resets_at(now).and_then(timestamp),
+            })
+        };
+        allowances.iter().map(state).collect()
+    }
+}
+
+/// A window is named by both of its ends, so a day never shares a count with its first hour.
+fn period(window: Option<Window>, now: DateTime<Utc>) -> Period {
+    match window.map(|window| bounds(window, now)) {
+        Some((start, end)) => {
+            Period { name: format!("{}-{}", start.timestamp(), end.timestamp()), ends_at: timestamp(end) }
+        }
+        None => Period::default(),
+    }
+}
+
+fn bounds(window: Window, now: DateTime<Utc>) -> (DateTime<Utc>, DateTime<Utc>) {
+    let midnight = now.date_naive().and_time(NaiveTime::MIN).and_utc();
+    let hour = midnight + TimeDelta::hours(now.hour().into());
+    let minute = hour + TimeDelta::minutes(now.minute().into());
+    let first = midnight - Days::new(now.day0().into());
+    match window {
+        Window::Minute => (minute, minute + TimeDelta::minutes(1)),
+        Window::Hour => (hour, hour + TimeDelta::hours(1)),
+        Window::Day => (midnight, midnight + Days::new(1)),
+        Window::Month => (first, first + Months::new(1)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(text: &str) -> DateTime<Utc> {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn windows_follow_the_utc_clock() {
+        let now = at("2028-02-29T23:59:59.9Z");
+        let end = at("2028-03-01T00:00:00Z");
+        assert_eq!(bounds(Window::Minute, now), (at("2028-02-29T23:59:00Z"), end));
+        assert_eq!(bounds(Window::Hour, now), (at("2028-02-29T23:00:00Z"), end));
+        assert_eq!(bounds(Window::Day, now), (at("2028-02-29T00:00:00Z"), end));
+        assert_eq!(bounds(Window::Month, now), (at("2028-02-01T00:00:00Z"), end));
+        assert_eq!(bounds(Window::Month, at("2027-12-31T12:00:00Z")).1, at("2028-01-01T00:00:00Z"));
+    }
+
+    #[test]
+    fn windows_that_start_together_count_apart() {
+        let now = at("2028-03-01T00:00:00Z");
+        let windows = [None, Some(Window::Minute), Some(Window::Hour), Some(Window::Day), Some(Window::Month)];
+        let names: std::collections::BTreeSet<_> = windows.map(|window| period(window, now).name).into();
+        assert_eq!(names.len(), windows.len());
+    }
+}

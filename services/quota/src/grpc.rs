@@ -1,0 +1,83 @@
+//! Parse, authorize, call, convert.
+
+use capmesh_platform::{
+    capability::Declared,
+    client,
+    error::{Reason, fail, invalid},
+    identity::{from_key, from_mesh},
+    subject,
+    time::duration,
+};
+use capmesh_proto::{
+    common::v1::{CallContext, Capability},
+    config::v1::{FreezeRequest, settings_service_client::SettingsServiceClient},
+    quota::v1::{hold_service_server::HoldService, quota_service_server::QuotaService, *},
+    registry::v1::{KeyKind, ResolveCapabilityRequest, ResolveRolesRequest, mesh_service_client::MeshServiceClient},
+};
+use tonic::{Request, Response, Status};
+
+use crate::{Quotas, holds::Reservation};
+
+const MAX_ROLES: usize = 32;
+
+fn parse(capability: Option<Capability>, context: Option<CallContext>) -> Result<(Declared, CallContext), Status> {
+    Ok((Declared::from_wire(capability)?, context.ok_or_else(|| invalid("the request has no context"))?))
+}
+
+#[tonic::async_trait]
+impl HoldService for Quotas {
+    async fn measure(&self, request: Request<MeasureRequest>) -> Result<Response<MeasureResponse>, Status> {
+        let request = from_mesh(request)?;
+        let (declared, call) = parse(request.capability, request.context)?;
+        Ok(Response::new(MeasureResponse { quotas: self.states(&declared, &call).await? }))
+    }
+
+    async fn reserve(&self, request: Request<ReserveRequest>) -> Result<Response<ReserveResponse>, Status> {
+        let request = from_mesh(request)?;
+        let (declared, call) = parse(request.capability, request.context)?;
+        let reservation = Reservation {
+            declared: &declared,
+            call: &call,
+            consume: &request.consume,
+            require: &request.require,
+            ttl: duration("ttl", request.ttl)?,
+            wait: duration("wait", request.wait)?,
+        };
+        Ok(Response::new(ReserveResponse { limits: self.take(reservation).await? }))
+    }
+
+    async fn settle(&self, request: Request<SettleRequest>) -> Result<Response<SettleResponse>, Status> {
+        let request = from_mesh(request)?;
+        let (declared, call) = parse(request.capability, request.context)?;
+        self.release(&declared, &call, request.refund).await?;
+        Ok(Response::new(SettleResponse { quotas: self.states(&declared, &call).await? }))
+    }
+}
+
+#[tonic::async_trait]
+impl QuotaService for Quotas {
+    async fn get_quota(&self, request: Request<GetQuotaRequest>) -> Result<Response<GetQuotaResponse>, Status> {
+        let (bearer, GetQuotaRequest { tenant, capability_id, subject, mut roles }) = from_key(request)?;
+        let readers = [KeyKind::Admin, KeyKind::Viewer, KeyKind::Owner, KeyKind::Backend];
+        let tenant = bearer.one_of(&readers)?.tenant(&tenant)?;
+        if roles.len() > MAX_ROLES {
+            return Err(fail(Reason::LimitExceeded, format!("roles is over the limit of {MAX_ROLES}")));
+        }
+        let mut registry = client!(MeshServiceClient, self.mesh.registry);
+        let request = ResolveCapabilityRequest { tenant: tenant.clone(), capability_id };
+        let declared = Declared::from_wire(registry.resolve_capability(request).await?.into_inner().capability)?;
+        if !subject.is_empty() {
+            subject::parse(&subject).map_err(invalid)?;
+            if roles.is_empty() {
+                let request = ResolveRolesRequest { tenant: tenant.clone(), subject: subject.clone() };
+                roles = registry.resolve_roles(request).await?.into_inner().roles;
+            }
+        }
+        let request =
+            FreezeRequest { capability: declared.wire(), tenant: tenant.clone(), subject: subject.clone(), roles };
+        let frozen = client!(SettingsServiceClient, self.mesh.config).freeze(request).await?.into_inner().frozen;
+        let quotas = self.states(&declared, &CallContext { tenant, subject, frozen, ..CallContext::default() }).await?;
+        let quota_remaining = quotas.iter().filter_map(|quota| quota.remaining).min();
+        Ok(Response::new(GetQuotaResponse { quotas, quota_remaining }))
+    }
+}

@@ -1,0 +1,68 @@
+//! What the registry, quota and config services ask for.
+
+use capmesh_platform::{identity::from_mesh, time::duration};
+use capmesh_proto::store::v1::{
+    meter_service_server::MeterService, schema_service_server::SchemaService,
+    setting_row_service_server::SettingRowService, *,
+};
+use tonic::{Request, Response};
+
+use super::{Api, Reply, key};
+use crate::{meters, setting_rows};
+
+#[tonic::async_trait]
+impl SchemaService for Api {
+    async fn ensure_schema(&self, request: Request<EnsureSchemaRequest>) -> Reply<EnsureSchemaResponse> {
+        self.store.ensure(&key(&from_mesh(request)?.capability)?).await?;
+        Ok(Response::new(EnsureSchemaResponse {}))
+    }
+
+    async fn purge_schema(&self, request: Request<PurgeSchemaRequest>) -> Reply<PurgeSchemaResponse> {
+        self.store.purge(&key(&from_mesh(request)?.capability)?).await?;
+        Ok(Response::new(PurgeSchemaResponse {}))
+    }
+}
+
+#[tonic::async_trait]
+impl MeterService for Api {
+    async fn read_meters(&self, request: Request<ReadMetersRequest>) -> Reply<ReadMetersResponse> {
+        let request = from_mesh(request)?;
+        let partition = self.store.partition(&key(&request.capability)?, &request.tenant).await?;
+        Ok(Response::new(ReadMetersResponse { used: meters::read(&partition, &request.meters).await? }))
+    }
+
+    async fn take_units(&self, request: Request<TakeUnitsRequest>) -> Reply<TakeUnitsResponse> {
+        let request = from_mesh(request)?;
+        let partition = self.store.partition(&key(&request.capability)?, &request.tenant).await?;
+        let ttl = duration("ttl", request.ttl)?;
+        let obstacle = meters::take(&partition, &request.call_id, &request.demands, ttl).await?;
+        Ok(Response::new(TakeUnitsResponse { obstacle }))
+    }
+
+    async fn settle_units(&self, request: Request<SettleUnitsRequest>) -> Reply<SettleUnitsResponse> {
+        let request = from_mesh(request)?;
+        let partition = self.store.partition(&key(&request.capability)?, &request.tenant).await?;
+        meters::settle(&partition, &request.call_id, request.refund).await?;
+        Ok(Response::new(SettleUnitsResponse {}))
+    }
+}
+
+#[tonic::async_trait]
+impl SettingRowService for Api {
+    async fn read_setting_rows(&self, request: Request<ReadSettingRowsRequest>) -> Reply<ReadSettingRowsResponse> {
+        let request = from_mesh(request)?;
+        let schema = self.store.schema(&key(&request.capability)?).await?;
+        let after = request.after.unwrap_or_default();
+        setting_rows::read(&self.store.pool, &schema, &request.tenants, &request.scopes, after).await.map(Response::new)
+    }
+
+    async fn write_setting_rows(&self, request: Request<WriteSettingRowsRequest>) -> Reply<WriteSettingRowsResponse> {
+        let request = from_mesh(request)?;
+        let mut edits = Vec::new();
+        for each in request.edits {
+            edits.push((self.store.partition(&key(&each.capability)?, &request.tenant).await?, each.rows));
+        }
+        setting_rows::write(&self.store.pool, edits).await?;
+        Ok(Response::new(WriteSettingRowsResponse {}))
+    }
+}

@@ -1,0 +1,41 @@
+//! Parse, authorize, call, convert.
+
+mod documents;
+mod internal;
+mod public;
+
+use std::sync::Arc;
+
+use capmesh_platform::{Mesh, Routes, capability::CapabilityKey, error::invalid, route};
+use capmesh_proto::{
+    common::v1::Capability,
+    store::v1::{
+        document_service_server::DocumentServiceServer, meter_service_server::MeterServiceServer,
+        schema_service_server::SchemaServiceServer, setting_row_service_server::SettingRowServiceServer,
+        store_service_server::StoreServiceServer,
+    },
+};
+use tonic::{Response, Status};
+
+use crate::partition::Store;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[derive(Clone)]
+struct Api {
+    store: Arc<Store>,
+    mesh: Mesh,
+}
+
+pub fn add(store: Arc<Store>, mesh: &Mesh, routes: &mut Routes) {
+    let api = Api { store, mesh: mesh.clone() };
+    route!(routes, SchemaServiceServer, api.clone());
+    route!(routes, DocumentServiceServer, api.clone());
+    route!(routes, MeterServiceServer, api.clone());
+    route!(routes, SettingRowServiceServer, api.clone());
+    route!(routes, StoreServiceServer, api);
+}
+
+fn key(capability: &Option<Capability>) -> Result<CapabilityKey, Status> {
+    capability.as_ref().map(CapabilityKey::from).ok_or_else(|| invalid("the request names no capability"))
+}

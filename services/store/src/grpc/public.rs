@@ -1,0 +1,90 @@
+//! What operators and owners ask for.
+
+use capmesh_platform::{
+    client,
+    error::{Reason, fail, internal, invalid, not_found},
+    identity::from_key,
+    page::Page,
+    subject,
+};
+use capmesh_proto::{
+    registry::v1::{RecordChangeRequest, ResolveCapabilityRequest, mesh_service_client::MeshServiceClient},
+    store::v1::{store_service_server::StoreService, *},
+};
+use serde_json::json;
+use tonic::{Request, Response, Status};
+
+use super::{Api, Reply, key};
+use crate::{
+    partition::Partition,
+    query::{Search, usage},
+    records::{Collection, Selection},
+};
+
+impl Api {
+    async fn resolve(&self, tenant: &str, capability_id: &str) -> Result<Partition<'_>, Status> {
+        let request = ResolveCapabilityRequest { tenant: tenant.into(), capability_id: capability_id.into() };
+        let resolved = client!(MeshServiceClient, self.mesh.registry).resolve_capability(request).await?.into_inner();
+        self.store.partition(&key(&resolved.capability)?, tenant).await
+    }
+
+    async fn delete_and_audit(
+        self,
+        key_id: String,
+        tenant: String,
+        request: DeleteRecordRequest,
+    ) -> Result<(), Status> {
+        let collection = Collection::new(self.resolve(&tenant, &request.capability_id).await?, request.collection)?;
+        if collection.delete(Selection::Id(&request.record_id)).await? == 0 {
+            return Err(not_found("the collection has no record with this id"));
+        }
+        let change = RecordChangeRequest {
+            tenant,
+            key_id,
+            action: "record.delete".into(),
+            capability_id: request.capability_id,
+            detail_json: json!({"collection": collection.name, "record_id": request.record_id}).to_string(),
+        };
+        let recorded = client!(MeshServiceClient, self.mesh.registry).record_change(change.clone()).await;
+        recorded.map(drop).map_err(|status| {
+            tracing::error!(?change, cause = status.message(), "cannot audit a change");
+            fail(Reason::Internal, "the record was deleted, but the audit log could not record that")
+        })
+    }
+}
+
+#[tonic::async_trait]
+impl StoreService for Api {
+    async fn list_records(&self, request: Request<ListRecordsRequest>) -> Reply<ListRecordsResponse> {
+        let (bearer, request) = from_key(request)?;
+        let tenant = bearer.reads(&request.tenant)?;
+        let ListRecordsRequest { capability_id, collection, subject, filter_json, .. } = &request;
+        if !subject.is_empty() {
+            subject::parse(subject).map_err(invalid)?;
+        }
+        let list = ("records", &tenant, capability_id, collection, subject, filter_json);
+        let page = Page::new(request.page_size, &request.page_token, list)?;
+        let collection = Collection::new(self.resolve(&tenant, capability_id).await?, collection.clone())?;
+        let rows = (page.size as u64).min(self.store.limits.store_max_page_rows as u64);
+        let search = Search { filter: filter_json, subject, rows: Some(rows), after: &page.after };
+        let found = collection.search(search).await?;
+        let next_page_token = found.next.map(|next| page.token(&next)).unwrap_or_default();
+        Ok(Response::new(ListRecordsResponse { records: found.records, next_page_token }))
+    }
+
+    async fn delete_record(&self, request: Request<DeleteRecordRequest>) -> Reply<DeleteRecordResponse> {
+        let (bearer, request) = from_key(request)?;
+        let tenant = bearer.manages(&request.tenant)?;
+        // A caller that hangs up cannot part the change from its audit entry.
+        let work = self.mesh.lifecycle.spawn_work(self.clone().delete_and_audit(bearer.id().into(), tenant, request));
+        work.await.map_err(internal)??;
+        Ok(Response::new(DeleteRecordResponse {}))
+    }
+
+    async fn get_usage(&self, request: Request<GetUsageRequest>) -> Reply<GetUsageResponse> {
+        let (bearer, request) = from_key(request)?;
+        let tenant = bearer.reads(&request.tenant)?;
+        let page = Page::new(request.page_size, &request.page_token, ("usage", &tenant, &request.capability_id))?;
+        usage(&self.resolve(&tenant, &request.capability_id).await?, &page).await.map(Response::new)
+    }
+}

@@ -1,0 +1,117 @@
+//! One tenant's share of one capability's schema, and the lock that its writes take.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    time::{Duration, Instant},
+};
+
+use capmesh_platform::{
+    capability::CapabilityKey,
+    database::db_error,
+    error::{denied, invalid},
+    identity::check_tenant,
+};
+use capmesh_proto::common::v1::Origin;
+use quick_cache::sync::Cache;
+use sqlx::{PgConnection, PgPool, PgTransaction, Postgres, postgres::PgArguments, query::Query};
+use tokio::sync::{Mutex, MutexGuard};
+use tonic::Status;
+
+use crate::{
+    Limits,
+    schema::{self, Schema},
+};
+
+/// How long a schema is taken to exist. Another replica may purge it meanwhile.
+const KNOWN_FOR: Duration = Duration::from_secs(10);
+const TURNSTILES: usize = 1024;
+
+pub struct Store {
+    pub pool: PgPool,
+    pub limits: Limits,
+    known: Cache<CapabilityKey, (Schema, Instant)>,
+    /// Writers of one partition queue here and not in PostgreSQL, where they would tie up every connection.
+    turnstiles: Vec<Mutex<()>>,
+    hasher: RandomState,
+}
+
+impl Store {
+    pub fn new(pool: PgPool, limits: Limits) -> Self {
+        let turnstiles = (0..TURNSTILES).map(|_| Mutex::new(())).collect();
+        Self { pool, limits, known: Cache::new(4096), turnstiles, hasher: RandomState::new() }
+    }
+
+    pub async fn ensure(&self, key: &CapabilityKey) -> Result<Schema, Status> {
+        let schema = schema::ensure(&self.pool, key).await?;
+        self.known.insert(key.clone(), (schema.clone(), Instant::now()));
+        Ok(schema)
+    }
+
+    pub async fn purge(&self, key: &CapabilityKey) -> Result<(), Status> {
+        if key.origin != Origin::Owner {
+            return Err(invalid("only the data of a capability that a tenant installed can be purged"));
+        }
+        schema::purge(&self.pool, &Schema::of(key)?).await.map_err(db_error)?;
+        self.known.remove(key);
+        Ok(())
+    }
+
+    /// Makes the schema if need be: the registry publishes a capability before it has prepared its storage.
+    pub async fn schema(&self, key: &CapabilityKey) -> Result<Schema, Status> {
+        match self.known.get(key) {
+            Some((schema, seen)) if seen.elapsed() < KNOWN_FOR => Ok(schema),
+            _ => self.ensure(key).await,
+        }
+    }
+
+    pub async fn partition(&self, key: &CapabilityKey, tenant: &str) -> Result<Partition<'_>, Status> {
+        check_tenant(tenant).map_err(invalid)?;
+        if key.origin == Origin::Owner && key.tenant != tenant {
+            return Err(denied("the capability belongs to another tenant"));
+        }
+        Ok(Partition { store: self, schema: self.schema(key).await?, tenant: tenant.to_owned() })
+    }
+}
+
+pub struct Partition<'a> {
+    pub store: &'a Store,
+    pub schema: Schema,
+    tenant: String,
+}
+
+/// A transaction that is alone in writing to its partition. Dropping it rolls back.
+pub struct Turn<'a> {
+    pub tx: PgTransaction<'static>,
+    _turnstile: MutexGuard<'a, ()>,
+}
+
+impl Turn<'_> {
+    pub async fn commit(self) -> Result<(), Status> {
+        self.tx.commit().await.map_err(db_error)
+    }
+}
+
+impl<'a> Partition<'a> {
+    /// A statement in which `@.` is the schema and `$1` is the tenant.
+    pub fn query(&self, statement: &'static str) -> Query<'static, Postgres, PgArguments> {
+        sqlx::query(self.schema.sql(statement)).bind(&self.tenant)
+    }
+
+    pub async fn write(&self) -> Result<Turn<'a>, Status> {
+        let index = self.store.hasher.hash_one((&self.schema, &self.tenant)) as usize % TURNSTILES;
+        let _turnstile = self.store.turnstiles[index].lock().await;
+        let mut tx = self.store.pool.begin().await.map_err(db_error)?;
+        self.lock(&mut tx).await?;
+        Ok(Turn { tx, _turnstile })
+    }
+
+    /// Keeps every other writer out, on any replica, until the transaction ends.
+    pub async fn lock(&self, tx: &mut PgConnection) -> Result<(), Status> {
+        // A conflict locks the row even where the condition is false, and so writes no new version of it.
+        self.query("INSERT INTO @.usage (tenant) VALUES ($1) ON CONFLICT (tenant) DO UPDATE SET bytes = 0 WHERE false")
+            .execute(tx)
+            .await
+            .map_err(db_error)?;
+        Ok(())
+    }
+}

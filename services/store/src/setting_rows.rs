@@ -1,0 +1,85 @@
+//! The config service's values: one row for each key, so that writes of different keys never undo each other.
+
+use capmesh_platform::{database::db_error, error::invalid};
+use capmesh_proto::store::v1::{ReadSettingRowsResponse, SettingAddress, SettingRow};
+use sqlx::{PgPool, Row};
+use tonic::Status;
+
+use crate::{partition::Partition, schema::Schema};
+
+const PAGE_ROWS: usize = 1000;
+const PAGE_BYTES: usize = 8 << 20;
+
+pub async fn read(
+    pool: &PgPool,
+    schema: &Schema,
+    tenants: &[String],
+    scopes: &[String],
+    after: SettingAddress,
+) -> Result<ReadSettingRowsResponse, Status> {
+    // Two statements, so that the plan for named scopes always uses the whole index.
+    let statement = if scopes.is_empty() {
+        "SELECT tenant, scope, key, value::text FROM @.settings
+         WHERE tenant = ANY($1) AND cardinality($2) = 0 AND (tenant, scope, key) > ($3, $4, $5) ORDER BY 1, 2, 3 LIMIT $6"
+    } else {
+        "SELECT tenant, scope, key, value::text FROM @.settings
+         WHERE tenant = ANY($1) AND scope = ANY($2) AND (tenant, scope, key) > ($3, $4, $5) ORDER BY 1, 2, 3 LIMIT $6"
+    };
+    let found = sqlx::query(schema.sql(statement))
+        .bind(tenants)
+        .bind(scopes)
+        .bind(after.tenant)
+        .bind(after.scope)
+        .bind(after.key)
+        .bind(PAGE_ROWS as i64 + 1)
+        .fetch_all(pool)
+        .await
+        .map_err(db_error)?;
+    let (mut rows, mut bytes) = (Vec::new(), 0);
+    for row in found.iter().take(PAGE_ROWS) {
+        let address = SettingAddress { tenant: row.get(0), scope: row.get(1), key: row.get(2) };
+        let value_json: String = row.get(3);
+        bytes += value_json.len();
+        rows.push(SettingRow { address: Some(address), value_json });
+        if bytes > PAGE_BYTES {
+            break;
+        }
+    }
+    let next = rows.last().filter(|_| rows.len() < found.len()).and_then(|row| row.address.clone());
+    Ok(ReadSettingRowsResponse { rows, next })
+}
+
+pub async fn write(pool: &PgPool, mut edits: Vec<(Partition<'_>, Vec<SettingRow>)>) -> Result<(), Status> {
+    // Every writer locks in this order, so none can deadlock.
+    edits.sort_by(|one, other| one.0.schema.cmp(&other.0.schema));
+    let mut tx = pool.begin().await.map_err(db_error)?;
+    for (partition, rows) in edits {
+        let (mut scopes, mut keys, mut values) = (Vec::new(), Vec::new(), Vec::new());
+        for row in rows {
+            let address = row.address.ok_or_else(|| invalid("a setting has no address"))?;
+            scopes.push(address.scope);
+            keys.push(address.key);
+            values.push(row.value_json);
+        }
+        partition.lock(&mut tx).await?;
+        partition
+            .query(
+                "WITH edits (scope, key, value) AS (
+                     SELECT * FROM unnest($2::text[], $3::text[], $4::text[])
+                 ), removed AS (
+                     DELETE FROM @.settings s USING edits e
+                     WHERE (s.tenant, s.scope, s.key) = ($1, e.scope, e.key) AND e.value = ''
+                 )
+                 INSERT INTO @.settings (tenant, scope, key, value)
+                 SELECT $1, scope, key, value::jsonb FROM edits WHERE value <> ''
+                 ON CONFLICT (tenant, scope, key) DO UPDATE SET value = excluded.value",
+            )
+            .bind(scopes)
+            .bind(keys)
+            .bind(values)
+            .execute(&mut *tx)
+            .await
+            .map_err(db_error)?;
+    }
+    tx.commit().await.map_err(db_error)
+}
