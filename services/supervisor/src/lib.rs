@@ -1,14 +1,65 @@
-//! Children and remote servers.
+//! Children and remote servers: launching, pooling, limiting and ending them.
+//!
+//! A call ([`call`]) leases a [`child`] from the [`pool`], speaks [`mcp`] to it, and binds it to the caller in the
+//! host-op [`relay`]. A local child runs in a [`sandbox`]. The supervisor has no database: all that it knows of a
+//! capability comes with the request.
 
-use std::path::Path;
+mod call;
+mod child;
+mod folders;
+mod grpc;
+mod launch;
+mod logs;
+mod mcp;
+mod packages;
+mod pool;
+mod relay;
+mod sandbox;
+mod session;
+mod settings;
+mod spec;
 
-use capmesh_platform::{Mesh, Routes, netguard::NetGuard};
+use std::{path::Path, sync::Arc, time::Duration};
 
-#[derive(Clone, Debug, clap::Args)]
-#[group(id = "supervisor")]
-pub struct Settings {}
+use anyhow::Context;
+use capmesh_platform::{Mesh, Routes, netguard::NetGuard, route};
+use capmesh_proto::supervisor::v1::supervisor_service_server::SupervisorServiceServer;
+pub use sandbox::{Confined, Finding, doctor, run_confined};
+pub use settings::Settings;
+
+use crate::{folders::Folders, launch::Launcher, logs::Logs, pool::Pool};
+
+const LONGEST_TIDY_PAUSE: Duration = Duration::from_secs(60);
+const SHORTEST_TIDY_PAUSE: Duration = Duration::from_millis(100);
 
 /// `dir` is the supervisor's own: packages, state directories and workspaces.
-pub async fn build(_: Settings, _dir: &Path, _: NetGuard, _: &Mesh, _: &mut Routes) -> anyhow::Result<()> {
+pub async fn build(
+    settings: Settings,
+    dir: &Path,
+    guard: NetGuard,
+    mesh: &Mesh,
+    routes: &mut Routes,
+) -> anyhow::Result<()> {
+    let folders = Folders::open(dir).with_context(|| format!("cannot use {}", dir.display()))?;
+    let logs = Arc::new(Logs::default());
+    let launcher = Launcher::new(settings.clone(), folders.clone(), logs.clone(), guard, mesh).await;
+    let pool = Pool::new(settings.clone(), launcher);
+
+    let (lifecycle, children) = (mesh.lifecycle.clone(), pool.clone());
+    mesh.lifecycle.spawn_background(async move {
+        lifecycle.stopping().await;
+        children.shut_down().await;
+    });
+    mesh.lifecycle.spawn_until_stopped(tidy(settings, pool.clone(), folders.clone()));
+    route!(routes, SupervisorServiceServer, grpc::Supervisor::new(pool, logs, folders, mesh.lifecycle.clone()));
     Ok(())
+}
+
+async fn tidy(settings: Settings, pool: Arc<Pool>, folders: Folders) {
+    let pause = (settings.child_idle.min(settings.workspace_ttl) / 4).clamp(SHORTEST_TIDY_PAUSE, LONGEST_TIDY_PAUSE);
+    loop {
+        tokio::time::sleep(pause).await;
+        pool.tidy();
+        folders.sweep(settings.workspace_ttl).await;
+    }
 }

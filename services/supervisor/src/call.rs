@@ -1,0 +1,222 @@
+//! One tool call, from the wait for a child until that child can no longer act for it.
+
+use std::{sync::Arc, time::Duration};
+
+use capmesh_manifest::Server;
+use capmesh_platform::error::{Reason, reason_name};
+use capmesh_proto::{
+    common::v1::{CallContext, Origin},
+    supervisor::v1::{Ended, TimedOut, invoke_response::Event},
+};
+use serde_json::{Value, json, value::RawValue};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until, timeout, timeout_at},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    mcp::{Fault, Params, Reply, listing},
+    pool::{Lease, Pool},
+    session,
+    spec::Spec,
+};
+
+/// After a timeout or a cancellation, the time in which a child can finish or undo its work.
+const GRACE: Duration = Duration::from_secs(2);
+/// How long a host op may go on after the grace.
+const OP_WAIT: Duration = Duration::from_secs(3);
+/// How long a result waits for the tool list that its call changed.
+const RELIST_WAIT: Duration = Duration::from_secs(2);
+/// Children that turn out to have ended before they got the request.
+const MAX_ATTEMPTS: usize = 3;
+const PROGRESS_QUEUE: usize = 64;
+/// Places in the queue of events that progress leaves free, so that no other event waits for the caller.
+const RESERVED_EVENTS: usize = 4;
+pub const EVENT_QUEUE: usize = PROGRESS_QUEUE + RESERVED_EVENTS;
+
+pub struct Call {
+    pub spec: Arc<Spec>,
+    pub context: CallContext,
+    pub tool: String,
+    pub arguments: Box<RawValue>,
+    pub input_responses: Option<Box<RawValue>>,
+    pub request_state: Option<String>,
+    pub wait: Duration,
+    pub timeout: Duration,
+    pub progress: bool,
+    pub listing_digest: String,
+    pub pinned: bool,
+    pub events: mpsc::Sender<Event>,
+    pub cancelled: CancellationToken,
+}
+
+/// A call without a result.
+struct Failure {
+    fault: Fault,
+    dispatched: bool,
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self { fault, dispatched: false }
+    }
+}
+
+pub fn ended(fault: Fault, dispatched: bool) -> Event {
+    Event::Ended(Ended { reason: reason_name(fault.reason).to_owned(), message: fault.message, dispatched })
+}
+
+impl Call {
+    pub async fn run(mut self, pool: &Arc<Pool>) {
+        let last = match self.on_a_live_child(pool).await {
+            Ok(result) => Event::ResultJson(result),
+            Err(Failure { fault, dispatched }) => ended(fault, dispatched),
+        };
+        let _ = self.events.send(last).await;
+    }
+
+    async fn on_a_live_child(&mut self, pool: &Arc<Pool>) -> Result<String, Failure> {
+        let (deadline, mut attempts) = (Instant::now() + self.wait, 0);
+        loop {
+            attempts += 1;
+            let lease = self.unless_given_up(pool.lease(&self.spec, deadline)).await??;
+            let outcome = match self.check_listing(&lease, deadline).await {
+                Ok(()) => self.dispatch(&lease).await,
+                Err(fault) => Err(fault.into()),
+            };
+            match outcome {
+                Err(Failure { fault, dispatched: false })
+                    if fault.reason == Reason::CapabilityUnavailable
+                        && !lease.child.usable()
+                        && attempts < MAX_ATTEMPTS => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn check_listing(&mut self, lease: &Lease, deadline: Instant) -> Result<(), Fault> {
+        let listing =
+            self.unless_given_up(timeout_at(deadline, lease.child.listing_unless(&self.listing_digest))).await?;
+        let listing = listing.map_err(|_| Fault::unavailable("the server did not list its tools in time"))?;
+        let Some(listing) = listing.map_err(Fault::unavailable)? else { return Ok(()) };
+        self.listing_digest.clone_from(&listing.digest);
+        self.emit(Event::Listing(listing));
+        match self.pinned {
+            true => Err(Fault::new(Reason::ToolWithheld, "the server's tools have changed since they were accepted")),
+            false => Ok(()),
+        }
+    }
+
+    async fn dispatch(&self, lease: &Lease) -> Result<String, Failure> {
+        let handle = &lease.child.handle;
+        let deadline = Instant::now() + self.timeout;
+        let binding = handle.relay.as_ref().map(|relay| relay.bind(self.context.clone(), deadline + GRACE + OP_WAIT));
+        let binding = binding.transpose().map_err(|error| {
+            lease.retire();
+            Fault::unavailable(error)
+        })?;
+        let (sink, mut progress) = mpsc::channel(PROGRESS_QUEUE);
+        let params = self.params(binding.as_ref().map(|binding| binding.token.as_str()));
+        let mut request = handle.connection.request("tools/call", params, self.progress.then_some(sink));
+
+        let answer = loop {
+            tokio::select! {
+                biased;
+                () = sleep_until(deadline) => {
+                    self.emit(Event::TimedOut(TimedOut {}));
+                    break Err(Fault::new(Reason::Timeout, format!("the tool gave no answer within {:?}", self.timeout)));
+                }
+                fault = self.given_up() => break Err(fault),
+                Some(step) = progress.recv() => if self.events.capacity() > RESERVED_EVENTS {
+                    self.emit(Event::Progress(step));
+                },
+                reply = request.reply() => break Ok(reply),
+            }
+        };
+        let dispatched = request.abandon();
+        let mut must_end = false;
+        if let (Err(fault), true) = (&answer, dispatched) {
+            request.cancel(&fault.message);
+            if !handle.remote {
+                let answered = timeout(GRACE, request.reply()).await.is_ok();
+                // Even a child that has answered may still be at work, and its next op would pass for another call's.
+                must_end = !answered || self.spec.one_call_at_a_time();
+            }
+        }
+        let last = must_end && lease.retire();
+        let release = async {
+            if let Some(binding) = binding {
+                binding.release().await;
+            }
+        };
+        let kill = async {
+            if last || handle.connection.closed.is_cancelled() {
+                handle.kill("the server was ended after a call that timed out or was cancelled").await;
+            }
+        };
+        tokio::join!(release, kill);
+
+        let result = match answer {
+            Ok(Reply::Result(result)) => self.without_secrets(result),
+            Ok(Reply::Error(error)) => {
+                let text = self.spec.redactor.text(&format!("{} (JSON-RPC error {})", error.message, error.code));
+                json!({"content": [{"type": "text", "text": text}], "isError": true}).to_string()
+            }
+            Ok(Reply::Lost(fault)) if !dispatched => return Err(Fault::unavailable(fault.message).into()),
+            Ok(Reply::Lost(fault)) | Err(fault) => return Err(Failure { fault, dispatched }),
+        };
+        if listing::changed(&handle.connection)
+            && let Ok(Ok(Some(listing))) = timeout(RELIST_WAIT, lease.child.listing_unless(&self.listing_digest)).await
+        {
+            self.emit(Event::Listing(listing));
+        }
+        Ok(result)
+    }
+
+    fn params(&self, call_token: Option<&str>) -> Params {
+        let mut params = Params::default().with("name", &*self.tool);
+        params.verbatim.insert("arguments", self.arguments.clone());
+        params.verbatim.extend(self.input_responses.clone().map(|responses| ("inputResponses", responses)));
+        params.fields.extend(self.request_state.clone().map(|state| ("requestState".to_owned(), state.into())));
+        let capability = &self.spec.capability;
+        let informed = match &capability.manifest.transport.server {
+            Server::Process(_) => call_token.is_some(),
+            Server::Remote(remote) => remote.send_context && capability.key.origin != Origin::Owner,
+        };
+        if informed {
+            let session = session::object(&self.context, call_token.unwrap_or_default());
+            params.meta.extend(session::META_KEYS.map(|key| (key.to_owned(), session.clone())));
+        }
+        params
+    }
+
+    /// Servers quote their credentials in errors. Any other result is the tool's data, and stays as it is.
+    fn without_secrets(&self, result: Box<RawValue>) -> String {
+        if self.spec.redactor.finds(result.get())
+            && let Ok(mut error) = serde_json::from_str::<Value>(result.get())
+            && error["isError"] == true
+        {
+            self.spec.redactor.json(&mut error);
+            return error.to_string();
+        }
+        Box::<str>::from(result).into()
+    }
+
+    fn emit(&self, event: Event) {
+        let _ = self.events.try_send(event);
+    }
+
+    async fn given_up(&self) -> Fault {
+        self.cancelled.run_until_cancelled(self.events.closed()).await;
+        Fault::new(Reason::Cancelled, "the caller cancelled the call")
+    }
+
+    async fn unless_given_up<T>(&self, work: impl Future<Output = T>) -> Result<T, Fault> {
+        tokio::select! {
+            biased;
+            fault = self.given_up() => Err(fault),
+            done = work => Ok(done),
+        }
+    }
+}

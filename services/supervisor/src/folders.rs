@@ -1,0 +1,171 @@
+//! The supervisor's directory: state, workspaces and unpacked packages.
+//!
+//! Each of these is `<kind>/<group>/<name>/data`. A child sees only `data`. The directory around it carries a lock
+//! while it is in use, also against other supervisors on a shared volume, and its mtime is the last use.
+
+use std::{
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
+    io,
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use capmesh_platform::capability::{CapabilityKey, origin_name};
+use tempfile::TempDir;
+use tokio::task::spawn_blocking;
+
+use crate::spec::digest;
+
+const STATE: &str = "state";
+const WORKSPACES: &str = "workspaces";
+const PACKAGES: &str = "packages";
+const SOCKETS: &str = "sockets";
+const PACKAGE_TTL: Duration = Duration::from_secs(24 * 3600);
+const LOCK_WAIT: Duration = Duration::from_secs(5);
+const LOCK_RETRY: Duration = Duration::from_millis(20);
+
+/// A writable folder, relative to the supervisor's directory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FolderName(PathBuf);
+
+impl FolderName {
+    pub fn new(capability: &CapabilityKey, tenant: &str, whose: &[&str], swept: bool) -> Self {
+        let kind = if swept { WORKSPACES } else { STATE };
+        Self([kind, &group(capability), &label(tenant, whose)].iter().collect())
+    }
+}
+
+fn group(capability: &CapabilityKey) -> String {
+    label(&capability.id, &[origin_name(capability.origin), &capability.tenant])
+}
+
+/// A file name that an operator can recognise, made unique by a digest.
+fn label(name: &str, rest: &[&str]) -> String {
+    let readable: String = name.chars().take(48).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+    format!("{readable}-{}", hex::encode(&digest([name].into_iter().chain(rest.iter().copied()))[..16]))
+}
+
+/// A folder that is in use until this is dropped.
+pub struct Held {
+    lock: File,
+    pub data: PathBuf,
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let _ = self.lock.set_modified(SystemTime::now());
+        // Closing is not enough: a process that is being forked shares the lock.
+        let _ = self.lock.unlock();
+    }
+}
+
+#[derive(Clone)]
+pub struct Folders(Arc<Path>);
+
+impl Folders {
+    pub fn open(dir: &Path) -> io::Result<Self> {
+        fs::create_dir_all(dir)?;
+        for kind in [STATE, WORKSPACES, PACKAGES, SOCKETS] {
+            private_dir(&dir.join(kind))?;
+        }
+        Ok(Self(dir.canonicalize()?.into()))
+    }
+
+    /// Takes a folder for one child, and makes it on first use.
+    pub async fn writable(&self, name: &FolderName) -> io::Result<Held> {
+        let held = hold(self.0.join(&name.0), File::try_lock).await?;
+        private_dir(&held.data)?;
+        // The last child may have locked itself out.
+        fs::set_permissions(&held.data, Permissions::from_mode(0o700))?;
+        Ok(held)
+    }
+
+    /// The place of a version's package, which may not be unpacked yet.
+    pub async fn package(&self, version: &str) -> io::Result<Held> {
+        hold(self.0.join(PACKAGES).join("versions").join(label(version, &[])), File::try_lock_shared).await
+    }
+
+    /// A place for one child's socket.
+    pub fn socket_dir(&self) -> io::Result<TempDir> {
+        TempDir::new_in(self.0.join(SOCKETS))
+    }
+
+    /// Removes the workspaces and packages that nobody has used for their time, and sockets that a crash left.
+    pub async fn sweep(&self, workspace_ttl: Duration) {
+        let root = self.0.clone();
+        let swept = spawn_blocking(move || {
+            let groups = |kind, ttl| entries(&root.join(kind)).map(move |group| (group, ttl));
+            let all = groups(WORKSPACES, workspace_ttl).chain(groups(PACKAGES, PACKAGE_TTL));
+            for (group, ttl) in all.chain([(root.join(SOCKETS), PACKAGE_TTL)]) {
+                for folder in entries(&group) {
+                    if let Err(error) = remove_unused(&folder, ttl) {
+                        tracing::warn!(%error, folder = %folder.display(), "cannot remove an unused folder");
+                    }
+                }
+            }
+        });
+        let _ = swept.await;
+    }
+
+    /// Removes a capability's state and workspaces.
+    pub async fn purge(&self, capability: &CapabilityKey) -> io::Result<()> {
+        for kind in [STATE, WORKSPACES] {
+            for folder in entries(&self.0.join(kind).join(group(capability))) {
+                let held = hold(folder.clone(), File::try_lock).await?;
+                spawn_blocking(move || remove_tree(&folder).map(|()| drop(held))).await??;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn hold(folder: PathBuf, try_lock: fn(&File) -> Result<(), TryLockError>) -> io::Result<Held> {
+    let retry = async {
+        loop {
+            private_dir(&folder)?;
+            let lock = match File::open(&folder) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                opened => opened?,
+            };
+            match try_lock(&lock) {
+                // The sweep may have removed it between the opening and the lock.
+                Ok(()) if lock.metadata()?.nlink() > 0 => {
+                    lock.set_modified(SystemTime::now())?;
+                    return Ok(Held { lock, data: folder.join("data") });
+                }
+                Ok(()) | Err(TryLockError::WouldBlock) => tokio::time::sleep(LOCK_RETRY).await,
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
+        }
+    };
+    tokio::time::timeout(LOCK_WAIT, retry).await.map_err(|_| io::Error::other("another child is using it"))?
+}
+
+fn remove_unused(folder: &Path, ttl: Duration) -> io::Result<()> {
+    let lock = File::open(folder)?;
+    let expired = || io::Result::Ok(lock.metadata()?.modified()?.elapsed().is_ok_and(|age| age > ttl));
+    if expired()? && lock.try_lock().is_ok() && expired()? { remove_tree(folder) } else { Ok(()) }
+}
+
+/// Also removes directories that a child made unwritable. No child may be using the tree.
+fn remove_tree(folder: &Path) -> io::Result<()> {
+    fs::remove_dir_all(folder).or_else(|_| {
+        let mut closed = vec![folder.to_owned()];
+        while let Some(dir) = closed.pop() {
+            fs::set_permissions(&dir, Permissions::from_mode(0o700))?;
+            closed.extend(entries(&dir).filter(|path| path.symlink_metadata().is_ok_and(|file| file.is_dir())));
+        }
+        fs::remove_dir_all(folder)
+    })
+}
+
+fn private_dir(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
+/// What can be read of a directory that may be gone.
+pub fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}

@@ -1,0 +1,200 @@
+//! `SupervisorService`: parse, authorize, call, convert.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use capmesh_platform::{
+    Lifecycle,
+    capability::CapabilityKey,
+    error::{Reason, fail, internal, invalid, not_found, reason_of},
+    identity::from_mesh,
+    json,
+    time::duration,
+};
+use capmesh_proto::{
+    common::v1::Capability,
+    supervisor::v1::{invoke_response::Event, supervisor_service_server::SupervisorService, *},
+};
+use futures::{StreamExt, stream::BoxStream};
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, timeout},
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status};
+
+use crate::{
+    call::{self, Call},
+    folders::Folders,
+    logs::Logs,
+    mcp::{Fault, MAX_MESSAGE_BYTES, Params, Reply},
+    pool::Pool,
+    spec::Spec,
+};
+
+const RELAYED: [&str; 3] = ["resources/read", "prompts/get", "completion/complete"];
+const RELAY_TIMEOUT: Duration = Duration::from_secs(15);
+/// A description may need its package unpacked first. The caller's own deadline usually ends the wait.
+const DESCRIBE_WAIT: Duration = Duration::from_secs(600);
+/// Keeps deadlines within what a clock can hold.
+const LONGEST_TIME: Duration = Duration::from_secs(24 * 3600);
+/// MCP's code for a missing resource, and JSON-RPC's for a missing method.
+const NOT_FOUND_CODES: [i64; 2] = [-32002, -32601];
+
+pub struct Supervisor {
+    pool: Arc<Pool>,
+    logs: Arc<Logs>,
+    folders: Folders,
+    lifecycle: Lifecycle,
+    /// By call id.
+    running: Arc<Mutex<HashMap<String, CancellationToken>>>,
+}
+
+impl Supervisor {
+    pub fn new(pool: Arc<Pool>, logs: Arc<Logs>, folders: Folders, lifecycle: Lifecycle) -> Self {
+        Self { pool, logs, folders, lifecycle, running: Arc::default() }
+    }
+}
+
+impl From<Fault> for Status {
+    fn from(fault: Fault) -> Self {
+        fail(fault.reason, fault.message)
+    }
+}
+
+#[tonic::async_trait]
+impl SupervisorService for Supervisor {
+    type InvokeStream = BoxStream<'static, Result<InvokeResponse, Status>>;
+
+    async fn describe(&self, request: Request<DescribeRequest>) -> Result<Response<DescribeResponse>, Status> {
+        let request = from_mesh(request)?;
+        let spec = Arc::new(Spec::describing(request.target, request.tenant)?);
+        let lease = self.pool.lease(&spec, Instant::now() + DESCRIBE_WAIT).await?;
+        let listing = timeout(self.pool.start_timeout(), lease.child.listing_unless("")).await;
+        let listing =
+            listing.map_err(|_| Fault::unavailable("the server did not list its resources and prompts in time"))?;
+        Ok(Response::new(DescribeResponse { listing: listing.map_err(Fault::unavailable)? }))
+    }
+
+    async fn invoke(&self, request: Request<InvokeRequest>) -> Result<Response<Self::InvokeStream>, Status> {
+        let (events, stream) = mpsc::channel(call::EVENT_QUEUE);
+        match parse_call(from_mesh(request)?, events.clone()) {
+            Ok(call) => {
+                let (pool, running, id) = (self.pool.clone(), self.running.clone(), call.context.call_id.clone());
+                let cancelled = call.cancelled.clone();
+                running.lock().insert(id.clone(), cancelled.clone());
+                self.lifecycle.spawn_work(async move {
+                    call.run(&pool).await;
+                    // The caller may have sent the same call again already.
+                    let mut running = running.lock();
+                    if running.get(&id) == Some(&cancelled) {
+                        running.remove(&id);
+                    }
+                });
+            }
+            Err(status) => {
+                let fault = Fault::new(reason_of(&status).unwrap_or(Reason::Internal), status.message());
+                let _ = events.try_send(call::ended(fault, false));
+            }
+        }
+        Ok(Response::new(ReceiverStream::new(stream).map(|event| Ok(InvokeResponse { event: Some(event) })).boxed()))
+    }
+
+    async fn cancel_call(&self, request: Request<CancelCallRequest>) -> Result<Response<CancelCallResponse>, Status> {
+        if let Some(call) = self.running.lock().get(&from_mesh(request)?.call_id) {
+            call.cancel();
+        }
+        Ok(Response::new(CancelCallResponse {}))
+    }
+
+    async fn relay(&self, request: Request<RelayRequest>) -> Result<Response<RelayResponse>, Status> {
+        let request = from_mesh(request)?;
+        if !RELAYED.contains(&request.method.as_str()) {
+            return Err(invalid(format!("the method must be one of {}", RELAYED.join(", "))));
+        }
+        let mut fields = json::object("params_json", &request.params_json, MAX_MESSAGE_BYTES)?;
+        // A caller must not pass for the host by sending a session object of its own.
+        fields.remove("_meta");
+        let spec = Arc::new(Spec::serving(request.target, &request.context.unwrap_or_default())?);
+        let lease = self.pool.lease(&spec, Instant::now() + self.pool.start_timeout()).await?;
+        let handle = &lease.child.handle;
+        let mut relayed = handle.connection.request(&request.method, Params { fields, ..Params::default() }, None);
+        // If this request is dropped, a child that is still busy with it must not get a call.
+        let busy = (!handle.remote && spec.one_call_at_a_time()).then(|| handle.outdated.drop_guard_ref());
+        let Ok(reply) = timeout(RELAY_TIMEOUT, relayed.reply()).await else {
+            relayed.cancel("timeout");
+            lease.retire();
+            return Err(fail(Reason::Timeout, format!("the server gave no answer within {RELAY_TIMEOUT:?}")));
+        };
+        busy.map(|guard| guard.disarm());
+        match reply {
+            Reply::Result(result) => Ok(Response::new(RelayResponse { result_json: Box::<str>::from(result).into() })),
+            Reply::Error(error) if NOT_FOUND_CODES.contains(&error.code) => {
+                Err(not_found(spec.redactor.text(&error.message)))
+            }
+            Reply::Error(error) => Err(invalid(spec.redactor.text(&error.message))),
+            Reply::Lost(fault) => Err(fault.into()),
+        }
+    }
+
+    async fn inspect(&self, request: Request<InspectRequest>) -> Result<Response<InspectResponse>, Status> {
+        let request = from_mesh(request)?;
+        let capability = CapabilityKey::from(&named(request.capability)?);
+        let (children, failing) = self.pool.inspect(&capability, &request.tenant);
+        let lines =
+            self.logs.tail(&capability, &request.tenant, request.lines as usize).into_iter().map(|line| LogLine {
+                time: Some(line.time.into()),
+                tenant: line.tenant,
+                stream: line.stream.to_owned(),
+                text: line.text,
+            });
+        let failing = failing.unwrap_or_default();
+        Ok(Response::new(InspectResponse { lines: lines.collect(), failing, children: children as u32 }))
+    }
+
+    async fn retire(&self, request: Request<RetireRequest>) -> Result<Response<RetireResponse>, Status> {
+        let request = from_mesh(request)?;
+        let wire = named(request.capability)?;
+        let capability = CapabilityKey::from(&wire);
+        if request.purge {
+            self.pool.remove(|spec| spec.capability.key == capability).await;
+            self.folders.purge(&capability).await.map_err(internal)?;
+            self.logs.forget(&capability);
+        } else {
+            let spared = |spec: &Spec| request.keep_version && spec.capability.version() == wire.version;
+            self.pool.retire(|spec| spec.capability.key == capability && !spared(spec));
+        }
+        Ok(Response::new(RetireResponse {}))
+    }
+}
+
+fn named(capability: Option<Capability>) -> Result<Capability, Status> {
+    capability.ok_or_else(|| invalid("the request names no capability"))
+}
+
+fn parse_call(request: InvokeRequest, events: mpsc::Sender<Event>) -> Result<Call, Status> {
+    let context = request.context.unwrap_or_default();
+    let responses = Some(request.input_responses_json).filter(|text| !text.is_empty());
+    Ok(Call {
+        spec: Arc::new(Spec::serving(request.target, &context)?),
+        context,
+        tool: request.tool,
+        arguments: verbatim("arguments_json", request.arguments_json)?,
+        input_responses: responses.map(|text| verbatim("input_responses_json", text)).transpose()?,
+        request_state: request.request_state,
+        wait: duration("wait", request.wait)?.min(LONGEST_TIME),
+        timeout: duration("timeout", request.timeout)?.min(LONGEST_TIME),
+        progress: request.progress,
+        listing_digest: request.listing_digest,
+        pinned: request.pinned,
+        events,
+        cancelled: CancellationToken::new(),
+    })
+}
+
+fn verbatim(what: &str, text: String) -> Result<Box<RawValue>, Status> {
+    let text = if text.trim().is_empty() { "{}".to_owned() } else { text };
+    RawValue::from_string(text).map_err(|error| invalid(format!("{what} is not JSON: {error}")))
+}

@@ -1,0 +1,231 @@
+//! From a [`Spec`] to a running [`Child`].
+
+use std::{collections::BTreeMap, path::PathBuf, process::ExitStatus, sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow};
+use capmesh_manifest::{Process, Server};
+use capmesh_platform::{Link, Mesh, netguard::NetGuard};
+use capmesh_proto::common::v1::Origin;
+use quick_cache::sync::Cache;
+use tokio::{sync::mpsc, task::JoinSet, time::timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Settings,
+    child::{Child, Handle},
+    folders::{Folders, Held},
+    logs::{Journal, Logs},
+    mcp::{Connection, Era, Fault, Outgoing, stdio},
+    packages::Packages,
+    relay::Relay,
+    sandbox::{Alarm, Mount, Network, Plan, Running, Sandbox},
+    spec::Spec,
+};
+
+const HOST_SOCKET: &str = "/run/capmesh/host.sock";
+/// How long a child has to end by itself once its input is closed.
+const EXIT_WAIT: Duration = Duration::from_secs(1);
+const DRAIN_WAIT: Duration = Duration::from_secs(1);
+const KNOWN_ERAS: usize = 4096;
+
+pub struct Launcher {
+    settings: Settings,
+    /// The error says why no sandbox can start here.
+    sandbox: Result<Sandbox, String>,
+    /// Read at start-up: once the file is replaced, the kernel reports another path.
+    executable: std::io::Result<PathBuf>,
+    folders: Folders,
+    packages: Packages,
+    logs: Arc<Logs>,
+    guard: NetGuard,
+    hostdesk: Link,
+    /// By version.
+    eras: Cache<String, Era>,
+}
+
+impl Launcher {
+    pub async fn new(settings: Settings, folders: Folders, logs: Arc<Logs>, guard: NetGuard, mesh: &Mesh) -> Self {
+        let sandbox = Sandbox::checked(settings.child_uid, settings.cgroup.as_deref()).await;
+        let sandbox = sandbox.map_err(|cause| format!("no sandbox can start here (run `capmesh doctor`): {cause:#}"));
+        if let Err(cause) = &sandbox {
+            tracing::error!(cause, "no local server will run");
+        }
+        Self {
+            settings,
+            sandbox,
+            executable: std::env::current_exe(),
+            packages: Packages::new(mesh.registry.clone(), folders.clone()),
+            folders,
+            logs,
+            guard,
+            hostdesk: mesh.hostdesk.clone(),
+            eras: Cache::new(KNOWN_ERAS),
+        }
+    }
+
+    /// The error is free of secrets.
+    pub async fn start(&self, spec: &Arc<Spec>) -> Result<Child, String> {
+        let started = self.start_in_either_era(spec).await;
+        if let Err(cause) = &started {
+            Journal::new(self.logs.clone(), spec.clone()).write("host", &format!("cannot start: {cause}"));
+            tracing::warn!(capability = spec.capability.key.id, tenant = spec.tenant, cause, "a server cannot start");
+        }
+        started
+    }
+
+    async fn start_in_either_era(&self, spec: &Arc<Spec>) -> Result<Child, String> {
+        let version = spec.capability.version();
+        let attempt = async |era| {
+            let handle = self.connect(spec).await.map_err(|cause| spec.redactor.text(&format!("{cause:#}")))?;
+            Ok::<_, String>(Child::start(handle, era, self.settings.start_timeout).await)
+        };
+        let child = match attempt(self.eras.get(version)).await? {
+            Ok(child) => child,
+            Err(first) => {
+                let Some(era) = first.other_era else { return Err(first.cause) };
+                let telling = |second| if era == Era::Initialize { second } else { first.cause };
+                attempt(Some(era)).await?.map_err(|second| telling(second.cause))?
+            }
+        };
+        self.eras.insert(version.to_owned(), child.era());
+        Ok(child)
+    }
+
+    async fn connect(&self, spec: &Arc<Spec>) -> anyhow::Result<Handle> {
+        let (connection, queue) = Connection::new(Journal::new(self.logs.clone(), spec.clone()));
+        let mut handle = Handle {
+            connection,
+            relay: None,
+            remote: spec.capability.manifest.process().is_none(),
+            hang_up: CancellationToken::new(),
+            outdated: CancellationToken::new(),
+            gone: CancellationToken::new(),
+        };
+        match &spec.capability.manifest.transport.server {
+            Server::Process(process) => self.spawn(spec, process, &mut handle, queue).await?,
+            Server::Remote(_) => anyhow::bail!("remote servers are not supported ({:?})", self.guard),
+        }
+        Ok(handle)
+    }
+
+    async fn spawn(
+        &self,
+        spec: &Spec,
+        process: &Process,
+        handle: &mut Handle,
+        queue: mpsc::Receiver<Outgoing>,
+    ) -> anyhow::Result<()> {
+        let sandbox = self.sandbox.as_ref().map_err(|cause| anyhow!("{cause}"))?;
+        let (mut mounts, held) = self.mounts(spec, process).await?;
+        let mut env = environment(spec, process);
+        if !process.sandbox.host_ops.is_empty() {
+            let (dir, closed) = (self.folders.socket_dir()?, handle.connection.closed.clone());
+            let relay = Relay::open(dir, spec.capability.clone(), self.hostdesk.clone(), closed)?;
+            mounts.push(Mount::read_only(relay.path(), HOST_SOCKET));
+            env.extend(["CAPMESH_HOST_SOCKET", "STANDMEET_HOST_SOCKET"].map(|name| (name.into(), HOST_SOCKET.into())));
+            handle.relay = Some(relay);
+        }
+        let plan = Plan {
+            command: [&process.command].into_iter().chain(&process.args).cloned().collect(),
+            env,
+            mounts,
+            network: if process.sandbox.allow_net { Network::Host } else { Network::None },
+            limits: self.settings.limits(process.sandbox.limits),
+            ..Plan::default()
+        };
+        let mut running = sandbox.start(plan).await?;
+
+        let (connection, mut readers) = (&handle.connection, JoinSet::new());
+        let (stdin, stdout, stderr) = running.pipes().context("the child has no pipes")?;
+        tokio::spawn(handle.hang_up.clone().run_until_cancelled_owned(stdio::write(queue, stdin)));
+        readers.spawn(stdio::read(connection.clone(), stdout));
+        readers.spawn(connection.journal.clone().follow_stderr(stderr));
+        let tokens = [&handle.hang_up, &handle.outdated, &handle.gone].map(CancellationToken::clone);
+        tokio::spawn(supervise(running, readers, held, connection.clone(), tokens));
+        Ok(())
+    }
+
+    async fn mounts(&self, spec: &Spec, process: &Process) -> anyhow::Result<(Vec<Mount>, Vec<Held>)> {
+        let mut mounts: Vec<_> = process.sandbox.mounts.iter().map(|path| Mount::read_only(path, path)).collect();
+        let mut held = Vec::new();
+        if spec.capability.key.origin == Origin::Builtin {
+            let executable =
+                self.executable.as_ref().map_err(|error| anyhow!("cannot find capmesh itself: {error}"))?;
+            mounts.push(Mount::read_only(executable, "/plugin/capmesh"));
+        } else {
+            let package = self.packages.get(spec.capability.version()).await.context("cannot get the package")?;
+            mounts.push(Mount::read_only(&package.data, "/plugin"));
+            held.push(package);
+        }
+        let writable = [
+            ("/state", process.sandbox.state, &spec.state),
+            ("/workspace", process.sandbox.workspace, &spec.workspace),
+        ];
+        for (target, _, name) in writable.into_iter().filter(|(_, declared, _)| *declared) {
+            let Some(name) = name else {
+                mounts.push(Mount::Scratch { target: target.into() });
+                continue;
+            };
+            let folder = self.folders.writable(name).await.with_context(|| format!("cannot open {target}"))?;
+            mounts.push(Mount::Writable { source: folder.data.clone(), target: target.into() });
+            held.push(folder);
+        }
+        Ok((mounts, held))
+    }
+}
+
+fn environment(spec: &Spec, process: &Process) -> BTreeMap<String, String> {
+    let home = ("HOME".to_owned(), if process.sandbox.state { "/state" } else { "/tmp" }.to_owned());
+    [home].into_iter().chain(process.env.clone()).chain(spec.secrets.clone()).collect()
+}
+
+/// Follows a child to its end, however that comes, and then frees what it held.
+async fn supervise(
+    mut running: Running,
+    readers: JoinSet<()>,
+    held: Vec<Held>,
+    connection: Arc<Connection>,
+    [hang_up, outdated, gone]: [CancellationToken; 3],
+) {
+    let mut watch = running.watch();
+    let breach = async {
+        loop {
+            match watch.next().await {
+                Alarm::RoomAgain => outdated.cancel(),
+                Alarm::Breach(limit) => break format!("the server was ended: {limit}"),
+            }
+        }
+    };
+    let asked = async {
+        hang_up.cancelled().await;
+        tokio::time::sleep(EXIT_WAIT).await;
+    };
+    let cause = tokio::select! {
+        status = running.wait() => Some(status.map_or_else(|error| format!("the server was lost: {error}"), exited)),
+        cause = breach => Some(cause),
+        () = asked => None,
+        () = connection.closed.cancelled() => None,
+    };
+    outdated.cancel();
+    let killed_for = running.end().await;
+    // Its last reply, and its last words, may still be in the pipes.
+    let _ = timeout(DRAIN_WAIT, readers.join_all()).await;
+    let cause = killed_for.map(|limit| format!("the server was ended: {limit}")).or(cause);
+    let cause = cause.filter(|_| !hang_up.is_cancelled());
+    let fault = connection.fault().map(|fault| fault.message);
+    connection.journal.write("host", fault.as_deref().or(cause.as_deref()).unwrap_or("the server was stopped"));
+    let cause = cause.as_deref().unwrap_or("the server was stopped");
+    connection.close(Fault::crashed(connection.journal.with_last_words(cause)));
+    hang_up.cancel();
+    drop(held);
+    gone.cancel();
+}
+
+fn exited(status: ExitStatus) -> String {
+    // bwrap reports a signal as a shell does.
+    match status.code() {
+        Some(code @ 129..=192) => format!("the server was killed by signal {}", code - 128),
+        Some(code) => format!("the server exited with status {code}"),
+        None => "the server's sandbox was killed".to_owned(),
+    }
+}

@@ -1,0 +1,192 @@
+//! The kept tail of what children write, with their secrets taken out.
+
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use capmesh_platform::capability::CapabilityKey;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+
+use crate::spec::Spec;
+
+const LINE_BYTES: usize = 2048;
+/// For one capability and tenant.
+const KEPT_BYTES: usize = 64 << 10;
+/// What a line costs beside its text, so that empty lines are bounded too.
+const LINE_OVERHEAD: usize = 64;
+const KEPT_LOGS: usize = 2048;
+/// How much of stderr an error message quotes.
+const QUOTED_BYTES: usize = 700;
+/// A child that writes without end waits after each burst, so it cannot keep the supervisor busy.
+const BURST_BYTES: usize = 1 << 20;
+const BURST_PAUSE: Duration = Duration::from_millis(100);
+const REDACTED: &str = "[redacted]";
+
+pub struct Redactor {
+    /// Longest first, so that no part of a longer secret is left over.
+    needles: Vec<String>,
+}
+
+impl Redactor {
+    /// Covers each line of a secret, since logs are split into lines, and its spelling inside a JSON string.
+    pub fn new<'a>(secrets: impl Iterator<Item = &'a String>) -> Self {
+        let escaped = |text: &str| {
+            let quoted = Value::from(text).to_string();
+            quoted[1..quoted.len() - 1].to_owned()
+        };
+        let spellings = |secret: &'a String| secret.lines().map(|line| line.trim().to_owned()).chain([escaped(secret)]);
+        let mut needles: Vec<_> = secrets.flat_map(spellings).filter(|needle| !needle.is_empty()).collect();
+        needles.sort_by_key(|needle| Reverse(needle.len()));
+        needles.dedup();
+        Self { needles }
+    }
+
+    pub fn text(&self, text: &str) -> String {
+        self.needles.iter().fold(text.to_owned(), |text, needle| text.replace(needle, REDACTED))
+    }
+
+    pub fn finds(&self, text: &str) -> bool {
+        self.needles.iter().any(|needle| text.contains(needle))
+    }
+
+    pub fn json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.text(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.json(field)),
+            _ => {}
+        }
+    }
+
+    fn longest(&self) -> usize {
+        self.needles.first().map_or(0, String::len)
+    }
+}
+
+#[derive(Clone)]
+pub struct Line {
+    pub time: SystemTime,
+    pub tenant: String,
+    pub stream: &'static str,
+    pub text: String,
+}
+
+#[derive(Default)]
+struct Ring {
+    lines: VecDeque<Line>,
+    bytes: usize,
+}
+
+#[derive(Default)]
+pub struct Logs(Mutex<HashMap<(CapabilityKey, String), Ring>>);
+
+impl Logs {
+    /// The newest `count` lines, oldest first. An empty tenant stands for all.
+    pub fn tail(&self, capability: &CapabilityKey, tenant: &str, count: usize) -> Vec<Line> {
+        let rings = self.0.lock();
+        let wanted =
+            rings.iter().filter(|((key, whose), _)| key == capability && (tenant.is_empty() || whose == tenant));
+        let mut lines: Vec<_> = wanted.flat_map(|(_, ring)| &ring.lines).collect();
+        lines.sort_by_key(|line| line.time);
+        lines[lines.len().saturating_sub(count)..].iter().copied().cloned().collect()
+    }
+
+    pub fn forget(&self, capability: &CapabilityKey) {
+        self.0.lock().retain(|(key, _), _| key != capability);
+    }
+
+    fn push(&self, capability: &CapabilityKey, line: Line) {
+        let mut rings = self.0.lock();
+        let key = (capability.clone(), line.tenant.clone());
+        if rings.len() >= KEPT_LOGS && !rings.contains_key(&key) {
+            let oldest = rings.values().filter_map(|ring| Some(ring.lines.back()?.time)).min();
+            rings.retain(|_, ring| ring.lines.back().map(|line| line.time) > oldest);
+        }
+        let ring = rings.entry(key).or_default();
+        ring.bytes += line.text.len() + LINE_OVERHEAD;
+        ring.lines.push_back(line);
+        while ring.bytes > KEPT_BYTES
+            && let Some(old) = ring.lines.pop_front()
+        {
+            ring.bytes -= old.text.len() + LINE_OVERHEAD;
+        }
+    }
+}
+
+/// One child's way into the log.
+pub struct Journal {
+    logs: Arc<Logs>,
+    spec: Arc<Spec>,
+    last_words: Mutex<String>,
+}
+
+impl Journal {
+    pub fn new(logs: Arc<Logs>, spec: Arc<Spec>) -> Arc<Self> {
+        Arc::new(Self { logs, spec, last_words: Mutex::default() })
+    }
+
+    pub fn redactor(&self) -> &Redactor {
+        &self.spec.redactor
+    }
+
+    pub fn write(&self, stream: &'static str, text: &str) {
+        self.keep(stream, &self.redactor().text(text));
+    }
+
+    /// `cause`, and the end of what this child wrote to stderr.
+    pub fn with_last_words(&self, cause: &str) -> String {
+        match self.last_words.lock().trim() {
+            "" => cause.to_owned(),
+            words => format!("{cause}; its stderr ends: {words}"),
+        }
+    }
+
+    pub async fn follow_stderr(self: Arc<Self>, stderr: impl AsyncRead + Unpin) {
+        let (mut stderr, mut line, mut pace) = (BufReader::new(stderr), Vec::new(), Pace::default());
+        while let Ok(read @ 1..) = (&mut stderr).take(LINE_BYTES as u64).read_until(b'\n', &mut line).await {
+            let text = self.redactor().text(&String::from_utf8_lossy(&line));
+            // A long line is kept in pieces. The end of a piece may be the start of a secret, so it waits for the next.
+            let held = if text.ends_with('\n') || read < LINE_BYTES { 0 } else { self.redactor().longest() };
+            let (piece, rest) = text.split_at(text.floor_char_boundary(text.len().saturating_sub(held)));
+            self.keep("stderr", piece);
+            line = rest.into();
+            pace.after(read).await;
+        }
+        self.write("stderr", &String::from_utf8_lossy(&line));
+    }
+
+    fn keep(&self, stream: &'static str, text: &str) {
+        let text = text.trim_end();
+        if text.is_empty() {
+            return;
+        }
+        // Whoever reads the log must not have their terminal driven by a child.
+        let text = text[..text.floor_char_boundary(2 * LINE_BYTES)].replace(|c: char| c.is_control() && c != '\t', " ");
+        if stream == "stderr" {
+            let mut words = self.last_words.lock();
+            words.extend([text.as_str(), "\n"]);
+            let excess = words.ceil_char_boundary(words.len().saturating_sub(QUOTED_BYTES));
+            words.drain(..excess);
+        }
+        let line = Line { time: SystemTime::now(), tenant: self.spec.tenant.clone(), stream, text };
+        self.logs.push(&self.spec.capability.key, line);
+    }
+}
+
+#[derive(Default)]
+pub struct Pace(usize);
+
+impl Pace {
+    pub async fn after(&mut self, line_bytes: usize) {
+        self.0 += line_bytes + LINE_OVERHEAD;
+        if self.0 >= BURST_BYTES {
+            self.0 = 0;
+            tokio::time::sleep(BURST_PAUSE).await;
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! Requests and their replies over one connection, whatever carries the messages.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+};
+
+use capmesh_platform::error::Reason;
+use capmesh_proto::supervisor::v1::Progress;
+use parking_lot::Mutex;
+use rmcp::model::ServerJsonRpcMessage;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json, value::RawValue};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::{Agreed, MAX_MESSAGE_BYTES};
+use crate::logs::Journal;
+
+/// Lower ids are rmcp's.
+const FIRST_ID: u64 = 100;
+const SEND_QUEUE: usize = 1024;
+const RMCP_QUEUE: usize = 16;
+/// For a handshake's result, and for what a server asks or notifies.
+const MAX_CONTROL_BYTES: usize = 1 << 20;
+
+/// Why a request has no answer.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(reason: Reason, message: impl ToString) -> Self {
+        Self { reason, message: message.to_string() }
+    }
+
+    pub fn crashed(message: impl ToString) -> Self {
+        Self::new(Reason::CapabilityCrashed, message)
+    }
+
+    pub fn unavailable(message: impl ToString) -> Self {
+        Self::new(Reason::CapabilityUnavailable, message)
+    }
+
+    pub fn oversized() -> Self {
+        let limit = MAX_MESSAGE_BYTES >> 20;
+        Self::new(Reason::LimitExceeded, format!("the server sent a message over the limit of {limit} MiB"))
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct RpcError {
+    pub code: i64,
+    pub message: String,
+}
+
+pub enum Reply {
+    Result(Box<RawValue>),
+    Error(RpcError),
+    Lost(Fault),
+}
+
+#[derive(Default, Serialize)]
+pub struct Params {
+    #[serde(flatten)]
+    pub fields: Map<String, Value>,
+    /// Fields that must reach the server exactly as they came.
+    #[serde(flatten)]
+    pub verbatim: HashMap<&'static str, Box<RawValue>>,
+    #[serde(rename = "_meta", skip_serializing_if = "Map::is_empty")]
+    pub meta: Map<String, Value>,
+}
+
+impl Params {
+    pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.fields.insert(name.to_owned(), value.into());
+        self
+    }
+}
+
+/// Whether a message has left, settled once between its sender and the transport.
+#[derive(Default)]
+pub struct Ticket {
+    sent: Mutex<bool>,
+    /// Nobody waits for the reply any more.
+    pub abandoned: CancellationToken,
+}
+
+impl Ticket {
+    /// For the transport, before the first byte. False if the message must stay.
+    pub fn depart(&self) -> bool {
+        let mut sent = self.sent.lock();
+        *sent = !self.abandoned.is_cancelled();
+        *sent
+    }
+
+    /// For the transport, when it is certain that the server did not get the message.
+    pub fn turn_back(&self) {
+        *self.sent.lock() = false;
+    }
+}
+
+pub struct Outgoing {
+    /// Free of line breaks.
+    pub text: String,
+    pub ticket: Arc<Ticket>,
+}
+
+struct Waiting {
+    reply: oneshot::Sender<Reply>,
+    progress: Option<mpsc::Sender<Progress>>,
+}
+
+pub struct Connection {
+    outgoing: mpsc::Sender<Outgoing>,
+    to_rmcp: mpsc::Sender<ServerJsonRpcMessage>,
+    pub(super) for_rmcp: Mutex<Option<mpsc::Receiver<ServerJsonRpcMessage>>>,
+    pub(super) agreed: OnceLock<Agreed>,
+    waiting: Mutex<HashMap<u64, Waiting>>,
+    next_id: AtomicU64,
+    pub(super) list_changed: AtomicBool,
+    fault: OnceLock<Fault>,
+    pub closed: CancellationToken,
+    pub journal: Arc<Journal>,
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    jsonrpc: String,
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
+    method: Option<String>,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
+}
+
+impl Connection {
+    /// The transport sends what comes out of the receiver, and hands what it gets to [`Self::receive`].
+    pub fn new(journal: Arc<Journal>) -> (Arc<Self>, mpsc::Receiver<Outgoing>) {
+        let (outgoing, queue) = mpsc::channel(SEND_QUEUE);
+        let (to_rmcp, for_rmcp) = mpsc::channel(RMCP_QUEUE);
+        let connection = Self {
+            outgoing,
+            to_rmcp,
+            for_rmcp: Mutex::new(Some(for_rmcp)),
+            agreed: OnceLock::new(),
+            waiting: Mutex::default(),
+            next_id: AtomicU64::new(FIRST_ID),
+            list_changed: AtomicBool::new(false),
+            fault: OnceLock::new(),
+            closed: CancellationToken::new(),
+            journal,
+        };
+        (Arc::new(connection), queue)
+    }
+
+    pub fn request(
+        self: &Arc<Self>,
+        method: &str,
+        mut params: Params,
+        progress: Option<mpsc::Sender<Progress>>,
+    ) -> Request {
+        #[derive(Serialize)]
+        struct Message<'a> {
+            jsonrpc: &'a str,
+            id: u64,
+            method: &'a str,
+            params: Params,
+        }
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        params.meta.extend(self.agreed.get().map(Agreed::request_meta).unwrap_or_default());
+        if progress.is_some() {
+            params.meta.insert("progressToken".into(), id.into());
+        }
+        let (sender, reply) = oneshot::channel();
+        self.waiting.lock().insert(id, Waiting { reply: sender, progress });
+        let ticket = self.send(&Message { jsonrpc: "2.0", id, method, params });
+        if let Some(fault) = self.fault() {
+            self.settle(id, Reply::Lost(fault));
+        } else if ticket.is_none() {
+            self.settle(id, Reply::Lost(Fault::unavailable("the server does not read its input")));
+        }
+        Request { connection: self.clone(), id, reply, ticket: ticket.unwrap_or_default() }
+    }
+
+    /// `None` if the queue is full or the transport has ended.
+    pub(super) fn send(&self, message: &impl Serialize) -> Option<Arc<Ticket>> {
+        // In JSON text a line break can only be white space.
+        let text = serde_json::to_string(message).ok()?.replace(['\n', '\r'], " ");
+        let ticket = Arc::<Ticket>::default();
+        self.outgoing.try_send(Outgoing { text, ticket: ticket.clone() }).ok().map(|()| ticket)
+    }
+
+    /// Takes one message from the server. True if it answered a request.
+    pub async fn receive(&self, text: &str) -> bool {
+        let envelope = serde_json::from_str::<Envelope>(text).ok().filter(|envelope| envelope.jsonrpc == "2.0");
+        let Some(envelope) = envelope else {
+            self.journal.write("stdout", text);
+            return false;
+        };
+        match (envelope.method.as_deref(), envelope.id) {
+            (None, id) if let Some(id @ FIRST_ID..) = id.and_then(number) => {
+                return self.settle(id, reply_of(&envelope));
+            }
+            (Some(method), None) => self.notified(method, envelope.params.map_or("{}", RawValue::get)),
+            (None, _) if self.agreed.get().is_some() => self.journal.write("stdout", text),
+            _ => match Some(text).filter(|text| text.len() <= MAX_CONTROL_BYTES).map(serde_json::from_str) {
+                Some(Ok(message)) => drop(self.to_rmcp.send(message).await),
+                _ => self.journal.write("stdout", text),
+            },
+        }
+        false
+    }
+
+    fn notified(&self, method: &str, params: &str) {
+        let params = Some(params).filter(|params| params.len() <= MAX_CONTROL_BYTES);
+        let params: Value = params.and_then(|params| serde_json::from_str(params).ok()).unwrap_or_default();
+        match method {
+            "notifications/progress" => {
+                let progress = Progress {
+                    progress: params["progress"].as_f64().unwrap_or_default(),
+                    total: params["total"].as_f64(),
+                    message: self.journal.redactor().text(params["message"].as_str().unwrap_or_default()),
+                };
+                let waiting = self.waiting.lock();
+                let request = params["progressToken"].as_u64().and_then(|id| waiting.get(&id));
+                // A caller that reads slowly misses some progress, and holds up nobody.
+                let _ = request.and_then(|request| request.progress.as_ref()).map(|sink| sink.try_send(progress));
+            }
+            "notifications/tools/list_changed" => self.list_changed.store(true, Ordering::Relaxed),
+            "notifications/message" => self.journal.write("stdout", &params.to_string()),
+            _ => {}
+        }
+    }
+
+    pub(super) fn settle(&self, id: u64, reply: Reply) -> bool {
+        self.waiting.lock().remove(&id).is_some_and(|waiting| waiting.reply.send(reply).is_ok())
+    }
+
+    /// Fails every open request, and ends the server. The first fault stays.
+    pub fn close(&self, fault: Fault) {
+        let message = self.journal.redactor().text(&fault.message);
+        let fault = self.fault.get_or_init(|| Fault { message, ..fault });
+        self.closed.cancel();
+        let waiting = std::mem::take(&mut *self.waiting.lock());
+        for request in waiting.into_values() {
+            let _ = request.reply.send(Reply::Lost(fault.clone()));
+        }
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        self.fault.get().cloned()
+    }
+}
+
+/// Some servers give a number back as a string.
+fn number(id: &RawValue) -> Option<u64> {
+    id.get().trim_matches('"').parse().ok()
+}
+
+fn reply_of(envelope: &Envelope) -> Reply {
+    match (envelope.result, envelope.error) {
+        (_, Some(error)) => {
+            let unshaped = |_| RpcError { code: 0, message: error.get().to_owned() };
+            Reply::Error(serde_json::from_str(error.get()).unwrap_or_else(unshaped))
+        }
+        (Some(result), None) if result.get().starts_with('{') => Reply::Result(result.to_owned()),
+        _ => Reply::Lost(Fault::crashed("the server's reply has neither a result object nor an error")),
+    }
+}
+
+/// An open request. A reply that comes after this is dropped goes nowhere.
+pub struct Request {
+    connection: Arc<Connection>,
+    id: u64,
+    reply: oneshot::Receiver<Reply>,
+    ticket: Arc<Ticket>,
+}
+
+impl Request {
+    pub async fn reply(&mut self) -> Reply {
+        (&mut self.reply).await.unwrap_or_else(|_| Reply::Lost(Fault::crashed("the connection was dropped")))
+    }
+
+    /// Keeps the request from leaving if it has not left yet. True if the server may have got it.
+    pub fn abandon(&self) -> bool {
+        let sent = self.ticket.sent.lock();
+        self.ticket.abandoned.cancel();
+        *sent
+    }
+
+    pub fn cancel(&self, reason: &str) {
+        let params = json!({"requestId": self.id, "reason": reason});
+        self.connection.send(&json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}));
+    }
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        self.connection.waiting.lock().remove(&self.id);
+        self.abandon();
+    }
+}

@@ -1,0 +1,100 @@
+//! What a server offers, with all pages joined.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, atomic::Ordering},
+};
+
+use capmesh_proto::supervisor::v1::Listing;
+use serde_json::{Value, json, value::RawValue};
+
+use super::{Agreed, Connection, Era, Params, Reply};
+use crate::spec::digest;
+
+const MAX_PAGES: usize = 1000;
+/// For each of the four lists, so that a listing fits in one gRPC message.
+const MAX_LIST_BYTES: usize = 4 << 20;
+const METHOD_NOT_FOUND: i64 = -32601;
+
+pub struct Tools {
+    pub json: String,
+    pub digest: String,
+}
+
+pub async fn tools(connection: &Arc<Connection>, agreed: &Agreed) -> Result<Tools, String> {
+    connection.list_changed.store(false, Ordering::Relaxed);
+    let json = all_pages(connection, "tools/list", "tools").await?;
+    // Some servers list in the order of a hash table, which is no change.
+    let mut tools: Vec<Value> = serde_json::from_str(&json).map_err(|error| format!("tools/list: {error}"))?;
+    tools.iter_mut().for_each(Value::sort_all_objects);
+    let mut texts: Vec<_> = tools.iter().map(Value::to_string).collect();
+    texts.sort();
+    let digest = hex::encode(digest(texts.iter().chain([&agreed.instructions]).map(String::as_str)));
+    Ok(Tools { json, digest })
+}
+
+/// Whether the server has announced a change since [`tools`] began.
+pub fn changed(connection: &Connection) -> bool {
+    connection.list_changed.load(Ordering::Relaxed)
+}
+
+/// From 2026-07-28, a server announces changes only to a client that has asked.
+pub fn subscribe(connection: &Arc<Connection>, agreed: &Agreed) {
+    if agreed.era == Era::Discover && agreed.capabilities["tools"]["listChanged"] == true {
+        let params = Params::default().with("notifications", json!({"toolsListChanged": true}));
+        let mut request = connection.request("subscriptions/listen", params, None);
+        tokio::spawn(async move { drop(request.reply().await) });
+    }
+}
+
+/// Adds resources and prompts. The tools work without them, so a failure here is only logged.
+pub async fn whole(connection: &Arc<Connection>, agreed: &Agreed, tools: &Tools) -> Listing {
+    let list = async |capability: &str, method: &str, field: &str| {
+        if agreed.capabilities[capability].is_null() {
+            return "[]".to_owned();
+        }
+        all_pages(connection, method, field).await.unwrap_or_else(|cause| {
+            connection.journal.write("host", &cause);
+            "[]".to_owned()
+        })
+    };
+    Listing {
+        tools_json: tools.json.clone(),
+        instructions: agreed.instructions.clone(),
+        resources_json: list("resources", "resources/list", "resources").await,
+        resource_templates_json: list("resources", "resources/templates/list", "resourceTemplates").await,
+        prompts_json: list("prompts", "prompts/list", "prompts").await,
+        digest: tools.digest.clone(),
+        protocol_version: agreed.version.clone(),
+    }
+}
+
+async fn all_pages(connection: &Arc<Connection>, method: &str, field: &str) -> Result<String, String> {
+    let misshapen = |error: serde_json::Error| format!("the result of {method} is not as MCP describes it: {error}");
+    let (mut items, mut bytes, mut cursors) = (Vec::<Box<RawValue>>::new(), 0, HashSet::new());
+    let mut params = Params::default();
+    for _ in 0..MAX_PAGES {
+        let page = match connection.request(method, params, None).reply().await {
+            Reply::Result(page) => page,
+            Reply::Error(error) if error.code == METHOD_NOT_FOUND && cursors.is_empty() => return Ok("[]".into()),
+            Reply::Error(error) => return Err(format!("{method} failed: {}", error.message)),
+            Reply::Lost(fault) => return Err(fault.message),
+        };
+        bytes += page.get().len();
+        if bytes > MAX_LIST_BYTES {
+            return Err(format!("{method} is over the limit of {} MiB", MAX_LIST_BYTES >> 20));
+        }
+        let page: HashMap<String, &RawValue> = serde_json::from_str(page.get()).map_err(misshapen)?;
+        let text = |name: &str| page.get(name).map_or("null", |value| value.get());
+        items.extend(serde_json::from_str::<Option<Vec<_>>>(text(field)).map_err(misshapen)?.unwrap_or_default());
+        // An empty cursor is a cursor like any other.
+        let Some(cursor) = serde_json::from_str::<Option<String>>(text("nextCursor")).map_err(misshapen)? else {
+            return serde_json::to_string(&items).map_err(misshapen);
+        };
+        if !cursors.insert(cursor.clone()) {
+            return Err(format!("{method} never ends: the server gave the same cursor twice"));
+        }
+        params = Params::default().with("cursor", cursor);
+    }
+    Err(format!("{method} is over the limit of {MAX_PAGES} pages"))
+}

@@ -1,0 +1,15 @@
+//! MCP as a client, in both eras.
+//!
+//! rmcp opens a connection and answers what the server asks of its client. Requests that carry users' data go beside
+//! it as JSON text, because its typed model drops unknown fields and rounds numbers past 64 bits.
+
+mod connection;
+mod handshake;
+pub mod listing;
+pub mod stdio;
+
+pub use connection::{Connection, Fault, Outgoing, Params, Reply};
+pub use handshake::{Agreed, Era};
+
+/// The largest message from a server, and the largest host op.
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;

@@ -1,0 +1,84 @@
+//! Packages, fetched from the registry and unpacked once per version.
+
+use std::{
+    collections::HashMap,
+    fs::{self, File, Permissions},
+    io::BufReader,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow};
+use capmesh_platform::{Link, client};
+use capmesh_proto::registry::v1::{FetchPackageRequest, mesh_service_client::MeshServiceClient};
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use tokio::{io::AsyncWriteExt, task::spawn_blocking, time::timeout};
+
+use crate::folders::{Folders, Held};
+
+const FETCH_WAIT: Duration = Duration::from_secs(300);
+
+pub struct Packages {
+    registry: Link,
+    folders: Folders,
+    unpacking: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+impl Packages {
+    pub fn new(registry: Link, folders: Folders) -> Self {
+        Self { registry, folders, unpacking: Mutex::default() }
+    }
+
+    pub async fn get(&self, version: &str) -> anyhow::Result<Held> {
+        let held = self.folders.package(version).await?;
+        let turn = self.turn(version);
+        let _turn = turn.lock().await;
+        if !held.data.exists() {
+            self.install(version, &held.data).await?;
+        }
+        Ok(held)
+    }
+
+    fn turn(&self, version: &str) -> Arc<tokio::sync::Mutex<()>> {
+        let mut unpacking = self.unpacking.lock();
+        unpacking.retain(|_, turn| turn.strong_count() > 0);
+        let turn = unpacking.get(version).and_then(Weak::upgrade).unwrap_or_default();
+        unpacking.insert(version.to_owned(), Arc::downgrade(&turn));
+        turn
+    }
+
+    /// `place` appears whole or not at all.
+    async fn install(&self, version: &str, place: &Path) -> anyhow::Result<()> {
+        let scratch = TempDir::with_prefix_in("partial", place.with_file_name(""))?;
+        let archive = scratch.path().join("package.tar");
+        timeout(FETCH_WAIT, self.fetch(version, &archive)).await.context("the registry took too long")??;
+        let place = place.to_owned();
+        let unpack = move || {
+            let tree = scratch.path().join("tree");
+            fs::create_dir(&tree)?;
+            capmesh_package::unpack(BufReader::new(File::open(archive)?), &tree)?;
+            fs::set_permissions(&tree, Permissions::from_mode(0o755))?;
+            match fs::rename(tree, &place) {
+                // Another supervisor on the same volume may have been first.
+                Err(error) if !place.exists() => Err(error.into()),
+                _ => Ok(()),
+            }
+        };
+        spawn_blocking(unpack).await?
+    }
+
+    async fn fetch(&self, version: &str, archive: &Path) -> anyhow::Result<()> {
+        let refused = |status: tonic::Status| anyhow!("{}", status.message());
+        let request = FetchPackageRequest { version: version.to_owned() };
+        let mut registry = client!(MeshServiceClient, self.registry);
+        let mut pieces = registry.fetch_package(request).await.map_err(refused)?.into_inner();
+        let mut file = tokio::fs::File::create(archive).await?;
+        while let Some(piece) = pieces.message().await.map_err(refused)? {
+            file.write_all(&piece.chunk).await?;
+        }
+        Ok(file.flush().await?)
+    }
+}

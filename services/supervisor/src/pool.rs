@@ -1,0 +1,372 @@
+//! Who gets which child, and when children start and stop.
+//!
+//! All decisions are made in [`Pool::schedule`], which walks the waiting calls from the oldest after every change.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use capmesh_platform::{capability::CapabilityKey, error::Reason};
+use parking_lot::Mutex;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout, timeout_at},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    Settings,
+    child::Child,
+    launch::Launcher,
+    mcp::Fault,
+    spec::{Key, Spec},
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+/// After this long without an idle child to evict, a busy one stops taking calls.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a purge lets calls finish.
+const PURGE_WAIT: Duration = Duration::from_secs(10);
+
+pub struct Pool {
+    settings: Settings,
+    launcher: Launcher,
+    state: Mutex<State>,
+    tasks: TaskTracker,
+    closing: CancellationToken,
+}
+
+#[derive(Default)]
+struct State {
+    slots: HashMap<u64, Slot>,
+    next_slot: u64,
+    queue: VecDeque<Waiter>,
+    failing: HashMap<Key, Failing>,
+}
+
+/// A child, from before its start until nothing of it is left and no call holds it.
+struct Slot {
+    spec: Arc<Spec>,
+    /// `None` while it starts.
+    child: Option<Arc<Child>>,
+    leases: usize,
+    last_used: Instant,
+    /// Takes no more calls, and stops once it has none.
+    retiring: bool,
+    stop: CancellationToken,
+}
+
+impl Slot {
+    fn ready(&self) -> bool {
+        !self.retiring && self.child.as_ref().is_some_and(|child| child.usable())
+    }
+
+    fn starting(&self) -> bool {
+        !self.retiring && self.child.is_none()
+    }
+
+    fn retire(&mut self) {
+        self.retiring = true;
+        if self.leases == 0 {
+            self.stop.cancel();
+        }
+    }
+}
+
+struct Waiter {
+    spec: Arc<Spec>,
+    since: Instant,
+    answer: oneshot::Sender<Result<Lease, Fault>>,
+}
+
+struct Failing {
+    spec: Arc<Spec>,
+    cause: String,
+    pause: Duration,
+    until: Instant,
+}
+
+/// What one walk over the queue has promised to the waiters so far.
+#[derive(Default)]
+struct Walk {
+    /// Places on children that are still starting.
+    promised: HashMap<Key, usize>,
+    /// Slots that are stopping, each for one waiter.
+    claimed: HashSet<u64>,
+    /// Keys for which nothing more can be done now.
+    blocked: HashSet<Key>,
+}
+
+/// The right to make one request of a child.
+pub struct Lease {
+    pool: Arc<Pool>,
+    slot: u64,
+    pub child: Arc<Child>,
+}
+
+impl Lease {
+    /// The child takes no more calls, and ends with its last. True if this lease is the last.
+    pub fn retire(&self) -> bool {
+        self.pool.change(|state| {
+            state.slots.get_mut(&self.slot).is_none_or(|slot| {
+                slot.retire();
+                slot.leases == 1
+            })
+        })
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.pool.change(|state| {
+            if let Some(slot) = state.slots.get_mut(&self.slot) {
+                slot.leases -= 1;
+                slot.last_used = Instant::now();
+                if !slot.ready() || slot.spec.describing {
+                    slot.retire();
+                }
+            }
+        });
+    }
+}
+
+impl Pool {
+    pub fn new(settings: Settings, launcher: Launcher) -> Arc<Self> {
+        let (state, tasks, closing) = Default::default();
+        Arc::new(Self { settings, launcher, state, tasks, closing })
+    }
+
+    pub fn start_timeout(&self) -> Duration {
+        self.settings.start_timeout
+    }
+
+    pub async fn lease(self: &Arc<Self>, spec: &Arc<Spec>, deadline: Instant) -> Result<Lease, Fault> {
+        let (answer, mut answered) = oneshot::channel();
+        let (since, most) = (Instant::now(), self.settings.tenant_queue);
+        self.change(|state| {
+            let waiting = |waiter: &&Waiter| waiter.spec.tenant == spec.tenant && !waiter.answer.is_closed();
+            if state.queue.len() >= most && state.queue.iter().filter(waiting).count() >= most {
+                let full = format!("the tenant is over the limit of {most} calls that wait for a server");
+                return Err(Fault::new(Reason::Overloaded, full));
+            }
+            state.queue.push_back(Waiter { spec: spec.clone(), since, answer });
+            Ok(())
+        })?;
+        match timeout_at(deadline, &mut answered).await {
+            Ok(answer) => answer.unwrap_or_else(|_| Err(Fault::unavailable("the supervisor is stopping"))),
+            Err(_) => {
+                let waited = since.elapsed();
+                Err(Fault::new(Reason::Overloaded, format!("no server could take the call within {waited:.1?}")))
+            }
+        }
+    }
+
+    /// How many children a capability has, and why they cannot start. An empty tenant stands for all.
+    pub fn inspect(&self, capability: &CapabilityKey, tenant: &str) -> (usize, Option<String>) {
+        let state = self.state.lock();
+        let wanted = |spec: &Spec| spec.capability.key == *capability && (tenant.is_empty() || spec.tenant == tenant);
+        let failing = state.failing.values().filter(|failing| wanted(&failing.spec));
+        let cause = failing.max_by_key(|failing| failing.until).map(|failing| failing.cause.clone());
+        (state.slots.values().filter(|slot| wanted(&slot.spec)).count(), cause)
+    }
+
+    /// Ends the children that `which` picks, once they are idle.
+    pub fn retire(self: &Arc<Self>, which: impl Fn(&Spec) -> bool) -> Vec<Arc<Child>> {
+        self.change(|state| {
+            state.failing.retain(|_, failing| !which(&failing.spec));
+            let picked = state.slots.values_mut().filter(|slot| which(&slot.spec));
+            picked
+                .filter_map(|slot| {
+                    slot.retire();
+                    slot.child.clone()
+                })
+                .collect()
+        })
+    }
+
+    /// As [`Self::retire`], and returns when they are gone.
+    pub async fn remove(self: &Arc<Self>, which: impl Fn(&Spec) -> bool) {
+        let children = self.retire(which);
+        let all_gone = futures::future::join_all(children.iter().map(|child| child.handle.gone.cancelled()));
+        let _ = timeout(PURGE_WAIT, all_gone).await;
+        for child in children {
+            child.handle.kill("the capability was deleted").await;
+        }
+    }
+
+    /// Ends the children that have been idle for too long, and forgets old failures.
+    pub fn tidy(self: &Arc<Self>) {
+        self.change(|state| {
+            state.failing.retain(|_, failing| failing.until.elapsed() < 2 * LONGEST_BACKOFF);
+            let idle = state.slots.values_mut().filter(|slot| slot.child.is_some() && slot.leases == 0);
+            idle.filter(|slot| slot.last_used.elapsed() > self.settings.child_idle).for_each(Slot::retire);
+        });
+    }
+
+    pub async fn shut_down(self: &Arc<Self>) {
+        self.closing.cancel();
+        self.change(|state| state.slots.values().for_each(|slot| slot.stop.cancel()));
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let changed = change(&mut state);
+        let answers = self.schedule(&mut state);
+        // A lease that nobody takes is dropped here, and that needs the lock.
+        drop(state);
+        for (waiter, answer) in answers {
+            let _ = waiter.answer.send(answer);
+        }
+        changed
+    }
+
+    fn schedule(self: &Arc<Self>, state: &mut State) -> Vec<(Waiter, Result<Lease, Fault>)> {
+        let (mut walk, mut answers) = (Walk::default(), Vec::new());
+        for waiter in std::mem::take(&mut state.queue) {
+            if waiter.answer.is_closed() || self.closing.is_cancelled() {
+                continue;
+            }
+            match self.serve(state, &mut walk, &waiter) {
+                Some(answer) => answers.push((waiter, answer)),
+                None => state.queue.push_back(waiter),
+            }
+        }
+        answers
+    }
+
+    /// `None` if the waiter must go on waiting.
+    fn serve(self: &Arc<Self>, state: &mut State, walk: &mut Walk, waiter: &Waiter) -> Option<Result<Lease, Fault>> {
+        let spec = &waiter.spec;
+        if walk.blocked.contains(&spec.key) {
+            return None;
+        }
+        let calls: usize =
+            state.slots.values().filter(|slot| slot.spec.tenant == spec.tenant).map(|slot| slot.leases).sum();
+        if calls >= self.settings.tenant_calls {
+            walk.blocked.insert(spec.key);
+            return None;
+        }
+        let places = if spec.one_call_at_a_time() { 1 } else { usize::MAX };
+        let free = state
+            .slots
+            .iter_mut()
+            .filter(|(_, slot)| slot.spec.key == spec.key && slot.ready() && slot.leases < places);
+        if let Some((&id, slot)) = free.max_by_key(|(_, slot)| slot.last_used) {
+            let child = slot.child.clone()?;
+            slot.leases += 1;
+            slot.last_used = Instant::now();
+            return Some(Ok(Lease { pool: self.clone(), slot: id, child }));
+        }
+
+        let own = || state.slots.values().filter(|slot| slot.spec.key == spec.key);
+        let (starting, ready) =
+            (own().filter(|slot| slot.starting()).count(), own().filter(|slot| slot.ready()).count());
+        let promised = walk.promised.entry(spec.key).or_default();
+        *promised += 1;
+        if *promised <= starting.saturating_mul(places) {
+            return None;
+        }
+        // A description is asked for to learn how things stand now, so only a failure since then answers it.
+        let paused = |failing: &&Failing| match spec.describing {
+            true => failing.until - failing.pause >= waiter.since,
+            false => failing.until > Instant::now(),
+        };
+        let failing = state.failing.get(&spec.key).filter(paused);
+        if let Some(failing) = failing.filter(|_| ready + starting == 0) {
+            return Some(Err(Fault::unavailable(&failing.cause)));
+        }
+        let most = if places == 1 && spec.folders().next().is_none() { self.settings.pool_size } else { 1 };
+        if failing.is_none() && ready + starting < most && self.make_room(state, walk, waiter) {
+            self.start(state, spec);
+        } else {
+            walk.blocked.insert(spec.key);
+        }
+        None
+    }
+
+    /// True if a child can start now. Otherwise sees to it that one can later.
+    fn make_room(&self, state: &mut State, walk: &mut Walk, waiter: &Waiter) -> bool {
+        let spec = &waiter.spec;
+        let shares_folder = |slot: &&mut Slot| slot.spec.folders().any(|held| spec.folders().any(|own| own == held));
+        if let Some(holder) = state.slots.values_mut().find(shares_folder) {
+            if holder.child.is_some() {
+                holder.retire();
+            }
+            return false;
+        }
+        let own = |slot: &Slot| slot.spec.tenant == spec.tenant;
+        let tenant_full = state.slots.values().filter(|slot| own(slot)).count() >= self.settings.tenant_children;
+        if !tenant_full && state.slots.len() < self.settings.max_children {
+            return true;
+        }
+        // A child of its own that is busy will serve it soon enough; evicting for more would only churn.
+        if state.slots.values().any(|slot| slot.spec.key == spec.key && (slot.ready() || slot.starting())) {
+            return false;
+        }
+        let victims = state.slots.iter_mut().filter(|(id, slot)| {
+            !walk.claimed.contains(id) && (own(slot) || !tenant_full) && (slot.child.is_some() || slot.retiring)
+        });
+        let victim = victims.min_by_key(|(_, slot)| (slot.leases > 0, !slot.retiring, slot.last_used));
+        if let Some((&id, slot)) = victim.filter(|(_, slot)| slot.leases == 0 || waiter.since.elapsed() > PATIENCE) {
+            slot.retire();
+            walk.claimed.insert(id);
+        }
+        false
+    }
+
+    fn start(self: &Arc<Self>, state: &mut State, spec: &Arc<Spec>) {
+        let (id, stop) = (state.next_slot, CancellationToken::new());
+        state.next_slot += 1;
+        let slot = Slot {
+            spec: spec.clone(),
+            child: None,
+            leases: 0,
+            last_used: Instant::now(),
+            retiring: false,
+            stop: stop.clone(),
+        };
+        state.slots.insert(id, slot);
+        self.tasks.spawn(self.clone().keep(id, spec.clone(), stop));
+    }
+
+    /// One slot's life.
+    async fn keep(self: Arc<Self>, id: u64, spec: Arc<Spec>, stop: CancellationToken) {
+        let mut failure = None;
+        match stop.run_until_cancelled(self.launcher.start(&spec)).await {
+            Some(Ok(child)) => {
+                let child = Arc::new(child);
+                self.change(|state| {
+                    state.failing.remove(&spec.key);
+                    state
+                        .slots
+                        .entry(id)
+                        .and_modify(|slot| (slot.child, slot.last_used) = (Some(child.clone()), Instant::now()));
+                });
+                child.handle.outdated.run_until_cancelled(stop.cancelled()).await;
+                self.change(|state| state.slots.get_mut(&id).map(Slot::retire));
+                stop.cancelled().await;
+                child.handle.hang_up.cancel();
+                child.handle.gone.cancelled().await;
+            }
+            Some(Err(cause)) => failure = Some(cause),
+            None => {}
+        }
+        self.change(|state| {
+            state.slots.remove(&id);
+            if let Some(cause) = failure {
+                let now = Instant::now();
+                // Children that started together fail together, which counts once.
+                let pause = state.failing.get(&spec.key).map_or(FIRST_BACKOFF, |last| match last.until > now {
+                    true => last.pause,
+                    false => (2 * last.pause).min(LONGEST_BACKOFF),
+                });
+                state.failing.insert(spec.key, Failing { spec, cause, pause, until: now + pause });
+            }
+        });
+    }
+}

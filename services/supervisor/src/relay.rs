@@ -1,0 +1,293 @@
+//! A child's socket for host ops. Each line goes to hostdesk with the context of the call in flight.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs::{self, File, Permissions},
+    io,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::{fs::PermissionsExt, net::UnixListener},
+    },
+    path::PathBuf,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use capmesh_platform::{Link, capability::Declared, client};
+use capmesh_proto::{
+    common::v1::CallContext,
+    hostdesk::v1::{DispatchRequest, hostdesk_service_client::HostdeskServiceClient},
+};
+use parking_lot::Mutex;
+use serde_json::{json, value::RawValue};
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncWriteExt, unix::AsyncFd},
+    net::{
+        UnixStream,
+        unix::{OwnedReadHalf, OwnedWriteHalf},
+    },
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::Instant,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    logs::Pace,
+    mcp::MAX_MESSAGE_BYTES,
+    sandbox::{pollable, unread_bytes},
+};
+
+const SOCKET: &str = "host.sock";
+const MAX_CONNECTIONS: usize = 256;
+/// For the lines of all of a child's connections, from their first byte to their reply.
+const BUFFER_BYTES: usize = 2 * MAX_MESSAGE_BYTES;
+const READ_BYTES: usize = 16 << 10;
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+pub struct Relay {
+    dir: TempDir,
+    /// Keeps the sweep away from `dir`.
+    _lock: File,
+    listener: UnixListener,
+    /// Accepting must not wait for the runtime to notice, so readiness comes from a second descriptor.
+    incoming: AsyncFd<OwnedFd>,
+    capability: Declared,
+    hostdesk: Link,
+    buffer: Arc<Semaphore>,
+    state: Mutex<State>,
+    closed: CancellationToken,
+}
+
+#[derive(Default)]
+struct State {
+    /// By call token.
+    calls: HashMap<String, Arc<Call>>,
+    connections: Vec<Weak<Connection>>,
+}
+
+struct Call {
+    context: CallContext,
+    /// No op of the call is waited for after this.
+    deadline: Instant,
+    ops: TaskTracker,
+}
+
+struct Connection {
+    reader: OwnedReadHalf,
+    offsets: Mutex<Offsets>,
+}
+
+#[derive(Default)]
+struct Offsets {
+    read: usize,
+    /// A line that starts before this was written before the current call began.
+    fence: usize,
+}
+
+/// While this lives, the child's ops are served as its call's.
+pub struct Binding {
+    relay: Arc<Relay>,
+    pub token: String,
+    ops: TaskTracker,
+}
+
+impl Binding {
+    /// Refuses further ops, and waits for those in flight.
+    pub async fn release(self) {
+        let ops = self.ops.clone();
+        drop(self);
+        ops.close();
+        ops.wait().await;
+    }
+}
+
+impl Drop for Binding {
+    fn drop(&mut self) {
+        self.relay.state.lock().calls.remove(&self.token);
+    }
+}
+
+impl Relay {
+    /// Serves until `closed` is cancelled.
+    pub fn open(
+        dir: TempDir,
+        capability: Declared,
+        hostdesk: Link,
+        closed: CancellationToken,
+    ) -> io::Result<Arc<Self>> {
+        // A socket's address holds 107 bytes, and the directory's own path may be longer.
+        let lock = File::open(dir.path())?;
+        lock.try_lock()?;
+        let listener = UnixListener::bind(format!("/proc/self/fd/{}/{SOCKET}", lock.as_raw_fd()))?;
+        fs::set_permissions(dir.path().join(SOCKET), Permissions::from_mode(0o666))?;
+        listener.set_nonblocking(true)?;
+        let relay = Arc::new(Self {
+            dir,
+            _lock: lock,
+            incoming: pollable(listener.try_clone()?.into())?,
+            listener,
+            capability,
+            hostdesk,
+            buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),
+            state: Mutex::default(),
+            closed: closed.clone(),
+        });
+        tokio::spawn(closed.run_until_cancelled_owned(relay.clone().listen()));
+        Ok(relay)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.dir.path().join(SOCKET)
+    }
+
+    /// Call this before the child is told of the call.
+    pub fn bind(self: &Arc<Self>, context: CallContext, deadline: Instant) -> io::Result<Binding> {
+        let mut state = self.state.lock();
+        if !self.capability.manifest.transport.multiplex {
+            // What the child has written so far may still lie in the kernel, even on a connection not yet accepted.
+            self.accept_waiting(&mut state)?;
+            for connection in state.connections.iter().filter_map(Weak::upgrade) {
+                let mut offsets = connection.offsets.lock();
+                offsets.fence = offsets.read + unread_bytes(connection.reader.as_ref())?;
+            }
+        }
+        let (token, ops) = (uuid::Uuid::new_v4().simple().to_string(), TaskTracker::new());
+        state.calls.insert(token.clone(), Arc::new(Call { context, deadline, ops: ops.clone() }));
+        Ok(Binding { relay: self.clone(), token, ops })
+    }
+
+    async fn listen(self: Arc<Self>) {
+        let mut pace = Pace::default();
+        while let Ok(mut ready) = self.incoming.readable().await {
+            let accepted = self.accept_waiting(&mut self.state.lock());
+            match accepted {
+                Ok(()) => ready.clear_ready(),
+                Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
+            }
+            pace.after(0).await;
+        }
+    }
+
+    fn accept_waiting(self: &Arc<Self>, state: &mut State) -> io::Result<()> {
+        state.connections.retain(|connection| connection.strong_count() > 0);
+        for _ in 0..2 * MAX_CONNECTIONS {
+            let stream = match self.listener.accept() {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
+                accepted => accepted?.0,
+            };
+            if state.connections.len() < MAX_CONNECTIONS {
+                stream.set_nonblocking(true)?;
+                let (reader, writer) = UnixStream::from_std(stream)?.into_split();
+                let connection = Arc::new(Connection { reader, offsets: Mutex::default() });
+                state.connections.push(Arc::downgrade(&connection));
+                tokio::spawn(self.closed.clone().run_until_cancelled_owned(self.clone().serve(connection, writer)));
+            }
+        }
+        Err(io::Error::other("the child opens connections to its socket without end"))
+    }
+
+    async fn serve(self: Arc<Self>, connection: Arc<Connection>, mut writer: OwnedWriteHalf) -> io::Result<()> {
+        let mut lines = Lines { connection: &connection, pending: Vec::new(), start: 0, budget: None };
+        loop {
+            let mut reply = match lines.next(&self.buffer).await {
+                Ok(Some((start, line))) => self.answer(&connection, start, line).await,
+                Ok(None) => return Ok(()),
+                Err(error) => return writer.write_all((refusal("invalid", error) + "\n").as_bytes()).await,
+            };
+            reply.push('\n');
+            writer.write_all(reply.as_bytes()).await?;
+        }
+    }
+
+    async fn answer(&self, connection: &Connection, start: usize, line: Vec<u8>) -> String {
+        let mut fields: BTreeMap<String, &RawValue> = match serde_json::from_slice(&line) {
+            Ok(fields) => fields,
+            Err(error) => return refusal("invalid", format!("a request is one JSON object on one line: {error}")),
+        };
+        let token = fields.remove("call_token").and_then(|token| serde_json::from_str::<String>(token.get()).ok());
+        let request_json = serde_json::to_string(&fields).unwrap_or_default();
+        let (call, in_flight) = {
+            let state = self.state.lock();
+            let call = match token.filter(|token| !token.is_empty()) {
+                Some(token) => state.calls.get(&token),
+                None if self.capability.manifest.transport.multiplex => {
+                    return refusal("no_call", "with `transport.multiplex`, each op needs its call's `call_token`");
+                }
+                None => state.calls.values().next().filter(|_| start >= connection.offsets.lock().fence),
+            };
+            let Some(call) = call else { return refusal("no_call", "host ops are served only during a tool call") };
+            (call.clone(), call.ops.token())
+        };
+        let context = Some(call.context.clone());
+        let mut request =
+            tonic::Request::new(DispatchRequest { capability: self.capability.wire(), context, request_json });
+        request.set_timeout(call.deadline.saturating_duration_since(Instant::now()));
+        let mut hostdesk = client!(HostdeskServiceClient, self.hostdesk);
+        // A task of its own, so that the op counts as in flight even if the child dies meanwhile.
+        let dispatched = tokio::spawn(async move {
+            let _in_flight = in_flight;
+            hostdesk.dispatch(request).await
+        });
+        match dispatched.await {
+            Ok(Ok(response)) => response.into_inner().reply_json,
+            failed => {
+                let cause = failed.map(|answer| answer.err().map(|status| status.message().to_owned()));
+                tracing::warn!(capability = self.capability.key.id, ?cause, "a host op got no answer");
+                refusal("unavailable", "the host could not serve the op")
+            }
+        }
+    }
+}
+
+/// Splits a connection into lines, and knows where each began.
+struct Lines<'a> {
+    connection: &'a Connection,
+    pending: Vec<u8>,
+    /// The offset of `pending`.
+    start: usize,
+    budget: Option<OwnedSemaphorePermit>,
+}
+
+impl Lines<'_> {
+    async fn next(&mut self, buffer: &Arc<Semaphore>) -> io::Result<Option<(usize, Vec<u8>)>> {
+        let mut searched = 0;
+        let length = loop {
+            let found = self.pending[searched..].iter().position(|byte| *byte == b'\n').map(|at| searched + at);
+            if found.unwrap_or(self.pending.len()) > MAX_MESSAGE_BYTES {
+                return Err(io::Error::other(format!("a request is over the limit of {MAX_MESSAGE_BYTES} bytes")));
+            }
+            self.budget = None;
+            let full =
+                |_| io::Error::other(format!("the requests in flight are over the limit of {BUFFER_BYTES} bytes"));
+            self.budget = Some(buffer.clone().try_acquire_many_owned(self.pending.len() as u32).map_err(full)?);
+            searched = self.pending.len();
+            match found {
+                Some(newline) => break newline + 1,
+                None if self.fill().await? > 0 => {}
+                None if self.pending.is_empty() => return Ok(None),
+                None => break self.pending.len(),
+            }
+        };
+        let rest = self.pending.split_off(length);
+        self.start += length;
+        Ok(Some((self.start - length, std::mem::replace(&mut self.pending, rest))))
+    }
+
+    async fn fill(&mut self) -> io::Result<usize> {
+        loop {
+            self.connection.reader.readable().await?;
+            // Reading and counting are one step, or a fence could miss the bytes in between.
+            let mut offsets = self.connection.offsets.lock();
+            self.pending.reserve(READ_BYTES);
+            match self.connection.reader.try_read_buf(&mut self.pending) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                read => return read.inspect(|bytes| offsets.read += bytes),
+            }
+        }
+    }
+}
+
+fn refusal(code: &str, error: impl ToString) -> String {
+    json!({"error": error.to_string(), "code": code}).to_string()
+}

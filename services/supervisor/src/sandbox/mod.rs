@@ -1,0 +1,109 @@
+//! One command in a bubblewrap sandbox. Nothing here knows of MCP or tenants.
+
+mod arguments;
+mod cgroup;
+mod confined;
+mod doctor;
+mod kernel;
+mod seccomp;
+mod spawn;
+mod watch;
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+pub use confined::{Confined, run_confined};
+pub use doctor::{Finding, doctor};
+pub use kernel::{pollable, unread_bytes};
+pub use spawn::{Running, Sandbox};
+pub use watch::Alarm;
+
+/// In the range that Debian reserves and does not hand out. The private PostgreSQL has the one before.
+pub const DEFAULT_CHILD_UID: u32 = 64991;
+/// Where a sandbox with [`Network::Proxied`] finds its proxy, on its own loopback.
+pub const PROXY_PORT: u16 = 3128;
+
+/// What a sandbox holds, beside the system's read-only directories.
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// The program and its arguments.
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub mounts: Vec<Mount>,
+    /// Small read-only files: path and text.
+    pub files: Vec<(&'static str, &'static str)>,
+    pub network: Network,
+    pub limits: Limits,
+    /// The size of /tmp and of each scratch folder, if not the usual.
+    pub scratch_mb: Option<u64>,
+    /// Write to this process's stdout and stderr, and read nothing. Otherwise all three are pipes.
+    pub inherit_output: bool,
+}
+
+#[derive(Debug)]
+pub enum Mount {
+    ReadOnly {
+        source: PathBuf,
+        target: PathBuf,
+    },
+    /// Bounded by [`Limits::folder_mb`].
+    Writable {
+        source: PathBuf,
+        target: PathBuf,
+    },
+    /// Empty, in memory, and gone with the sandbox.
+    Scratch {
+        target: PathBuf,
+    },
+}
+
+impl Mount {
+    pub fn read_only(source: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Self {
+        Self::ReadOnly { source: source.into(), target: target.into() }
+    }
+
+    fn source_mut(&mut self) -> Option<&mut PathBuf> {
+        match self {
+            Self::ReadOnly { source, .. } | Self::Writable { source, .. } => Some(source),
+            Self::Scratch { .. } => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Network {
+    #[default]
+    None,
+    /// As `None`, with a listener on [`PROXY_PORT`] that the caller serves from outside.
+    Proxied,
+    Host,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub memory_mb: u64,
+    /// Threads count.
+    pub processes: u64,
+    /// For each writable mount.
+    pub folder_mb: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { memory_mb: 512, processes: 128, folder_mb: 256 }
+    }
+}
+
+fn bytes(mb: u64) -> u64 {
+    mb.saturating_mul(1 << 20)
+}
+
+impl Limits {
+    /// With bwrap's own first process.
+    fn tasks(self) -> u64 {
+        self.processes.saturating_add(1)
+    }
+
+    fn over_memory(self) -> String {
+        format!("it is over its memory limit of {} MB", self.memory_mb)
+    }
+}

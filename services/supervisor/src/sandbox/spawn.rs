@@ -1,0 +1,278 @@
+//! Starting bwrap, and holding its command back until the limits are in place.
+
+use std::{
+    fs::File,
+    io::{self, Seek, Write},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::{ffi::OsStrExt, fs::MetadataExt},
+    },
+    path::{Path, PathBuf},
+    process::{ExitStatus, Stdio},
+    sync::{LazyLock, mpsc},
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use nix::{
+    sys::{
+        memfd::{MFdFlags, memfd_create},
+        resource::{Resource, getrlimit, setrlimit},
+    },
+    unistd::geteuid,
+};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
+    net::{TcpListener, unix::pipe},
+    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
+    runtime::Handle,
+    sync::oneshot,
+    task::spawn_blocking,
+    time::timeout,
+};
+
+use super::{
+    Mount, Network, PROXY_PORT, Plan,
+    arguments::{self, Descriptors},
+    bytes,
+    cgroup::{Cgroup, Cgroups},
+    kernel::{self, Descent, Init},
+    seccomp,
+    watch::Watch,
+};
+
+const SETUP_WAIT: Duration = Duration::from_secs(20);
+const COMPLAINT_WAIT: Duration = Duration::from_secs(1);
+const MAX_COMPLAINT_BYTES: u64 = 4096;
+const OPEN_FILES: u64 = 1024;
+/// The data limit counts stacks and heaps that are reserved but never touched, so it lies well above the real one.
+/// It stops a runaway between two looks of the watch.
+const DATA_SLACK_MB: u64 = 512;
+
+/// What this machine starts sandboxes with.
+pub struct Sandbox {
+    bwrap: PathBuf,
+    layout: Vec<(&'static str, Option<PathBuf>)>,
+    filters: Vec<Vec<u8>>,
+    /// The user that sandboxes run as, when this process is root.
+    pub(super) other_user: Option<u32>,
+    cgroups: Option<Cgroups>,
+}
+
+pub struct Running {
+    init: Init,
+    bwrap: Child,
+    watch: Watch,
+    cgroup: Option<Cgroup>,
+    /// For [`Network::Proxied`].
+    pub proxy: Option<TcpListener>,
+}
+
+pub fn find_bwrap() -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+    std::env::split_paths(&path).map(|dir| dir.join("bwrap")).find(|file| file.is_absolute() && file.is_file())
+}
+
+impl Sandbox {
+    pub(super) fn new(child_uid: u32) -> anyhow::Result<Self> {
+        Ok(Self {
+            bwrap: find_bwrap().context("bubblewrap is not installed: there is no `bwrap` on the PATH")?,
+            layout: arguments::system_layout(),
+            filters: seccomp::filters().context("cannot build the seccomp filter")?,
+            other_user: geteuid().is_root().then_some(child_uid),
+            cgroups: None,
+        })
+    }
+
+    /// For a service: proves that a sandbox starts, and takes the descriptors and cgroup that many of them need.
+    pub async fn checked(child_uid: u32, cgroup: Option<&Path>) -> anyhow::Result<Self> {
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        let sandbox = Self { cgroups: Cgroups::adopt(cgroup)?, ..Self::new(child_uid)? };
+        sandbox.try_out().await?;
+        Ok(sandbox)
+    }
+
+    pub(super) async fn try_out(&self) -> anyhow::Result<()> {
+        let plan = Plan { command: vec!["true".into()], network: Network::Proxied, ..Plan::default() };
+        let mut running = self.start(plan).await?;
+        let status = timeout(SETUP_WAIT, running.wait()).await.context("a trial sandbox did not end")??;
+        let complaint = complaint(&mut running.bwrap).await;
+        running.end().await;
+        ensure!(status.success(), "{}", complaint.unwrap_or_else(|| format!("a trial sandbox ended with {status}")));
+        Ok(())
+    }
+
+    pub async fn start(&self, mut plan: Plan) -> anyhow::Result<Running> {
+        let (mut plan, watch) = spawn_blocking(move || {
+            let watch = Watch::prepare(&mut plan);
+            (plan, watch)
+        })
+        .await?;
+        let descent = self.reach_sources(&mut plan)?;
+        let (info, info_writer) = io::pipe()?;
+        // Open for both reading and writing, it never ends: if this process dies, the command is never started.
+        let (gate, _writer) = io::pipe()?;
+        let mut gate = File::options().read(true).write(true).open(format!("/proc/self/fd/{}", gate.as_raw_fd()))?;
+        let (command, inherited) = self.command(&plan, descent, info_writer.into(), &gate)?;
+        let mut bwrap = spawn(command, inherited).await.map_err(|error| match error.raw_os_error() {
+            Some(libc::EPERM) if self.other_user.is_some() => anyhow!("root may not make a mount namespace: {error}"),
+            _ => anyhow!("cannot run {}: {error}", self.bwrap.display()),
+        })?;
+
+        let outfitted = timeout(SETUP_WAIT, self.outfit(&plan, info.into(), watch.largest_file())).await;
+        let (init, cgroup, proxy) = match outfitted.context("bwrap did not start in time").flatten() {
+            Ok(outfitted) => outfitted,
+            // If bwrap gave up, it knows the cause better.
+            Err(error) => return Err(complaint(&mut bwrap).await.map_or(error, anyhow::Error::msg)),
+        };
+        gate.write_all(b"\n")?;
+        Ok(Running { watch: watch.of(init.pid), init, bwrap, cgroup, proxy })
+    }
+
+    fn reach_sources(&self, plan: &mut Plan) -> anyhow::Result<Option<Descent>> {
+        let mut descent = self.other_user.map(Descent::to);
+        for mount in &mut plan.mounts {
+            if let (Mount::Writable { source, .. }, Some(uid)) = (&*mount, self.other_user)
+                && source.metadata()?.uid() != uid
+            {
+                hand_over(source, uid, uid)?;
+            }
+            let Some(source) = mount.source_mut() else { continue };
+            source.metadata().with_context(|| format!("cannot mount {}", source.display()))?;
+            if let Some(descent) = &mut descent {
+                *source = descent.stage(source)?;
+            }
+        }
+        Ok(descent)
+    }
+
+    /// The options travel in a file, and bwrap has no environment, so no secret shows in a list of processes.
+    fn command(
+        &self,
+        plan: &Plan,
+        descent: Option<Descent>,
+        info: OwnedFd,
+        gate: &File,
+    ) -> anyhow::Result<(Command, Vec<OwnedFd>)> {
+        let mut descriptors = Descriptors { info: info.as_raw_fd(), gate: -1, filters: Vec::new(), files: Vec::new() };
+        let mut inherited = vec![info];
+        let mut inherit = |file: File| {
+            let descriptor = file.as_raw_fd();
+            inherited.push(file.into());
+            descriptor
+        };
+        descriptors.gate = inherit(gate.try_clone()?);
+        for filter in &self.filters {
+            descriptors.filters.push(inherit(in_memory(filter)?));
+        }
+        for (path, text) in arguments::files(plan) {
+            descriptors.files.push((path, inherit(in_memory(text.as_bytes())?)));
+        }
+        let mut options = Vec::new();
+        for option in arguments::options(plan, &self.layout, &descriptors) {
+            // It would end the value, and what follows would be read as further options.
+            ensure!(!option.as_bytes().contains(&0), "a path or an environment variable holds a NUL character");
+            options.extend(option.as_bytes().iter().chain(&[0]));
+        }
+        let options = inherit(in_memory(&options)?);
+
+        let mut command = Command::new(&self.bwrap);
+        command.args(["--args", &options.to_string(), "--"]).args(&plan.command);
+        command.env_clear().current_dir("/").kill_on_drop(true);
+        match plan.inherit_output {
+            true => command.stdin(Stdio::null()),
+            // A group of its own keeps a terminal's Ctrl-C from ending calls that the mesh wants to finish.
+            false => command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0),
+        };
+        kernel::prepare(&mut command, inherited.iter().map(AsRawFd::as_raw_fd).collect(), descent);
+        Ok((command, inherited))
+    }
+
+    async fn outfit(
+        &self,
+        plan: &Plan,
+        info: OwnedFd,
+        largest_file: u64,
+    ) -> anyhow::Result<(Init, Option<Cgroup>, Option<TcpListener>)> {
+        let mut report = Vec::new();
+        BufReader::new(pipe::Receiver::from_owned_fd(info)?).read_until(b'}', &mut report).await?;
+        let pid =
+            serde_json::from_slice::<serde_json::Value>(&report).ok().and_then(|report| report["child-pid"].as_i64());
+        let Some(pid) = pid.and_then(|pid| i32::try_from(pid).ok()) else { bail!("bwrap made no sandbox") };
+        let init = Init::open(pid).context("cannot follow the sandbox's first process")?;
+        let cgroup = self.cgroups.as_ref().map(|cgroups| cgroups.confine(pid, plan.limits)).transpose()?;
+        let limits = [
+            (libc::RLIMIT_NPROC as _, plan.limits.tasks()),
+            (libc::RLIMIT_DATA as _, bytes(plan.limits.memory_mb.saturating_mul(2).saturating_add(DATA_SLACK_MB))),
+            (libc::RLIMIT_FSIZE as _, largest_file),
+            (libc::RLIMIT_NOFILE as _, OPEN_FILES),
+            (libc::RLIMIT_CORE as _, 0),
+        ];
+        let port = (plan.network == Network::Proxied).then_some(PROXY_PORT);
+        let proxy = spawn_blocking(move || kernel::outfit(pid, &limits, port))
+            .await?
+            .context("cannot set the sandbox's limits")?;
+        Ok((init, cgroup, proxy.map(TcpListener::from_std).transpose()?))
+    }
+}
+
+impl Running {
+    pub fn pipes(&mut self) -> Option<(ChildStdin, ChildStdout, ChildStderr)> {
+        Some((self.bwrap.stdin.take()?, self.bwrap.stdout.take()?, self.bwrap.stderr.take()?))
+    }
+
+    pub fn watch(&self) -> Watch {
+        self.watch.clone()
+    }
+
+    /// Resolves when the command has ended. What it started may still run until [`Self::end`].
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.bwrap.wait().await
+    }
+
+    /// Kills whatever is left and waits for it. Names the limit, if the kernel had killed the sandbox for one.
+    pub async fn end(mut self) -> Option<String> {
+        self.init.kill();
+        let _ = self.bwrap.wait().await;
+        self.init.ended().await;
+        self.cgroup.as_ref().and_then(Cgroup::breach)
+    }
+}
+
+/// Gives a tree to a user. No sandbox may be using it.
+pub(super) fn hand_over(tree: &Path, uid: u32, gid: u32) -> io::Result<()> {
+    let mut entries = walkdir::WalkDir::new(tree).contents_first(true).into_iter();
+    entries.try_for_each(|entry| std::os::unix::fs::lchown(entry?.path(), Some(uid), Some(gid)))
+}
+
+fn in_memory(content: &[u8]) -> io::Result<File> {
+    let mut file = File::from(memfd_create(c"capmesh", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(content)?;
+    file.rewind()?;
+    Ok(file)
+}
+
+async fn complaint(bwrap: &mut Child) -> Option<String> {
+    let mut text = String::new();
+    let _ = timeout(COMPLAINT_WAIT, bwrap.stderr.take()?.take(MAX_COMPLAINT_BYTES).read_to_string(&mut text)).await;
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// `--die-with-parent` follows the thread that forked, so all sandboxes are started by one that never ends.
+async fn spawn(mut command: Command, inherited: Vec<OwnedFd>) -> io::Result<Child> {
+    type Job = Box<dyn FnOnce() + Send>;
+    static PARENT: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
+        let (jobs, queue) = mpsc::channel::<Job>();
+        std::thread::spawn(move || queue.into_iter().for_each(|job| job()));
+        jobs
+    });
+    let (runtime, (done, spawned)) = (Handle::current(), oneshot::channel());
+    let _ = PARENT.send(Box::new(move || {
+        let _runtime = runtime.enter();
+        let child = command.spawn();
+        drop(inherited);
+        let _ = done.send(child);
+    }));
+    spawned.await.map_err(io::Error::other)?
+}

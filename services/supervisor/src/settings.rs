@@ -1,0 +1,69 @@
+//! The operator's bounds.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::builder::RangedU64ValueParser;
+use humantime::parse_duration;
+
+use crate::sandbox::{DEFAULT_CHILD_UID, Limits};
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "supervisor")]
+pub struct Settings {
+    /// Children of one capability for one tenant, where each takes one call at a time
+    #[arg(long, env = "CAPMESH_POOL_SIZE", value_name = "N", default_value_t = 4, value_parser = count())]
+    pub pool_size: usize,
+    /// Children and remote connections in all; the least recently used makes room
+    #[arg(long, env = "CAPMESH_MAX_CHILDREN", value_name = "N", default_value_t = 256, value_parser = count())]
+    pub max_children: usize,
+    /// Children and remote connections of one tenant
+    #[arg(long, env = "CAPMESH_TENANT_CHILDREN", value_name = "N", default_value_t = 32, value_parser = count())]
+    pub tenant_children: usize,
+    /// Calls of one tenant that run at once
+    #[arg(long, env = "CAPMESH_TENANT_CALLS", value_name = "N", default_value_t = 128, value_parser = count())]
+    pub tenant_calls: usize,
+    /// Calls of one tenant that wait for a child
+    #[arg(long, env = "CAPMESH_TENANT_QUEUE", value_name = "N", default_value_t = 1024, value_parser = count())]
+    pub tenant_queue: usize,
+    /// How long a child stays warm without a call
+    #[arg(long, env = "CAPMESH_CHILD_IDLE", value_name = "TIME", default_value = "10m", value_parser = parse_duration)]
+    pub child_idle: Duration,
+    /// How long a server may take to start and list its tools
+    #[arg(long, env = "CAPMESH_START_TIMEOUT", value_name = "TIME", default_value = "25s", value_parser = parse_duration)]
+    pub start_timeout: Duration,
+    /// How long a workspace is kept after its last use
+    #[arg(long, env = "CAPMESH_WORKSPACE_TTL", value_name = "TIME", default_value = "24h", value_parser = parse_duration)]
+    pub workspace_ttl: Duration,
+    /// The most that a manifest's `sandbox.limits.memory_mb` gets
+    #[arg(long, env = "CAPMESH_MAX_MEMORY_MB", value_name = "MB", default_value_t = 2048)]
+    pub max_memory_mb: u64,
+    /// The most that a manifest's `sandbox.limits.processes` gets; threads count
+    #[arg(long, env = "CAPMESH_MAX_PROCESSES", value_name = "N", default_value_t = 512)]
+    pub max_processes: u64,
+    /// The most that a manifest's `sandbox.limits.workspace_mb` gets, for /workspace and for /state
+    #[arg(long, env = "CAPMESH_MAX_WORKSPACE_MB", value_name = "MB", default_value_t = 4096)]
+    pub max_workspace_mb: u64,
+    /// The user and group id of children, when capmesh runs as root
+    #[arg(long, env = "CAPMESH_CHILD_UID", value_name = "UID", default_value_t = DEFAULT_CHILD_UID)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..i64::from(u32::MAX)))]
+    pub child_uid: u32,
+    /// A cgroup v2 directory that is delegated to capmesh [default: its own, if systemd marks it as delegated]
+    #[arg(long, env = "CAPMESH_CGROUP", value_name = "DIR")]
+    pub cgroup: Option<PathBuf>,
+}
+
+fn count() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..)
+}
+
+impl Settings {
+    /// What a manifest asks for, or the default, within the ceilings.
+    pub(crate) fn limits(&self, asked: capmesh_manifest::Limits) -> Limits {
+        let usual = Limits::default();
+        Limits {
+            memory_mb: asked.memory_mb.unwrap_or(usual.memory_mb).min(self.max_memory_mb),
+            processes: asked.processes.unwrap_or(usual.processes).min(self.max_processes),
+            folder_mb: asked.workspace_mb.unwrap_or(usual.folder_mb).min(self.max_workspace_mb),
+        }
+    }
+}

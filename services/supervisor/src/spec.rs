@@ -1,0 +1,90 @@
+//! Which child a request needs: two requests share one only if their keys are equal.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use capmesh_platform::{capability::Declared, error::invalid};
+use capmesh_proto::{common::v1::CallContext, supervisor::v1::Target};
+use ring::digest::{Context, SHA256};
+use tonic::Status;
+
+use crate::{folders::FolderName, logs::Redactor};
+
+pub type Key = [u8; 32];
+
+pub struct Spec {
+    pub key: Key,
+    pub capability: Declared,
+    pub tenant: String,
+    pub secrets: BTreeMap<String, String>,
+    pub redactor: Arc<Redactor>,
+    /// The child serves no call, and has no lasting folder.
+    pub describing: bool,
+    pub state: Option<FolderName>,
+    pub workspace: Option<FolderName>,
+}
+
+impl Spec {
+    pub fn describing(target: Option<Target>, tenant: String) -> Result<Self, Status> {
+        let target = target.ok_or_else(|| invalid("the request has no target"))?;
+        let capability = Declared::from_wire(target.capability)?;
+        let secrets: BTreeMap<_, _> = target.secrets.into_iter().collect();
+        let owner = &capability.key;
+        let names = [owner.origin.as_str_name(), &owner.tenant, &owner.id, capability.version(), &tenant];
+        let key = digest(names.into_iter().chain(secrets.iter().flat_map(|(name, value)| [&**name, &**value])));
+        let redactor = Arc::new(Redactor::new(target.redact.iter().chain(secrets.values())));
+        Ok(Self { key, capability, tenant, secrets, redactor, describing: true, state: None, workspace: None })
+    }
+
+    pub fn serving(target: Option<Target>, context: &CallContext) -> Result<Self, Status> {
+        if context.tenant.is_empty() {
+            return Err(invalid("the call's context names no tenant"));
+        }
+        let personal = target.as_ref().is_some_and(|target| target.personal);
+        let mut spec = Self::describing(target, context.tenant.clone())?;
+        let sandbox = spec.capability.manifest.process().map(|process| &process.sandbox);
+        let (state, workspace, per_subject) =
+            sandbox.map_or((false, false, false), |sandbox| (sandbox.state, sandbox.workspace, sandbox.per_subject));
+
+        // Anonymous callers are told apart by their conversation.
+        let anonymous = !context.owner && context.subject.is_empty();
+        let person = match (context.owner, anonymous) {
+            (true, _) => "owner".to_owned(),
+            (_, true) => format!("conversation:{}", context.conversation_id),
+            _ => context.subject.clone(),
+        };
+        let audience = if per_subject || personal || context.owner && !state { person.as_str() } else { "" };
+        let conversation = if workspace { context.conversation_id.as_str() } else { "" };
+
+        let owner = &spec.capability.key;
+        spec.state = state.then(|| {
+            let whose = if per_subject { person.as_str() } else { "" };
+            FolderName::new(owner, &context.tenant, &["state", whose], per_subject && anonymous)
+        });
+        spec.workspace = workspace.then(|| FolderName::new(owner, &context.tenant, &["workspace", conversation], true));
+        spec.key = digest([&hex::encode(spec.key), audience, conversation]);
+        spec.describing = false;
+        Ok(spec)
+    }
+
+    /// A host op says nothing of its call, so the child must have only one.
+    pub fn one_call_at_a_time(&self) -> bool {
+        let manifest = &self.capability.manifest;
+        self.describing || !manifest.host_ops().is_empty() && !manifest.transport.multiplex
+    }
+
+    pub fn folders(&self) -> impl Iterator<Item = &FolderName> {
+        self.state.iter().chain(&self.workspace)
+    }
+}
+
+/// SHA-256 of a list of texts. Each comes with its length, so no two lists read the same.
+pub fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> Key {
+    let mut context = Context::new(&SHA256);
+    for part in parts {
+        context.update(&(part.len() as u64).to_le_bytes());
+        context.update(part.as_bytes());
+    }
+    let mut key = Key::default();
+    key.copy_from_slice(context.finish().as_ref());
+    key
+}
