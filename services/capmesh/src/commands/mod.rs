@@ -6,6 +6,8 @@ mod audit;
 mod call;
 mod capabilities;
 mod check;
+mod connectors;
+mod corpus;
 mod demo;
 mod explain;
 mod keys;
@@ -44,6 +46,10 @@ pub enum Command {
     Check(check::Args),
     /// Make a tenant's roles, subjects and settings match a file
     Apply(apply::Args),
+    /// List, test and delete a tenant's connectors, and show its outbox and token usage
+    Connectors(connectors::Args),
+    /// Import, list and delete a tenant's notes
+    Corpus(corpus::Args),
     /// Take a tour of the built-in capabilities, on a temporary mesh
     Demo,
     /// Serve one built-in capability over MCP, as the supervisor does inside a sandbox
@@ -65,6 +71,8 @@ impl Command {
             Self::Logs(args) => block_on(logs::run(args)),
             Self::Check(args) => check::run(args),
             Self::Apply(args) => block_on(apply::run(args)),
+            Self::Connectors(args) => block_on(connectors::run(args)),
+            Self::Corpus(args) => block_on(corpus::run(args)),
             Self::Demo => block_on(demo::run()),
             Self::Builtin { id } => crate::builtins::run(&id).map(Termination::report),
         }

@@ -4,13 +4,17 @@ mod tenant_file;
 
 use std::path::PathBuf;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use capmesh_manifest::{Document, Finding};
 use capmesh_platform::{client, error::violations};
-use capmesh_proto::registry::v1::{ApplyRequest, access_service_client::AccessServiceClient};
+use capmesh_proto::{
+    providers::v1::{SetConnectorsRequest, SetConnectorsResponse, connector_service_client::ConnectorServiceClient},
+    registry::v1::{ApplyRequest, access_service_client::AccessServiceClient},
+};
+use tonic::Status;
 
+use super::connectors::Providers;
 use crate::{
-    client::Connection,
     input,
     output::{self, Format},
 };
@@ -22,7 +26,8 @@ pub struct Args {
     /// The tenant file, or - for stdin
     #[arg(short, long, value_name = "FILE")]
     file: PathBuf,
-    /// Remove the roles, subjects, switches and settings that the file omits
+    /// Remove the roles, subjects, switches and settings that the file omits, and the connectors that its
+    /// `connectors` key omits
     #[arg(long)]
     prune: bool,
     /// Show what would change, and change nothing
@@ -31,7 +36,7 @@ pub struct Args {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    connection: Connection,
+    providers: Providers,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -42,22 +47,43 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
     let document = Document::parse(&bytes, MAX_FILE_BYTES).map_err(|finding| refuse(vec![finding]))?;
     let request = ApplyRequest { prune: args.prune, dry_run: args.dry_run, ..tenant_file::read(&document.root()) };
+    let connectors = tenant_file::connectors(&document.root());
     let findings = document.take_findings();
     if !findings.is_empty() {
         return Err(refuse(findings));
     }
 
     let tenant = request.tenant.clone();
-    let response = match client!(AccessServiceClient, args.connection.registry()?).apply(request).await {
-        Ok(response) => response.into_inner(),
-        Err(status) if violations(&status).is_empty() => return Err(status.into()),
-        Err(status) => {
-            for (pointer, problem) in violations(&status) {
-                tenant_file::locate(&document, &pointer).error(problem);
-            }
-            return Err(refuse(document.take_findings()));
+    let located = |status: Status| {
+        if violations(&status).is_empty() {
+            return status.into();
         }
+        for (pointer, problem) in violations(&status) {
+            tenant_file::locate(&document, &pointer).error(problem);
+        }
+        refuse(document.take_findings())
     };
+    // Connectors live in another service and need their tenant: they are tested first, and stored last.
+    let mut providers = client!(ConnectorServiceClient, args.providers.link()?);
+    let connectors = connectors.map(|connectors_json| SetConnectorsRequest {
+        tenant: tenant.clone(),
+        connectors_json,
+        validate_only: true,
+        prune: args.prune,
+    });
+    let mut tested = SetConnectorsResponse::default();
+    if let Some(connectors) = &connectors {
+        tested = providers.set_connectors(connectors.clone()).await.map_err(located)?.into_inner();
+    }
+    let mut access = client!(AccessServiceClient, args.providers.connection.registry()?);
+    let mut response = access.apply(request).await.map_err(located)?.into_inner();
+    if let Some(connectors) = connectors.filter(|_| !args.dry_run) {
+        let stored = providers.set_connectors(SetConnectorsRequest { validate_only: false, ..connectors }).await;
+        tested =
+            stored.with_context(|| format!("{name} was applied without its connectors; apply it again"))?.into_inner();
+    }
+    response.changes.extend(tested.changed.iter().map(|name| format!("set connector {name}")));
+    response.changes.extend(tested.deleted.iter().map(|name| format!("remove connector {name}")));
     if args.format.json {
         return output::json(&response);
     }

@@ -8,7 +8,7 @@ use capmesh_proto::{
 
 /// Errors go to the field's document. An unknown key is one: a misspelt `deny` must not pass.
 pub fn read(root: &Field) -> ApplyRequest {
-    root.known_keys(&["tenant", "owner", "capabilities", "roles", "subjects"], Severity::Error);
+    root.known_keys(&["tenant", "owner", "capabilities", "roles", "subjects", "connectors"], Severity::Error);
     ApplyRequest {
         tenant: root.get("tenant").required_text("the tenant's id, such as `tenant: acme`").unwrap_or_default().into(),
         owner: Some(root.get("owner")).filter(Field::is_set).as_ref().map(owner),
@@ -17,6 +17,18 @@ pub fn read(root: &Field) -> ApplyRequest {
         subjects: each(&root.get("subjects"), subject),
         ..ApplyRequest::default()
     }
+}
+
+/// The `connectors` key as JSON, if the file has it.
+pub fn connectors(root: &Field) -> Option<String> {
+    // A password of digits is text, with any leading zero.
+    let setting = |(key, value): (&str, Field)| match key {
+        "username" | "password" | "api_key" | "model" | "calendar" => (key.to_owned(), value.text().into()),
+        _ => (key.to_owned(), value.json()),
+    };
+    let connector = |field: &Field| serde_json::Value::Object(field.entries().into_iter().map(setting).collect());
+    let field = root.get("connectors");
+    field.is_set().then(|| serde_json::Value::Object(each(&field, connector)).to_string())
 }
 
 /// The place in the file that a field violation points to.
