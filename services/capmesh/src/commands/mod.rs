@@ -9,6 +9,7 @@ mod check;
 mod connectors;
 mod corpus;
 mod demo;
+mod doctor;
 mod explain;
 mod keys;
 mod logs;
@@ -42,6 +43,8 @@ pub enum Command {
     Capabilities(capabilities::Args),
     /// Show what a capability's children wrote
     Logs(logs::Args),
+    /// Check that this machine can run sandboxes and PostgreSQL
+    Doctor(doctor::Args),
     /// Check a capability's manifest and files
     Check(check::Args),
     /// Make a tenant's roles, subjects and settings match a file
@@ -69,6 +72,7 @@ impl Command {
             Self::Audit(args) => block_on(audit::run(args)),
             Self::Capabilities(args) => block_on(capabilities::run(args)),
             Self::Logs(args) => block_on(logs::run(args)),
+            Self::Doctor(args) => block_on(doctor::run(args)),
             Self::Check(args) => check::run(args),
             Self::Apply(args) => block_on(apply::run(args)),
             Self::Connectors(args) => block_on(connectors::run(args)),
