@@ -49,6 +49,14 @@ impl Page {
         self.token(&items.last().map(key).unwrap_or_default())
     }
 
+    /// This page of a whole list that is in memory, and the next page's token. The key is the position.
+    pub fn of<T>(&self, all: Vec<T>) -> (Vec<T>, String) {
+        let start: usize = self.after.parse().unwrap_or(0);
+        let mut items = all.into_iter().skip(start).collect();
+        let token = self.finish(&mut items, |_| (start + self.size).to_string());
+        (items, token)
+    }
+
     /// The token of the page that follows the item with this key.
     pub fn token(&self, key: &str) -> String {
         BASE64_URL_SAFE_NO_PAD.encode(format!("{}{key}", self.binding))

@@ -1,8 +1,34 @@
-//! The catalogue, access, sessions, the call pipeline and audit.
+//! The registry owns the catalogue, tenants, roles, subjects, keys, sessions, the call pipeline and the audit log.
+//!
+//! All of it lives in PostgreSQL. [`catalogue`] and [`access`] write it; a [`view::View`] is what one tenant sees of
+//! it; a [`gate::Gate`] decides what one session may use; [`call`] runs a tool through quota and the supervisor.
 
-use std::path::PathBuf;
+mod access;
+mod audit;
+mod call;
+mod catalogue;
+mod claims;
+mod fresh;
+mod gate;
+mod input;
+mod mesh;
+mod peers;
+mod session;
+mod sweep;
+mod view;
 
-use capmesh_platform::{Mesh, Routes, database::Database};
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use capmesh_platform::{Lifecycle, Mesh, Routes, database::Database, route};
+use capmesh_proto::registry::v1::{
+    Key, access_service_server::AccessServiceServer, audit_service_server::AuditServiceServer,
+    catalogue_service_server::CatalogueServiceServer, mesh_service_server::MeshServiceServer,
+    session_service_server::SessionServiceServer,
+};
+use sqlx::PgPool;
+use tokio::sync::Semaphore;
+
+use crate::fresh::Fresh;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "registry")]
@@ -10,16 +36,84 @@ pub struct Settings {
     /// A directory with one folder for each managed capability
     #[arg(long, env = "CAPMESH_CAPABILITIES", value_name = "DIR")]
     pub capabilities: Option<PathBuf>,
+    /// How long an idempotency key and its result are kept
+    #[arg(long, env = "CAPMESH_IDEMPOTENCY_TTL", value_name = "DURATION", default_value = "7days")]
+    #[arg(value_parser = humantime::parse_duration)]
+    pub idempotency_ttl: Duration,
+}
+
+/// Serves every RPC of the registry. Clones share everything.
+#[derive(Clone)]
+struct Registry(Arc<State>);
+
+struct State {
+    settings: Settings,
+    pool: PgPool,
+    peers: peers::Peers,
+    lifecycle: Lifecycle,
+    audit: audit::Log,
+    catalogue: catalogue::Catalogue,
+    /// By the secret's hash.
+    keys: Fresh<Key>,
+    sessions: Fresh<Arc<session::Session>>,
+    views: Fresh<Arc<view::View>>,
+    running_calls: Arc<Semaphore>,
+}
+
+impl std::ops::Deref for Registry {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.0
+    }
 }
 
 /// `builtins` are manifests. `admin_key` becomes the first admin key, unless it has been revoked.
 pub async fn build(
-    _: Settings,
-    _builtins: &[&'static str],
-    _admin_key: Option<&str>,
-    _: &Mesh,
-    _: &Database,
-    _: &mut Routes,
+    settings: Settings,
+    builtins: &[&'static str],
+    admin_key: Option<&str>,
+    mesh: &Mesh,
+    database: &Database,
+    routes: &mut Routes,
 ) -> anyhow::Result<()> {
+    let (catalogue, loader) = catalogue::prepare(builtins, settings.capabilities.clone(), &mesh.lifecycle)?;
+    let pool = database.open("capmesh_registry", sqlx::migrate!("../../migrations/registry")).await?;
+    let registry = Registry(Arc::new(State {
+        settings,
+        audit: audit::Log::start(pool.clone(), &mesh.lifecycle),
+        pool,
+        peers: peers::Peers::new(mesh),
+        lifecycle: mesh.lifecycle.clone(),
+        catalogue,
+        keys: Fresh::new(100_000),
+        sessions: Fresh::new(100_000),
+        views: Fresh::new(4096),
+        running_calls: Arc::new(Semaphore::new(call::MAX_RUNNING)),
+    }));
+    if let Some(secret) = admin_key {
+        registry.adopt_admin_key(secret).await?;
+    }
+    mesh.lifecycle.spawn_until_stopped(loader.run(registry.clone()));
+    mesh.lifecycle.spawn_until_stopped(sweep::run(registry.pool.clone()));
+    route!(routes, SessionServiceServer, registry.clone());
+    route!(routes, AccessServiceServer, registry.clone());
+    route!(routes, CatalogueServiceServer, registry.clone());
+    route!(routes, AuditServiceServer, registry.clone());
+    route!(routes, MeshServiceServer, registry);
     Ok(())
+}
+
+type Result<T, E = tonic::Status> = std::result::Result<T, E>;
+type Reply<T> = Result<tonic::Response<T>>;
+type Transaction = sqlx::Transaction<'static, sqlx::Postgres>;
+
+impl Registry {
+    /// Runs a change that spans services to its end, also if its caller goes away.
+    async fn to_the_end<T: Send + 'static, F>(&self, change: impl FnOnce(Self) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.lifecycle.spawn_work(change(self.clone())).await.map_err(capmesh_platform::error::internal)?
+    }
 }

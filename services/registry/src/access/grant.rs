@@ -1,0 +1,59 @@
+//! A capability, or one of its tools, in a role's grants or a subject's denials.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    input::did_you_mean,
+    view::{Audience, Entry, Tool, View, id_in},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    /// See [`crate::view::reference`].
+    pub capability: String,
+    /// The server's name for the tool.
+    pub tool: Option<String>,
+}
+
+impl Grant {
+    /// Reads a capability id, `<capability id>/<tool>`, or a tool's name alone. The error says what to write.
+    pub fn resolve(view: &View, text: &str) -> Result<Self, String> {
+        let grant = |entry: &Entry, tool: Option<&str>| Self {
+            capability: entry.reference.clone(),
+            tool: tool.map(str::to_owned),
+        };
+        if let Some(entry) = view.entry(text) {
+            return Ok(grant(entry, None));
+        }
+        let (within, name) = match text.split_once('/') {
+            Some((id, name)) => (Some(view.entry(id).ok_or_else(|| view.why_absent(id))?), name),
+            None => (None, text),
+        };
+        match (view.tools_named(Audience::Visitor, name, within).as_slice(), within) {
+            ([(entry, tool)], _) => Ok(grant(entry, Some(&tool.server_name))),
+            // Its server has yet to say what it offers.
+            ([], Some(entry)) if entry.listed.is_none() || entry.awaits_secrets() => Ok(grant(entry, Some(name))),
+            ([], Some(entry)) => {
+                let names = entry.tools(Audience::Visitor).iter().map(|tool| tool.declared_name.as_str());
+                Err(format!("`{}` has no tool `{name}`{}", entry.id(), did_you_mean(name, names)))
+            }
+            ([], None) => Err(view.why_absent(text)),
+            ([(entry, _), ..], _) => Err(format!("several tools are called `{name}`; write `{}/{name}`", entry.id())),
+        }
+    }
+
+    /// Without a tool: whether it names the capability as a whole.
+    pub fn covers(&self, entry: &Entry, tool: Option<&Tool>) -> bool {
+        self.capability == entry.reference
+            && self.tool.as_ref().is_none_or(|name| tool.is_some_and(|tool| tool.server_name == *name))
+    }
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(id_in(&self.capability))?;
+        self.tool.iter().try_for_each(|tool| write!(out, "/{tool}"))
+    }
+}

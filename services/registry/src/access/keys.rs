@@ -1,0 +1,156 @@
+//! Keys. Only a secret's hash is stored.
+
+use capmesh_platform::{
+    cipher::{random_token, sha256_hex},
+    database::db_error,
+    error::{Reason, denied, fail, invalid, not_found},
+    identity::{Bearer, SHARED_TENANT, kind_name},
+    page::Page,
+    subject,
+    time::timestamp,
+};
+use capmesh_proto::registry::v1::{CreateKeyRequest, CreateKeyResponse, Key, KeyKind};
+use chrono::{DateTime, Utc};
+use serde_json::json;
+use sqlx::PgExecutor;
+use uuid::Uuid;
+
+use crate::{Registry, Result, audit, input};
+
+#[derive(sqlx::FromRow)]
+struct Row {
+    id: String,
+    kind: String,
+    tenant: String,
+    subject: String,
+    label: String,
+    created_at: DateTime<Utc>,
+    revoked_at: Option<DateTime<Utc>>,
+}
+
+impl From<Row> for Key {
+    fn from(row: Row) -> Self {
+        Self {
+            kind: KeyKind::from_str_name(&format!("KEY_KIND_{}", row.kind.to_uppercase())).unwrap_or_default().into(),
+            id: row.id,
+            tenant: row.tenant,
+            subject: row.subject,
+            label: row.label,
+            created_at: timestamp(row.created_at),
+            revoked_at: row.revoked_at.and_then(timestamp),
+        }
+    }
+}
+
+impl Registry {
+    pub async fn key_for(&self, secret: &str) -> Result<Key> {
+        let hash = sha256_hex(secret);
+        let read = |_| async {
+            let row: Option<Row> = sqlx::query_as("SELECT * FROM keys WHERE hash = $1 AND revoked_at IS NULL")
+                .bind(&hash)
+                .fetch_optional(&self.pool)
+                .await
+                .map_err(db_error)?;
+            row.map(Key::from).ok_or_else(|| fail(Reason::Unauthenticated, "the key is unknown or revoked"))
+        };
+        self.keys.get(&hash, read).await
+    }
+
+    pub async fn adopt_admin_key(&self, secret: &str) -> Result<()> {
+        let request = CreateKeyRequest { kind: KeyKind::Admin.into(), label: "start-up".into(), ..Default::default() };
+        if insert(&self.pool, &request, secret).await?.revoked_at.is_some() {
+            tracing::warn!("the configured admin key has been revoked, and stays so; configure a new one");
+        }
+        Ok(())
+    }
+
+    pub(super) async fn mint_key(&self, bearer: &Bearer, mut request: CreateKeyRequest) -> Result<CreateKeyResponse> {
+        let kind = request.kind();
+        bearer.one_of(&[KeyKind::Admin, KeyKind::Owner])?;
+        request.tenant = bearer.reads_any(&request.tenant)?.unwrap_or_default();
+        if bearer.kind() == KeyKind::Owner && matches!(kind, KeyKind::Admin | KeyKind::Viewer) {
+            return Err(denied("an owner may make only owner, backend and subject keys"));
+        }
+        input::names(&[("label", &request.label)])?;
+        match (kind, request.tenant.as_str(), request.subject.is_empty()) {
+            (KeyKind::Unspecified, ..) => return Err(invalid("name the key's kind")),
+            (_, SHARED_TENANT, _) => return Err(invalid("\"*\" has no keys; leave the tenant out to reach them all")),
+            (KeyKind::Owner | KeyKind::Subject, "", _) => return Err(invalid("this kind of key needs a tenant")),
+            (KeyKind::Subject, ..) => drop(subject::parse(&request.subject).map_err(invalid)?),
+            (_, _, false) => return Err(invalid("only a subject key has a subject")),
+            (KeyKind::Admin, tenant, _) if !tenant.is_empty() => return Err(invalid("an admin key has no tenant")),
+            _ => {}
+        }
+        if !request.tenant.is_empty() {
+            super::owner(&self.pool, &request.tenant).await?;
+        }
+        let secret = format!("cm_{}", random_token());
+        let mut transaction = self.pool.begin().await.map_err(db_error)?;
+        let key = insert(&mut *transaction, &request, &secret).await?;
+        let detail = json!({"key": key.id, "kind": kind_name(kind), "subject": key.subject});
+        let entry = audit::Entry::new("key.create", &key.tenant, bearer.id(), detail);
+        audit::insert(&mut *transaction, &[entry]).await.map_err(db_error)?;
+        transaction.commit().await.map_err(db_error)?;
+        Ok(CreateKeyResponse { key: Some(key), secret })
+    }
+
+    pub(super) async fn keys_of(&self, tenant: Option<&str>, page: &Page) -> Result<Vec<Key>> {
+        let rows: Vec<Row> =
+            sqlx::query_as("SELECT * FROM keys WHERE tenant = coalesce($1, tenant) AND id > $2 ORDER BY id LIMIT $3")
+                .bind(tenant)
+                .bind(&page.after)
+                .bind(page.limit())
+                .fetch_all(&self.pool)
+                .await
+                .map_err(db_error)?;
+        Ok(rows.into_iter().map(Key::from).collect())
+    }
+
+    /// Gives the number of sessions that this closed.
+    pub(super) async fn revoke(&self, bearer: &Bearer, key_id: &str) -> Result<u64> {
+        bearer.one_of(&[KeyKind::Admin, KeyKind::Owner])?;
+        let mut transaction = self.pool.begin().await.map_err(db_error)?;
+        let tenant: Option<String> = sqlx::query_scalar(
+            "UPDATE keys SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1 RETURNING tenant",
+        )
+        .bind(key_id)
+        .fetch_optional(&mut *transaction)
+        .await
+        .map_err(db_error)?;
+        let tenant = tenant.ok_or_else(|| not_found("there is no key with this id"))?;
+        if bearer.kind() == KeyKind::Owner && tenant != bearer.0.tenant {
+            return Err(denied("that key is not this tenant's"));
+        }
+        let closed =
+            sqlx::query("UPDATE sessions SET closed = true WHERE key_id = $1 AND NOT closed AND expires_at > now()")
+                .bind(key_id)
+                .execute(&mut *transaction)
+                .await
+                .map_err(db_error)?
+                .rows_affected();
+        let entry = audit::Entry::new("key.revoke", &tenant, bearer.id(), json!({"key": key_id, "sessions": closed}));
+        audit::insert(&mut *transaction, &[entry]).await.map_err(db_error)?;
+        transaction.commit().await.map_err(db_error)?;
+        self.keys.invalidate_all();
+        self.sessions.invalidate_all();
+        Ok(closed)
+    }
+}
+
+/// Gives the stored key, which is an older one if the secret is known already.
+async fn insert(database: impl PgExecutor<'_>, key: &CreateKeyRequest, secret: &str) -> Result<Key> {
+    let row: Row = sqlx::query_as(
+        "INSERT INTO keys (id, hash, kind, tenant, subject, label) VALUES ($1, $2, $3, $4, $5, $6)
+         ON CONFLICT (hash) DO UPDATE SET hash = $2 RETURNING *",
+    )
+    .bind(Uuid::now_v7().to_string())
+    .bind(sha256_hex(secret))
+    .bind(kind_name(key.kind()))
+    .bind(&key.tenant)
+    .bind(&key.subject)
+    .bind(&key.label)
+    .fetch_one(database)
+    .await
+    .map_err(db_error)?;
+    Ok(row.into())
+}

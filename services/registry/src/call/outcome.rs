@@ -1,0 +1,91 @@
+//! Reads a call's outcome from its MCP result.
+
+use capmesh_proto::registry::v1::{CallToolResponse, Outcome};
+use serde_json::Value;
+
+/// A response with `outcome`, `code`, `message` and `result_json` filled in.
+pub fn judge(result_json: String, by_is_error: bool) -> CallToolResponse {
+    let result: Value = serde_json::from_str(&result_json).unwrap_or_default();
+    let data = if by_is_error { Value::Null } else { data(&result) };
+    let (outcome, code, message) = if result["resultType"] == "input_required" {
+        (Outcome::InputRequired, None, None)
+    } else if let Some(code) = word(&data["conflict"]) {
+        (Outcome::Conflict, Some(code.clone()), word(&data["detail"]).or(Some(code)))
+    } else if data["ok"] == false || word(&data["error"]).is_some() || result["isError"] == true || !result.is_object()
+    {
+        (Outcome::Failed, word(&data["error"]), None)
+    } else {
+        (Outcome::Succeeded, None, None)
+    };
+    CallToolResponse {
+        outcome: outcome.into(),
+        code: code.unwrap_or_default(),
+        message: message.unwrap_or_default(),
+        result_json,
+        ..CallToolResponse::default()
+    }
+}
+
+/// The name in the audit log, such as `SUCCEEDED`.
+pub fn name(outcome: Outcome) -> &'static str {
+    outcome.as_str_name().trim_start_matches("OUTCOME_")
+}
+
+pub fn named(name: &str) -> Option<Outcome> {
+    Outcome::from_str_name(&format!("OUTCOME_{name}"))
+}
+
+/// The structured content, or else the sole text part if that is JSON.
+fn data(result: &Value) -> Value {
+    match (&result["structuredContent"], result["content"].as_array().map(Vec::as_slice)) {
+        (Value::Null, Some([part])) => {
+            serde_json::from_str(part["text"].as_str().unwrap_or_default()).unwrap_or_default()
+        }
+        (structured, _) => structured.clone(),
+    }
+}
+
+/// A field's text, unless it is empty in any of JSON's ways. Only the start, since the whole is in the result.
+fn word(value: &Value) -> Option<String> {
+    const MAX_CHARS: usize = 2000;
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let empty = if value.is_string() { text.is_empty() } else { ["null", "false", "0", "[]", "{}"].contains(&&*text) };
+    (!empty).then(|| text.chars().take(MAX_CHARS).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn text(data: Value) -> Value {
+        json!({"content": [{"type": "text", "text": data.to_string()}]})
+    }
+
+    #[test]
+    fn conflict_beats_failure_and_failure_beats_success() {
+        let cases = [
+            (text(json!({"ok": false, "conflict": "taken", "detail": "Gone."})), Outcome::Conflict, "taken", "Gone."),
+            (json!({"structuredContent": {"conflict": "taken"}, "isError": true}), Outcome::Conflict, "taken", "taken"),
+            (text(json!({"ok": false})), Outcome::Failed, "", ""),
+            (text(json!({"error": "not_found"})), Outcome::Failed, "not_found", ""),
+            (text(json!({"error": {"code": 1}})), Outcome::Failed, "{\"code\":1}", ""),
+            (json!({"content": [], "isError": true}), Outcome::Failed, "", ""),
+            (text(json!({"conflict": "", "error": null, "ok": true})), Outcome::Succeeded, "", ""),
+            (text(json!([{"error": "data"}])), Outcome::Succeeded, "", ""),
+            (json!({"content": [{"type": "text", "text": "error"}]}), Outcome::Succeeded, "", ""),
+            (json!({"resultType": "input_required"}), Outcome::InputRequired, "", ""),
+        ];
+        for (result, outcome, code, message) in cases {
+            let judged = judge(result.to_string(), false);
+            assert_eq!((judged.outcome(), &*judged.code, &*judged.message), (outcome, code, message), "{result}");
+        }
+    }
+
+    #[test]
+    fn by_is_error_the_data_says_nothing() {
+        assert_eq!(judge(text(json!({"error": "x", "conflict": "y"})).to_string(), true).outcome(), Outcome::Succeeded);
+        assert_eq!(judge(json!({"isError": true}).to_string(), true).outcome(), Outcome::Failed);
+    }
+}

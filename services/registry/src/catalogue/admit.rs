@@ -1,0 +1,227 @@
+//! One version's way into the catalogue: host ops, storage, package and tool list, and then its row.
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::bail;
+use capmesh_manifest::{Report, Trust};
+use capmesh_package::Folder;
+use capmesh_platform::{
+    capability::{Declared, origin_name},
+    cipher::sha256_hex,
+    database::db_error,
+    error::{Reason, reason_of},
+};
+use capmesh_proto::{
+    common::v1::Origin,
+    hostdesk::v1::CheckOpsRequest,
+    store::v1::EnsureSchemaRequest,
+    supervisor::v1::{RetireRequest, Target},
+};
+use sqlx::PgExecutor;
+use tonic::Status;
+
+use super::packages;
+use crate::{Registry, Result};
+
+#[derive(Clone)]
+pub struct Candidate {
+    pub slot: Slot,
+    pub declared: Declared,
+    warnings: Vec<String>,
+    /// `None` for a built-in.
+    folder: Option<Arc<Folder>>,
+}
+
+/// The key of a row in `capabilities`.
+#[derive(Clone)]
+pub struct Slot {
+    pub origin: Origin,
+    pub tenant: String,
+    pub source: String,
+}
+
+/// A folder whose manifest or files cannot be used.
+pub struct Rejected {
+    pub id: Option<String>,
+    pub problem: String,
+}
+
+pub enum Trouble {
+    /// Only a change can mend it.
+    Refused(String),
+    /// Its server did not start or answer.
+    Unavailable(String),
+    /// A service or the database failed, which says nothing about the capability.
+    Outage(Status),
+}
+
+impl From<Status> for Trouble {
+    fn from(status: Status) -> Self {
+        match reason_of(&status) {
+            Some(Reason::InvalidInput | Reason::LimitExceeded) => Self::Refused(status.message().into()),
+            Some(Reason::CapabilityUnavailable) => Self::Unavailable(status.message().into()),
+            _ => Self::Outage(status),
+        }
+    }
+}
+
+impl Candidate {
+    pub fn builtin(text: &str) -> anyhow::Result<Self> {
+        let report = capmesh_manifest::load(text.as_bytes(), Trust::Operator);
+        let Some(manifest) = report.manifest.clone() else {
+            bail!(
+                "the built-in {} is in error: {}",
+                report.id.as_deref().unwrap_or_default(),
+                errors(&report, "manifest.yaml")
+            );
+        };
+        let slot = Slot { origin: Origin::Builtin, tenant: String::new(), source: manifest.id.clone() };
+        let version = sha256_hex(format!("{}\n{text}", env!("CARGO_PKG_VERSION")));
+        Ok(Self {
+            declared: Declared::new(Origin::Builtin, "", version, manifest)?,
+            slot,
+            warnings: Vec::new(),
+            folder: None,
+        })
+    }
+
+    /// Reads and digests a folder, which blocks. A tenant's own capability comes with that tenant.
+    pub fn read(dir: &Path, name: &str, tenant: Option<&str>) -> Result<Self, Rejected> {
+        let (origin, trust, file) = match tenant {
+            Some(_) => (Origin::Owner, Trust::Owner, "manifest.yaml".to_owned()),
+            None => (Origin::Managed, Trust::Operator, format!("{name}/manifest.yaml")),
+        };
+        let folder = Folder::read(dir, trust).map_err(|error| Rejected { id: None, problem: error.to_string() })?;
+        let reject = |problem| Rejected { id: folder.report.id.clone(), problem };
+        let manifest = folder.report.manifest.clone().ok_or_else(|| reject(errors(&folder.report, &file)))?;
+        let version = folder.version().map_err(|error| reject(error.to_string()))?;
+        let source = if tenant.is_some() { manifest.id.clone() } else { name.to_owned() };
+        let tenant = tenant.unwrap_or_default();
+        Ok(Self {
+            slot: Slot { origin, tenant: tenant.into(), source },
+            declared: Declared::new(origin, tenant, version, manifest)
+                .map_err(|status| reject(status.message().into()))?,
+            warnings: folder.report.warnings().map(|finding| finding.render(&file)).collect(),
+            folder: Some(Arc::new(folder)),
+        })
+    }
+
+    pub fn log_warnings(&self) {
+        for warning in &self.warnings {
+            tracing::warn!(capability = self.declared.key.id, "{warning}");
+        }
+    }
+
+    /// Makes this the slot's version.
+    pub async fn publish(&self, database: impl PgExecutor<'_>, resolved: bool, problem: &str) -> Result<()> {
+        let manifest = self.declared.wire().map(|wire| wire.manifest_json);
+        let served = Some((self.declared.version(), manifest.as_deref().unwrap_or_default()));
+        self.slot.write(database, &self.declared.key.id, served, resolved, problem, &self.warnings).await
+    }
+}
+
+impl Slot {
+    /// Leaves nothing registered but the reason.
+    pub async fn refuse(&self, database: impl PgExecutor<'_>, id: &str, problem: &str) -> Result<()> {
+        self.write(database, id, None, false, problem, &[]).await
+    }
+
+    /// True if a working version of `id` is in the slot, which then goes on serving, with the problem noted.
+    /// `except` is a version that does not count.
+    pub async fn keep_old(
+        &self,
+        database: impl PgExecutor<'_>,
+        id: Option<&str>,
+        except: &str,
+        problem: &str,
+    ) -> Result<bool> {
+        let kept = sqlx::query(
+            "UPDATE capabilities c SET problem = $6
+             WHERE (origin, tenant, source) = ($1, $2, $3) AND id = coalesce($4, id) AND version <> $5 AND resolved
+             AND EXISTS (SELECT FROM listings WHERE version = c.version)",
+        )
+        .bind(origin_name(self.origin))
+        .bind(&self.tenant)
+        .bind(&self.source)
+        .bind(id)
+        .bind(except)
+        .bind(printable(problem))
+        .execute(database)
+        .await
+        .map_err(db_error)?;
+        Ok(kept.rows_affected() > 0)
+    }
+
+    async fn write(
+        &self,
+        database: impl PgExecutor<'_>,
+        id: &str,
+        served: Option<(&str, &str)>,
+        resolved: bool,
+        problem: &str,
+        warnings: &[String],
+    ) -> Result<()> {
+        sqlx::query(
+            "INSERT INTO capabilities (origin, tenant, source, id, version, manifest, resolved, problem, warnings)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+             ON CONFLICT (tenant, origin, source) DO UPDATE
+             SET id = $4, version = $5, manifest = $6, resolved = $7, problem = $8, warnings = $9",
+        )
+        .bind(origin_name(self.origin))
+        .bind(&self.tenant)
+        .bind(&self.source)
+        .bind(printable(id))
+        .bind(served.map(|(version, _)| version))
+        .bind(served.map(|(_, manifest)| manifest))
+        .bind(resolved)
+        .bind(printable(problem))
+        .bind(warnings.iter().map(|warning| printable(warning)).collect::<Vec<_>>())
+        .execute(database)
+        .await
+        .map(drop)
+        .map_err(db_error)
+    }
+}
+
+impl Registry {
+    /// Prepares all that the candidate needs to serve, and publishes nothing.
+    pub(super) async fn admit(&self, candidate: &Candidate) -> Result<(), Trouble> {
+        let declared = &candidate.declared;
+        let checked = self.peers.hostdesk().check_ops(CheckOpsRequest { capability: declared.wire() }).await?;
+        let problems = checked.into_inner().problems;
+        if !problems.is_empty() {
+            return Err(Trouble::Refused(problems.join("; ")));
+        }
+        if let Some(folder) = candidate.folder.clone().filter(|_| declared.manifest.process().is_some()) {
+            packages::store(&self.pool, declared.version(), folder).await?;
+        }
+        self.peers.store().ensure_schema(EnsureSchemaRequest { capability: declared.wire() }).await?;
+        // A built-in's code can change under the same manifest.
+        if candidate.folder.is_some() && self.is_listed(declared).await? {
+            return Ok(());
+        }
+        let target = Target { capability: declared.wire(), ..Target::default() };
+        match self.describe(declared, target, &declared.key.tenant).await.map_err(Trouble::from) {
+            // It is listed for each tenant instead, once that tenant's secrets are there.
+            Err(Trouble::Unavailable(_)) if !declared.manifest.transport.secrets.is_empty() => Ok(()),
+            described => described,
+        }
+    }
+
+    /// Idle eviction ends the children of old versions too, so a failure here costs only memory for a while.
+    pub(super) async fn retire_others(&self, declared: &Declared) {
+        let request = RetireRequest { capability: declared.wire(), keep_version: true, purge: false };
+        if let Err(cause) = self.peers.supervisor().retire(request).await {
+            tracing::warn!(capability = declared.key.id, cause = cause.message(), "cannot retire old children");
+        }
+    }
+}
+
+fn errors(report: &Report, file: &str) -> String {
+    report.errors().map(|finding| finding.render(file)).collect::<Vec<_>>().join("\n")
+}
+
+/// A problem may quote a file or a child, and PostgreSQL's text holds no NUL.
+fn printable(text: &str) -> String {
+    text.replace('\0', "\u{fffd}")
+}

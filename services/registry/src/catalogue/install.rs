@@ -1,0 +1,175 @@
+//! A tenant's own capabilities: install, upgrade and delete.
+
+use std::{io::Seek, time::Duration};
+
+use capmesh_platform::{
+    capability::origin_name,
+    database::db_error,
+    error::{Reason, fail, internal, invalid, not_found},
+    identity::{Bearer, SHARED_TENANT},
+};
+use capmesh_proto::{
+    common::v1::{Capability, Origin},
+    config::v1::RenderSecretsRequest,
+    registry::v1::InstallCapabilityRequest,
+    store::v1::PurgeSchemaRequest,
+    supervisor::v1::{RetireRequest, Target},
+};
+use serde_json::json;
+use tokio::{io::AsyncWriteExt, task::spawn_blocking, time::timeout};
+use tonic::Streaming;
+
+use super::admit::{Candidate, Trouble};
+use crate::{Registry, Result, audit, input, view::reference};
+
+const MAX_UPLOAD_BYTES: usize = 512 << 20;
+const UPLOAD_WAIT: Duration = Duration::from_secs(300);
+const TURN_WAIT: Duration = Duration::from_secs(60);
+const MAX_PER_TENANT: usize = 100;
+
+impl Registry {
+    /// Gives the capability's id. `first` is the message that named the tenant.
+    pub(super) async fn install(
+        &self,
+        bearer: &Bearer,
+        tenant: &str,
+        first: Vec<u8>,
+        rest: Streaming<InstallCapabilityRequest>,
+    ) -> Result<String> {
+        if tenant == SHARED_TENANT {
+            return Err(invalid("a capability for every tenant goes into the operator's directory"));
+        }
+        self.view(tenant).await?;
+        let turn = timeout(TURN_WAIT, self.catalogue.installs.acquire()).await;
+        let _turn = turn.map_err(|_| fail(Reason::Overloaded, "other installs are still running"))?;
+        let late = |_| fail(Reason::Timeout, format!("the package did not arrive within {UPLOAD_WAIT:?}"));
+        let mut archive = timeout(UPLOAD_WAIT, receive(first, rest)).await.map_err(late)??;
+        let owner = tenant.to_owned();
+        let unpacked = spawn_blocking(move || {
+            // The private parent keeps the files from other local users.
+            let scratch = tempfile::tempdir().map_err(internal)?;
+            let dir = scratch.path().join("package");
+            archive.rewind().map_err(internal)?;
+            capmesh_package::unpack(archive, &dir).map_err(invalid)?;
+            let read = Candidate::read(&dir, "", Some(&owner));
+            let candidate =
+                read.map_err(|rejected| invalid(rejected.problem.replace(&format!("{}/", dir.display()), "")))?;
+            Result::<_>::Ok((scratch, candidate))
+        });
+        let (_scratch, candidate) = unpacked.await.map_err(internal)??;
+        let id = candidate.declared.key.id.clone();
+
+        let view = self.view(tenant).await?;
+        if let Some(origin) =
+            view.entry(&id).map(|entry| entry.declared.key.origin).filter(|each| *each != Origin::Owner)
+        {
+            return Err(fail(Reason::Conflict, format!("a {} capability has the id `{id}`", origin_name(origin))));
+        }
+        let others = view.entries.iter().filter(|entry| entry.declared.key.origin == Origin::Owner && entry.id() != id);
+        input::at_most("the tenant", others.count() + 1, MAX_PER_TENANT, "capabilities of its own")?;
+        self.try_out(&candidate).await.map_err(|trouble| match trouble {
+            Trouble::Refused(problem) => invalid(problem),
+            Trouble::Unavailable(problem) => {
+                fail(Reason::CapabilityUnavailable, format!("`{id}` does not start: {problem}"))
+            }
+            Trouble::Outage(cause) => cause,
+        })?;
+
+        let mut transaction = self.begin_change(tenant).await?;
+        candidate.publish(&mut *transaction, true, "").await?;
+        let detail = json!({"version": candidate.declared.version()});
+        let record = audit::Entry::new("capability.install", tenant, bearer.id(), detail).about(&id);
+        audit::insert(&mut *transaction, &[record]).await.map_err(db_error)?;
+        self.commit_change(tenant, transaction).await?;
+        self.retire_others(&candidate.declared).await;
+        Ok(id)
+    }
+
+    /// An upgrade of a server that needs secrets is tried with those that the tenant has already.
+    async fn try_out(&self, candidate: &Candidate) -> Result<(), Trouble> {
+        self.admit(candidate).await?;
+        let (declared, tenant) = (&candidate.declared, &candidate.slot.tenant);
+        if declared.manifest.transport.secrets.is_empty() {
+            return Ok(());
+        }
+        let request =
+            RenderSecretsRequest { capability: declared.wire(), tenant: tenant.clone(), ..Default::default() };
+        let secrets = self.peers.config().render_secrets(request).await?.into_inner();
+        if secrets.missing.is_empty() {
+            let target = Target {
+                capability: declared.wire(),
+                secrets: secrets.rendered,
+                redact: secrets.plain,
+                personal: false,
+            };
+            self.describe(declared, target, tenant).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn uninstall(&self, bearer: &Bearer, tenant: &str, id: &str, purge: bool) -> Result<()> {
+        input::names(&[("capability_id", id)])?;
+        let view = self.view(tenant).await?;
+        let mut transaction = self.begin_change(tenant).await?;
+        let removed: Option<Option<String>> = sqlx::query_scalar(
+            "DELETE FROM capabilities WHERE origin = 'owner' AND tenant = $1 AND source = $2 RETURNING version",
+        )
+        .bind(tenant)
+        .bind(id)
+        .fetch_optional(&mut *transaction)
+        .await
+        .map_err(db_error)?;
+        match (&removed, view.entry(id)) {
+            (None, Some(entry)) if entry.declared.key.origin != Origin::Owner => {
+                let origin = origin_name(entry.declared.key.origin);
+                return Err(invalid(format!("`{id}` is {origin}, not the tenant's own; it can only be switched off")));
+            }
+            (None, _) if !purge => return Err(not_found(view.why_absent(id))),
+            _ => {}
+        }
+        let listing = sqlx::query("DELETE FROM listings WHERE version = $1 AND tenant = $2").bind(removed.flatten());
+        listing.bind(tenant).execute(&mut *transaction).await.map_err(db_error)?;
+        if purge {
+            let capability = reference(Origin::Owner, id);
+            for sql in [
+                "DELETE FROM switches WHERE tenant = $1 AND capability = $2",
+                "DELETE FROM idempotency_keys WHERE tenant = $1 AND capability = $2",
+            ] {
+                sqlx::query(sql).bind(tenant).bind(&capability).execute(&mut *transaction).await.map_err(db_error)?;
+            }
+        }
+        let record = audit::Entry::new("capability.delete", tenant, bearer.id(), json!({"purge": purge})).about(id);
+        audit::insert(&mut *transaction, &[record]).await.map_err(db_error)?;
+        self.commit_change(tenant, transaction).await?;
+
+        let capability = Some(Capability {
+            origin: Origin::Owner.into(),
+            tenant: tenant.into(),
+            id: id.into(),
+            ..Default::default()
+        });
+        let retired = self
+            .peers
+            .supervisor()
+            .retire(RetireRequest { capability: capability.clone(), keep_version: false, purge })
+            .await;
+        if purge {
+            retired?;
+            self.peers.store().purge_schema(PurgeSchemaRequest { capability }).await?;
+        }
+        Ok(())
+    }
+}
+
+async fn receive(first: Vec<u8>, mut rest: Streaming<InstallCapabilityRequest>) -> Result<std::fs::File> {
+    let mut file = tokio::fs::File::from_std(tempfile::tempfile().map_err(internal)?);
+    let (mut next, mut size) = (Some(first), 0);
+    while let Some(chunk) = next {
+        size += chunk.len();
+        input::at_most("the package", size, MAX_UPLOAD_BYTES, "bytes")?;
+        file.write_all(&chunk).await.map_err(internal)?;
+        next = rest.message().await?.map(|message| message.chunk);
+    }
+    file.flush().await.map_err(internal)?;
+    Ok(file.into_std().await)
+}

@@ -1,0 +1,150 @@
+//! Keeps what each version's server offers: once for everyone, and again for a tenant whose own child differs.
+
+use std::time::Duration;
+
+use capmesh_platform::{
+    capability::Declared,
+    cipher::sha256_hex,
+    database::db_error,
+    error::{Reason, fail, internal},
+    identity::{Bearer, SHARED_TENANT},
+};
+use capmesh_proto::supervisor::v1::{DescribeRequest, Listing, Target};
+use prost::Message;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use crate::{
+    Registry, Result, audit,
+    gate::Gate,
+    peers::patient,
+    view::{Entry, Listed, Offer, drift},
+};
+
+const DESCRIBE_WAIT: Duration = Duration::from_secs(180);
+/// How long a failed try with the same secrets stands.
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+
+impl Registry {
+    pub(super) async fn is_listed(&self, declared: &Declared) -> Result<bool> {
+        let touch = sqlx::query("UPDATE listings SET updated_at = now() WHERE version = $1 AND tenant = $2");
+        let touched = touch.bind(declared.version()).bind(&declared.key.tenant).execute(&self.pool).await;
+        Ok(touched.map_err(db_error)?.rows_affected() > 0)
+    }
+
+    /// Asks a fresh child what it offers, and keeps that as accepted: for everyone, unless a tenant is named.
+    pub(super) async fn describe(&self, declared: &Declared, target: Target, tenant: &str) -> Result<()> {
+        let with_secrets = !target.secrets.is_empty();
+        let request = DescribeRequest { target: Some(target), tenant: tenant.into() };
+        let response = self.peers.supervisor().describe(patient(request, DESCRIBE_WAIT)).await?;
+        let listing = response.into_inner().listing.ok_or_else(|| internal("the supervisor gave no listing"))?;
+        let encoded = listing.encode_to_vec();
+        for difference in drift(&declared.manifest, &Offer::new(listing)) {
+            tracing::warn!(capability = declared.key.id, "drift: {difference}");
+        }
+        let changed = if tenant.is_empty() { SHARED_TENANT } else { tenant };
+        let mut transaction = self.begin_change(changed).await?;
+        // What a tenant has accepted with its secrets is replaced only by accepting again.
+        sqlx::query(
+            "INSERT INTO listings (version, tenant, offered, accepted, with_secrets) VALUES ($1, $2, $3, $3, $4)
+             ON CONFLICT (version, tenant) DO UPDATE SET offered = $3, accepted = $3, with_secrets = $4, updated_at = now()
+             WHERE NOT listings.with_secrets",
+        )
+        .bind(declared.version())
+        .bind(tenant)
+        .bind(encoded)
+        .bind(with_secrets)
+        .execute(&mut *transaction)
+        .await
+        .map_err(db_error)?;
+        self.commit_change(changed, transaction).await
+    }
+
+    /// Lists a server with a session's secrets. Parallel sessions share one try.
+    pub async fn list_with_secrets(&self, gate: &Gate<'_>) -> Result<()> {
+        let (declared, tenant, target) = (&gate.entry.declared, &gate.session.tenant, gate.target().await?);
+        let key = sha256_hex(json!([declared.version(), tenant, target.secrets]).to_string());
+        let tries = &self.catalogue.tries;
+        tries.remove_if(&key, |(ended, _)| ended.elapsed() > RETRY_AFTER);
+        let attempt = async {
+            let described = self.describe(declared, target, tenant).await;
+            Result::<_>::Ok((Instant::now(), described))
+        };
+        tries.get_or_insert_async(&key, attempt).await?.1
+    }
+
+    /// Records what one of a tenant's children now offers, and gives that back. No other tenant sees it.
+    pub async fn note_listing(&self, entry: &Entry, tenant: &str, listing: Listing, personal: bool) -> Offer {
+        let offer = Offer::new(listing);
+        let Some(known) = &entry.listed else { return offer };
+        let noted = if personal { merged(&known.offered, &offer) } else { offer.listing.clone() };
+        if noted != known.offered.listing {
+            tracing::info!(capability = entry.id(), tenant, "the server changed its tools");
+            let record = audit::Entry::new("tools.change", tenant, "", json!({"digest": noted.digest}));
+            if let Err(cause) = self.keep(entry, known, &noted, &known.accepted.listing, record).await {
+                tracing::error!(capability = entry.id(), cause = cause.message(), "cannot record a changed tool list");
+            }
+        }
+        offer
+    }
+
+    /// Accepts exactly what the owner was shown.
+    pub(super) async fn accept(&self, bearer: &Bearer, tenant: &str, entry: &Entry, digest: &str) -> Result<()> {
+        let Some(known) = entry.listed.as_ref().filter(|known| change_digest(known) == digest) else {
+            return Err(fail(
+                Reason::Conflict,
+                "the server's tools are not those of change_digest; look at them again",
+            ));
+        };
+        let tools: Vec<_> = known.changes().into_iter().map(|change| change.tool).collect();
+        let record = audit::Entry::new("tools.accept", tenant, bearer.id(), json!({"tools": tools}));
+        self.keep(entry, known, &known.offered.listing, &known.offered.listing, record).await
+    }
+
+    /// A row that exists gets only the column that differs from `known`, so that noting and accepting cannot undo each other.
+    async fn keep(
+        &self,
+        entry: &Entry,
+        known: &Listed,
+        offered: &Listing,
+        accepted: &Listing,
+        record: audit::Entry,
+    ) -> Result<()> {
+        let tenant = record.tenant.clone();
+        let row = if tenant == SHARED_TENANT { "" } else { &tenant };
+        let mut transaction = self.begin_change(&tenant).await?;
+        sqlx::query(
+            "INSERT INTO listings AS old (version, tenant, offered, accepted, with_secrets) VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT (version, tenant) DO UPDATE SET updated_at = now(),
+                 offered = CASE WHEN $6 THEN $3 ELSE old.offered END, accepted = CASE WHEN $6 THEN old.accepted ELSE $4 END",
+        )
+        .bind(entry.declared.version())
+        .bind(row)
+        .bind(offered.encode_to_vec())
+        .bind(accepted.encode_to_vec())
+        .bind(known.with_secrets)
+        .bind(*offered != known.offered.listing)
+        .execute(&mut *transaction)
+        .await
+        .map_err(db_error)?;
+        audit::insert(&mut *transaction, &[record.about(entry.id())]).await.map_err(db_error)?;
+        self.commit_change(&tenant, transaction).await
+    }
+}
+
+pub fn change_digest(listed: &Listed) -> String {
+    let listing = &listed.offered.listing;
+    sha256_hex(json!([listing.tools_json, listing.instructions]).to_string())
+}
+
+/// With each subject's own token a server may show each a part of its tools, so such a child adds and changes tools,
+/// and removes none.
+fn merged(known: &Offer, seen: &Offer) -> Listing {
+    let kept = known.tools.iter().map(|tool| seen.tool(&tool.name).unwrap_or(tool));
+    let added = seen.tools.iter().filter(|tool| known.tool(&tool.name).is_none());
+    let tools: Vec<_> = kept.chain(added).map(|tool| tool.definition.clone()).collect();
+    if tools.iter().eq(known.tools.iter().map(|tool| &tool.definition)) {
+        return known.listing.clone();
+    }
+    Listing { tools_json: Value::from(tools).to_string(), digest: seen.listing.digest.clone(), ..known.listing.clone() }
+}

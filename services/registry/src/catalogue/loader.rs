@@ -1,0 +1,230 @@
+//! Loads the built-ins and the operator's directory: at start-up, on request, and again while any is in trouble.
+
+use std::{collections::HashMap, io, path::PathBuf, time::Duration};
+
+use capmesh_platform::{
+    NotReady,
+    capability::origin_name,
+    database::db_error,
+    error::{Reason, fail, internal},
+    identity::SHARED_TENANT,
+};
+use capmesh_proto::{
+    common::v1::{Capability, Origin},
+    supervisor::v1::RetireRequest,
+};
+use futures::{StreamExt, stream};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    task::spawn_blocking,
+    time::sleep,
+};
+use tonic::Status;
+
+use super::admit::{Candidate, Rejected, Slot, Trouble};
+use crate::{Registry, Result};
+
+const PARALLEL: usize = 8;
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// While a service is away, as when the mesh is still starting.
+const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+type Waiter = oneshot::Sender<Result<()>>;
+
+pub struct Loader {
+    pub(super) builtins: Vec<Candidate>,
+    pub(super) dir: Option<PathBuf>,
+    pub(super) requests: mpsc::Receiver<Waiter>,
+    pub(super) loaded: watch::Sender<bool>,
+    pub(super) not_ready: Option<NotReady>,
+}
+
+impl Loader {
+    pub async fn run(mut self, registry: Registry) {
+        // `None` until the directory has been read.
+        let mut pending: Option<Vec<Candidate>> = None;
+        let (mut waiter, mut pause): (Option<Waiter>, _) = (None, FIRST_PAUSE);
+        loop {
+            let round = round(&registry, &self.builtins, self.dir.clone(), &mut pending);
+            // A request need not wait for a retry, which may hang on a server for a while.
+            let outcome = tokio::select! {
+                outcome = round => outcome,
+                Some(request) = self.requests.recv(), if waiter.is_none() && self.not_ready.is_none() => {
+                    (pending, waiter, pause) = (None, Some(request), FIRST_PAUSE);
+                    continue;
+                }
+            };
+            match &outcome {
+                Ok(()) => {
+                    self.loaded.send_replace(true);
+                    self.not_ready = None;
+                }
+                Err(cause) => {
+                    tracing::warn!(cause = cause.message(), "capabilities are not all loaded; trying again");
+                    pause = pause.min(OUTAGE_PAUSE);
+                }
+            }
+            if let Some(waiter) = waiter.take() {
+                let _ = waiter.send(outcome);
+            }
+            tokio::select! {
+                () = sleep(pause), if pending.as_ref().is_none_or(|pending| !pending.is_empty()) => {
+                    pause = LONGEST_PAUSE.min(pause * 2);
+                }
+                request = self.requests.recv() => {
+                    let Some(request) = request else { return };
+                    (pending, waiter, pause) = (None, Some(request), FIRST_PAUSE);
+                }
+            }
+        }
+    }
+}
+
+/// `Ok` once every capability has a verdict. Those worth another try stay in `pending`.
+async fn round(
+    registry: &Registry,
+    builtins: &[Candidate],
+    dir: Option<PathBuf>,
+    pending: &mut Option<Vec<Candidate>>,
+) -> Result<()> {
+    let candidates = match pending {
+        Some(candidates) => candidates.clone(),
+        None => scan(registry, builtins, dir).await?,
+    };
+    let settling =
+        stream::iter(candidates).map(|candidate| async move { (settle(registry, &candidate).await, candidate) });
+    let mut settled: Vec<_> = settling.buffer_unordered(PARALLEL).collect().await;
+    settled.retain(|(again, _)| !matches!(again, Ok(false)));
+    let outage = settled.iter().find_map(|(again, _)| again.clone().err());
+    *pending = Some(settled.into_iter().map(|(_, candidate)| candidate).collect());
+    outage.map_or(Ok(()), Err)
+}
+
+/// Publishes what reading alone can tell, and removes what is gone. Its data stays.
+async fn scan(registry: &Registry, builtins: &[Candidate], dir: Option<PathBuf>) -> Result<Vec<Candidate>> {
+    // A replica without a directory serves what the others have published.
+    let origins: &[Origin] = if dir.is_some() { &[Origin::Builtin, Origin::Managed] } else { &[Origin::Builtin] };
+    let folders = spawn_blocking(move || dir.map_or(Ok(Vec::new()), read_folders)).await.map_err(internal)?;
+    let folders = folders
+        .map_err(|error| fail(Reason::CheckFailed, format!("cannot read the capabilities directory: {error}")))?;
+    let mut transaction = registry.begin_change(SHARED_TENANT).await?;
+    let rows: Vec<(String, String, String, bool)> =
+        sqlx::query_as("SELECT origin, source, id, resolved FROM capabilities WHERE tenant = ''")
+            .fetch_all(&mut *transaction)
+            .await
+            .map_err(db_error)?;
+    let serving = |slot: &Slot, id: &str| {
+        rows.iter().any(|row| (&*row.0, &row.1, &*row.2, row.3) == (origin_name(slot.origin), &slot.source, id, true))
+    };
+
+    let mut found: Vec<_> = builtins.iter().map(|each| (each.slot.clone(), Ok(each.clone()))).chain(folders).collect();
+    // Of two folders with one id, the one that serves it now keeps it.
+    found.sort_by_key(|(slot, read)| {
+        (slot.origin, !read.as_ref().is_ok_and(|each| serving(slot, &each.declared.key.id)))
+    });
+    let mut holders = HashMap::new();
+    let mut candidates = Vec::new();
+    for (slot, read) in &found {
+        match read {
+            Ok(candidate) => {
+                let id = &candidate.declared.key.id;
+                if let Some(first) = holders.get(id) {
+                    let problem = format!("the folder `{}` has the id `{id}`, which {first} has already", slot.source);
+                    tracing::error!(capability = id, problem, "refused");
+                    slot.refuse(&mut *transaction, id, &problem).await?;
+                    continue;
+                }
+                let is_builtin = slot.origin == Origin::Builtin;
+                holders
+                    .insert(id, if is_builtin { "a built-in".into() } else { format!("the folder `{}`", slot.source) });
+                if !serving(slot, id) {
+                    candidate.publish(&mut *transaction, false, "").await?;
+                }
+                candidates.push(candidate.clone());
+            }
+            Err(Rejected { id, problem }) => {
+                tracing::error!(folder = slot.source, problem, "refused");
+                if !slot.keep_old(&mut *transaction, id.as_deref(), "", problem).await? {
+                    slot.refuse(&mut *transaction, id.as_ref().unwrap_or(&slot.source), problem).await?;
+                }
+            }
+        }
+    }
+    let mut gone = Vec::new();
+    for origin in origins {
+        let sources: Vec<_> =
+            found.iter().filter(|(slot, _)| slot.origin == *origin).map(|(slot, _)| &slot.source).collect();
+        let ids: Vec<String> = sqlx::query_scalar(
+            "DELETE FROM capabilities WHERE tenant = '' AND origin = $1 AND source <> ALL($2) RETURNING id",
+        )
+        .bind(origin_name(*origin))
+        .bind(sources)
+        .fetch_all(&mut *transaction)
+        .await
+        .map_err(db_error)?;
+        let ids = ids.into_iter().filter(|id| !holders.contains_key(id));
+        gone.extend(ids.map(|id| Capability { origin: (*origin).into(), id, ..Capability::default() }));
+    }
+    registry.commit_change(SHARED_TENANT, transaction).await?;
+    for capability in gone {
+        // Idle eviction ends its children anyway.
+        let _ = registry
+            .peers
+            .supervisor()
+            .retire(RetireRequest { capability: Some(capability), ..Default::default() })
+            .await;
+    }
+    Ok(candidates)
+}
+
+/// Every folder with a manifest, by name. Hidden ones are work in progress.
+fn read_folders(dir: PathBuf) -> io::Result<Vec<(Slot, Result<Candidate, Rejected>)>> {
+    let mut paths = dir.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.sort();
+    let folders = paths.iter().filter(|path| path.is_dir()).filter_map(|path| {
+        let source = path.file_name()?.to_string_lossy().into_owned();
+        if source.starts_with('.') {
+            return None;
+        }
+        if path.join("manifest.yaml").try_exists().is_ok_and(|exists| !exists) {
+            tracing::warn!(folder = source, "skipped: it has no manifest.yaml");
+            return None;
+        }
+        let read = Candidate::read(path, &source, None);
+        Some((Slot { origin: Origin::Managed, tenant: String::new(), source }, read))
+    });
+    Ok(folders.collect())
+}
+
+/// Gives the candidate its verdict, and says whether to try it again.
+async fn settle(registry: &Registry, candidate: &Candidate) -> Result<bool, Status> {
+    let (slot, id, version) = (&candidate.slot, &candidate.declared.key.id, candidate.declared.version());
+    let (problem, again) = match registry.admit(candidate).await {
+        Ok(()) => (None, false),
+        Err(Trouble::Refused(problem)) => (Some(problem), false),
+        Err(Trouble::Unavailable(problem)) => (Some(problem), true),
+        Err(Trouble::Outage(cause)) => return Err(cause),
+    };
+    let mut transaction = registry.begin_change(SHARED_TENANT).await?;
+    match &problem {
+        None => candidate.publish(&mut *transaction, true, "").await?,
+        Some(problem) => {
+            tracing::error!(capability = id, problem, "{}", if again { "unavailable" } else { "refused" });
+            // An old built-in's code is no longer there.
+            if slot.origin == Origin::Builtin || !slot.keep_old(&mut *transaction, Some(id), version, problem).await? {
+                if again {
+                    candidate.publish(&mut *transaction, true, problem).await?;
+                } else {
+                    slot.refuse(&mut *transaction, id, problem).await?;
+                }
+            }
+        }
+    }
+    registry.commit_change(SHARED_TENANT, transaction).await?;
+    if problem.is_none() {
+        candidate.log_warnings();
+        registry.retire_others(&candidate.declared).await;
+    }
+    Ok(again)
+}

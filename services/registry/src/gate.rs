@@ -1,0 +1,261 @@
+//! The one decision behind listing, calling and explaining: exists, enabled, acl, dependencies and quota.
+//!
+//! Each term is `Ok`, or the refusal that a call gets. A term that cannot be read is CHECK_FAILED.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use capmesh_manifest::Acl;
+use capmesh_platform::error::{Reason, denied, fail, reason_name, reason_of};
+use capmesh_proto::{
+    common::v1::{CallContext, QuotaState},
+    config::v1::{RenderSecretsRequest, RenderSecretsResponse},
+    hostdesk::v1::CheckRequirementsRequest,
+    quota::v1::MeasureRequest,
+    registry::v1::CapabilityState,
+    supervisor::v1::Target,
+};
+use tokio::sync::OnceCell;
+use tonic::Status;
+
+use crate::{
+    Registry, Result,
+    session::Session,
+    view::{Audience, Entry, Tool},
+};
+
+/// One session before one capability. What it reads from other services, it reads once.
+///
+/// Where a method takes no tool, it judges the capability as a whole.
+pub struct Gate<'a> {
+    registry: &'a Registry,
+    pub session: &'a Session,
+    pub entry: &'a Entry,
+    unmet: OnceCell<Result<BTreeMap<String, String>>>,
+    secrets: OnceCell<Result<RenderSecretsResponse>>,
+    quotas: OnceCell<Result<Vec<QuotaState>>>,
+}
+
+impl<'a> Gate<'a> {
+    pub fn new(registry: &'a Registry, session: &'a Session, entry: &'a Entry) -> Self {
+        Self { registry, session, entry, unmet: OnceCell::new(), secrets: OnceCell::new(), quotas: OnceCell::new() }
+    }
+
+    pub fn tools(&self) -> &'a [Tool] {
+        self.entry.tools(self.session.audience())
+    }
+
+    pub fn context(&self) -> CallContext {
+        self.session.context(self.entry)
+    }
+
+    /// All terms, in the order in which a call meets them.
+    pub async fn decide(&self, tool: Option<&Tool>) -> Result<()> {
+        self.admit(tool)?;
+        self.dependencies(tool).await?;
+        self.available(tool).await?;
+        self.quota(tool).await
+    }
+
+    /// The terms that need no other service.
+    pub fn admit(&self, tool: Option<&Tool>) -> Result<()> {
+        self.enabled()?;
+        self.exists(tool)?;
+        self.acl(tool)
+    }
+
+    pub fn enabled(&self) -> Result<()> {
+        if self.entry.enabled {
+            return Ok(());
+        }
+        Err(fail(Reason::CapabilityDisabled, format!("`{}` is switched off for this tenant", self.entry.id())))
+    }
+
+    pub fn exists(&self, tool: Option<&Tool>) -> Result<()> {
+        match tool {
+            Some(tool) if tool.live.is_none() && self.entry.listed.is_some() => Err(fail(
+                Reason::UnknownTool,
+                format!("the manifest of `{}` names `{}`, but its server has none", self.entry.id(), tool.server_name),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn acl(&self, tool: Option<&Tool>) -> Result<()> {
+        let (session, entry) = (self.session, self.entry);
+        let name = tool.map_or(entry.id(), |tool| &tool.declared_name);
+        if !tool.map_or(entry.has_audience(session.audience()), |tool| tool.reaches) {
+            let audience = if session.owner { "visitors" } else { "the owner" };
+            return Err(denied(format!("`{name}` is only for {audience}")));
+        }
+        if session.audience() == Audience::Owner {
+            return Ok(());
+        }
+        if session.deny.iter().any(|denial| denial.covers(entry, tool)) {
+            return Err(denied(format!("`{name}` is on the subject's deny list")));
+        }
+        if entry.manifest().acl != Acl::Always && !session.grants.iter().any(|grant| grant.covers(entry, tool)) {
+            return Err(denied(format!("no role of this session grants `{name}`")));
+        }
+        let mut needed =
+            tool.into_iter().flat_map(|tool| [&tool.rules.rbac_permission, &tool.rules.permission]).flatten();
+        match needed.find(|permission| !session.permissions.contains(*permission)) {
+            Some(permission) => Err(denied(format!("no role of this session has the permission `{permission}`"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether the session is granted the capability or any of its tools.
+    pub fn granted(&self) -> bool {
+        self.entry.enabled && (self.acl(None).is_ok() || self.tools().iter().any(|tool| self.acl(Some(tool)).is_ok()))
+    }
+
+    pub async fn dependencies(&self, tool: Option<&Tool>) -> Result<()> {
+        let mut lacking = Vec::new();
+        for requirement in
+            self.entry.manifest().requires.iter().chain(tool.iter().flat_map(|tool| &tool.rules.requires))
+        {
+            lacking.extend(self.unmet().await?.get(requirement).map(|why| format!("`{requirement}`: {why}")));
+        }
+        lacking.extend(self.secrets().await?.missing.iter().cloned());
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        Err(fail(Reason::DependencyUnmet, format!("`{}` lacks a dependency: {}", self.entry.id(), lacking.join("; "))))
+    }
+
+    /// Whether there is a server to call, and a tool as it was accepted.
+    pub async fn available(&self, tool: Option<&Tool>) -> Result<()> {
+        let entry = self.entry;
+        let unavailable =
+            |why: &str| fail(Reason::CapabilityUnavailable, format!("`{}` is unavailable: {why}", entry.id()));
+        if entry.resolved && entry.listed.is_none() && entry.awaits_secrets() {
+            self.registry.list_with_secrets(self).await?;
+        }
+        if !entry.resolved || entry.listed.is_none() {
+            return Err(unavailable(if entry.problem.is_empty() { "it is still loading" } else { &entry.problem }));
+        }
+        let Some(tool) = tool else { return Ok(()) };
+        if tool.withheld {
+            return Err(withheld(entry, tool));
+        }
+        tool.live.as_ref().and_then(|live| live.fault()).map_or(Ok(()), |fault| Err(unavailable(fault)))
+    }
+
+    /// For listing and explaining. A call asks the quota service to reserve instead, which is exact.
+    pub async fn quota(&self, tool: Option<&Tool>) -> Result<()> {
+        let quotas = self.entry.manifest().quotas.iter();
+        for quota in quotas.filter(|quota| tool.is_some_and(|tool| quota.gates(&tool.server_name))) {
+            let state = self.quotas().await?.iter().find(|state| state.name == quota.name);
+            if let Some(state) = state.filter(|state| state.remaining.is_some_and(|left| left <= 0)) {
+                let message = format!("the quota `{}` is spent: {} of {} used", state.name, state.used, state.limit());
+                return Err(fail(Reason::QuotaExhausted, message));
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn quotas(&self) -> Result<&Vec<QuotaState>> {
+        let read = self.quotas.get_or_init(|| async {
+            if self.entry.manifest().quotas.is_empty() {
+                return Ok(Vec::new());
+            }
+            let request = MeasureRequest { capability: self.entry.declared.wire(), context: Some(self.context()) };
+            let response = self.registry.peers.quota().measure(request).await;
+            response.map(|response| response.into_inner().quotas).map_err(|cause| self.unreadable("quota", &cause))
+        });
+        read.await.as_ref().map_err(Status::clone)
+    }
+
+    /// Takes the states that settling a call gave, in place of reading them.
+    pub fn learn_quotas(&mut self, quotas: Vec<QuotaState>) {
+        self.quotas = OnceCell::from(Ok(quotas));
+    }
+
+    /// What the supervisor runs for this session. Ask only once the dependencies are met.
+    pub async fn target(&self) -> Result<Target> {
+        let RenderSecretsResponse { rendered, plain, personal, .. } = self.secrets().await?.clone();
+        Ok(Target { capability: self.entry.declared.wire(), secrets: rendered, redact: plain, personal })
+    }
+
+    pub async fn state(&self) -> CapabilityState {
+        let own: Vec<_> = self.tools().iter().filter(|tool| tool.reaches).map(Some).collect();
+        // A tool that was never granted says less about the capability than one that was.
+        let mut refusals = Vec::new();
+        for tool in if own.is_empty() { vec![None] } else { own } {
+            match self.decide(tool).await {
+                Ok(()) => {
+                    refusals.clear();
+                    break;
+                }
+                Err(refusal) => refusals.push((self.admit(tool).is_err(), refusal)),
+            }
+        }
+        let refusal = refusals.into_iter().min_by_key(|(not_admitted, _)| *not_admitted).map(|(_, refusal)| refusal);
+        let quotas = if self.granted() { self.quotas().await.cloned().unwrap_or_default() } else { Vec::new() };
+        CapabilityState {
+            id: self.entry.id().into(),
+            exposed: refusal.is_none(),
+            quota_remaining: quotas.iter().filter_map(|quota| quota.remaining).min(),
+            quotas,
+            reason: refusal.as_ref().map(reason).unwrap_or_default().into(),
+            detail: refusal.as_ref().map(Status::message).unwrap_or_default().into(),
+        }
+    }
+
+    /// Logs why a term could not be read, and closes the gate.
+    pub fn unreadable(&self, what: &str, cause: &Status) -> Status {
+        let (capability, session) = (self.entry.id(), self.session);
+        tracing::error!(
+            capability,
+            tenant = session.tenant,
+            subject = session.subject,
+            cause = cause.message(),
+            "cannot read {what}"
+        );
+        fail(Reason::CheckFailed, format!("the {what} of `{capability}` could not be read"))
+    }
+
+    async fn unmet(&self) -> Result<&BTreeMap<String, String>> {
+        let read = self.unmet.get_or_init(|| async {
+            let per_tool = self.tools().iter().flat_map(|tool| &tool.rules.requires);
+            let all: BTreeSet<_> = self.entry.manifest().requires.iter().chain(per_tool).cloned().collect();
+            let request = CheckRequirementsRequest {
+                tenant: self.session.tenant.clone(),
+                requirements: all.into_iter().collect(),
+            };
+            let response = self.registry.peers.hostdesk().check_requirements(request).await;
+            response.map(|response| response.into_inner().unmet).map_err(|cause| self.unreadable("connectors", &cause))
+        });
+        read.await.as_ref().map_err(Status::clone)
+    }
+
+    async fn secrets(&self) -> Result<&RenderSecretsResponse> {
+        let read = self.secrets.get_or_init(|| async {
+            if self.entry.manifest().transport.secrets.is_empty() {
+                return Ok(RenderSecretsResponse::default());
+            }
+            let request = RenderSecretsRequest {
+                capability: self.entry.declared.wire(),
+                tenant: self.session.tenant.clone(),
+                subject: self.session.subject.clone(),
+                sealed: self.session.sealed_secrets(self.entry)?,
+            };
+            let response = self.registry.peers.config().render_secrets(request).await;
+            response.map(tonic::Response::into_inner).map_err(|cause| self.unreadable("secrets", &cause))
+        });
+        read.await.as_ref().map_err(Status::clone)
+    }
+}
+
+pub fn withheld(entry: &Entry, tool: &Tool) -> Status {
+    let (id, name) = (entry.id(), &tool.server_name);
+    fail(
+        Reason::ToolWithheld,
+        format!("`{id}` changed `{name}` after it was installed; `capmesh accept {id}` releases it"),
+    )
+}
+
+/// A refusal's name in `ErrorInfo`.
+pub fn reason(refusal: &Status) -> &'static str {
+    reason_name(reason_of(refusal).unwrap_or(Reason::Internal))
+}

@@ -1,0 +1,115 @@
+//! Finds the tool that a name means, and shows each term of the decision about it.
+
+use capmesh_platform::error::{Reason, fail, invalid, reason_of};
+use capmesh_proto::{
+    registry::v1::{ExplainResponse, Term},
+    supervisor::v1::InspectRequest,
+};
+
+use super::Session;
+use crate::{
+    Registry, Result,
+    gate::{Gate, reason},
+    input::did_you_mean,
+    view::{Entry, Tool, View},
+};
+
+const TERMS: [&str; 5] = ["exists", "enabled", "acl", "dependencies", "quota"];
+
+impl Registry {
+    /// Gives no tool where the capability is known but the name is not among its tools.
+    pub fn find_tool<'a>(
+        &'a self,
+        view: &'a View,
+        session: &'a Session,
+        name: &str,
+        capability_id: &str,
+    ) -> Result<(Gate<'a>, Option<&'a Tool>)> {
+        let within = match capability_id {
+            "" => None,
+            id => Some(view.entry(id).ok_or_else(|| fail(Reason::UnknownTool, view.why_absent(id)))?),
+        };
+        let gate = |entry| Gate::new(self, session, entry);
+        let found = view.tools_named(session.audience(), name, within);
+        let usable: Vec<_> = found.iter().filter(|(entry, tool)| gate(entry).admit(Some(tool)).is_ok()).collect();
+        if usable.len() > 1 {
+            let names: Vec<_> = usable.iter().map(|(_, tool)| tool.exposed_name.as_str()).collect();
+            return Err(invalid(format!("`{name}` could mean {}; use one of those", names.join(" or "))));
+        }
+        match (usable.first().copied().or(found.first()), within.or_else(|| view.unlisted_owner_of(name))) {
+            (Some((entry, tool)), _) => Ok((gate(entry), Some(*tool))),
+            (None, Some(entry)) => Ok((gate(entry), None)),
+            (None, None) => {
+                let own = |entry| {
+                    let gate = gate(entry);
+                    gate.tools().iter().filter(move |tool| gate.admit(Some(tool)).is_ok())
+                };
+                let near = did_you_mean(name, view.entries.iter().flat_map(own).map(|tool| tool.exposed_name.as_str()));
+                Err(fail(Reason::UnknownTool, format!("there is no tool `{name}`{near}")))
+            }
+        }
+    }
+
+    /// `name` may also be a capability's id.
+    pub async fn explanation(&self, session: &Session, name: &str) -> Result<ExplainResponse> {
+        let view = self.view_for(session).await?;
+        let found = self.find_tool(&view, session, name, "");
+        let (gate, tool) = match (found, view.entry(name)) {
+            (Ok(found), _) => found,
+            (Err(_), Some(entry)) => (Gate::new(self, session, entry), None),
+            (Err(refusal), None) if reason_of(&refusal) == Some(Reason::UnknownTool) => {
+                return Ok(absent(&view, name, refusal));
+            }
+            (Err(refusal), None) => return Err(refusal),
+        };
+        let verdicts =
+            [gate.exists(tool), gate.enabled(), gate.acl(tool), gate.dependencies(tool).await, gate.quota(tool).await];
+        let decision = gate.decide(tool).await;
+        let unavailable = if verdicts[3].is_ok() { gate.available(tool).await.err() } else { None };
+        Ok(ExplainResponse {
+            tool: tool.map_or(name, |tool| &tool.exposed_name).into(),
+            capability_id: gate.entry.id().into(),
+            exposed: decision.is_ok(),
+            reason: decision.as_ref().err().map(reason).unwrap_or_default().into(),
+            terms: TERMS.into_iter().zip(verdicts).map(|(name, verdict)| term(name, verdict)).collect(),
+            capability_problem: match unavailable {
+                Some(status) => status.message().into(),
+                None => self.failing(gate.entry, &session.tenant).await.unwrap_or_else(|| gate.entry.problem.clone()),
+            },
+            quotas: gate.quotas().await.cloned().unwrap_or_default(),
+        })
+    }
+
+    /// Why a capability's children do not start now, if the supervisor knows of a reason.
+    pub async fn failing(&self, entry: &Entry, tenant: &str) -> Option<String> {
+        let request = InspectRequest { capability: entry.declared.wire(), tenant: tenant.into(), lines: 0 };
+        match self.peers.supervisor().inspect(request).await {
+            Ok(response) => Some(response.into_inner().failing).filter(|cause| !cause.is_empty()),
+            Err(status) => Some(format!("the supervisor does not answer: {}", status.message())),
+        }
+    }
+}
+
+fn term(name: &str, verdict: Result<()>) -> Term {
+    let unreadable = verdict.as_ref().is_err_and(|status| reason_of(status) == Some(Reason::CheckFailed));
+    Term {
+        name: name.into(),
+        value: (!unreadable).then_some(verdict.is_ok()),
+        detail: verdict.err().map(|status| status.message().to_owned()).unwrap_or_default(),
+    }
+}
+
+/// The name may be that of a refused capability, or of one of its tools.
+fn absent(view: &View, name: &str, refusal: tonic::Status) -> ExplainResponse {
+    let refused = view.refused.iter().find(|refused| refused.may_have(name));
+    let mut terms: Vec<_> = TERMS.iter().map(|name| Term { name: (*name).into(), ..Term::default() }).collect();
+    terms[0] = term(TERMS[0], Err(refusal.clone()));
+    ExplainResponse {
+        tool: name.into(),
+        capability_id: refused.map(|refused| refused.id.clone()).unwrap_or_default(),
+        reason: reason(&refusal).into(),
+        terms,
+        capability_problem: refused.map(|refused| view.why_absent(&refused.id)).unwrap_or_default(),
+        ..ExplainResponse::default()
+    }
+}

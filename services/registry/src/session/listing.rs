@@ -1,0 +1,97 @@
+//! What a session is shown.
+
+use std::sync::Arc;
+
+use capmesh_platform::cipher::sha256_hex;
+use capmesh_proto::registry::v1::{self as wire, HiddenTool, ListToolsResponse};
+use futures::future::join_all;
+use serde_json::{Value, json};
+
+use super::Session;
+use crate::{
+    Registry, Result,
+    gate::{Gate, reason},
+    view::{Entry, LiveTool, Tool, View},
+};
+
+impl Registry {
+    /// The tenant's view, once every server that was waiting for this session's secrets has been asked for its tools.
+    pub async fn view_for(&self, session: &Session) -> Result<Arc<View>> {
+        let view = self.view(&session.tenant).await?;
+        let waiting = view.entries.iter().filter(|entry| entry.resolved && entry.awaits_secrets());
+        let listed = join_all(waiting.map(|entry| async move {
+            let gate = Gate::new(self, session, entry);
+            // Whatever fails here, the gate says again when it is asked.
+            gate.granted() && gate.dependencies(None).await.is_ok() && self.list_with_secrets(&gate).await.is_ok()
+        }));
+        if listed.await.contains(&true) { self.view(&session.tenant).await } else { Ok(view) }
+    }
+
+    pub async fn listing(&self, session: &Session) -> Result<ListToolsResponse> {
+        let view = self.view_for(session).await?;
+        let parts = join_all(view.entries.iter().map(|entry| part(Gate::new(self, session, entry)))).await;
+        let mut listing = ListToolsResponse::default();
+        let mut instructions = Vec::new();
+        for part in parts {
+            listing.tools.extend(part.tools);
+            listing.hidden_tools.extend(part.hidden_tools);
+            listing.capabilities.extend(part.capabilities);
+            instructions.extend(Some(part.prompt).filter(|text| !text.is_empty()));
+        }
+        listing.prompt = instructions.join("\n\n");
+        listing.prompt_hash = sha256_hex(&listing.prompt);
+        Ok(listing)
+    }
+}
+
+/// One capability's share of a listing.
+async fn part(gate: Gate<'_>) -> ListToolsResponse {
+    let mut part = ListToolsResponse::default();
+    for tool in gate.tools() {
+        match gate.decide(Some(tool)).await {
+            Ok(()) => part.tools.extend(tool.live.as_ref().map(|live| describe(gate.entry, tool, live))),
+            Err(refusal) => part.hidden_tools.push(HiddenTool {
+                name: tool.exposed_name.clone(),
+                capability_id: gate.entry.id().into(),
+                reason: reason(&refusal).into(),
+                detail: refusal.message().into(),
+            }),
+        }
+    }
+    let state = gate.state().await;
+    if let Some(listed) = gate.entry.listed.as_ref().filter(|_| state.exposed) {
+        part.prompt = listed.accepted.listing.instructions.trim().into();
+    }
+    part.capabilities.push(state);
+    part
+}
+
+fn describe(entry: &Entry, tool: &Tool, live: &LiveTool) -> wire::Tool {
+    let text = |key: &str| live.definition[key].as_str().unwrap_or_default().to_owned();
+    let json =
+        |key: &str| live.definition.get(key).filter(|value| !value.is_null()).map(Value::to_string).unwrap_or_default();
+    wire::Tool {
+        name: tool.exposed_name.clone(),
+        description: if tool.description.is_empty() { text("description") } else { tool.description.clone() },
+        input_schema_json: json("inputSchema"),
+        capability_id: entry.id().into(),
+        output_schema_json: json("outputSchema"),
+        annotations_json: json("annotations"),
+        meta_json: json("_meta"),
+        title: text("title"),
+        declared_name: tool.declared_name.clone(),
+        app_only: live.app_only(),
+    }
+}
+
+/// For the audit log.
+pub fn shown(session: &Session, listing: &ListToolsResponse) -> Value {
+    let hidden = listing.hidden_tools.iter().map(|tool| json!({"name": tool.name, "reason": tool.reason}));
+    json!({
+        "roles": session.roles,
+        "owner": session.owner,
+        "tools": listing.tools.iter().map(|tool| &tool.name).collect::<Vec<_>>(),
+        "hidden": hidden.collect::<Vec<_>>(),
+        "prompt_hash": listing.prompt_hash,
+    })
+}

@@ -1,0 +1,122 @@
+//! A server's resources and prompts, for the sessions that may use the server.
+//!
+//! They can show anything that the server knows, so they need a grant of the whole capability. A grant of single
+//! tools reaches only those tools' cards. A spent quota hides neither, since the last result still has a card to show.
+
+use std::time::Duration;
+
+use capmesh_platform::{error::not_found, identity::Bearer};
+use capmesh_proto::{registry::v1 as wire, supervisor::v1::RelayRequest};
+use serde_json::{Value, json};
+
+use super::Session;
+use crate::{
+    Registry, Result, audit,
+    gate::{Gate, reason},
+    peers::patient,
+    view::Offer,
+};
+
+const RELAY_WAIT: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+pub enum Kind {
+    Resource,
+    Template,
+    Prompt,
+}
+
+impl Kind {
+    fn of(self, offer: &Offer) -> &[Value] {
+        match self {
+            Self::Resource => &offer.resources,
+            Self::Template => &offer.templates,
+            Self::Prompt => &offer.prompts,
+        }
+    }
+}
+
+/// `uri` is `None` for anything but a resource.
+async fn allow(gate: &Gate<'_>, uri: Option<&str>) -> Result<()> {
+    let has_card = |tool: &&crate::view::Tool| uri.is_some() && tool.live.as_ref().and_then(|live| live.card()) == uri;
+    let tool = gate.tools().iter().filter(has_card).find(|tool| gate.admit(Some(tool)).is_ok());
+    gate.admit(tool)?;
+    gate.dependencies(None).await?;
+    gate.available(None).await
+}
+
+impl Registry {
+    pub async fn offers(&self, session: &Session, kind: Kind) -> Result<Vec<wire::Offer>> {
+        let view = self.view_for(session).await?;
+        let mut offers = Vec::new();
+        for entry in &view.entries {
+            let gate = Gate::new(self, session, entry);
+            for definition in entry.listed.iter().flat_map(|listed| kind.of(&listed.accepted)) {
+                if allow(&gate, definition["uri"].as_str().filter(|_| kind == Kind::Resource)).await.is_ok() {
+                    offers.push(wire::Offer {
+                        capability_id: entry.id().into(),
+                        definition_json: definition.to_string(),
+                    });
+                }
+            }
+        }
+        Ok(offers)
+    }
+
+    /// Reads the resource whose URI is `name`, or gets the prompt of that name. Gives the capability's id and the result.
+    pub async fn relay(
+        &self,
+        bearer: &Bearer,
+        session: &Session,
+        capability_id: &str,
+        kind: Kind,
+        name: &str,
+        arguments: Value,
+    ) -> Result<(String, String)> {
+        let (action, method, params, uri) = match kind {
+            Kind::Prompt => ("prompt.get", "prompts/get", json!({"name": name, "arguments": arguments}), None),
+            _ => ("resource.read", "resources/read", json!({"uri": name}), Some(name)),
+        };
+        let place = self.audit.place().await?;
+        let mut record = audit::Entry::in_session(action, bearer, session, json!({"name": name}));
+        let relayed = async {
+            let view = self.view_for(session).await?;
+            let candidates = view.entries.iter().filter(|entry| match (capability_id, &entry.listed) {
+                ("", listed) => listed.as_ref().is_some_and(|listed| serves(&listed.accepted, kind, name)),
+                (id, _) => entry.id() == id,
+            });
+            let mut refusal = None;
+            for entry in candidates {
+                let gate = Gate::new(self, session, entry);
+                if let Err(status) = allow(&gate, uri).await {
+                    refusal.get_or_insert(status);
+                    continue;
+                }
+                record.capability_id = entry.id().into();
+                let request = RelayRequest {
+                    target: Some(gate.target().await?),
+                    context: Some(gate.context()),
+                    method: method.into(),
+                    params_json: params.to_string(),
+                };
+                let response = self.peers.supervisor().relay(patient(request, RELAY_WAIT)).await?;
+                return Ok((entry.id().to_owned(), response.into_inner().result_json));
+            }
+            Err(refusal.unwrap_or_else(|| not_found(format!("no capability offers `{name}`"))))
+        };
+        let relayed = relayed.await;
+        record.result = relayed.as_ref().err().map_or("SUCCEEDED", reason).into();
+        place.queue(record);
+        relayed
+    }
+}
+
+fn serves(offer: &Offer, kind: Kind, name: &str) -> bool {
+    if kind == Kind::Prompt {
+        return offer.prompts.iter().any(|prompt| prompt["name"] == name);
+    }
+    let mut stems = offer.templates.iter().filter_map(|template| template["uriTemplate"].as_str()?.split('{').next());
+    offer.resources.iter().any(|resource| resource["uri"] == name)
+        || offer.tools.iter().any(|tool| tool.card() == Some(name))
+        || stems.any(|stem| !stem.is_empty() && name.starts_with(stem))
+}

@@ -1,0 +1,229 @@
+//! One capability as one tenant has it: its manifest, its server's tools, and whom each reaches.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use capmesh_manifest::{Manifest, OwnerTool, Shape, ToolRules};
+use capmesh_platform::capability::Declared;
+use capmesh_proto::{common::v1::Origin, registry::v1::ToolChange};
+use serde_json::Value;
+
+use super::{
+    names::{Taken, is_prefixed},
+    offer::{LiveTool, Offer},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
+    Visitor,
+    Owner,
+}
+
+pub struct Entry {
+    pub declared: Declared,
+    /// What the tenant's grants, switches and keys call it.
+    pub reference: String,
+    pub enabled: bool,
+    /// Its host ops are checked and its storage exists.
+    pub resolved: bool,
+    pub problem: String,
+    pub warnings: Vec<String>,
+    pub listed: Option<Listed>,
+    /// By audience; filled by [`Self::name_tools`].
+    pub(super) tools: [Vec<Tool>; 2],
+}
+
+pub struct Listed {
+    pub offered: Arc<Offer>,
+    /// The same as `offered`, unless the capability is pinned.
+    pub accepted: Arc<Offer>,
+    pub with_secrets: bool,
+}
+
+#[derive(Clone)]
+pub struct Tool {
+    pub exposed_name: String,
+    pub declared_name: String,
+    pub server_name: String,
+    /// The manifest's words for an owner tool; otherwise empty.
+    pub description: String,
+    pub rules: ToolRules,
+    /// False for a tool that only the other audience has.
+    pub reaches: bool,
+    /// `None` for a tool that only the manifest names.
+    pub live: Option<Arc<LiveTool>>,
+    pub withheld: bool,
+}
+
+/// Whether the server's word about its tools counts only once an owner has accepted it.
+pub fn is_pinned(declared: &Declared) -> bool {
+    declared.key.origin == Origin::Owner || declared.manifest.process().is_none()
+}
+
+impl Entry {
+    pub fn id(&self) -> &str {
+        &self.declared.key.id
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.declared.manifest
+    }
+
+    pub fn tools(&self, audience: Audience) -> &[Tool] {
+        &self.tools[audience as usize]
+    }
+
+    /// The server may need secrets to start, and has not yet been listed with any of this tenant's.
+    pub fn awaits_secrets(&self) -> bool {
+        !self.manifest().transport.secrets.is_empty() && !self.listed.as_ref().is_some_and(|each| each.with_secrets)
+    }
+
+    pub fn has_audience(&self, audience: Audience) -> bool {
+        !matches!(
+            (self.manifest().shape, audience),
+            (Shape::OwnerOnly, Audience::Visitor) | (Shape::VisitorOnly, Audience::Owner)
+        )
+    }
+
+    /// Gives each tool its exposed name. After an error nothing is taken.
+    pub(super) fn name_tools(&mut self, taken: &mut [Taken; 2]) -> Result<(), String> {
+        let mut tools = [self.visitor_tools(), self.owner_tools()];
+        for (tools, taken) in tools.iter_mut().zip(taken.iter()) {
+            let wanted: Vec<_> = tools.iter().map(|tool| tool.exposed_name.clone()).collect();
+            let names = taken.propose(self.id(), self.has_raw_names(), &wanted)?;
+            tools.iter_mut().zip(names).for_each(|(tool, name)| tool.exposed_name = name);
+        }
+        for (tools, taken) in tools.iter().zip(taken) {
+            taken.take(self.id(), tools.iter().map(|tool| &tool.exposed_name));
+        }
+        for (own, other) in [(0, 1), (1, 0)] {
+            let lacks = |name: &str| tools[own].iter().all(|tool| tool.server_name != name);
+            let beyond = tools[other].iter().filter(|tool| lacks(&tool.server_name));
+            let beyond = beyond.map(|tool| Tool { reaches: false, ..tool.clone() });
+            self.tools[own] = tools[own].iter().cloned().chain(beyond).collect();
+        }
+        Ok(())
+    }
+
+    fn has_raw_names(&self) -> bool {
+        self.manifest().raw_tool_names && self.declared.key.origin != Origin::Owner
+    }
+
+    fn visitor_tools(&self) -> Vec<Tool> {
+        let manifest = self.manifest();
+        let for_visitors = |name: &&str| {
+            manifest.visitor_tools.iter().any(|tool| tool.name == *name)
+                || manifest.owner_tools.iter().all(|tool| tool.tool != *name)
+        };
+        let names = self.server_names().into_iter().filter(for_visitors);
+        names.filter(|_| self.has_audience(Audience::Visitor)).map(|name| self.tool(name, None)).collect()
+    }
+
+    /// A manifest that names no tools, as for a server that was merely added, gives the owner all of them.
+    fn owner_tools(&self) -> Vec<Tool> {
+        let manifest = self.manifest();
+        if !self.has_audience(Audience::Owner) {
+            Vec::new()
+        } else if manifest.owner_tools.is_empty()
+            && (manifest.visitor_tools.is_empty() || manifest.shape == Shape::OwnerOnly)
+        {
+            self.server_names().into_iter().map(|name| self.tool(name, None)).collect()
+        } else {
+            manifest.owner_tools.iter().map(|tool| self.tool(&tool.tool, Some(tool))).collect()
+        }
+    }
+
+    /// The live tools, then those that only `visitor_tools` names.
+    fn server_names(&self) -> Vec<&str> {
+        let live = self.listed.iter().flat_map(|listed| &listed.offered.tools).map(|tool| tool.name.as_str());
+        let named = self.manifest().visitor_tools.iter().map(|tool| tool.name.as_str());
+        live.chain(named.filter(|name| self.live(name).is_none())).collect()
+    }
+
+    fn live(&self, name: &str) -> Option<&Arc<LiveTool>> {
+        self.listed.as_ref()?.offered.tool(name)
+    }
+
+    fn tool(&self, server_name: &str, for_owner: Option<&OwnerTool>) -> Tool {
+        let declared_name = for_owner.map_or(server_name, |tool| &tool.name);
+        let bare = match (self.declared.key.origin, for_owner) {
+            (Origin::Owner, _) => for_owner.is_some() && is_prefixed(declared_name, self.id()),
+            (_, Some(_)) => true,
+            (_, None) => self.has_raw_names(),
+        };
+        let live = self.live(server_name).cloned();
+        Tool {
+            exposed_name: if bare { declared_name.into() } else { format!("{}_{declared_name}", self.id()) },
+            declared_name: declared_name.into(),
+            server_name: server_name.into(),
+            description: for_owner.map(|tool| tool.description.clone()).unwrap_or_default(),
+            rules: self.rules(server_name, for_owner),
+            reaches: true,
+            withheld: live.as_ref().zip(self.listed.as_ref()).is_some_and(|(live, listed)| listed.withholds(live)),
+            live,
+        }
+    }
+
+    /// A tool that both lists name keeps the rules of both.
+    fn rules(&self, server_name: &str, for_owner: Option<&OwnerTool>) -> ToolRules {
+        let manifest = self.manifest();
+        let for_owner = for_owner.or_else(|| manifest.owner_tools.iter().find(|tool| tool.tool == server_name));
+        let for_visitor = manifest.visitor_tools.iter().find(|tool| tool.name == server_name);
+        let all = for_visitor.map(|tool| &tool.rules).into_iter().chain(for_owner.map(|tool| &tool.rules));
+        all.cloned().fold(ToolRules::default(), |first, second| ToolRules {
+            requires: [first.requires, second.requires].concat(),
+            idempotency_required: first.idempotency_required || second.idempotency_required,
+            permission: first.permission.or(second.permission),
+            rbac_permission: first.rbac_permission.or(second.rbac_permission),
+        })
+    }
+}
+
+impl Listed {
+    pub fn withholds(&self, tool: &LiveTool) -> bool {
+        !Arc::ptr_eq(&self.offered, &self.accepted)
+            && self.accepted.tool(&tool.name).is_none_or(|accepted| accepted.definition != tool.definition)
+    }
+
+    pub fn changes(&self) -> Vec<ToolChange> {
+        let tools = self.offered.tools.iter().filter(|tool| self.withholds(tool)).map(|tool| ToolChange {
+            tool: tool.name.clone(),
+            accepted_json: self.accepted.tool(&tool.name).map(|old| old.definition.to_string()).unwrap_or_default(),
+            offered_json: tool.definition.to_string(),
+        });
+        let [accepted_json, offered_json] =
+            [&self.accepted, &self.offered].map(|offer| Value::from(offer.listing.instructions.as_str()).to_string());
+        let instructions = ToolChange { tool: String::new(), accepted_json, offered_json };
+        tools.chain(Some(instructions).filter(|change| change.accepted_json != change.offered_json)).collect()
+    }
+}
+
+/// Where a server's tools differ from its manifest.
+pub fn drift(manifest: &Manifest, offer: &Offer) -> Vec<String> {
+    let visitor = manifest.visitor_tools.iter().map(|tool| &tool.name);
+    let listed: BTreeSet<_> = visitor.chain(manifest.owner_tools.iter().map(|tool| &tool.tool)).collect();
+    let mut named = listed.clone();
+    named.extend(manifest.quotas.iter().flat_map(|quota| &quota.tools));
+    named.extend(manifest.claim_gate.iter().flat_map(|gate| &gate.tools));
+    let mut lines: Vec<_> = named
+        .iter()
+        .filter(|name| offer.tool(name).is_none())
+        .map(|name| format!("the manifest names `{name}`, which the server does not offer"))
+        .collect();
+    for tool in &offer.tools {
+        if !listed.is_empty() && !listed.contains(&tool.name) {
+            lines.push(format!("the server offers `{}`, which the manifest does not list", tool.name));
+        }
+        lines.extend(tool.fault().map(|fault| format!("`{}` is unavailable: {fault}", tool.name)));
+    }
+    let fields = |schema: &Value| -> BTreeSet<String> {
+        schema["properties"].as_object().into_iter().flat_map(|fields| fields.keys().cloned()).collect()
+    };
+    for tool in &manifest.owner_tools {
+        if let Some((schema, live)) = tool.input_schema.as_ref().zip(offer.tool(&tool.tool))
+            && fields(schema) != fields(&live.definition["inputSchema"])
+        {
+            lines.push(format!("`{}` has other arguments on the server than in the manifest", tool.name));
+        }
+    }
+    lines
+}

@@ -1,0 +1,126 @@
+//! What one tenant sees: its capabilities with their tools, its switches and its roles.
+
+mod entry;
+mod names;
+mod offer;
+mod read;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use capmesh_platform::{capability::origin_name, database::db_error, error::not_found, identity::SHARED_TENANT};
+use capmesh_proto::common::v1::Origin;
+pub use entry::{Audience, Entry, Listed, Tool, drift, is_pinned};
+pub use offer::{LiveTool, Offer};
+
+use crate::{Registry, Result, Transaction, access::Role, input::did_you_mean};
+
+pub struct View {
+    pub tenant: String,
+    /// Of the shared tenant and of this one, when the view was read.
+    revisions: Vec<i64>,
+    /// The tenant's own, completed from the shared ones.
+    pub roles: BTreeMap<String, Role>,
+    /// By origin, then id. The ids are distinct.
+    pub entries: Vec<Entry>,
+    pub refused: Vec<Refused>,
+}
+
+pub struct Refused {
+    pub origin: Origin,
+    pub id: String,
+    pub problem: String,
+}
+
+impl Refused {
+    pub fn may_have(&self, name: &str) -> bool {
+        self.id == name || names::is_prefixed(name, &self.id)
+    }
+}
+
+/// How a tenant's own records name a capability.
+pub fn reference(origin: Origin, id: &str) -> String {
+    format!("{}:{id}", origin_name(origin))
+}
+
+pub fn id_in(reference: &str) -> &str {
+    reference.split_once(':').map_or(reference, |(_, id)| id)
+}
+
+impl View {
+    pub fn entry(&self, id: &str) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.id() == id)
+    }
+
+    pub fn require(&self, id: &str) -> Result<&Entry> {
+        self.entry(id).ok_or_else(|| not_found(self.why_absent(id)))
+    }
+
+    pub fn why_absent(&self, id: &str) -> String {
+        match self.refused.iter().find(|refused| refused.id == id) {
+            Some(refused) => format!("the capability `{id}` is refused: {}", refused.problem),
+            None => format!("there is no capability `{id}`{}", did_you_mean(id, self.entries.iter().map(Entry::id))),
+        }
+    }
+
+    /// The tools that a name may mean: the one exposed under it, or else all that are declared so.
+    /// The other audience's tools count only where the audience's own do not match.
+    pub fn tools_named(&self, audience: Audience, name: &str, within: Option<&Entry>) -> Vec<(&Entry, &Tool)> {
+        let exposed = |_: &Entry, tool: &Tool| tool.exposed_name == name;
+        let declared = |entry: &Entry, tool: &Tool| {
+            let unprefixed = name.strip_prefix(entry.id()).and_then(|rest| rest.strip_prefix('_'));
+            tool.declared_name == name || unprefixed == Some(&tool.declared_name)
+        };
+        let on_server = |_: &Entry, tool: &Tool| tool.server_name == name;
+        let spellings: [&dyn Fn(&Entry, &Tool) -> bool; 3] = [&exposed, &declared, &on_server];
+        for reaches in [true, false] {
+            for matches in spellings {
+                let entries = self.entries.iter().filter(|entry| within.is_none_or(|only| only.id() == entry.id()));
+                let found: Vec<_> = entries
+                    .flat_map(|entry| entry.tools(audience).iter().map(move |tool| (entry, tool)))
+                    .filter(|(entry, tool)| tool.reaches == reaches && matches(entry, tool))
+                    .collect();
+                if !found.is_empty() {
+                    return found;
+                }
+            }
+        }
+        Vec::new()
+    }
+
+    /// The capability with no tool list yet whose tools' names would start like this one.
+    pub fn unlisted_owner_of(&self, name: &str) -> Option<&Entry> {
+        let unlisted = self.entries.iter().filter(|entry| entry.listed.is_none());
+        unlisted.filter(|entry| names::is_prefixed(name, entry.id())).max_by_key(|e| e.id().len())
+    }
+}
+
+impl Registry {
+    /// NOT_FOUND for an unknown tenant.
+    pub async fn view(&self, tenant: &str) -> Result<Arc<View>> {
+        self.catalogue.first_load().await;
+        self.views.get(tenant, |outdated| read::current(&self.pool, tenant, outdated)).await
+    }
+
+    /// Begins a change to what a tenant sees. Changes to one tenant wait for each other here.
+    pub async fn begin_change(&self, tenant: &str) -> Result<Transaction> {
+        let mut transaction = self.pool.begin().await.map_err(db_error)?;
+        sqlx::query(
+            "INSERT INTO tenants (id) VALUES ($1) ON CONFLICT (id) DO UPDATE SET revision = tenants.revision + 1",
+        )
+        .bind(tenant)
+        .execute(&mut *transaction)
+        .await
+        .map_err(db_error)?;
+        Ok(transaction)
+    }
+
+    pub async fn commit_change(&self, tenant: &str, transaction: Transaction) -> Result<()> {
+        let committed = transaction.commit().await.map_err(db_error);
+        if tenant == SHARED_TENANT {
+            self.views.invalidate_all();
+        } else {
+            self.views.invalidate(tenant);
+        }
+        committed
+    }
+}

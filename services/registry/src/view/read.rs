@@ -1,0 +1,136 @@
+//! Reads a tenant's view from the database.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use capmesh_platform::{
+    capability::{Declared, origin_name},
+    database::db_error,
+    error::internal,
+    identity::SHARED_TENANT,
+};
+use capmesh_proto::common::v1::{Capability, Origin};
+use sqlx::{PgExecutor, PgPool, types::Json};
+
+use super::{Entry, Listed, Offer, Refused, View, is_pinned, names::Taken, reference};
+use crate::{Result, access::Role};
+
+#[derive(sqlx::FromRow)]
+struct Row {
+    origin: String,
+    tenant: String,
+    id: String,
+    version: Option<String>,
+    manifest: Option<String>,
+    resolved: bool,
+    problem: String,
+    warnings: Vec<String>,
+    offered: Option<Vec<u8>>,
+    accepted: Option<Vec<u8>>,
+    with_secrets: Option<bool>,
+}
+
+pub async fn current(pool: &PgPool, tenant: &str, outdated: Option<Arc<View>>) -> Result<Arc<View>> {
+    if let Some(view) = outdated
+        && view.revisions == revisions(pool, tenant).await?
+    {
+        return Ok(view);
+    }
+    let mut snapshot = pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await.map_err(db_error)?;
+    let revisions = revisions(&mut *snapshot, tenant).await?;
+    // In both lists the shared rows come first, and the tenant's own then replace them.
+    let switches: Vec<(String, bool)> =
+        sqlx::query_as("SELECT capability, enabled FROM switches WHERE tenant IN ('*', $1) ORDER BY tenant = $1")
+            .bind(tenant)
+            .fetch_all(&mut *snapshot)
+            .await
+            .map_err(db_error)?;
+    let role_rows: Vec<(String, Json<Role>)> =
+        sqlx::query_as("SELECT name, spec FROM roles WHERE tenant IN ('*', $1) ORDER BY tenant = $1")
+            .bind(tenant)
+            .fetch_all(&mut *snapshot)
+            .await
+            .map_err(db_error)?;
+    let rows: Vec<Row> = sqlx::query_as(
+        "SELECT c.*, l.offered, l.accepted, l.with_secrets FROM capabilities c
+         LEFT JOIN LATERAL (
+             SELECT * FROM listings WHERE version = c.version AND tenant IN (c.tenant, $1) ORDER BY tenant DESC LIMIT 1
+         ) l ON true
+         WHERE c.tenant IN ('', $1) ORDER BY c.origin COLLATE \"C\", c.id COLLATE \"C\", c.source COLLATE \"C\"",
+    )
+    .bind(tenant)
+    .fetch_all(&mut *snapshot)
+    .await
+    .map_err(db_error)?;
+    snapshot.commit().await.map_err(db_error)?;
+
+    let mut roles = BTreeMap::new();
+    for (name, Json(role)) in role_rows {
+        let shared = roles.remove(&name).unwrap_or_default();
+        roles.insert(name, role.over(shared));
+    }
+    let view = View { tenant: tenant.into(), revisions, roles, entries: Vec::new(), refused: Vec::new() };
+    // Compiling a large server's schemas takes a while.
+    let filled = tokio::task::spawn_blocking(move || fill(view, rows, &switches.into_iter().collect())).await;
+    filled.map_err(internal)?.map(Arc::new)
+}
+
+async fn revisions(database: impl PgExecutor<'_>, tenant: &str) -> Result<Vec<i64>> {
+    let found: Vec<i64> = sqlx::query_scalar("SELECT revision FROM tenants WHERE id IN ('*', $1) ORDER BY id")
+        .bind(tenant)
+        .fetch_all(database)
+        .await
+        .map_err(db_error)?;
+    if found.len() < 2 && tenant != SHARED_TENANT {
+        return Err(crate::access::unknown_tenant(tenant));
+    }
+    Ok(found)
+}
+
+/// The origins' names sort as the origins rank, so the first row with an id or a tool name keeps it.
+fn fill(mut view: View, rows: Vec<Row>, switches: &HashMap<String, bool>) -> Result<View> {
+    let mut taken: [Taken; 2] = Default::default();
+    for row in rows {
+        let origin = [Origin::Builtin, Origin::Managed, Origin::Owner]
+            .into_iter()
+            .find(|origin| origin_name(*origin) == row.origin)
+            .ok_or_else(|| internal(format!("a capability has the unknown origin {}", row.origin)))?;
+        let refused = |problem| Refused { origin, id: row.id.clone(), problem };
+        let Some((version, manifest_json)) = row.version.zip(row.manifest) else {
+            view.refused.push(refused(row.problem));
+            continue;
+        };
+        if let Some(first) = view.entry(&row.id) {
+            view.refused.push(refused(format!("a {} capability has its id", origin_name(first.declared.key.origin))));
+            continue;
+        }
+        let wire = Capability { origin: origin.into(), tenant: row.tenant, id: row.id.clone(), version, manifest_json };
+        let declared = Declared::from_wire(Some(wire))?;
+        let listed = match row.offered.zip(row.accepted) {
+            Some((offered, accepted)) => Some(Listed {
+                accepted: Offer::decode(if is_pinned(&declared) { &accepted } else { &offered })?,
+                offered: Offer::decode(&offered)?,
+                with_secrets: row.with_secrets == Some(true),
+            }),
+            None => None,
+        };
+        let reference = reference(origin, &row.id);
+        let mut entry = Entry {
+            declared,
+            enabled: switches.get(&reference).copied().unwrap_or(true),
+            reference,
+            resolved: row.resolved,
+            problem: row.problem,
+            warnings: row.warnings,
+            listed,
+            tools: Default::default(),
+        };
+        match entry.name_tools(&mut taken) {
+            Ok(()) => view.entries.push(entry),
+            Err(problem) => view.refused.push(refused(problem)),
+        }
+    }
+    Ok(view)
+}
