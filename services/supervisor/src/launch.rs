@@ -13,11 +13,13 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Settings,
     child::{Child, Handle},
+    egress::{self, Proxy},
     folders::{Folders, Held},
     logs::{Journal, Logs},
     mcp::{Connection, Era, Fault, Outgoing, stdio},
     packages::Packages,
     relay::Relay,
+    remote,
     sandbox::{Alarm, Mount, Network, Plan, Running, Sandbox},
     spec::Spec,
 };
@@ -103,7 +105,7 @@ impl Launcher {
         };
         match &spec.capability.manifest.transport.server {
             Server::Process(process) => self.spawn(spec, process, &mut handle, queue).await?,
-            Server::Remote(_) => anyhow::bail!("remote servers are not supported ({:?})", self.guard),
+            Server::Remote(server) => remote::connect(spec, server, &self.guard, &handle, queue).await?,
         }
         Ok(handle)
     }
@@ -125,7 +127,7 @@ impl Launcher {
             env.extend(["CAPMESH_HOST_SOCKET", "STANDMEET_HOST_SOCKET"].map(|name| (name.into(), HOST_SOCKET.into())));
             handle.relay = Some(relay);
         }
-        let plan = Plan {
+        let mut plan = Plan {
             command: [&process.command].into_iter().chain(&process.args).cloned().collect(),
             env,
             mounts,
@@ -133,9 +135,19 @@ impl Launcher {
             limits: self.settings.limits(process.sandbox.limits),
             ..Plan::default()
         };
+        let rules = &process.sandbox.egress;
+        if !rules.is_empty() {
+            plan.network = Network::Proxied;
+            plan.files.push(egress::NODE_PRELOAD);
+            egress::announce(rules, &mut plan.env);
+        }
         let mut running = sandbox.start(plan).await?;
 
         let (connection, mut readers) = (&handle.connection, JoinSet::new());
+        if let Some(listener) = running.proxy.take() {
+            let (journal, closed) = (connection.journal.clone(), connection.closed.clone());
+            Proxy { rules: rules.clone(), guard: self.guard.clone(), journal, closed }.serve(listener);
+        }
         let (stdin, stdout, stderr) = running.pipes().context("the child has no pipes")?;
         tokio::spawn(handle.hang_up.clone().run_until_cancelled_owned(stdio::write(queue, stdin)));
         readers.spawn(stdio::read(connection.clone(), stdout));

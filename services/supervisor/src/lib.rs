@@ -6,6 +6,7 @@
 
 mod call;
 mod child;
+mod egress;
 mod folders;
 mod grpc;
 mod launch;
@@ -14,6 +15,7 @@ mod mcp;
 mod packages;
 mod pool;
 mod relay;
+mod remote;
 mod sandbox;
 mod session;
 mod settings;

@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::{Agreed, MAX_MESSAGE_BYTES};
+use super::{Agreed, MAX_MESSAGE_BYTES, headers::Mirrored};
 use crate::logs::Journal;
 
 /// Lower ids are rmcp's.
@@ -28,7 +28,8 @@ const RMCP_QUEUE: usize = 16;
 const MAX_CONTROL_BYTES: usize = 1 << 20;
 
 /// Why a request has no answer.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Fault {
     pub reason: Reason,
     pub message: String,
@@ -125,6 +126,7 @@ pub struct Connection {
     waiting: Mutex<HashMap<u64, Waiting>>,
     next_id: AtomicU64,
     pub(super) list_changed: AtomicBool,
+    pub(super) mirrored: Mutex<Mirrored>,
     fault: OnceLock<Fault>,
     pub closed: CancellationToken,
     pub journal: Arc<Journal>,
@@ -157,6 +159,7 @@ impl Connection {
             waiting: Mutex::default(),
             next_id: AtomicU64::new(FIRST_ID),
             list_changed: AtomicBool::new(false),
+            mirrored: Mutex::default(),
             fault: OnceLock::new(),
             closed: CancellationToken::new(),
             journal,
@@ -215,7 +218,7 @@ impl Connection {
             (Some(method), None) => self.notified(method, envelope.params.map_or("{}", RawValue::get)),
             (None, _) if self.agreed.get().is_some() => self.journal.write("stdout", text),
             _ => match Some(text).filter(|text| text.len() <= MAX_CONTROL_BYTES).map(serde_json::from_str) {
-                Some(Ok(message)) => drop(self.to_rmcp.send(message).await),
+                Some(Ok(message)) => return self.to_rmcp.send(message).await.is_ok() && envelope.method.is_none(),
                 _ => self.journal.write("stdout", text),
             },
         }

@@ -8,7 +8,7 @@ use std::{
 use capmesh_proto::supervisor::v1::Listing;
 use serde_json::{Value, json, value::RawValue};
 
-use super::{Agreed, Connection, Era, Params, Reply};
+use super::{Agreed, Connection, Era, Params, Reply, headers};
 use crate::spec::digest;
 
 const MAX_PAGES: usize = 1000;
@@ -26,6 +26,7 @@ pub async fn tools(connection: &Arc<Connection>, agreed: &Agreed) -> Result<Tool
     let json = all_pages(connection, "tools/list", "tools").await?;
     // Some servers list in the order of a hash table, which is no change.
     let mut tools: Vec<Value> = serde_json::from_str(&json).map_err(|error| format!("tools/list: {error}"))?;
+    *connection.mirrored.lock() = headers::mirrored(&tools);
     tools.iter_mut().for_each(Value::sort_all_objects);
     let mut texts: Vec<_> = tools.iter().map(Value::to_string).collect();
     texts.sort();

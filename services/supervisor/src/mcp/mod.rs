@@ -5,11 +5,14 @@
 
 mod connection;
 mod handshake;
+mod headers;
+mod http;
 pub mod listing;
 pub mod stdio;
 
 pub use connection::{Connection, Fault, Outgoing, Params, Reply};
 pub use handshake::{Agreed, Era};
+pub use http::Http;
 
 /// The largest message from a server, and the largest host op.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;

@@ -1,0 +1,263 @@
+//! Messages to a remote server: Streamable HTTP, or the older HTTP+SSE where the server refuses that.
+
+use std::{
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use reqwest::{
+    Client, Method, RequestBuilder, Response, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue},
+};
+use serde_json::{Value, json};
+use sse_stream::{Sse, SseStream};
+use tokio::{sync::mpsc, task::JoinSet, time::timeout};
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use super::{Connection, Era, Fault, MAX_MESSAGE_BYTES, Outgoing, Reply, connection::Ticket, headers};
+use crate::logs::Pace;
+
+const SESSION: &str = "mcp-session-id";
+const EVENT_STREAM: &str = "text/event-stream";
+/// For a message that has no reply.
+const NOTIFY_WAIT: Duration = Duration::from_secs(10);
+const GOODBYE_WAIT: Duration = Duration::from_secs(1);
+const QUOTED_BYTES: usize = 300;
+/// What a server answers when the address or the message is of a kind that it does not know.
+const NOT_UNDERSTOOD: [StatusCode; 3] =
+    [StatusCode::BAD_REQUEST, StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED];
+
+type Events = BoxStream<'static, Result<Sse, Fault>>;
+
+pub struct Http {
+    client: Client,
+    url: Url,
+    headers: HeaderMap,
+    connection: Arc<Connection>,
+    /// Cancelled when a new connection would do better than this one.
+    outdated: CancellationToken,
+    session: OnceLock<HeaderValue>,
+    /// Where an HTTP+SSE server takes messages.
+    endpoint: OnceLock<Url>,
+}
+
+impl Http {
+    pub fn new(
+        client: Client,
+        url: Url,
+        headers: HeaderMap,
+        connection: Arc<Connection>,
+        outdated: CancellationToken,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            client,
+            url,
+            headers,
+            connection,
+            outdated,
+            session: OnceLock::new(),
+            endpoint: OnceLock::new(),
+        })
+    }
+
+    /// Each request has an exchange of its own. Dropping this ends them all.
+    pub async fn run(self: Arc<Self>, mut queue: mpsc::Receiver<Outgoing>) {
+        let mut exchanges = JoinSet::new();
+        while let Some(outgoing) = queue.recv().await {
+            while exchanges.try_join_next().is_some() {}
+            let message: Value = serde_json::from_str(&outgoing.text).unwrap_or_default();
+            let sessionless = self.connection.agreed.get().is_some_and(|agreed| agreed.era == Era::Discover);
+            match (message["method"].as_str(), message["id"].as_u64()) {
+                (Some(_), Some(id)) => drop(exchanges.spawn(self.clone().ask(id, message, outgoing))),
+                // Closing the request's stream has said it.
+                (Some("notifications/cancelled"), _) if sessionless => {}
+                // These keep their order: no request may overtake `notifications/initialized`.
+                _ => drop(self.post(&message, outgoing.text).timeout(NOTIFY_WAIT).send().await),
+            }
+        }
+    }
+
+    /// Frees the server's session, if it has one.
+    pub async fn goodbye(&self) {
+        if self.session.get().is_some() {
+            let _ = self.request(Method::DELETE, &self.url).timeout(GOODBYE_WAIT).send().await;
+        }
+    }
+
+    async fn ask(self: Arc<Self>, id: u64, message: Value, Outgoing { text, ticket }: Outgoing) {
+        let exchange = ticket.abandoned.run_until_cancelled(self.exchange(&message, text, &ticket));
+        if let Some(Err(fault)) = exchange.await {
+            match self.connection.agreed.get() {
+                Some(_) => drop(self.connection.settle(id, Reply::Lost(self.without_secrets(fault)))),
+                None => self.connection.close(fault),
+            }
+        }
+    }
+
+    async fn exchange(self: &Arc<Self>, message: &Value, text: String, ticket: &Ticket) -> Result<(), Fault> {
+        if !ticket.depart() {
+            return Ok(());
+        }
+        let initializing = message["method"] == "initialize";
+        let response = self.post(message, text).send().await.map_err(|error| {
+            if error.is_connect() {
+                ticket.turn_back();
+                self.outdated.cancel();
+            }
+            broken(error)
+        })?;
+        let status = response.status();
+        if status.is_success() {
+            if let Some(session) = response.headers().get(SESSION).filter(|_| initializing) {
+                let _ = self.session.set(session.clone());
+            }
+            return if self.endpoint.get().is_some() { Ok(()) } else { self.read_reply(response).await };
+        }
+
+        let body = whole_body(response).await?;
+        let quoted = self.connection.journal.redactor().text(body.trim());
+        let refusal =
+            format!("the server answered HTTP {status}: {}", &quoted[..quoted.floor_char_boundary(QUOTED_BYTES)]);
+        let reply: Value = serde_json::from_str(&body).unwrap_or_default();
+        let session_lost = self.session.get().is_some() && status == StatusCode::NOT_FOUND;
+        if reply["id"] == message["id"]
+            && reply["error"].is_object()
+            && !session_lost
+            && NOT_UNDERSTOOD.contains(&status)
+        {
+            self.connection.receive(&body).await;
+            return Ok(());
+        }
+        if message["method"] == "server/discover" && NOT_UNDERSTOOD.contains(&status) {
+            let error = json!({"jsonrpc": "2.0", "id": message["id"], "error": {"code": -32601, "message": refusal}});
+            self.connection.receive(&error.to_string()).await;
+            return Ok(());
+        }
+        if initializing && NOT_UNDERSTOOD.contains(&status) && self.open_event_stream().await? {
+            let response = self.post(message, message.to_string()).send().await.map_err(broken)?;
+            return response.error_for_status().map(drop).map_err(broken);
+        }
+        if !status.is_server_error() {
+            ticket.turn_back();
+        }
+        // A server that has restarted no longer knows the session. It should say 404; many say 400.
+        if NOT_UNDERSTOOD.contains(&status) {
+            self.outdated.cancel();
+        }
+        Err(Fault::crashed(refusal))
+    }
+
+    async fn read_reply(&self, response: Response) -> Result<(), Fault> {
+        let answered = match is_event_stream(&response) {
+            true => self.follow(&mut events(response)).await?,
+            false => self.connection.receive(&whole_body(response).await?).await,
+        };
+        if answered { Ok(()) } else { Err(Fault::crashed("the server's response ended without an MCP reply")) }
+    }
+
+    /// Hands on messages up to the next reply. False if the stream ends first.
+    async fn follow(&self, events: &mut Events) -> Result<bool, Fault> {
+        let mut pace = Pace::default();
+        while let Some(event) = events.try_next().await? {
+            let data = event.data.unwrap_or_default();
+            if event.event.is_none_or(|name| name == "message") && self.connection.receive(&data).await {
+                return Ok(true);
+            }
+            pace.after(data.len()).await;
+        }
+        Ok(false)
+    }
+
+    /// The start of HTTP+SSE: one long response carries all replies. False if the server is not of that kind.
+    async fn open_event_stream(self: &Arc<Self>) -> Result<bool, Fault> {
+        let response =
+            self.request(Method::GET, &self.url).header(ACCEPT, EVENT_STREAM).send().await.map_err(broken)?;
+        if !response.status().is_success() || !is_event_stream(&response) {
+            return Ok(false);
+        }
+        let mut events = events(response);
+        let first = timeout(NOTIFY_WAIT, events.try_next()).await.unwrap_or(Ok(None))?;
+        let named = first.filter(|event| event.event.as_deref() == Some("endpoint")).and_then(|event| event.data);
+        let Some(endpoint) = named.and_then(|path| self.url.join(path.trim()).ok()) else { return Ok(false) };
+        // The credentials, and the check of the address, hold for this origin only.
+        if endpoint.origin() != self.url.origin() {
+            return Err(Fault::crashed("the server asks for its messages to be sent to another origin"));
+        }
+        let _ = self.endpoint.set(endpoint);
+        let http = self.clone();
+        tokio::spawn(self.connection.closed.clone().run_until_cancelled_owned(async move {
+            let fault = loop {
+                match http.follow(&mut events).await {
+                    Ok(true) => {}
+                    Ok(false) => break Fault::crashed("the server closed its event stream"),
+                    Err(fault) => break fault,
+                }
+            };
+            http.connection.close(fault);
+        }));
+        Ok(true)
+    }
+
+    fn post(&self, message: &Value, text: String) -> RequestBuilder {
+        let mut headers = headers::routing(message, &self.connection.mirrored.lock());
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        self.request(Method::POST, self.endpoint.get().unwrap_or(&self.url)).headers(headers).body(text)
+    }
+
+    fn request(&self, method: Method, url: &Url) -> RequestBuilder {
+        let mut headers = self.headers.clone();
+        if let Some(version) = self.connection.agreed.get().and_then(|agreed| agreed.version.parse().ok()) {
+            headers.insert("mcp-protocol-version", version);
+        }
+        if let Some(session) = self.session.get() {
+            headers.insert(SESSION, session.clone());
+        }
+        self.client.request(method, url.clone()).headers(headers)
+    }
+
+    fn without_secrets(&self, fault: Fault) -> Fault {
+        Fault::new(fault.reason, self.connection.journal.redactor().text(&fault.message))
+    }
+}
+
+/// Leaves the URL out, which may hold a token.
+fn broken(error: reqwest::Error) -> Fault {
+    Fault::crashed(format!("cannot talk to the server: {:#}", anyhow::Error::from(error.without_url())))
+}
+
+fn is_event_stream(response: &Response) -> bool {
+    response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(EVENT_STREAM.as_bytes()))
+}
+
+async fn whole_body(mut response: Response) -> Result<String, Fault> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(broken)? {
+        if body.len() + chunk.len() > MAX_MESSAGE_BYTES {
+            return Err(Fault::oversized());
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(String::from_utf8_lossy(&body).into_owned())
+}
+
+/// The parser has no bound of its own, so the bytes since its last event are counted on their way in.
+fn events(response: Response) -> Events {
+    let pending = Arc::new(AtomicUsize::new(0));
+    let counted = pending.clone();
+    let chunks = response.bytes_stream().map(move |chunk| {
+        let chunk = chunk.map_err(broken)?;
+        let bytes = counted.fetch_add(chunk.len(), Ordering::Relaxed) + chunk.len();
+        if bytes > MAX_MESSAGE_BYTES { Err(Fault::oversized()) } else { Ok(chunk) }
+    });
+    let fault = |error| match error {
+        sse_stream::Error::Body(cause) => cause.downcast().map_or_else(Fault::crashed, |fault| *fault),
+        other => Fault::crashed(format!("the server's event stream is malformed: {other}")),
+    };
+    SseStream::from_bytes_stream(chunks).inspect(move |_| pending.store(0, Ordering::Relaxed)).map_err(fault).boxed()
+}
