@@ -4,4 +4,6 @@
 mod harness;
 
 mod durability;
+mod files;
+mod install;
 mod peers;

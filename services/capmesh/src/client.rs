@@ -28,6 +28,12 @@ impl Connection {
         self.service(None)
     }
 
+    /// The state directory in use, unless the mesh is reached through --server.
+    pub fn local_state(&self) -> anyhow::Result<Option<StateDir>> {
+        let is_local = self.state_dir.is_some() || self.server.is_none();
+        is_local.then(|| StateDir::find(self.state_dir.as_deref())).transpose()
+    }
+
     /// A link to config, quota, the store or the providers. `address` is the command's own `--<service>-address`
     /// (CAPMESH_<SERVICE>_ADDRESS); without one, the service is taken to be where the registry is.
     pub fn service(&self, address: Option<&str>) -> anyhow::Result<Link> {

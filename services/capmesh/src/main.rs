@@ -1,6 +1,8 @@
 //! The `capmesh` binary: its commands, and the wiring of the services.
 
+mod adding;
 mod builtins;
+mod catalogue;
 mod client;
 mod commands;
 mod input;

@@ -142,6 +142,16 @@ impl Signals {
         Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
     }
 
+    /// Drops `work` when a signal comes, so that it can clear up after itself.
+    pub async fn interrupt<T>(&mut self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+        tokio::select! {
+            result = work => return result,
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+        anyhow::bail!("interrupted")
+    }
+
     /// Runs `start`, which gives the address that it serves, and returns when it fails or a signal comes.
     pub async fn run_until_stop(
         &mut self,

@@ -92,11 +92,16 @@ impl Source<'_> {
         if error.to_string() == "repetition limit exceeded" {
             return Finding::fatal(line, OVER_BUDGET);
         }
-        let indent = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-        let hint = match indent.chars().take_while(|c| c.is_whitespace()).find(|c| *c != ' ') {
-            Some('\t') => "; indent with spaces, not tabs",
-            Some(_) => "; indent with plain spaces, not no-break spaces",
-            None => "",
+        // The parser often notices one line late.
+        let near: Vec<_> = self.text.lines().take(line).skip(line.saturating_sub(2)).collect();
+        let hint = if near.iter().any(|text| text.trim_start_matches(' ').starts_with('\t')) {
+            "; indent with spaces, not tabs"
+        } else if near.iter().any(|text| text.contains('\u{a0}')) {
+            "; there is a no-break space here, where YAML needs a plain one"
+        } else if near.iter().any(|text| text.starts_with("```")) {
+            "; remove the ``` lines"
+        } else {
+            ""
         };
         Finding::fatal(line, format!("{}{hint}", error.to_string().chars().take(500).collect::<String>()))
     }

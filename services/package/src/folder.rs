@@ -60,6 +60,21 @@ impl Folder {
         tree::pack(&self.entries()?, out)
     }
 
+    /// Writes what `InstallCapability` takes: the manifest, and `plugin_dir` in its place. Sources and build folders
+    /// beside it stay behind.
+    pub fn pack_with_manifest(&self, out: impl Write) -> Result<(), PackageError> {
+        let mut entries = Vec::new();
+        let files = self.entries()?;
+        if let Some(process) = self.report.manifest.as_ref().and_then(Manifest::process) {
+            let place = Path::new(".").join(&process.sandbox.plugin_dir);
+            entries.push(tree::Entry::folder(&place));
+            entries.extend(files.into_iter().map(|entry| entry.below(&place)));
+        }
+        // Last, so that it wins over a link of the same name.
+        entries.push(tree::Entry::file(self.root.join(MANIFEST_FILE), MANIFEST_FILE, self.manifest_bytes.len() as u64));
+        tree::pack(&entries, out)
+    }
+
     fn entries(&self) -> Result<Vec<tree::Entry>, PackageError> {
         self.report.manifest.as_ref().ok_or(PackageError::BadManifest)?;
         self.plugin_dir.as_deref().map_or(Ok(Vec::new()), tree::list)

@@ -10,7 +10,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use folder::{Folder, MANIFEST_FILE};
-pub use tree::pack_dir;
 pub use unpack::unpack;
 
 /// The files of one package together.

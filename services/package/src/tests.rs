@@ -176,3 +176,15 @@ fn only_the_operator_may_link_out_of_a_package() {
     assert!(Folder::read(dir.path(), Trust::Operator).is_ok());
     assert!(matches!(Folder::read(dir.path(), Trust::Owner), Err(PackageError::Refused { .. })));
 }
+
+#[test]
+fn an_archive_for_installing_has_the_same_version_and_nothing_from_beside_plugin_dir() {
+    for plugin_dir in [".", "bin", "./bin/"] {
+        let (source, copy, mut bytes) = (folder(plugin_dir), tempdir().unwrap(), Vec::new());
+        fs::write(source.path().join("beside"), "").unwrap();
+        Folder::read(source.path(), Trust::Owner).unwrap().pack_with_manifest(&mut bytes).unwrap();
+        unpack(bytes.as_slice(), copy.path()).unwrap();
+        assert_eq!(version(copy.path()), version(source.path()));
+        assert_eq!(copy.path().join("beside").exists(), plugin_dir == ".");
+    }
+}

@@ -26,9 +26,18 @@ enum Kind {
     Link(PathBuf),
 }
 
-/// Writes all of `dir` as an uncompressed tar archive: what `InstallCapability` takes.
-pub fn pack_dir(dir: &Path, out: impl Write) -> Result<(), PackageError> {
-    pack(&list(dir)?, out)
+impl Entry {
+    pub(crate) fn file(path: PathBuf, name: &str, size: u64) -> Self {
+        Self { path, name: name.into(), mtime: 0, kind: Kind::File { size, mode: 0o644 } }
+    }
+
+    pub(crate) fn below(self, folder: &Path) -> Self {
+        Self { name: folder.join(self.name), ..self }
+    }
+
+    pub(crate) fn folder(name: &Path) -> Self {
+        Self { path: PathBuf::new(), name: name.into(), mtime: 0, kind: Kind::Folder }
+    }
 }
 
 /// In a fixed order, without `.git`, sockets, pipes and devices.

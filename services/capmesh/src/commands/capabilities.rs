@@ -46,8 +46,13 @@ pub async fn run(Args { id, tenant, format, connection }: Args) -> anyhow::Resul
     if format.json {
         return output::json(&ListCapabilitiesResponse { capabilities, ..Default::default() });
     }
+    show(&capabilities, !tenant.is_empty())
+}
+
+/// `with_switches` is for a list that was asked for one tenant.
+pub fn show(capabilities: &[CapabilityInfo], with_switches: bool) -> anyhow::Result<()> {
     let row = |capability: &CapabilityInfo| {
-        let off = if tenant.is_empty() || capability.enabled { "" } else { ", off" };
+        let off = if !with_switches || capability.enabled { "" } else { ", off" };
         [
             capability.id.clone(),
             output::word(capability.origin().as_str_name(), "ORIGIN_"),
@@ -57,7 +62,7 @@ pub async fn run(Args { id, tenant, format, connection }: Args) -> anyhow::Resul
         ]
     };
     output::table(["ID", "ORIGIN", "STATUS", "VERSION", "TOOLS"], capabilities.iter().map(row))?;
-    for capability in &capabilities {
+    for capability in capabilities {
         let remarks = remarks(capability);
         if !remarks.is_empty() {
             output::line(format!("\n{}\n  {}", capability.id, remarks.join("\n").replace('\n', "\n  ")))?;

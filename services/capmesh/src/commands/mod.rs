@@ -1,5 +1,7 @@
 //! One module for each command.
 
+mod accept;
+mod add;
 mod apply;
 mod audience;
 mod audit;
@@ -11,10 +13,15 @@ mod corpus;
 mod demo;
 mod doctor;
 mod explain;
+mod import;
+mod install;
 mod keys;
 mod logs;
+mod new;
+mod reload;
 mod serve;
 mod tools;
+mod uninstall;
 mod up;
 
 use std::process::{ExitCode, Termination};
@@ -53,6 +60,20 @@ pub enum Command {
     Connectors(connectors::Args),
     /// Import, list and delete a tenant's notes
     Corpus(corpus::Args),
+    /// Add an MCP server from npm or PyPI
+    Add(add::Args),
+    /// Add the MCP servers of a Claude Desktop, Cursor or VS Code configuration
+    Import(import::Args),
+    /// Start a capability of your own
+    New(new::Args),
+    /// Install or upgrade a tenant's own capability
+    Install(install::Args),
+    /// Delete a tenant's own capability
+    Uninstall(uninstall::Args),
+    /// Read the capabilities directory again
+    Reload(reload::Args),
+    /// Show how a server has changed its tools, and release them
+    Accept(accept::Args),
     /// Take a tour of the built-in capabilities, on a temporary mesh
     Demo,
     /// Serve one built-in capability over MCP, as the supervisor does inside a sandbox
@@ -77,6 +98,13 @@ impl Command {
             Self::Apply(args) => block_on(apply::run(args)),
             Self::Connectors(args) => block_on(connectors::run(args)),
             Self::Corpus(args) => block_on(corpus::run(args)),
+            Self::Add(args) => block_on(add::run(args)),
+            Self::Import(args) => block_on(import::run(args)),
+            Self::Install(args) => block_on(install::run(args)),
+            Self::Uninstall(args) => block_on(uninstall::run(args)),
+            Self::Reload(args) => block_on(reload::run(args)),
+            Self::Accept(args) => block_on(accept::run(args)),
+            Self::New(args) => new::run(args).map(Termination::report),
             Self::Demo => block_on(demo::run()),
             Self::Builtin { id } => crate::builtins::run(&id).map(Termination::report),
         }

@@ -154,6 +154,8 @@ fn an_error_names_its_line_its_key_and_what_to_write() {
         ("version: 2", "m:3: error: version:"),
         ("id: again", "m:3: error: id: this key is given twice"),
         ("raw_tool_names: yes", "m:3: error: raw_tool_names: must be true or false"),
+        ("title:\u{a0}x\nacl: always", "a no-break space"),
+        ("```", "remove the ``` lines"),
         ("requires: pager", "m:3: error: requires: must be a list"),
         ("title: \"a\\0b\"", "U+0000"),
         ("config:\n\t- key: k", "indent with spaces, not tabs"),

@@ -1,0 +1,190 @@
+//! Putting a new capability in place, whole or not at all.
+
+use std::{
+    fs::{self, DirBuilder},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail, ensure};
+use capmesh_manifest::Trust;
+use capmesh_package::MANIFEST_FILE;
+use capmesh_platform::{Link, client};
+use capmesh_proto::registry::v1::{
+    CapabilityInfo, CapabilityStatus, GetCapabilityRequest, GetTenantRequest,
+    access_service_client::AccessServiceClient, catalogue_service_client::CatalogueServiceClient,
+};
+use tempfile::TempDir;
+use tonic::Code;
+
+use super::{Recipe, Server, installer, recipe::PACKAGE_DIR};
+use crate::{catalogue, client::Connection, output};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Where it goes")]
+pub struct Destination {
+    /// The operator's directory, as the mesh was started with [default: capabilities in the state directory]
+    #[arg(long, env = "CAPMESH_CAPABILITIES", value_name = "DIR")]
+    capabilities: Option<PathBuf>,
+    /// Install it as this tenant's own instead, over gRPC
+    #[arg(long, value_name = "TENANT")]
+    pub tenant: Option<String>,
+    /// Replace a capability of the same id, and its manifest. Its data stays
+    #[arg(long)]
+    replace: bool,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+impl Destination {
+    pub async fn add(&self, recipe: &Recipe) -> anyhow::Result<()> {
+        self.check(recipe)?;
+        let capability = match &self.tenant {
+            Some(tenant) => self.add_for_tenant(recipe, tenant).await?,
+            None => self.add_to_directory(recipe).await?,
+        };
+        Ok(catalogue::introduce(&capability, self.tenant.as_deref(), recipe.needs_grant())?)
+    }
+
+    /// Finds what is wrong with a recipe before anything is fetched.
+    pub fn check(&self, recipe: &Recipe) -> anyhow::Result<()> {
+        let report = capmesh_manifest::load(recipe.manifest(None)?.as_bytes(), self.trust());
+        let errors: Vec<_> = report.errors().map(|error| format!("{}: {}", error.key, error.message)).collect();
+        ensure!(errors.is_empty(), "{}", errors.join("; "));
+        for path in recipe.unseen_paths() {
+            output::note(format!("warning: the sandbox has no {}; --mount shows it read-only", path.display()));
+        }
+        Ok(())
+    }
+
+    fn trust(&self) -> Trust {
+        if self.tenant.is_some() { Trust::Owner } else { Trust::Operator }
+    }
+
+    async fn add_for_tenant(&self, recipe: &Recipe, tenant: &str) -> anyhow::Result<CapabilityInfo> {
+        let registry = self.connection.registry()?;
+        client!(AccessServiceClient, registry.clone()).get_tenant(GetTenantRequest { tenant: tenant.into() }).await?;
+        self.ensure_free(registry.clone(), tenant, &recipe.id).await?;
+        let staging = tempfile::tempdir().context("cannot make a temporary directory")?;
+        let folder = catalogue::checked(&self.build(recipe, &staging).await?, Trust::Owner)?;
+        let capability = catalogue::install(registry, tenant, catalogue::archive(&folder)?).await?;
+        output::line(format!("Installed {} for {tenant}", recipe.id))?;
+        Ok(capability)
+    }
+
+    async fn add_to_directory(&self, recipe: &Recipe) -> anyhow::Result<CapabilityInfo> {
+        let state = self.connection.local_state()?;
+        let dir = self.capabilities.clone().or_else(|| state.as_ref().map(|state| state.capabilities()));
+        let dir = dir.context("with --server, give --tenant, or --capabilities with the directory that it reads")?;
+        let is_running = state.is_none_or(|state| state.address().is_ok());
+        let registry = is_running.then(|| self.connection.registry()).transpose()?;
+        let target = dir.join(&recipe.id);
+        ensure!(!recipe.id.starts_with('.'), "an id that starts with a dot would be a hidden folder: give --id");
+        ensure!(self.replace || !target.exists(), "{} exists: give --replace, or another id", target.display());
+        if let Some(registry) = &registry {
+            self.ensure_free(registry.clone(), "", &recipe.id).await?;
+        }
+
+        // This may make the state directory too, which is private.
+        let staging = DirBuilder::new().recursive(true).mode(0o700).create(&dir);
+        let staging = staging.and_then(|()| tempfile::Builder::new().prefix(".adding-").tempdir_in(&dir));
+        let staging = staging.with_context(|| format!("cannot write to {}", dir.display()))?;
+        let built = self.build(recipe, &staging).await?;
+        let version = catalogue::checked(&built, Trust::Operator)?.version()?;
+        let swap = Swap::new(staging, &built, &target).with_context(|| format!("cannot write {}", target.display()))?;
+
+        let mut capability = CapabilityInfo { id: recipe.id.clone(), ..Default::default() };
+        if let Some(registry) = &registry {
+            output::note(format!("Starting {}", recipe.id));
+            match serving(registry.clone(), &recipe.id, &version, &dir).await {
+                Ok(found) => capability = found,
+                Err(error) => {
+                    drop(swap);
+                    // The first error is the one to tell.
+                    let _ = catalogue::reload(registry.clone()).await;
+                    return Err(error.context(format!("{} was not added", recipe.id)));
+                }
+            }
+        }
+        swap.keep();
+        output::line(format!("Added {}: {}", recipe.id, target.join(MANIFEST_FILE).display()))?;
+        if registry.is_none() {
+            output::line("No mesh is running, so it has not been started yet. `capmesh up` loads it.")?;
+        }
+        Ok(capability)
+    }
+
+    async fn ensure_free(&self, registry: Link, tenant: &str, id: &str) -> anyhow::Result<()> {
+        let request = GetCapabilityRequest { tenant: tenant.into(), capability_id: id.into() };
+        match client!(CatalogueServiceClient, registry).get_capability(request).await {
+            Ok(_) if !self.replace => bail!("a capability `{id}` exists: give --replace, or another id"),
+            Err(status) if status.code() != Code::NotFound => Err(status.into()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn build(&self, recipe: &Recipe, staging: &TempDir) -> anyhow::Result<PathBuf> {
+        let folder = staging.path().join("new");
+        fs::create_dir(&folder)?;
+        let mut installed = None;
+        if let Server::Package { package, bin, runtime, .. } = &recipe.server {
+            output::note(format!("Installing {package} in a sandbox"));
+            let (into, for_tenant) = (folder.join(PACKAGE_DIR), self.tenant.is_some());
+            let result = installer::install(package, bin.as_deref(), runtime.as_deref(), &into, for_tenant).await;
+            let found = installed.insert(result.with_context(|| format!("cannot install {package}"))?);
+            output::note(format!("Pinned to {}", package.pinned(&found.version)));
+        }
+        fs::write(folder.join(MANIFEST_FILE), recipe.manifest(installed.as_ref())?)?;
+        Ok(folder)
+    }
+}
+
+/// Reloads the mesh, which must then serve this version.
+async fn serving(registry: Link, id: &str, version: &str, dir: &Path) -> anyhow::Result<CapabilityInfo> {
+    let mut named = catalogue::reload(registry).await?;
+    named.retain(|capability| capability.id == id);
+    if let Some(troubled) = named.iter().find(|capability| !capability.problem.is_empty()) {
+        bail!("{}", troubled.problem);
+    }
+    let is_new = |found: &CapabilityInfo| found.version == version && found.status() != CapabilityStatus::Refused;
+    let elsewhere = || format!("the mesh does not read {}: give --capabilities as it was started with", dir.display());
+    named.into_iter().find(is_new).with_context(elsewhere)
+}
+
+/// A new folder in the place of an old one, if there was one. Unless it is kept, dropping this puts the old one back.
+struct Swap {
+    staging: TempDir,
+    target: PathBuf,
+    placed: bool,
+    kept: bool,
+}
+
+impl Swap {
+    fn new(staging: TempDir, built: &Path, target: &Path) -> std::io::Result<Self> {
+        let mut swap = Self { staging, target: target.into(), placed: false, kept: false };
+        if target.exists() {
+            fs::rename(target, swap.staging.path().join("old"))?;
+        }
+        fs::rename(built, target)?;
+        swap.placed = true;
+        Ok(swap)
+    }
+
+    fn keep(mut self) {
+        self.kept = true;
+    }
+}
+
+impl Drop for Swap {
+    fn drop(&mut self) {
+        if self.kept {
+            return;
+        }
+        let old = self.staging.path().join("old");
+        let removed = if self.placed { fs::rename(&self.target, self.staging.path().join("failed")) } else { Ok(()) };
+        if let Err(error) = removed.and_then(|()| if old.exists() { fs::rename(&old, &self.target) } else { Ok(()) }) {
+            self.staging.disable_cleanup(true);
+            output::note(format!("cannot restore {} from {}: {error}", self.target.display(), old.display()));
+        }
+    }
+}

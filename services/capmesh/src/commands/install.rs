@@ -1,0 +1,44 @@
+//! `capmesh install`: gives a tenant a capability of its own.
+
+use std::{fs::File, path::PathBuf};
+
+use anyhow::Context;
+use capmesh_manifest::{Acl, Trust};
+use capmesh_proto::registry::v1::InstallCapabilityResponse;
+
+use super::check::folder_of;
+use crate::{
+    catalogue,
+    client::Connection,
+    output::{self, Format},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A folder with manifest.yaml, or a .tar or .tar.gz with manifest.yaml at its top
+    #[arg(value_name = "DIR|ARCHIVE")]
+    package: PathBuf,
+    /// The tenant; a key of one tenant may leave it out
+    #[arg(long, env = "CAPMESH_TENANT", value_name = "TENANT")]
+    tenant: Option<String>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(Args { package, tenant, format, connection }: Args) -> anyhow::Result<()> {
+    let path = folder_of(&package);
+    let folder = path.is_dir().then(|| catalogue::checked(path, Trust::Owner)).transpose()?;
+    let archive = match &folder {
+        Some(folder) => catalogue::archive(folder)?,
+        None => File::open(path).with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    let capability = catalogue::install(connection.registry()?, &tenant.unwrap_or_default(), archive).await?;
+    if format.json {
+        return output::json(&InstallCapabilityResponse { capability: Some(capability) });
+    }
+    output::line(format!("Installed {} for {}, version {:.12}", capability.id, capability.tenant, capability.version))?;
+    let needs_grant = folder.and_then(|folder| folder.report.manifest).is_none_or(|it| it.acl == Acl::RoleGranted);
+    Ok(catalogue::introduce(&capability, Some(&capability.tenant), needs_grant)?)
+}
