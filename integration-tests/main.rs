@@ -3,7 +3,10 @@
 #[macro_use]
 mod harness;
 
+mod connectors;
+mod corpus;
 mod durability;
 mod files;
 mod install;
 mod peers;
+mod provider_api;
