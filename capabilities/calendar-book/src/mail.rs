@@ -45,11 +45,12 @@ pub async fn confirm(call: Call, request: Request) -> Result<Value> {
         let message = json!({"to": to, "subject": format!("Confirmed: {}", booking.topic), "body": body});
         // Marked first, so that a failure in between cannot lead to a second mail.
         rows(&call).update(&record.id, Booking { confirmation_sent: true, ..booking.clone() }).await?;
-        if let Err(error) = call.host().connector("mail").invoke::<IgnoredAny>("send", message).await {
+        let sent = call.unless_cancelled(call.host().connector("mail").invoke::<IgnoredAny>("send", message)).await;
+        // The mail of a cancelled call is probably on its way.
+        if sent.is_err() && !call.is_cancelled() {
             rows(&call).update(&record.id, &booking).await?;
-            return Err(error.into());
         }
-        Ok(json!({"ok": true}))
+        sent.map(|_| json!({"ok": true}))
     })
     .await
 }

@@ -1,7 +1,7 @@
 //! `corpus.retrieval`: each tool hands its arguments to the host op of the same name. The host applies the session's
 //! scope, so nothing out of scope ever reaches this process.
 
-use capmesh_sdk::{Call, Card, Code, Error, Server, Tool};
+use capmesh_sdk::{Call, Card, Server, Tool};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -39,13 +39,7 @@ fn relay<A: DeserializeOwned + Serialize + JsonSchema + Send + 'static>(name: &'
         if let Some(arguments) = fields["args"].as_object_mut() {
             arguments.retain(|_, value| !value.is_null());
         }
-        let answer = async {
-            call.host().op::<Value>(name, fields).await.map_err(|error| match error.code {
-                Code::Invalid => Error::invalid_args(error.message),
-                _ => error.into(),
-            })
-        };
-        call.unless_cancelled(answer).await
+        call.unless_cancelled(call.host().op::<Value>(name, fields)).await
     };
     Tool::new(name, description, run).read_only().open_world(false)
 }

@@ -1,6 +1,6 @@
 //! `mail.send`: mails the session's visitor, or somebody whom the tenant allows. The model never widens that.
 
-use capmesh_sdk::{Call, Code, Error, Result, Server, Tool};
+use capmesh_sdk::{Call, Error, Result, Server, Tool};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -49,11 +49,8 @@ async fn send(call: Call, message: Message) -> Result<Value> {
         return Err(Error::conflict("no_visitor_email", "The visitor has given no mail address."));
     }
     let mail = json!({"to": to, "subject": message.subject, "body": message.body});
-    match call.host().connector("mail").invoke::<IgnoredAny>("send", mail).await {
-        Ok(_) => Ok(json!({"ok": true, "to": to})),
-        Err(error) if error.code == Code::Invalid => Err(Error::invalid_args(error.message)),
-        Err(error) => Err(error.into()),
-    }
+    call.unless_cancelled(call.host().connector("mail").invoke::<IgnoredAny>("send", mail)).await?;
+    Ok(json!({"ok": true, "to": to}))
 }
 
 fn allows(allowed: &[String], address: &str) -> bool {

@@ -55,11 +55,15 @@ impl Error {
 
 impl From<HostError> for Error {
     fn from(error: HostError) -> Self {
-        Self { code: error.code.as_str().to_owned(), detail: error.message, conflict: error.code == Code::Conflict }
+        match error.code {
+            Code::Conflict => Self::conflict("conflict", error.message),
+            Code::Invalid => Self::invalid_args(error.message),
+            code => Self::failed(code.as_str(), error.message),
+        }
     }
 }
 
-/// A host op's failure. `?` passes it on as the tool's own, with the same code.
+/// A host op's failure. `?` passes it on as the tool's own, with the same code, but `invalid_args` for `invalid`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, thiserror::Error)]
 #[serde(deny_unknown_fields)]
 #[error("{}: {message}", code.as_str())]

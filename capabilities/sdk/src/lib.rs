@@ -25,3 +25,8 @@ pub use tool::{NoArguments, Tool};
 
 #[cfg(test)]
 mod tests;
+
+/// Compiles the manual's example.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/sdk.md")]
+struct Manual;
