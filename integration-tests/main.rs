@@ -3,8 +3,11 @@
 #[macro_use]
 mod harness;
 
+mod booking;
+mod builtins;
 mod connectors;
 mod corpus;
+mod demo;
 mod durability;
 mod files;
 mod install;

@@ -65,7 +65,7 @@ struct Note {
 struct List {
     /// Leave it out for the top.
     path: Option<String>,
-    /// Leave it out for the first page.
+    /// Counted from 1. A page holds 50 notes.
     page: Option<u32>,
 }
 

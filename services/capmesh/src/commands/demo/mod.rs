@@ -28,8 +28,8 @@ use crate::state::StateDir;
 const TOUR_WAIT: Duration = Duration::from_secs(300);
 const STOP_WAIT: Duration = Duration::from_secs(60);
 const LOG_LINES: usize = 20;
-/// These say where programs are. Any other variable could point the tour at a real mesh's data.
-const KEPT_VARIABLES: [&str; 2] = ["CAPMESH_POSTGRES_BIN", "CAPMESH_BWRAP"];
+/// It says where programs are. Any other could point the tour at a real mesh's data.
+const KEPT_VARIABLE: &str = "CAPMESH_POSTGRES_BIN";
 
 pub async fn run() -> anyhow::Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -56,7 +56,7 @@ pub async fn run() -> anyhow::Result<()> {
 fn start(state: &Path, log: &Path) -> anyhow::Result<Child> {
     let mut command = Command::new(env::current_exe()?);
     for (name, _) in env::vars_os() {
-        if name.to_str().is_some_and(|name| name.starts_with("CAPMESH_") && !KEPT_VARIABLES.contains(&name)) {
+        if name.to_str().is_some_and(|name| name.starts_with("CAPMESH_") && name != KEPT_VARIABLE) {
             command.env_remove(name);
         }
     }
