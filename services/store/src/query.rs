@@ -6,7 +6,11 @@ use sqlx::Row;
 use tonic::Status;
 use uuid::Uuid;
 
-use crate::{limits::over, partition::Partition, records::Collection};
+use crate::{
+    limits::over,
+    partition::Partition,
+    records::{Collection, ROW_OVERHEAD},
+};
 
 pub struct Search<'a> {
     pub filter: &'a str,
@@ -14,6 +18,8 @@ pub struct Search<'a> {
     pub subject: &'a str,
     /// `None` asks for every match, or an error.
     pub rows: Option<u64>,
+    /// Of documents; `None` is the store's limit. A page always holds its first record.
+    pub bytes: Option<i64>,
     /// The `next` of the page before.
     pub after: &'a str,
 }
@@ -31,6 +37,7 @@ impl Collection<'_> {
         if rows > limits.store_max_page_rows as u64 {
             return Err(over("`limit`", limits.store_max_page_rows, "rows"));
         }
+        let bytes = search.bytes.unwrap_or(limits.store_max_page_bytes);
         let after: i64 = match search.after {
             "" => 0,
             after => after.parse().map_err(|_| invalid("`after` must be the `next` of an earlier page"))?,
@@ -40,7 +47,7 @@ impl Collection<'_> {
             .partition
             .query(
                 "SELECT id, subject, created_at, position,
-                     CASE WHEN row_number() OVER page = 1 OR sum(bytes) OVER page <= $7 THEN doc::text END
+                     CASE WHEN row_number() OVER page = 1 OR sum(bytes - $8) OVER page <= $7 THEN doc::text END
                  FROM (
                      SELECT * FROM @.records
                      WHERE tenant = $1 AND collection = $2 AND position > $3 AND doc @> $4::jsonb
@@ -54,7 +61,8 @@ impl Collection<'_> {
             .bind(filter)
             .bind(search.subject)
             .bind(rows as i64 + 1)
-            .bind(limits.store_max_page_bytes)
+            .bind(bytes)
+            .bind(ROW_OVERHEAD)
             .fetch_all(&self.partition.store.pool)
             .await
             .map_err(db_error)?;
@@ -77,7 +85,7 @@ impl Collection<'_> {
             let (limit, unit) = if records.len() as u64 == rows {
                 (limits.store_max_page_rows, "rows: page it with `limit` and `after`")
             } else {
-                (limits.store_max_page_bytes, "bytes: page it with `limit` and `after`")
+                (bytes, "bytes: page it with `limit` and `after`")
             };
             return Err(over("the result", limit, unit));
         }

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use crate::{limits::over, meters, partition::Partition};
 
 /// What a row costs beside its document, so that empty documents are bounded too.
-const ROW_OVERHEAD: i64 = 256;
+pub const ROW_OVERHEAD: i64 = 256;
 
 /// A collection that a capability may name.
 pub struct Collection<'a> {

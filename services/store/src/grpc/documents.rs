@@ -40,7 +40,7 @@ impl DocumentService for Api {
         let request = from_mesh(request)?;
         let (collection, ..) = self.open(request.target).await?;
         let rows = Some(request.limit).filter(|limit| *limit > 0);
-        let search = Search { filter: &request.filter_json, subject: "", rows, after: &request.after };
+        let search = Search { filter: &request.filter_json, subject: "", rows, bytes: None, after: &request.after };
         let found = collection.search(search).await?;
         Ok(Response::new(QueryDocumentsResponse { records: found.records, next: found.next.unwrap_or_default() }))
     }

@@ -21,6 +21,9 @@ use crate::{
     records::{Collection, Selection},
 };
 
+/// Most gRPC clients take 4 MiB unless told otherwise.
+const PAGE_BYTES: i64 = 3 << 20;
+
 impl Api {
     async fn resolve(&self, tenant: &str, capability_id: &str) -> Result<Partition<'_>, Status> {
         let request = ResolveCapabilityRequest { tenant: tenant.into(), capability_id: capability_id.into() };
@@ -66,7 +69,8 @@ impl StoreService for Api {
         let page = Page::new(request.page_size, &request.page_token, list)?;
         let collection = Collection::new(self.resolve(&tenant, capability_id).await?, collection.clone())?;
         let rows = (page.size as u64).min(self.store.limits.store_max_page_rows as u64);
-        let search = Search { filter: filter_json, subject, rows: Some(rows), after: &page.after };
+        let search =
+            Search { filter: filter_json, subject, rows: Some(rows), bytes: Some(PAGE_BYTES), after: &page.after };
         let found = collection.search(search).await?;
         let next_page_token = found.next.map(|next| page.token(&next)).unwrap_or_default();
         Ok(Response::new(ListRecordsResponse { records: found.records, next_page_token }))
