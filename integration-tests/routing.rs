@@ -1,0 +1,134 @@
+//! hostdesk's routing to outside providers.
+
+use capmesh_proto::hostdesk::v1::{
+    provider_service_server::{ProviderService, ProviderServiceServer},
+    *,
+};
+use tonic::{Request, Response, Status, transport::Server};
+
+use crate::{errand::*, harness::*};
+
+in_both_shapes!(
+    a_provider_gets_the_hosts_word_and_fails_only_its_own_ops,
+    connectors_are_reached_only_as_the_manifest_allows,
+);
+
+/// Answers with what it was asked. Only the tenant `acme` has its connector.
+struct Mirror;
+
+#[tonic::async_trait]
+impl ProviderService for Mirror {
+    async fn describe(&self, _: Request<DescribeRequest>) -> Result<Response<DescribeResponse>, Status> {
+        let pager =
+            Connector { name: "pager".into(), aliases: vec!["beeper".into()], restricted_verbs: vec!["ping".into()] };
+        Ok(Response::new(DescribeResponse { ops: Vec::new(), connectors: vec![pager] }))
+    }
+
+    async fn invoke(&self, request: Request<InvokeRequest>) -> Result<Response<InvokeResponse>, Status> {
+        let key = request.metadata().get("authorization").unwrap().to_str().unwrap().to_owned();
+        let InvokeRequest { op, request_json, capability_id, context, restricted, .. } = request.into_inner();
+        let (context, request) = (context.unwrap(), serde_json::from_str::<Value>(&request_json).unwrap());
+        let reply = match op.as_str() {
+            "mirror.hang" => std::future::pending().await,
+            "mirror.break" => return Err(Status::internal("the disk is on fire")),
+            "mirror.refuse" => invoke_response::Reply::Error(OpError { code: "conflict".into(), message: "no".into() }),
+            _ => {
+                let who = [key, capability_id, context.tenant, context.subject];
+                let seen = json!({"op": op, "request": request, "restricted": restricted, "who": who});
+                invoke_response::Reply::ResultJson(format!("{seen:#}"))
+            }
+        };
+        Ok(Response::new(InvokeResponse { reply: Some(reply) }))
+    }
+
+    async fn check_connector(
+        &self,
+        request: Request<CheckConnectorRequest>,
+    ) -> Result<Response<CheckConnectorResponse>, Status> {
+        let connected = request.get_ref().tenant == "acme" && request.get_ref().connector == "pager";
+        Ok(Response::new(CheckConnectorResponse { connected, operations: vec!["ring".into()] }))
+    }
+}
+
+/// A mesh with the provider `mirror`, and the provider `gone`, on whose port nothing listens.
+async fn start(builder: Builder) -> (Mesh, Session, [Port; 2]) {
+    let ports = [Port::reserve(), Port::reserve()];
+    let [mirror, gone] = ports.each_ref().map(Port::address);
+    let incoming = tonic::transport::server::TcpIncoming::from(tokio::net::TcpListener::bind(mirror).await.unwrap());
+    tokio::spawn(Server::builder().serve_with_incoming(ProviderServiceServer::new(Mirror), incoming));
+    let providers = format!(
+        "name=mirror address={mirror} key=for-mirror timeout_s=5 connectors=pager \
+         ops=mirror.show,mirror.hang,mirror.break,mirror.refuse; name=gone address={gone} key=k ops=gone.op connectors=fax"
+    );
+    let mesh = builder.env("CAPMESH_PROVIDER", providers).start().await;
+    mesh.apply("tenant: acme").await;
+    let session = mesh.session("acme", "user:ann").await;
+    (mesh, session, ports)
+}
+
+async fn a_provider_gets_the_hosts_word_and_fails_only_its_own_ops(shape: Shape) {
+    let ops = ["mirror.show", "mirror.hang", "mirror.break", "mirror.refuse", "gone.op", "capstore.query"];
+    let unoffered = Errand::new("unoffered").host_ops(&["data.query"]);
+    let (mesh, session, _ports) =
+        start(Mesh::builder(shape).errand(&Errand::new("e").host_ops(&ops)).errand(&unoffered)).await;
+    assert!(mesh.cli(&["capabilities"]).await.success().contains("nobody offers the host op `data.query`"));
+
+    let show =
+        json!({"op": "mirror.show", "mode": "fast", "owner_id": "other", "corpus_scope": {}, "subject_id": "bob"});
+    let [hung, broken, refused, gone] =
+        ["mirror.hang", "mirror.break", "mirror.refuse", "gone.op"].map(|op| json!({"op": op}));
+    let [hung, broken, refused, gone, shown, stored] =
+        session.steps("e_run", [hung, broken, refused, gone, show, query("c")]).await;
+    let unavailable =
+        |name: &str| json!({"error": format!("the provider `{name}` is unavailable"), "code": "unavailable"});
+    assert_eq!([hung, broken, gone], ["mirror", "mirror", "gone"].map(unavailable));
+    assert!(mesh.logs().contains("the disk is on fire") && mesh.logs().contains("cannot reach"));
+    assert_eq!(refused, json!({"error": "no", "code": "conflict"}));
+    assert_eq!(shown["request"], json!({"mode": "fast"}));
+    assert_eq!(shown["who"], json!(["Bearer for-mirror", "e", "acme", "user:ann"]));
+    assert_eq!(stored, json!({"records": []}));
+}
+
+async fn connectors_are_reached_only_as_the_manifest_allows(shape: Shape) {
+    let mut builder = Mesh::builder(shape);
+    for (id, key, value) in [
+        ("requiring", "requires", json!(["beeper:ring"])),
+        ("listing", "connectors", json!(["pager:ring", "telex:send", "fax:send"])),
+        ("silent", "requires", json!([])),
+        ("demanding", "requires", json!(["pager:shout"])),
+        ("unserved", "requires", json!(["telex"])),
+        ("down", "requires", json!(["fax"])),
+    ] {
+        builder = builder.errand(&Errand::new(id).host_ops(&["connector.invoke"]).with(key, value));
+    }
+    let (mesh, session, _ports) = start(builder).await;
+    let invoke = |name: &str, verb: &str| json!({"op": "supplier.invoke", "seam": name, "verb": verb, "args": {"operation": "ring"}});
+
+    let [wiped, can] = session.steps("requiring_run", [invoke("beeper", "wipe"), invoke("pager", "can_perform")]).await;
+    let request = json!({"category": "pager", "verb": "wipe", "args": {"operation": "ring"}, "background": false});
+    assert_eq!(
+        (&wiped["op"], &wiped["request"], &wiped["restricted"]),
+        (&json!("connector.invoke"), &request, &json!(false))
+    );
+    assert_eq!(can, json!({"can": true}));
+
+    let [pinged, rung] = session.steps("silent_run", [invoke("pager", "ping"), invoke("pager", "ring")]).await;
+    assert_eq!(pinged["restricted"], true);
+    assert_op_error(&rung, "not_declared", "pager:ring");
+
+    let steps = [("beeper", "ring"), ("pager", "ping"), ("telex", "send"), ("telex", "connected"), ("fax", "send")];
+    let [rung, pinged, telex, connected, fax] =
+        session.steps("listing_run", steps.map(|(name, verb)| invoke(name, verb))).await;
+    assert_eq!((&rung["restricted"], connected), (&json!(false), json!({"connected": false})));
+    assert_op_error(&pinged, "not_declared", "pager:ping");
+    assert_op_error(&telex, "not_configured", "no provider serves");
+    assert_op_error(&fax, "unavailable", "`gone`");
+
+    assert_eq!(session.refused("demanding_run", json!({})).await, Reason::DependencyUnmet);
+    assert_eq!(session.refused("unserved_run", json!({})).await, Reason::DependencyUnmet);
+    assert_eq!(session.refused("down_run", json!({})).await, Reason::CheckFailed);
+    mesh.apply("tenant: other").await;
+    let other = mesh.session("other", "user:ann").await;
+    assert_eq!(other.refused("requiring_run", json!({})).await, Reason::DependencyUnmet);
+    assert_eq!(other.step("listing_run", invoke("pager", "can_perform")).await, json!({"can": false}));
+}
