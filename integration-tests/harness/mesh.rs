@@ -125,6 +125,17 @@ impl Mesh {
         assert!(self.running.insert(service, child).is_none(), "{service:?} was already running");
     }
 
+    /// A second, healthy process of one service in the split shape, with an admin's link to it. Dropping it ends it.
+    pub async fn replica(&self, service: Service) -> (tokio::process::Child, Link) {
+        let (port, mut command) = (Port::reserve(), self.command());
+        command.arg("serve").arg(format!("{service:?}").to_lowercase()).stderr(Stdio::null());
+        command.envs(&self.setup.env).env("CAPMESH_LISTEN", port.address().to_string());
+        let child = tokio::process::Command::from(command).kill_on_drop(true).spawn().unwrap();
+        let link = Link::remote(&port.address().to_string(), &self.admin_key()).unwrap();
+        eventually("the replica is healthy", async || is_serving(link.clone(), "").await).await;
+        (child, link)
+    }
+
     /// The binary, as the mesh's user, in its home, with a bare environment. It dies with the calling thread.
     pub fn command(&self) -> Command {
         let mut command = Command::new("setpriv");
@@ -142,8 +153,7 @@ impl Mesh {
 
     /// Whether a health service is SERVING: "" is readiness, and "liveness" is that.
     pub async fn health(&self, service: Service, name: &str) -> bool {
-        let answer = HealthClient::new(self.link(service, "")).check(HealthCheckRequest { service: name.into() }).await;
-        answer.is_ok_and(|answer| answer.get_ref().status() == ServingStatus::Serving)
+        is_serving(self.link(service, ""), name).await
     }
 
     pub fn signal(&self, service: Service, signal: Signal) {
@@ -264,4 +274,9 @@ impl Drop for Mesh {
             eprintln!("{}", self.logs());
         }
     }
+}
+
+async fn is_serving(link: Link, name: &str) -> bool {
+    let answer = HealthClient::new(link).check(HealthCheckRequest { service: name.into() }).await;
+    answer.is_ok_and(|answer| answer.get_ref().status() == ServingStatus::Serving)
 }
