@@ -106,6 +106,10 @@ async fn the_owners_events_count_as_busy_in_the_owners_zone() {
     assert_eq!(calendar(&session, "delete_event", json!({"event_id": "floating"})).await["ok"], true);
     assert_eq!(busy(&session, "01T00:00", "31T00:00").await, expected);
 
+    radicale.put("leave", &["DTSTART;VALUE=DATE:20300901 DURATION:P5W"]).await;
+    radicale.put("rota", &["DTSTART:20300105T100000Z DURATION:PT1H RRULE:FREQ=WEEKLY"]).await;
+    assert_eq!(busy(&session, "05T00:00", "06T00:00").await, ["31T22:00 05T22:00", "05T10:00 05T11:00"]);
+
     radicale.put("nowhere", &["DTSTART;TZID=Atlantis:20301011T090000 DURATION:PT1H"]).await;
     assert_eq!(free_busy(&session, "11T00:00", "12T00:00").await["code"], "unavailable");
     assert!(mesh.logs().contains("nowhere.ics is busy: the time zone Atlantis is unknown"));

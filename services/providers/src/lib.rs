@@ -22,7 +22,7 @@ use std::{sync::Arc, time::Duration};
 use capmesh_platform::{Mesh, Routes, cipher::Cipher, client, database::Database, netguard::NetGuard};
 use capmesh_proto::registry::v1::{GetOwnerRequest, Owner, mesh_service_client::MeshServiceClient};
 use sqlx::{PgPool, PgTransaction};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tonic::Status;
 
 /// For hostdesk's settings.
@@ -64,6 +64,8 @@ struct Providers {
     mesh: Mesh,
     /// Spares this replica's outbox worker the wait for its next poll.
     outbox_due: Notify,
+    /// Corpus work holds a connection while it computes, so it gets only half of the pool.
+    corpus_slots: Semaphore,
 }
 
 pub async fn build(
@@ -75,8 +77,16 @@ pub async fn build(
     routes: &mut Routes,
 ) -> anyhow::Result<()> {
     let pool = database.open("capmesh_providers", sqlx::migrate!("../../migrations/providers")).await?;
-    let providers =
-        Arc::new(Providers { settings, pool, cipher, guard, mesh: mesh.clone(), outbox_due: Notify::new() });
+    let corpus_slots = Semaphore::new(pool.options().get_max_connections().div_ceil(2) as usize);
+    let providers = Arc::new(Providers {
+        settings,
+        pool,
+        cipher,
+        guard,
+        mesh: mesh.clone(),
+        outbox_due: Notify::new(),
+        corpus_slots,
+    });
     mesh.lifecycle.spawn_background(outbox::deliver_until_stopped(providers.clone()));
     mesh.lifecycle.spawn_until_stopped(retention::sweep_for_ever(providers.clone()));
     grpc::add(providers, routes);

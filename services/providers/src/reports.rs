@@ -1,5 +1,10 @@
 //! Reports: HTML that a model wrote from a visitor's words, made harmless before anyone sees it.
 
+use std::{
+    io::{self, Read},
+    time::{Duration, Instant},
+};
+
 use capmesh_platform::page::Page;
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
@@ -13,8 +18,10 @@ use crate::{
 };
 
 const MAX_BYTES: usize = 1 << 20;
-/// Parsing HTML takes time with the square of its nesting.
 const MAX_TAGS: usize = 20_000;
+/// Mending misnested HTML takes time and memory with the square of its size, so the size alone is no bound.
+const PARSE_TIME: Duration = Duration::from_secs(2);
+const PARSE_STEP_BYTES: u64 = 64;
 const MAX_PER_TENANT: i64 = 50_000;
 const MAX_TENANT_BYTES: i64 = 256 << 20;
 
@@ -37,7 +44,7 @@ pub struct Report {
 pub async fn store(providers: &Providers, call: &Call, draft: Draft) -> Result<Value, Fault> {
     at_most("html", draft.html.len(), MAX_BYTES, "bytes")?;
     at_most("html", draft.html.matches('<').count(), MAX_TAGS, "tags")?;
-    let html = computed(move || sanitise(&draft.html)).await?;
+    let html = computed(move || sanitise(&draft.html, Instant::now() + PARSE_TIME)).await??;
     at_most("html", html.len(), MAX_BYTES, "bytes")?;
     let (id, context) = (Uuid::now_v7(), &call.context);
     let mut transaction = providers.exclusive(&context.tenant, "reports").await?;
@@ -83,9 +90,37 @@ pub async fn list(providers: &Providers, tenant: &str, conversation: &str, page:
 }
 
 /// Images go too: loading one would send whatever a model was talked into putting in its URL.
-fn sanitise(html: &str) -> String {
+fn sanitise(html: &str, deadline: Instant) -> Result<String, Fault> {
     let mut rules = ammonia::Builder::default();
     rules.rm_tags(["img", "map", "area"]).add_clean_content_tags(["title"]);
     rules.url_schemes(["https", "http", "mailto"].into()).url_relative(ammonia::UrlRelative::Deny);
-    rules.clean(html).to_string()
+    let tangled = |_| Fault::OverLimit(format!("html takes longer to read than the limit of {PARSE_TIME:?}"));
+    Ok(rules.clean_from_reader(Until { rest: html.as_bytes(), deadline }).map_err(tangled)?.to_string())
+}
+
+/// Feeds a parser in small steps, and stops it at the deadline.
+struct Until<'a> {
+    rest: &'a [u8],
+    deadline: Instant,
+}
+
+impl Read for Until<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if Instant::now() >= self.deadline {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        self.rest.by_ref().take(PARSE_STEP_BYTES).read(buffer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn html_is_read_whole_or_refused() {
+        let html = format!("<p>{}</p>", "会议 ".repeat(100));
+        assert_eq!(sanitise(&html, Instant::now() + Duration::from_secs(600)).unwrap(), html);
+        assert!(matches!(sanitise(&html, Instant::now()), Err(Fault::OverLimit(_))));
+    }
 }

@@ -1,5 +1,10 @@
 //! Reads and writes one CalDAV collection (RFC 4791).
 
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
+
 use calcard::{
     common::PartialDateTime,
     icalendar::{ICalendar, ICalendarComponent, ICalendarComponentType, ICalendarProperty, Uri},
@@ -29,6 +34,9 @@ pub const CALDAV: &str = "urn:ietf:params:xml:ns:caldav";
 const OURS: &str = "capmesh-";
 /// A server places all-day and floating events by a zone of its own choice, up to 26 hours from the owner's.
 const ZONE_MARGIN: TimeDelta = TimeDelta::days(2);
+const LONGEST_DURATION: TimeDelta = TimeDelta::days(366);
+/// The work goes on when its caller has stopped waiting, so it needs a bound of its own.
+const EXPANSION_TIME: Duration = Duration::from_secs(10);
 const ESCAPED_IN_MAILTO: &AsciiSet = &NON_ALPHANUMERIC.remove(b'@').remove(b'.').remove(b'-').remove(b'_').remove(b'+');
 
 pub struct Collection<'a> {
@@ -40,19 +48,30 @@ pub struct Collection<'a> {
 
 impl Collection<'_> {
     pub async fn busy(&self, window: Window, owner_zone: Tz) -> Result<Vec<Busy>, Fault> {
-        let [start, end] =
-            [window.time_min - ZONE_MARGIN, window.time_max + ZONE_MARGIN].map(|time| time.format("%Y%m%dT%H%M%SZ"));
+        let (start, end) = (window.time_min - ZONE_MARGIN, window.time_max + ZONE_MARGIN);
+        // Radicale takes a DURATION of whole days for none, and would leave out a holiday that began earlier.
+        let earlier = self.query(start - LONGEST_DURATION, start, r#"<prop-filter name="DURATION"/>"#);
+        let (overlapping, earlier) = tokio::try_join!(self.query(start, end, ""), earlier)?;
+        // A server need not support that filter.
+        let is_unsupported = matches!(earlier.status().as_u16(), 400 | 403 | 409 | 412 | 415 | 422 | 501);
+        let mut answers = Vec::new();
+        for response in [overlapping].into_iter().chain((!is_unsupported).then_some(earlier)) {
+            if response.status() != StatusCode::MULTI_STATUS {
+                return Err(refusal(&response));
+            }
+            answers.push(http::text(response).await?);
+        }
+        computed(move || busy_in(&answers, window, owner_zone)).await?
+    }
+
+    async fn query(&self, start: DateTime<Utc>, end: DateTime<Utc>, filter: &str) -> Result<Response, Fault> {
+        let [start, end] = [start, end].map(|time| time.format("%Y%m%dT%H%M%SZ").to_string());
         let query = format!(
             r#"<calendar-query xmlns="{CALDAV}" xmlns:d="{DAV}"><d:prop><calendar-data/></d:prop><filter>
                <comp-filter name="VCALENDAR"><comp-filter name="VEVENT"><time-range start="{start}" end="{end}"/>
-               </comp-filter></comp-filter></filter></calendar-query>"#
+               {filter}</comp-filter></comp-filter></filter></calendar-query>"#
         );
-        let response = ask(self.guard, &self.account, "REPORT", &self.url, 1, query).await?;
-        if response.status() != StatusCode::MULTI_STATUS {
-            return Err(refusal(&response));
-        }
-        let xml = http::text(response).await?;
-        computed(move || busy_in(&xml, window, owner_zone)).await?
+        ask(self.guard, &self.account, "REPORT", &self.url, 1, query).await
     }
 
     pub async fn insert(&self, event: &Event, owner_email: &str) -> Result<(), Fault> {
@@ -126,10 +145,11 @@ pub fn href<'a>(node: Node<'a, '_>) -> Option<&'a str> {
     node.children().find(|child| child.has_tag_name((DAV, "href")))?.text().map(str::trim)
 }
 
-fn busy_in(xml: &str, window: Window, owner_zone: Tz) -> Result<Vec<Busy>, Fault> {
-    let document = multistatus(xml)?;
-    let mut busy = Vec::new();
-    for response in below(document.root(), (DAV, "response")) {
+fn busy_in(answers: &[String], window: Window, owner_zone: Tz) -> Result<Vec<Busy>, Fault> {
+    let documents = answers.iter().map(|xml| multistatus(xml)).collect::<Result<Vec<_>, _>>()?;
+    let deadline = Instant::now() + EXPANSION_TIME;
+    let (mut busy, mut seen) = (Vec::new(), HashSet::new());
+    for response in documents.iter().flat_map(|document| below(document.root(), (DAV, "response"))) {
         let href = href(response).unwrap_or_default();
         let data = below(response, (CALDAV, "calendar-data")).find_map(|node| node.text());
         // Some servers list the collection itself. With 507 they say there that they left events out.
@@ -140,7 +160,10 @@ fn busy_in(xml: &str, window: Window, owner_zone: Tz) -> Result<Vec<Busy>, Fault
         }
         let unreadable = |why| Fault::Unavailable(format!("cannot tell when {href} is busy: {why}"));
         let data = data.ok_or_else(|| unreadable("the server withheld its data".to_owned()))?;
-        let found = occurrences(data, window, owner_zone).map_err(unreadable)?;
+        if !seen.insert((href, data)) {
+            continue;
+        }
+        let found = occurrences(data, window, owner_zone, deadline).map_err(unreadable)?;
         let event_id = event_id(href);
         busy.extend(found.into_iter().map(|(start, end)| Busy { start, end, event_id: event_id.clone() }));
         if busy.len() > MAX_BUSY {
@@ -193,10 +216,10 @@ mod tests {
             let response = format!("<response><href>{href}</href><status>HTTP/1.1 {status}</status></response>");
             format!(r#"<multistatus xmlns="DAV:">{response}</multistatus>"#)
         };
-        assert!(busy_in(&listing("/work/", "200 OK"), window, Tz::UTC).unwrap().is_empty());
+        assert!(busy_in(&[listing("/work/", "200 OK")], window, Tz::UTC).unwrap().is_empty());
         let cut = listing("/work/", "507 Insufficient Storage");
         for xml in [&cut, &listing("/work/a.ics", "403 Forbidden"), "<html>Sign in</html>", ""] {
-            assert!(matches!(busy_in(xml, window, Tz::UTC), Err(Fault::Unavailable(_))), "{xml}");
+            assert!(matches!(busy_in(&[xml.to_owned()], window, Tz::UTC), Err(Fault::Unavailable(_))), "{xml}");
         }
     }
 }

@@ -1,6 +1,10 @@
 //! When the events of one iCalendar resource make their owner busy. What cannot be read is an error, never free time.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap, HashSet},
+    time::Instant,
+};
 
 use calcard::{
     common::{PartialDateTime, timezone::Tz as NamedZone},
@@ -14,7 +18,7 @@ use chrono_tz::Tz;
 
 use super::{
     Window,
-    zones::{Zone, repetitions},
+    zones::{Bounds, Zone, repetitions},
 };
 
 type Span = (DateTime<Utc>, DateTime<Utc>);
@@ -22,10 +26,16 @@ type Span = (DateTime<Utc>, DateTime<Utc>);
 /// Keeps every sum of a time and a duration far inside what chrono can hold.
 const MAX_DURATION_SECONDS: i64 = 10_000 * 366 * 86_400;
 
-pub fn occurrences(text: &str, window: Window, owner_zone: Tz) -> Result<Vec<Span>, String> {
+pub fn occurrences(text: &str, window: Window, owner_zone: Tz, deadline: Instant) -> Result<Vec<Span>, String> {
     let calendar = ICalendar::parse(text.trim_start()).map_err(|_| "it is not iCalendar")?;
-    let horizon = window.time_max.naive_utc() + TimeDelta::days(2);
-    let reader = Reader { calendar: &calendar, owner_zone: Zone::Named(NamedZone::Tz(owner_zone)), horizon };
+    // Past the window's end in every zone.
+    let bounds = Bounds { horizon: window.time_max.naive_utc() + TimeDelta::days(2), deadline };
+    let reader = Reader {
+        calendar: &calendar,
+        owner_zone: Zone::Named(NamedZone::Tz(owner_zone)),
+        bounds,
+        zones: RefCell::default(),
+    };
     let events: Vec<_> = calendar.components.iter().filter(|each| each.component_type.is_event()).collect();
     let (overrides, series): (Vec<_>, Vec<_>) = events.into_iter().partition(|event| event.is_recurrence_override());
     let mut spans = Vec::new();
@@ -52,8 +62,9 @@ struct Reader<'a> {
     calendar: &'a ICalendar,
     /// The zone of all-day and floating events.
     owner_zone: Zone,
-    /// Past the window's end in every zone.
-    horizon: NaiveDateTime,
+    bounds: Bounds,
+    /// By TZID, since a definition is dear to follow and every date names it.
+    zones: RefCell<HashMap<String, Zone>>,
 }
 
 struct Time {
@@ -135,9 +146,10 @@ impl Reader<'_> {
             }
         }
         let earliest_shift = onward.values().map(|each| each.shift).min().unwrap_or_default().min(TimeDelta::zero());
+        let bounds = Bounds { horizon: self.bounds.horizon - earliest_shift, ..self.bounds };
         let mut starts = BTreeMap::from([(first.wall_clock, length)]);
         for entry in event.properties(&Property::Rrule) {
-            let repeated = repetitions(entry, first.wall_clock, zone, self.horizon - earliest_shift)?;
+            let repeated = repetitions(entry, first.wall_clock, zone, bounds)?;
             starts.extend(repeated.into_iter().map(|start| (start, length)));
         }
         for entry in event.properties(&Property::Rdate) {
@@ -188,6 +200,14 @@ impl Reader<'_> {
         }
     }
 
+    fn zone(&self, id: &str) -> Result<Zone, String> {
+        let mut zones = self.zones.borrow_mut();
+        if !zones.contains_key(id) {
+            zones.insert(id.to_owned(), Zone::find(self.calendar, id, self.bounds)?);
+        }
+        Ok(zones[id].clone())
+    }
+
     fn first_time(&self, entry: &ICalendarEntry, floating: &Zone) -> Result<Time, String> {
         self.time(entry, entry.values.first().and_then(ICalendarValue::as_partial_date_time), floating)
     }
@@ -199,7 +219,7 @@ impl Reader<'_> {
         let zone = match (parsed.tz(), entry.tz_id()) {
             _ if !value.has_time() => floating.clone(),
             (Some(zone), _) => Zone::Named(zone),
-            (None, Some(id)) => Zone::find(self.calendar, id, self.horizon)?,
+            (None, Some(id)) => self.zone(id)?,
             (None, None) => floating.clone(),
         };
         Ok(Time { wall_clock: parsed.date_time, zone, all_day: !value.has_time() })
@@ -216,7 +236,8 @@ mod tests {
         let text = format!("BEGIN:VCALENDAR {preamble} {events}END:VCALENDAR");
         let text: String = text.split_whitespace().map(|line| line.replace('_', " ") + "\r\n").collect();
         let [time_min, time_max] = ["2030-10-01T00:00:00Z", "2030-11-01T00:00:00Z"].map(|time| time.parse().unwrap());
-        let mut spans = occurrences(&text, Window { time_min, time_max }, Tz::Europe__Berlin)?;
+        let deadline = Instant::now() + std::time::Duration::from_secs(600);
+        let mut spans = occurrences(&text, Window { time_min, time_max }, Tz::Europe__Berlin, deadline)?;
         spans.sort();
         Ok(spans
             .iter()
@@ -287,7 +308,10 @@ mod tests {
 
     #[test]
     fn an_event_that_cannot_be_read_is_an_error() {
+        let up_to = |end: u8| (0..end).map(|each| each.to_string()).collect::<Vec<_>>().join(",");
+        let dense = format!("{WEEKLY};BYMINUTE={};BYSECOND={}", up_to(60), up_to(60));
         let cases = [
+            (dense.as_str(), "times a day"),
             ("SUMMARY:When?", "no DTSTART"),
             ("DTSTART:tomorrow", "DTSTART cannot be read"),
             ("DTSTART:20301007T100000Z DTEND:later", "DTEND cannot be read"),

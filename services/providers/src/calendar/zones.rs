@@ -1,5 +1,7 @@
 //! Wall-clock times: which ones a recurrence rule yields, and which instants they mean.
 
+use std::{rc::Rc, time::Instant};
+
 use calcard::{
     common::{PartialDateTime, timezone::Tz as NamedZone},
     icalendar::{
@@ -11,17 +13,26 @@ use chrono::{DateTime, NaiveDateTime, Offset, TimeDelta, TimeZone, Utc};
 
 /// For one rule, from its start to the end of the window.
 const MAX_REPETITIONS: usize = 100_000;
+/// calcard lists every time of a rule's period, which may be a year, before any limit applies.
+const MAX_TIMES_A_DAY: usize = 24 * 60;
+
+/// How far rules are followed, and how long that may take. Anyone can send the owner an invitation.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub horizon: NaiveDateTime,
+    pub deadline: Instant,
+}
 
 #[derive(Clone)]
 pub enum Zone {
     Named(NamedZone),
     /// From the file's own VTIMEZONE, in order: the instant of each change, and the offset from then on.
-    Defined(Vec<(NaiveDateTime, TimeDelta)>),
+    Defined(Rc<[(NaiveDateTime, TimeDelta)]>),
 }
 
 impl Zone {
-    /// The zone that a TZID means. A definition is followed as far as `horizon`.
-    pub fn find(calendar: &ICalendar, id: &str, horizon: NaiveDateTime) -> Result<Self, String> {
+    /// The zone that a TZID means.
+    pub fn find(calendar: &ICalendar, id: &str, bounds: Bounds) -> Result<Self, String> {
         if let Some(zone) = calendar.build_tz_resolver().resolve(id) {
             return Ok(Self::Named(zone));
         }
@@ -29,11 +40,15 @@ impl Zone {
         let parts = calendar.timezones().filter(has_id).flat_map(|zone| &zone.component_ids);
         let mut changes = Vec::new();
         for observance in parts.filter_map(|part| calendar.component_by_id(*part)) {
-            let wrong = || format!("the time zone {id} is defined wrongly");
-            changes.extend(changes_of(observance, horizon).ok_or_else(wrong)?);
+            let wrong = || format!("the time zone {id} cannot be read");
+            changes.extend(changes_of(observance, bounds).ok_or_else(wrong)?);
         }
         changes.sort();
-        if changes.is_empty() { Err(format!("the time zone {id} is unknown")) } else { Ok(Self::Defined(changes)) }
+        if changes.is_empty() {
+            Err(format!("the time zone {id} is unknown"))
+        } else {
+            Ok(Self::Defined(changes.into()))
+        }
     }
 
     pub fn wall_clock(&self, instant: DateTime<Utc>) -> NaiveDateTime {
@@ -55,7 +70,7 @@ impl Zone {
     }
 }
 
-fn changes_of(observance: &ICalendarComponent, horizon: NaiveDateTime) -> Option<Vec<(NaiveDateTime, TimeDelta)>> {
+fn changes_of(observance: &ICalendarComponent, bounds: Bounds) -> Option<Vec<(NaiveDateTime, TimeDelta)>> {
     let field = |name| value(observance, name)?.as_partial_date_time();
     let offset = |name| {
         let offset: &PartialDateTime = field(name)?;
@@ -66,7 +81,7 @@ fn changes_of(observance: &ICalendarComponent, horizon: NaiveDateTime) -> Option
     let first = field(&Property::Dtstart)?.to_date_time()?.date_time;
     let mut onsets = vec![first];
     for entry in observance.properties(&Property::Rrule) {
-        onsets.extend(repetitions(entry, first, &Zone::Defined(vec![(first, from)]), horizon).ok()?);
+        onsets.extend(repetitions(entry, first, &Zone::Defined([(first, from)].into()), bounds).ok()?);
     }
     for date in observance.properties(&Property::Rdate).flat_map(|entry| &entry.values) {
         onsets.push(date.as_partial_date_time()?.to_date_time()?.date_time);
@@ -78,7 +93,7 @@ fn value<'a>(component: &'a ICalendarComponent, name: &Property) -> Option<&'a I
     component.property(name)?.values.first()
 }
 
-/// The wall-clock starts that an RRULE yields up to `horizon`.
+/// The wall-clock starts that an RRULE yields up to the horizon.
 ///
 /// calcard gets the rule alone and without a zone. Given a whole event, it compares a UTC `UNTIL` with local times, and
 /// misses an override whose `SEQUENCE` differs from that of its series.
@@ -86,14 +101,21 @@ pub fn repetitions(
     entry: &ICalendarEntry,
     first: NaiveDateTime,
     zone: &Zone,
-    horizon: NaiveDateTime,
+    bounds: Bounds,
 ) -> Result<Vec<NaiveDateTime>, String> {
     let unreadable = || "its RRULE cannot be read".to_owned();
     let Some(ICalendarValue::RecurrenceRule(rule)) = entry.values.first() else { return Err(unreadable()) };
     if rule.interval == Some(0) || rule.rscale.as_ref().is_some_and(|scale| *scale != Default::default()) {
         return Err(unreadable());
     }
-    let mut last = horizon;
+    let times_a_day = [&rule.byhour, &rule.byminute, &rule.bysecond].map(|list| list.len().max(1));
+    if times_a_day.into_iter().fold(1, usize::saturating_mul) > MAX_TIMES_A_DAY {
+        return Err(format!("it repeats more than {MAX_TIMES_A_DAY} times a day"));
+    }
+    if Instant::now() >= bounds.deadline {
+        return Err("the calendar's rules take too long to follow".into());
+    }
+    let mut last = bounds.horizon;
     if let Some(until) = &rule.until {
         let parsed = until.to_date_time().ok_or_else(unreadable)?;
         last = last.min(match parsed.offset {

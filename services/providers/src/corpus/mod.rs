@@ -10,4 +10,16 @@ pub mod shelf;
 mod view;
 mod words;
 
+use std::time::Duration;
+
 pub use ops::invoke;
+use tokio::{sync::SemaphorePermit, time::timeout};
+
+use crate::{Providers, fault::Fault};
+
+const SLOT_WAIT: Duration = Duration::from_secs(10);
+
+async fn slot(providers: &Providers) -> Result<SemaphorePermit<'_>, Fault> {
+    let busy = |_| Fault::Unavailable(format!("other corpus work took every connection for {SLOT_WAIT:?}"));
+    timeout(SLOT_WAIT, providers.corpus_slots.acquire()).await.map_err(busy)?.map_err(Fault::outage)
+}
