@@ -3,11 +3,15 @@
 use std::{
     fs::{self, File},
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
     sync::{Arc, Mutex},
 };
 
 use axum::{Json, Router, routing::post};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use tokio::net::TcpListener;
 
 use crate::harness::*;
@@ -37,6 +41,21 @@ async fn a_tour_that_cannot_start_fails_and_says_why() {
     demo.arg("demo").env("TMPDIR", idle.home()).env("CAPMESH_POSTGRES_BIN", idle.home());
     let error = Output::of(demo).await.failure();
     assert!(error.contains("PostgreSQL"), "{error}");
+}
+
+#[tokio::test]
+async fn a_tour_that_is_interrupted_or_killed_leaves_no_process() {
+    for signal in [Signal::SIGINT, Signal::SIGKILL] {
+        let idle = Mesh::builder(Shape::Up).prepare().await;
+        let mut demo = idle.command();
+        let mut demo =
+            demo.arg("demo").env("TMPDIR", idle.home()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let started =
+            wait_for("a database runs", async || Some(descendants(demo.id())).filter(|all| all.len() > 4)).await;
+        kill(Pid::from_raw(demo.id() as i32), signal).unwrap();
+        assert!(!demo.wait().unwrap().success());
+        eventually("its processes have ended", async || !started.iter().copied().any(is_running)).await;
+    }
 }
 
 /// A Python with the example's requirements. It is kept between runs, so only the first needs PyPI.

@@ -65,7 +65,6 @@ impl From<HostError> for Error {
 
 /// A host op's failure. `?` passes it on as the tool's own, with the same code, but `invalid_args` for `invalid`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, thiserror::Error)]
-#[serde(deny_unknown_fields)]
 #[error("{}: {message}", code.as_str())]
 #[non_exhaustive]
 pub struct HostError {

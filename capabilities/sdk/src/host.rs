@@ -1,7 +1,7 @@
 //! The client for host ops: one JSON line out, one in.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -90,10 +90,13 @@ impl Host {
         let reply = self.exchange(socket, &line).await;
         let reply =
             reply.map_err(|error| HostError::new(Code::Unavailable, format!("no answer to `{op}`: {error}")))?;
-        HostError::deserialize(&reply).map_or(Ok(reply), Err)
+        match reply.as_object().map(HostError::deserialize) {
+            Some(Ok(error)) => Err(error),
+            _ => Ok(reply),
+        }
     }
 
-    async fn exchange(&self, socket: &PathBuf, line: &[u8]) -> io::Result<Value> {
+    async fn exchange(&self, socket: &Path, line: &[u8]) -> io::Result<Value> {
         let idle = self.idle.lock().await.take();
         let mut stream = match idle {
             Some(stream) => stream,

@@ -19,7 +19,7 @@ pub use card::Card;
 pub use error::{Code, Error, HostError, Result};
 pub use host::{Connector, Host, OwnerField};
 pub use server::Server;
-pub use session::{Caller, Session};
+pub use session::{Caller, CorpusScope, Session};
 pub use store::{Collection, Page, Record};
 pub use tool::{NoArguments, Tool};
 

@@ -1,7 +1,7 @@
 //! What the host says about the session behind a call.
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::{Error, Result};
@@ -22,11 +22,9 @@ pub struct Session {
     pub visitor_name: String,
     pub visitor_email: String,
     pub role_id: String,
-    pub corpus_scope: Value,
-    #[serde(deserialize_with = "null_as_default")]
+    pub corpus_scope: CorpusScope,
     pub caller: Caller,
     pub call_id: String,
-    #[serde(deserialize_with = "null_as_default")]
     pub idempotency_key: String,
     capability_config: Map<String, Value>,
     pub(crate) call_token: String,
@@ -38,8 +36,18 @@ pub struct Session {
 pub struct Caller {
     /// `user`, `operator`, `ai` or `machine`.
     pub kind: String,
-    #[serde(deserialize_with = "null_as_default")]
-    pub user_id: String,
+    /// The tenant's own id for the person.
+    pub user_id: Option<String>,
+}
+
+/// Which documents the session's roles may read, as globs over URIs. Providers enforce it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct CorpusScope {
+    pub granted: Vec<String>,
+    pub denied: Vec<String>,
+    pub published_only: bool,
 }
 
 impl Session {
@@ -54,8 +62,4 @@ impl Session {
         T::deserialize(&self.capability_config)
             .map_err(|error| Error::failed("not_configured", format!("cannot read the role settings: {error}")))
     }
-}
-
-fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(from: D) -> Result<T, D::Error> {
-    Option::deserialize(from).map(Option::unwrap_or_default)
 }

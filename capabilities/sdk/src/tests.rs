@@ -126,6 +126,7 @@ async fn host_ops_carry_the_call_token_and_fail_with_typed_codes() {
         let id = things.insert(json!({"by": call.session().subject()})).await?;
         assert_eq!(things.insert(json!({})).await.unwrap_err().code, Code::QuotaExhausted);
         assert_eq!(things.count(json!({})).await.unwrap_err().code, Code::Other("odd".into()));
+        assert_eq!(call.host().op::<Vec<String>>("pair", json!({})).await?, ["invalid", "not an error"]);
         assert_eq!(things.count(json!({})).await.unwrap_err().code, Code::Unavailable);
         Ok(json!({"id": id}))
     }
@@ -135,9 +136,12 @@ async fn host_ops_carry_the_call_token_and_fail_with_typed_codes() {
     let host = tokio::spawn(async move {
         let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
         let mut requests = Vec::new();
-        for reply in
-            [json!({"id": "1"}), json!({"error": "", "code": "quota_exhausted"}), json!({"error": "", "code": "odd"})]
-        {
+        for reply in [
+            json!({"id": "1"}),
+            json!({"error": "", "code": "quota_exhausted"}),
+            json!({"error": "", "code": "odd", "more": 1}),
+            json!(["invalid", "not an error"]),
+        ] {
             requests.push(serde_json::from_str::<Value>(&lines.next_line().await.unwrap().unwrap()).unwrap());
             lines.get_mut().write_all(format!("{reply}\n").as_bytes()).await.unwrap();
         }

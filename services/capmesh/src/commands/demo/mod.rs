@@ -13,7 +13,10 @@ use std::{
 use anyhow::{Context, bail};
 use capmesh_platform::Link;
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::{
+        prctl::set_pdeathsig,
+        signal::{Signal, kill},
+    },
     unistd::Pid,
 };
 use tokio::{
@@ -61,6 +64,13 @@ fn start(state: &Path, log: &Path) -> anyhow::Result<Child> {
         }
     }
     command.args(["up", "--listen", "127.0.0.1:0", "--log", "warn,rmcp=off,sqlx=error", "--state-dir"]).arg(state);
+    // It stops with this thread, even after `kill -9`. Ctrl-C is for the tour, which then stops it.
+    command.process_group(0);
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    #[allow(unsafe_code)]
+    unsafe {
+        command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGTERM)?))
+    };
     Ok(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(log)?).kill_on_drop(true).spawn()?)
 }
 
