@@ -3,10 +3,12 @@
 #[macro_use]
 mod harness;
 
+mod authorization;
 mod booking;
 mod builtins;
 mod calls;
 mod catalogue;
+mod cli;
 mod connectors;
 mod corpus;
 mod demo;
@@ -18,6 +20,7 @@ mod install;
 mod mirror;
 mod peers;
 mod provider_api;
+mod quickstart;
 mod quota;
 mod routing;
 mod secrets;

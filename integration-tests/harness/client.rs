@@ -1,6 +1,6 @@
 //! Using a mesh: typed clients, keys, sessions and the CLI.
 
-use std::{fmt::Debug, fs, process};
+use std::{fmt::Debug, fs, process, time::Duration};
 
 use capmesh_platform::{Link, cipher::random_token, client, error::reason_of};
 use capmesh_proto::registry::v1::{
@@ -166,8 +166,12 @@ pub struct Output {
 
 impl Output {
     pub async fn of(command: process::Command) -> Self {
+        Self::within(PATIENCE, command).await
+    }
+
+    pub async fn within(limit: Duration, command: process::Command) -> Self {
         let mut command = Command::from(command);
-        let output = timeout(PATIENCE, command.kill_on_drop(true).output()).await.expect("the command ends").unwrap();
+        let output = timeout(limit, command.kill_on_drop(true).output()).await.expect("the command ends").unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
     }
