@@ -39,6 +39,11 @@ impl Entry {
         ensure!(server[pairs].is_object() || server[pairs].is_null(), "`{pairs}` must be an object");
         for (name, value) in server[pairs].as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
             let value = text(value).with_context(|| format!("`{pairs}.{name}` must be text"))?;
+            // Stored as a secret, such a value could never be read back to find the fault.
+            ensure!(
+                pairs == "env" || value.chars().all(|c| c == ' ' || c.is_ascii_graphic()),
+                "the header {name} has a character outside ASCII, such as a no-break space; type it again"
+            );
             if is_plain(name, &value) {
                 recipe.plain.insert(name.clone(), value);
                 continue;
@@ -197,6 +202,7 @@ mod tests {
                 "not in a registry",
             ),
             (json!({"url": "https://example.com/mcp?key=tiger"}), "send it in `headers`"),
+            (json!({"url": "https://example.com", "headers": {"A": "Bearer\u{a0}tiger"}}), "no-break space"),
             (json!({}), "either `command` or `url`"),
         ] {
             let error = Entry::read("x", &server, &Reach::default()).err().unwrap().to_string();
