@@ -98,8 +98,12 @@ impl Call {
     async fn check_listing(&mut self, lease: &Lease, deadline: Instant) -> Result<(), Fault> {
         let listing =
             self.unless_given_up(timeout_at(deadline, lease.child.listing_unless(&self.listing_digest))).await?;
-        let listing = listing.map_err(|_| Fault::unavailable("the server did not list its tools in time"))?;
-        let Some(listing) = listing.map_err(Fault::unavailable)? else { return Ok(()) };
+        let listing = listing.unwrap_or_else(|_| Err("the server did not list its tools in time".into()));
+        let listing = listing.map_err(|cause| {
+            lease.retire();
+            Fault::unavailable(cause)
+        });
+        let Some(listing) = listing? else { return Ok(()) };
         self.listing_digest.clone_from(&listing.digest);
         self.emit(Event::Listing(listing));
         match self.pinned {

@@ -28,12 +28,14 @@ const HOST_SOCKET: &str = "/run/capmesh/host.sock";
 /// How long a child has to end by itself once its input is closed.
 const EXIT_WAIT: Duration = Duration::from_secs(1);
 const DRAIN_WAIT: Duration = Duration::from_secs(1);
+/// It may quote the server, and is kept.
+const MAX_CAUSE_BYTES: usize = 2048;
 const KNOWN_ERAS: usize = 4096;
 
 pub struct Launcher {
     settings: Settings,
     /// The error says why no sandbox can start here.
-    sandbox: Result<Sandbox, String>,
+    sandbox: Result<Arc<Sandbox>, String>,
     /// Read at start-up: once the file is replaced, the kernel reports another path.
     executable: std::io::Result<PathBuf>,
     folders: Folders,
@@ -48,7 +50,9 @@ pub struct Launcher {
 impl Launcher {
     pub async fn new(settings: Settings, folders: Folders, logs: Arc<Logs>, guard: NetGuard, mesh: &Mesh) -> Self {
         let sandbox = Sandbox::checked(settings.child_uid, settings.cgroup.as_deref()).await;
-        let sandbox = sandbox.map_err(|cause| format!("no sandbox can start here (run `capmesh doctor`): {cause:#}"));
+        let sandbox = sandbox
+            .map(Arc::new)
+            .map_err(|cause| format!("no sandbox can start here (run `capmesh doctor`): {cause:#}"));
         if let Err(cause) = &sandbox {
             tracing::error!(cause, "no local server will run");
         }
@@ -67,8 +71,9 @@ impl Launcher {
 
     /// The error is free of secrets.
     pub async fn start(&self, spec: &Arc<Spec>) -> Result<Child, String> {
-        let started = self.start_in_either_era(spec).await;
-        if let Err(cause) = &started {
+        let mut started = self.start_in_either_era(spec).await;
+        if let Err(cause) = &mut started {
+            *cause = cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)].to_owned();
             Journal::new(self.logs.clone(), spec.clone()).write("host", &format!("cannot start: {cause}"));
             tracing::warn!(capability = spec.capability.key.id, tenant = spec.tenant, cause, "a server cannot start");
         }
@@ -117,7 +122,7 @@ impl Launcher {
         handle: &mut Handle,
         queue: mpsc::Receiver<Outgoing>,
     ) -> anyhow::Result<()> {
-        let sandbox = self.sandbox.as_ref().map_err(|cause| anyhow!("{cause}"))?;
+        let sandbox = self.sandbox.clone().map_err(anyhow::Error::msg)?;
         let (mut mounts, held) = self.mounts(spec, process).await?;
         let mut env = environment(spec, process);
         if !process.sandbox.host_ops.is_empty() {
@@ -141,7 +146,8 @@ impl Launcher {
             plan.files.push(egress::NODE_PRELOAD);
             egress::announce(rules, &mut plan.env);
         }
-        let mut running = sandbox.start(plan).await?;
+        // A start that is dropped halfway would leave a process that waits for ever and that nothing can name.
+        let mut running = tokio::spawn(async move { sandbox.start(plan).await }).await??;
 
         let (connection, mut readers) = (&handle.connection, JoinSet::new());
         if let Some(listener) = running.proxy.take() {

@@ -14,6 +14,7 @@ mod logs;
 mod mcp;
 mod packages;
 mod pool;
+mod redact;
 mod relay;
 mod remote;
 mod sandbox;

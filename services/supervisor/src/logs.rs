@@ -1,7 +1,6 @@
 //! The kept tail of what children write, with their secrets taken out.
 
 use std::{
-    cmp::Reverse,
     collections::{HashMap, VecDeque},
     sync::Arc,
     time::{Duration, SystemTime},
@@ -9,10 +8,9 @@ use std::{
 
 use capmesh_platform::capability::CapabilityKey;
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
-use crate::spec::Spec;
+use crate::{redact::Redactor, spec::Spec};
 
 const LINE_BYTES: usize = 2048;
 /// For one capability and tenant.
@@ -25,48 +23,6 @@ const QUOTED_BYTES: usize = 700;
 /// A child that writes without end waits after each burst, so it cannot keep the supervisor busy.
 const BURST_BYTES: usize = 1 << 20;
 const BURST_PAUSE: Duration = Duration::from_millis(100);
-const REDACTED: &str = "[redacted]";
-
-pub struct Redactor {
-    /// Longest first, so that no part of a longer secret is left over.
-    needles: Vec<String>,
-}
-
-impl Redactor {
-    /// Covers each line of a secret, since logs are split into lines, and its spelling inside a JSON string.
-    pub fn new<'a>(secrets: impl Iterator<Item = &'a String>) -> Self {
-        let escaped = |text: &str| {
-            let quoted = Value::from(text).to_string();
-            quoted[1..quoted.len() - 1].to_owned()
-        };
-        let spellings = |secret: &'a String| secret.lines().map(|line| line.trim().to_owned()).chain([escaped(secret)]);
-        let mut needles: Vec<_> = secrets.flat_map(spellings).filter(|needle| !needle.is_empty()).collect();
-        needles.sort_by_key(|needle| Reverse(needle.len()));
-        needles.dedup();
-        Self { needles }
-    }
-
-    pub fn text(&self, text: &str) -> String {
-        self.needles.iter().fold(text.to_owned(), |text, needle| text.replace(needle, REDACTED))
-    }
-
-    pub fn finds(&self, text: &str) -> bool {
-        self.needles.iter().any(|needle| text.contains(needle))
-    }
-
-    pub fn json(&self, value: &mut Value) {
-        match value {
-            Value::String(text) => *text = self.text(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.json(field)),
-            _ => {}
-        }
-    }
-
-    fn longest(&self) -> usize {
-        self.needles.first().map_or(0, String::len)
-    }
-}
 
 #[derive(Clone)]
 pub struct Line {

@@ -1,13 +1,13 @@
 //! Which child a request needs: two requests share one only if their keys are equal.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use capmesh_platform::{capability::Declared, error::invalid};
 use capmesh_proto::{common::v1::CallContext, supervisor::v1::Target};
 use ring::digest::{Context, SHA256};
 use tonic::Status;
 
-use crate::{folders::FolderName, logs::Redactor};
+use crate::{folders::FolderName, redact::Redactor};
 
 pub type Key = [u8; 32];
 
@@ -16,7 +16,7 @@ pub struct Spec {
     pub capability: Declared,
     pub tenant: String,
     pub secrets: BTreeMap<String, String>,
-    pub redactor: Arc<Redactor>,
+    pub redactor: Redactor,
     /// The child serves no call, and has no lasting folder.
     pub describing: bool,
     pub state: Option<FolderName>,
@@ -31,7 +31,7 @@ impl Spec {
         let owner = &capability.key;
         let names = [owner.origin.as_str_name(), &owner.tenant, &owner.id, capability.version(), &tenant];
         let key = digest(names.into_iter().chain(secrets.iter().flat_map(|(name, value)| [&**name, &**value])));
-        let redactor = Arc::new(Redactor::new(target.redact.iter().chain(secrets.values())));
+        let redactor = Redactor::new(target.redact.iter().chain(secrets.values()));
         Ok(Self { key, capability, tenant, secrets, redactor, describing: true, state: None, workspace: None })
     }
 
@@ -87,4 +87,49 @@ pub fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> Key {
     let mut key = Key::default();
     key.copy_from_slice(context.finish().as_ref());
     key
+}
+
+#[cfg(test)]
+mod tests {
+    use capmesh_proto::common::v1::Capability;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn target(sandbox: Value) -> Target {
+        let manifest_json = json!({"transport": {"server": {"process": {"sandbox": sandbox}}}}).to_string();
+        let capability = Capability { version: sandbox.to_string(), manifest_json, ..Default::default() };
+        Target { capability: Some(capability), ..Default::default() }
+    }
+
+    fn key(target: &Target, tenant: &str, subject: &str, conversation: &str) -> Key {
+        let (owner, subject) = if subject == "owner" { (true, "") } else { (false, subject) };
+        let (tenant, subject, conversation_id) = (tenant.into(), subject.into(), conversation.into());
+        let context = CallContext { tenant, subject, owner, conversation_id, ..Default::default() };
+        Spec::serving(Some(target.clone()), &context).unwrap().key
+    }
+
+    #[test]
+    fn callers_share_a_child_only_as_the_manifest_allows() {
+        let others = [("b", "user:x", "1"), ("a", "user:y", "1"), ("a", "owner", "1"), ("a", "user:x", "2")];
+        let cases = [
+            (target(json!({})), [false, true, false, true]),
+            (target(json!({"state": true})), [false, true, true, true]),
+            (target(json!({"workspace": true})), [false, true, false, false]),
+            (target(json!({"per_subject": true})), [false, false, false, true]),
+            (Target { personal: true, ..target(json!({"state": true})) }, [false, false, false, true]),
+        ];
+        for (target, shared) in cases {
+            let first = key(&target, "a", "user:x", "1");
+            assert_eq!(others.map(|(tenant, subject, talk)| key(&target, tenant, subject, talk) == first), shared);
+        }
+    }
+
+    #[test]
+    fn isolated_anonymous_callers_and_other_secrets_get_other_children() {
+        let isolated = target(json!({"per_subject": true}));
+        assert_ne!(key(&isolated, "a", "", "1"), key(&isolated, "a", "", "2"));
+        let with = |value: &str| Target { secrets: [("T".into(), value.into())].into(), ..target(json!({})) };
+        assert_ne!(key(&with("one"), "a", "", "1"), key(&with("two"), "a", "", "1"));
+    }
 }

@@ -26,6 +26,7 @@ const SEND_QUEUE: usize = 1024;
 const RMCP_QUEUE: usize = 16;
 /// For a handshake's result, and for what a server asks or notifies.
 const MAX_CONTROL_BYTES: usize = 1 << 20;
+const MAX_PROGRESS_BYTES: usize = 4096;
 
 /// Why a request has no answer.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -230,10 +231,11 @@ impl Connection {
         let params: Value = params.and_then(|params| serde_json::from_str(params).ok()).unwrap_or_default();
         match method {
             "notifications/progress" => {
+                let message = self.journal.redactor().text(params["message"].as_str().unwrap_or_default());
                 let progress = Progress {
                     progress: params["progress"].as_f64().unwrap_or_default(),
                     total: params["total"].as_f64(),
-                    message: self.journal.redactor().text(params["message"].as_str().unwrap_or_default()),
+                    message: message[..message.floor_char_boundary(MAX_PROGRESS_BYTES)].to_owned(),
                 };
                 let waiting = self.waiting.lock();
                 let request = params["progressToken"].as_u64().and_then(|id| waiting.get(&id));

@@ -117,3 +117,48 @@ pub fn options(plan: &Plan, layout: &[(&str, Option<PathBuf>)], descriptors: &De
     }
     options.0
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(plan: &Plan) -> String {
+        let layout = [("/bin", Some("usr/bin".into())), ("/lib", None)];
+        let descriptors = Descriptors { info: 3, gate: 4, filters: vec![5, 6], files: vec![("/etc/passwd", 7)] };
+        options(plan, &layout, &descriptors).join(OsStr::new(" ")).into_string().unwrap()
+    }
+
+    #[test]
+    fn the_options_are_these_and_no_more() {
+        let plan = Plan {
+            env: [("HOME".into(), "/state".into())].into(),
+            mounts: vec![
+                Mount::read_only("/package", "/plugin"),
+                Mount::Writable { source: "/kept".into(), target: "/state".into() },
+                Mount::Scratch { target: "/workspace".into() },
+            ],
+            ..Plan::default()
+        };
+        let etc = ETC.map(|path| format!("--ro-bind-try {path} {path}")).join(" ");
+        let expected = [
+            "--unshare-user --unshare-pid --unshare-ipc --unshare-uts --unshare-cgroup-try --unshare-net",
+            "--disable-userns --cap-drop ALL --uid 1000 --gid 1000 --hostname sandbox --new-session --die-with-parent",
+            "--info-fd 3 --block-fd 4 --add-seccomp-fd 5 --add-seccomp-fd 6",
+            "--ro-bind /usr /usr --symlink usr/bin /bin --ro-bind /lib /lib",
+            &etc,
+            "--perms 0444 --file 7 /etc/passwd --proc /proc --dev /dev",
+            "--size 67108864 --tmpfs /dev/shm --size 67108864 --tmpfs /tmp --dir /plugin",
+            "--ro-bind /package /plugin --bind /kept /state --size 67108864 --tmpfs /workspace",
+            "--remount-ro /dev --remount-ro / --chdir /plugin",
+            "--setenv PATH /usr/local/bin:/usr/bin:/bin --setenv LANG C.UTF-8 --setenv HOME /state",
+        ];
+        assert_eq!(words(&plan), expected.join(" "));
+    }
+
+    #[test]
+    fn only_the_host_s_network_brings_its_resolver() {
+        let with = |network| words(&Plan { network, ..Plan::default() });
+        assert_eq!(with(Network::Proxied), with(Network::None));
+        assert!(!with(Network::Host).contains("--unshare-net") && with(Network::Host).contains("/etc/resolv.conf"));
+    }
+}

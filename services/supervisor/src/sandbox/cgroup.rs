@@ -89,3 +89,27 @@ impl Drop for Cgroup {
         let _ = fs::remove_dir(&self.dir);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Plain files stand in for the kernel's, so this shows what is written and not what it does.
+    #[test]
+    fn a_sandbox_s_cgroup_gets_its_limits_and_its_process() {
+        let root = tempfile::tempdir().unwrap();
+        let read = |file: &str| fs::read_to_string(root.path().join(file)).unwrap();
+        assert!(Cgroups::adopt(Some(root.path())).is_err());
+        fs::write(root.path().join("cgroup.controllers"), "cpu memory pids\n").unwrap();
+        fs::write(root.path().join("cgroup.procs"), format!("{}\n", std::process::id())).unwrap();
+        let cgroups = Cgroups::adopt(Some(root.path())).unwrap().unwrap();
+        assert_eq!(read("capmesh/cgroup.procs"), std::process::id().to_string());
+
+        let cgroup = cgroups.confine(7, Limits { memory_mb: 2, processes: 9, folder_mb: 1 }).unwrap();
+        let written = ["memory.max", "pids.max", "cgroup.procs"].map(|file| read(&format!("child-7/{file}")));
+        assert_eq!(written, ["2097152", "10", "7"]);
+        assert_eq!(cgroup.breach(), None);
+        fs::write(root.path().join("child-7/memory.events"), "oom 1\noom_kill 3\n").unwrap();
+        assert!(cgroup.breach().unwrap().contains("2 MB"));
+    }
+}

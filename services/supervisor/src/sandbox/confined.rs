@@ -58,3 +58,26 @@ async fn run(sandbox: &Sandbox, plan: Plan, timeout: Duration) -> anyhow::Result
     running.end().await;
     outcome
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_command_writes_to_its_folder_and_ends_at_its_time() {
+        let folder = tempfile::tempdir().unwrap();
+        let shell = |script: &str, seconds| Confined {
+            command: ["sh", "-c", script].map(Into::into).into(),
+            env: [("WORD".into(), "given".into())].into(),
+            folder: folder.path().into(),
+            mounts: Vec::new(),
+            timeout: Duration::from_secs(seconds),
+        };
+        let status = run_confined(shell("printf $WORD > made; test -w /usr || exit 7", 120)).await.unwrap();
+        assert_eq!(status.code(), Some(7));
+        let made = folder.path().join("made");
+        assert_eq!(std::fs::read_to_string(&made).unwrap(), "given");
+        assert_eq!(made.metadata().unwrap().uid(), nix::unistd::geteuid().as_raw());
+        assert!(run_confined(shell("sleep 120", 1)).await.unwrap_err().to_string().contains("within 1s"));
+    }
+}

@@ -1,0 +1,76 @@
+//! Taking a child's secrets out of what it says.
+
+use std::sync::OnceLock;
+
+use aho_corasick::{AhoCorasick, BuildError, MatchKind};
+use serde_json::Value;
+
+const REDACTED: &str = "[redacted]";
+
+pub struct Redactor {
+    needles: Vec<String>,
+    /// Built on first use. One pass, so that a short secret is never found again inside a replacement.
+    finder: OnceLock<Result<AhoCorasick, BuildError>>,
+}
+
+impl Redactor {
+    /// Covers each line of a secret, since logs are split into lines, and its spelling inside a JSON string.
+    pub fn new<'a>(secrets: impl Iterator<Item = &'a String>) -> Self {
+        let escaped = |text: &str| {
+            let quoted = Value::from(text).to_string();
+            quoted[1..quoted.len() - 1].to_owned()
+        };
+        let spellings = |secret: &'a String| secret.lines().map(|line| line.trim().to_owned()).chain([escaped(secret)]);
+        let needles = secrets.flat_map(spellings).filter(|needle| !needle.is_empty()).collect();
+        Self { needles, finder: OnceLock::new() }
+    }
+
+    pub fn text(&self, text: &str) -> String {
+        if !self.finds(text) {
+            return text.to_owned();
+        }
+        let replace = |finder: &AhoCorasick| finder.replace_all(text, &vec![REDACTED; self.needles.len()]);
+        self.finder().map_or_else(|| REDACTED.to_owned(), replace)
+    }
+
+    pub fn finds(&self, text: &str) -> bool {
+        !self.needles.is_empty() && self.finder().is_none_or(|finder| finder.is_match(text))
+    }
+
+    pub fn json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.text(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.json(field)),
+            _ => {}
+        }
+    }
+
+    /// In bytes.
+    pub fn longest(&self) -> usize {
+        self.needles.iter().map(String::len).max().unwrap_or_default()
+    }
+
+    /// Without one, any text counts as a secret.
+    fn finder(&self) -> Option<&AhoCorasick> {
+        let build = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&self.needles);
+        self.finder.get_or_init(build).as_ref().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_found_line_by_line_and_inside_json() {
+        let redactor = Redactor::new(["top \"line\"\nbottom".to_owned(), String::new()].iter());
+        assert_eq!(redactor.text("at the bottom"), "at the [redacted]");
+        assert_eq!(redactor.text(r#"{"key": "top \"line\"\nbottom"}"#), r#"{"key": "[redacted]"}"#);
+    }
+
+    #[test]
+    fn a_replacement_is_not_searched_again() {
+        assert_eq!(Redactor::new(["r\ne\nd".to_owned()].iter()).text("or"), "o[redacted]");
+    }
+}
