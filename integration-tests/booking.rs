@@ -178,6 +178,9 @@ async fn the_owner_sees_and_cancels_everyones_bookings() {
     office.guest("user:late").await.ok("calendar_book", half_hour("15:00")).await;
     guest.ok("calendar_book", half_hour("10:00")).await;
     assert_eq!(owner.tools().await, ["calendar_list_slots", "bookings_list", "calendar_cancel_booking"]);
+    for session in [&owner, &guest] {
+        assert!(session.opened.hidden_tools.iter().all(|hidden| hidden.name != "calendar_list_slots"));
+    }
     let offered = owner.ok("calendar_list_slots", period("09:00", "11:30")).await;
     assert_eq!((starts(&offered["slots"]), &offered["can_book"]), (vec!["09:00", "11:00"], &json!(false)));
 

@@ -1,6 +1,6 @@
 //! What a session is shown.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use capmesh_platform::cipher::sha256_hex;
 use capmesh_proto::registry::v1::{self as wire, HiddenTool, ListToolsResponse};
@@ -38,6 +38,9 @@ impl Registry {
             listing.capabilities.extend(part.capabilities);
             instructions.extend(Some(part.prompt).filter(|text| !text.is_empty()));
         }
+        // The other audience may have a tool of the same name.
+        let exposed: HashSet<_> = listing.tools.iter().map(|tool| &tool.name).collect();
+        listing.hidden_tools.retain(|hidden| !exposed.contains(&hidden.name));
         listing.prompt = instructions.join("\n\n");
         listing.prompt_hash = sha256_hex(&listing.prompt);
         Ok(listing)
