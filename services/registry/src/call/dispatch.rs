@@ -33,6 +33,7 @@ const WIND_DOWN: Duration = Duration::from_secs(10);
 const MAX_TRIES: usize = 3;
 
 /// How a call ended.
+#[expect(clippy::large_enum_variant, reason = "one lives per call, and the large variant is the usual one")]
 pub enum End {
     Answered(CallToolResponse),
     /// The tool certainly did not run.

@@ -71,7 +71,8 @@ impl View {
             tool.declared_name == name || unprefixed == Some(&tool.declared_name)
         };
         let on_server = |_: &Entry, tool: &Tool| tool.server_name == name;
-        let spellings: [&dyn Fn(&Entry, &Tool) -> bool; 3] = [&exposed, &declared, &on_server];
+        type Spelling<'a> = &'a dyn Fn(&Entry, &Tool) -> bool;
+        let spellings: [Spelling; 3] = [&exposed, &declared, &on_server];
         for reaches in [true, false] {
             for matches in spellings {
                 let entries = self.entries.iter().filter(|entry| within.is_none_or(|only| only.id() == entry.id()));
