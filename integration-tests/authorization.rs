@@ -83,6 +83,7 @@ const RPCS: &[(&str, &str)] = &[
     ("store.v1.StoreService/DeleteRecord",                     "admin owner"),
     ("store.v1.StoreService/GetUsage",                         "admin viewer owner"),
     ("store.v1.StoreService/ListRecords",                      "admin viewer owner"),
+    ("store.v1.TableService/*",                                "mesh"),
     ("supervisor.v1.SupervisorService/*",                      "mesh"),
 ];
 

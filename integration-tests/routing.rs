@@ -68,10 +68,10 @@ async fn start(builder: Builder) -> (Mesh, Session, [Port; 2]) {
 
 async fn a_provider_gets_the_hosts_word_and_fails_only_its_own_ops(shape: Shape) {
     let ops = ["mirror.show", "mirror.hang", "mirror.break", "mirror.refuse", "gone.op", "capstore.query"];
-    let unoffered = Errand::new("unoffered").host_ops(&["data.query"]);
+    let unoffered = Errand::new("unoffered").host_ops(&["made.up"]);
     let (mesh, session, _ports) =
         start(Mesh::builder(shape).errand(&Errand::new("e").host_ops(&ops)).errand(&unoffered)).await;
-    assert!(mesh.cli(&["capabilities"]).await.success().contains("nobody offers the host op `data.query`"));
+    assert!(mesh.cli(&["capabilities"]).await.success().contains("nobody offers the host op `made.up`"));
 
     let show =
         json!({"op": "mirror.show", "mode": "fast", "owner_id": "other", "corpus_scope": {}, "subject_id": "bob"});

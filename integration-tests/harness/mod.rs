@@ -39,6 +39,7 @@ pub use capmesh_platform::error::Reason;
 pub use capmesh_proto::registry::v1::{KeyKind, Outcome};
 pub use client::{Output, Session, reason, structured};
 pub use mesh::{Mesh, Service, Shape};
+pub use postgres::{Binaries, Postgres};
 pub use run::{Port, scratch_dir};
 pub use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};

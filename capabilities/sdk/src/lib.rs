@@ -11,6 +11,7 @@ mod error;
 mod host;
 mod server;
 mod session;
+mod sql;
 mod store;
 mod tool;
 
@@ -20,6 +21,7 @@ pub use error::{Code, Error, HostError, Result};
 pub use host::{Connector, Host, OwnerField};
 pub use server::Server;
 pub use session::{Caller, CorpusScope, Session};
+pub use sql::Rows;
 pub use store::{Collection, Page, Record};
 pub use tool::{NoArguments, Tool};
 

@@ -4,7 +4,10 @@ use capmesh_platform::client;
 use capmesh_proto::{
     config::v1::{ResolveRequest, settings_service_client::SettingsServiceClient},
     registry::v1::{GetOwnerRequest, mesh_service_client::MeshServiceClient},
-    store::v1::{delete_documents_request::Selection, document_service_client::DocumentServiceClient, *},
+    store::v1::{
+        delete_documents_request::Selection, document_service_client::DocumentServiceClient,
+        table_service_client::TableServiceClient, *,
+    },
 };
 use serde_json::{Map, Value, json, value::RawValue};
 
@@ -64,6 +67,18 @@ impl Desk {
             }
         };
         Ok(reply.to_string())
+    }
+
+    pub async fn sql(&self, call: &Call, fields: &Fields<'_>) -> Reply {
+        let params: Vec<&RawValue> = fields.optional("params", "a list")?.unwrap_or_default();
+        let request = RunStatementRequest {
+            capability: call.declared.wire(),
+            tenant: call.context.tenant.clone(),
+            sql: fields.required("sql", "text")?,
+            params_json: params.iter().map(|param| param.get().to_owned()).collect(),
+        };
+        let done = client!(TableServiceClient, self.mesh.store).run_statement(request).await?.into_inner();
+        Ok(format!(r#"{{"rows":{},"rows_affected":{}}}"#, done.rows_json, done.rows_affected))
     }
 
     pub async fn settings(&self, call: &Call) -> Reply {

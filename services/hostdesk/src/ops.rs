@@ -26,6 +26,7 @@ pub enum StoreOp {
 
 enum Op<'a> {
     Store(StoreOp),
+    Sql,
     Settings,
     OwnerMeta,
     Connector,
@@ -67,6 +68,7 @@ impl Desk {
         }
         match self.op(call.declared.key.origin, &name).map_err(Failure::not_declared)? {
             Op::Store(op) => self.store_op(call, op, &fields).await,
+            Op::Sql => self.sql(call, &fields).await,
             Op::Settings => self.settings(call).await,
             Op::OwnerMeta => self.owner_meta(call, &fields).await,
             Op::Connector => self.connector_op(call, &fields).await,
@@ -91,6 +93,7 @@ impl Desk {
             "capstore.delete_by_id" => Op::Store(StoreOp::DeleteById),
             "capstore.claim" => Op::Store(StoreOp::Claim),
             "capstore.release" => Op::Store(StoreOp::Release),
+            "data.query" => Op::Sql,
             "capconfig.get" => Op::Settings,
             "owner.meta" => Op::OwnerMeta,
             CONNECTOR_INVOKE => Op::Connector,

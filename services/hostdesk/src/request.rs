@@ -67,6 +67,7 @@ impl From<Status> for Failure {
     fn from(status: Status) -> Self {
         match reason_of(&status) {
             Some(Reason::InvalidInput | Reason::LimitExceeded) => Self::invalid(status.message()),
+            Some(Reason::Conflict) => Self::new("conflict", status.message()),
             Some(Reason::QuotaExhausted) => Self::new("quota_exhausted", status.message()),
             _ => Self::unavailable("a service of the host", status.message()),
         }

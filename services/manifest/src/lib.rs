@@ -5,6 +5,7 @@ mod finding;
 mod load;
 mod model;
 mod setting;
+mod table;
 mod template;
 mod yaml;
 
@@ -12,4 +13,5 @@ pub use document::{Document, Field};
 pub use finding::{Finding, Severity, nearest};
 pub use load::{MAX_MANIFEST_BYTES, MAX_TIMEOUT_S, PERMISSIONS, RESERVED_COLLECTIONS, Report, Trust, is_id, load};
 pub use model::*;
+pub use table::*;
 pub use template::{render_template, template_keys};

@@ -29,6 +29,7 @@ pub struct Manifest {
     /// `connector:verb` pairs. `None` differs from an empty list: it allows what `requires` names.
     pub connectors: Option<Vec<String>>,
     pub permissions: Vec<String>,
+    pub tables: Vec<crate::Table>,
     pub transport: Transport,
 }
 

@@ -59,6 +59,27 @@ impl Database {
             .acquire_timeout(ACQUIRE_WAIT)
             .connect_lazy_with(options.options([("statement_timeout", STATEMENT_TIMEOUT)])))
     }
+
+    /// A pool that logs in as another role, and soon closes what it does not use.
+    pub fn pool_as(
+        &self,
+        role: &str,
+        password: &str,
+        search_path: &str,
+        timeout: Duration,
+        connections: u32,
+    ) -> PgPool {
+        // Where the URL names no database, the default is the user's name.
+        let database = self.options.get_database().unwrap_or(self.options.get_username());
+        let options = self.options.clone().username(role).password(password).database(database);
+        let settings =
+            [("search_path", search_path), ("statement_timeout", &timeout.as_millis().to_string()), ("jit", "off")];
+        PgPoolOptions::new()
+            .max_connections(connections)
+            .acquire_timeout(ACQUIRE_WAIT)
+            .idle_timeout(Duration::from_secs(10))
+            .connect_lazy_with(options.options(settings))
+    }
 }
 
 /// Input that PostgreSQL cannot hold is the caller's error; an outage closes the gate; the rest is ours.

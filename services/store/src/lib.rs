@@ -13,6 +13,7 @@ mod records;
 mod schema;
 mod setting_rows;
 mod sweep;
+mod tables;
 
 use std::{sync::Arc, time::Duration};
 
@@ -34,6 +35,7 @@ pub struct Settings {
 pub async fn build(settings: Settings, mesh: &Mesh, database: &Database, routes: &mut Routes) -> anyhow::Result<()> {
     let pool = database.open("capmesh_store", sqlx::migrate!("../../migrations/store")).await?;
     mesh.lifecycle.spawn_until_stopped(sweep::run(pool.clone(), Duration::from_secs(settings.store_sweep_seconds)));
-    grpc::add(Arc::new(partition::Store::new(pool, settings.limits)), mesh, routes);
+    let tables = tables::Tables::new(pool.clone(), database.clone(), settings.limits.clone());
+    grpc::add(Arc::new(partition::Store::new(pool, settings.limits)), Arc::new(tables), mesh, routes);
     Ok(())
 }

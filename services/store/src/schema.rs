@@ -1,6 +1,6 @@
-//! A capability's schema: its name, its layout, and the only DDL.
+//! A capability's schema: its name and its layout.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use capmesh_platform::{
     capability::{CapabilityKey, origin_name},
@@ -9,7 +9,7 @@ use capmesh_platform::{
     error::internal,
 };
 use serde_json::json;
-use sqlx::{AssertSqlSafe, PgPool};
+use sqlx::{AssertSqlSafe, PgConnection, PgPool};
 use tonic::Status;
 
 /// Each runs once in each schema, in this order. A later one may only add, since older replicas keep using the schema.
@@ -26,13 +26,22 @@ pub struct Schema(Arc<str>);
 impl Schema {
     /// `mcp_<id>_<digest>`. The id is there for people, and the digest keeps capabilities apart.
     pub fn of(key: &CapabilityKey) -> Result<Self, Status> {
+        Self::named(key, json!([origin_name(key.origin), key.tenant, key.id]))
+    }
+
+    /// Declared tables have a second schema, so that the capability's role has no way into the first.
+    pub fn of_tables(key: &CapabilityKey) -> Result<Self, Status> {
+        Self::named(key, json!([origin_name(key.origin), key.tenant, key.id, "tables"]))
+    }
+
+    fn named(key: &CapabilityKey, identity: serde_json::Value) -> Result<Self, Status> {
         let readable: String = key
             .id
             .chars()
             .map(|each| if each.is_ascii_alphanumeric() { each.to_ascii_lowercase() } else { '_' })
             .take(MAX_NAME_BYTES - PREFIX.len() - 1 - DIGEST_DIGITS)
             .collect();
-        let digest = sha256_hex(json!([origin_name(key.origin), key.tenant, key.id]).to_string());
+        let digest = sha256_hex(identity.to_string());
         Self::checked(&format!("{PREFIX}{readable}_{}", &digest[..DIGEST_DIGITS]))
     }
 
@@ -48,6 +57,12 @@ impl Schema {
     /// Puts this schema's name where the statement has `@.`.
     pub fn sql(&self, statement: &'static str) -> AssertSqlSafe<String> {
         AssertSqlSafe(statement.replace("@.", &format!("{}.", self.0)))
+    }
+}
+
+impl fmt::Display for Schema {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
     }
 }
 
@@ -96,8 +111,12 @@ async fn migrate(pool: &PgPool, key: &CapabilityKey, schema: &Schema) -> sqlx::R
 pub async fn purge(pool: &PgPool, schema: &Schema) -> sqlx::Result<()> {
     let mut tx = pool.begin().await?;
     sqlx::query("DELETE FROM schemas WHERE name = $1").bind(&*schema.0).execute(&mut *tx).await?;
-    sqlx::raw_sql(AssertSqlSafe(format!("DROP SCHEMA IF EXISTS {} CASCADE", schema.0))).execute(&mut *tx).await?;
+    drop_schema(&mut tx, schema).await?;
     tx.commit().await
+}
+
+pub async fn drop_schema(connection: &mut PgConnection, schema: &Schema) -> sqlx::Result<()> {
+    sqlx::raw_sql(AssertSqlSafe(format!("DROP SCHEMA IF EXISTS {schema} CASCADE"))).execute(connection).await.map(drop)
 }
 
 #[cfg(test)]

@@ -32,27 +32,33 @@ const STATEMENTS: [&str; 5] = [
     expired!("tallies", "1 hour"),
 ];
 
+/// The binding of a running transaction is either locked or not yet visible.
+const ENDED_BINDINGS: &str =
+    "DELETE FROM @._host_bindings WHERE ctid = ANY(ARRAY(SELECT ctid FROM @._host_bindings FOR UPDATE SKIP LOCKED))";
+
 pub async fn run(pool: PgPool, interval: Duration) {
     loop {
         tokio::time::sleep(interval).await;
-        let names: Vec<String> = match sqlx::query_scalar("SELECT name FROM schemas").fetch_all(&pool).await {
-            Ok(names) => names,
-            Err(error) => {
-                tracing::warn!(%error, "cannot list the schemas to sweep");
-                continue;
-            }
-        };
-        for name in names {
-            if let Err(status) = sweep(&pool, &name).await {
-                tracing::warn!(schema = name, cause = status.message(), "cannot sweep a schema");
-            }
+        sweep_all(&pool, "SELECT name FROM schemas", &STATEMENTS).await;
+        sweep_all(&pool, "SELECT schema FROM table_sets", &[ENDED_BINDINGS]).await;
+    }
+}
+
+async fn sweep_all(pool: &PgPool, schemas: &'static str, statements: &[&'static str]) {
+    let names: Vec<String> = match sqlx::query_scalar(schemas).fetch_all(pool).await {
+        Ok(names) => names,
+        Err(error) => return tracing::warn!(%error, "cannot list the schemas to sweep"),
+    };
+    for name in names {
+        if let Err(status) = sweep(pool, &name, statements).await {
+            tracing::warn!(schema = name, cause = status.message(), "cannot sweep a schema");
         }
     }
 }
 
-async fn sweep(pool: &PgPool, name: &str) -> Result<(), Status> {
+async fn sweep(pool: &PgPool, name: &str, statements: &[&'static str]) -> Result<(), Status> {
     let schema = Schema::checked(name)?;
-    for statement in STATEMENTS {
+    for statement in statements {
         sqlx::raw_sql(schema.sql(statement)).execute(pool).await.map_err(db_error)?;
     }
     Ok(())

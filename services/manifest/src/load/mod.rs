@@ -3,6 +3,7 @@
 mod gates;
 mod sandbox;
 mod settings;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod tools;
@@ -18,7 +19,7 @@ pub const PERMISSIONS: [&str; 2] = ["data:read", "data:write"];
 pub const RESERVED_COLLECTIONS: [&str; 5] =
     ["capconfig", "capconfig_role", "capconfig_code", "capconfig_key", "capconfig_user"];
 
-const KEYS: [&str; 18] = [
+const KEYS: [&str; 19] = [
     "id",
     "title",
     "version",
@@ -37,10 +38,11 @@ const KEYS: [&str; 18] = [
     "connectors",
     "permissions",
     "transport",
+    "tables",
 ];
 const WITHOUT_EFFECT: [&str; 2] = ["help", "prompt_fragment_id"];
 /// Ignoring one of these would run the capability without something that it relies on.
-const UNSUPPORTED: [&str; 6] = ["provides", "page_only", "tables", "events", "hooks", "calls"];
+const UNSUPPORTED: [&str; 5] = ["provides", "page_only", "events", "hooks", "calls"];
 
 /// Who supplied the manifest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,6 +114,7 @@ fn read(root: &Field, trust: Trust) -> Manifest {
         requires: requirements(&root.get("requires")),
         connectors: connectors.is_set().then(|| connector_verbs(&connectors)),
         permissions: permissions(&root.get("permissions")),
+        tables: tables::read(&root.get("tables")),
         ..Manifest::default()
     };
     if manifest.raw_tool_names && trust == Trust::Owner {

@@ -182,7 +182,18 @@ fn an_error_names_its_line_its_key_and_what_to_write() {
     ] {
         assert_refused(format!("{MINIMAL}{lines}\n"), Trust::Operator, expected);
     }
-    for key in ["provides", "page_only", "tables", "events", "hooks", "calls"] {
+    for (table, expected) in [
+        ("{name: Items, columns: []}", "tables[0].name: `Items` must be"),
+        ("{name: t}", "list the table's columns"),
+        ("{name: t, columns: [{name: tenant_id, type: string}]}", "`tenant_id` is taken"),
+        ("{name: t, columns: [{name: c, type: text}]}", "columns[0].type"),
+        ("{name: t, columns: [{name: c, type: int, default: many}]}", "must be a whole number"),
+        ("{name: t, columns: [{name: cost, type: int}], unique: [cots]}", "has no column `cots`"),
+        ("{name: t, columns: [], uniqe: []}", "did you mean `unique`?"),
+    ] {
+        assert_refused(format!("{MINIMAL}tables: [{table}]"), Trust::Operator, expected);
+    }
+    for key in ["provides", "page_only", "events", "hooks", "calls"] {
         assert_refused(format!("{MINIMAL}{key}: [x]"), Trust::Operator, &format!("{key}: is not supported"));
     }
     for id in ["..", "a/b", "é", &"a".repeat(129)] {

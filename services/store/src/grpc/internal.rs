@@ -1,6 +1,6 @@
 //! What the registry, quota and config services ask for.
 
-use capmesh_platform::{identity::from_mesh, time::duration};
+use capmesh_platform::{capability::Declared, identity::from_mesh, time::duration};
 use capmesh_proto::store::v1::{
     meter_service_server::MeterService, schema_service_server::SchemaService,
     setting_row_service_server::SettingRowService, *,
@@ -13,12 +13,16 @@ use crate::{meters, setting_rows};
 #[tonic::async_trait]
 impl SchemaService for Api {
     async fn ensure_schema(&self, request: Request<EnsureSchemaRequest>) -> Reply<EnsureSchemaResponse> {
-        self.store.ensure(&key(&from_mesh(request)?.capability)?).await?;
+        let declared = Declared::from_wire(from_mesh(request)?.capability)?;
+        self.store.ensure(&declared.key).await?;
+        self.tables.ensure(&declared).await?;
         Ok(Response::new(EnsureSchemaResponse {}))
     }
 
     async fn purge_schema(&self, request: Request<PurgeSchemaRequest>) -> Reply<PurgeSchemaResponse> {
-        self.store.purge(&key(&from_mesh(request)?.capability)?).await?;
+        let key = key(&from_mesh(request)?.capability)?;
+        self.store.purge(&key).await?;
+        self.tables.purge(&key).await?;
         Ok(Response::new(PurgeSchemaResponse {}))
     }
 }

@@ -3,6 +3,7 @@
 mod documents;
 mod internal;
 mod public;
+mod tables;
 
 use std::sync::Arc;
 
@@ -12,27 +13,29 @@ use capmesh_proto::{
     store::v1::{
         document_service_server::DocumentServiceServer, meter_service_server::MeterServiceServer,
         schema_service_server::SchemaServiceServer, setting_row_service_server::SettingRowServiceServer,
-        store_service_server::StoreServiceServer,
+        store_service_server::StoreServiceServer, table_service_server::TableServiceServer,
     },
 };
 use tonic::{Response, Status};
 
-use crate::partition::Store;
+use crate::{partition::Store, tables::Tables};
 
 type Reply<T> = Result<Response<T>, Status>;
 
 #[derive(Clone)]
 struct Api {
     store: Arc<Store>,
+    tables: Arc<Tables>,
     mesh: Mesh,
 }
 
-pub fn add(store: Arc<Store>, mesh: &Mesh, routes: &mut Routes) {
-    let api = Api { store, mesh: mesh.clone() };
+pub fn add(store: Arc<Store>, tables: Arc<Tables>, mesh: &Mesh, routes: &mut Routes) {
+    let api = Api { store, tables, mesh: mesh.clone() };
     route!(routes, SchemaServiceServer, api.clone());
     route!(routes, DocumentServiceServer, api.clone());
     route!(routes, MeterServiceServer, api.clone());
     route!(routes, SettingRowServiceServer, api.clone());
+    route!(routes, TableServiceServer, api.clone());
     route!(routes, StoreServiceServer, api);
 }
 
