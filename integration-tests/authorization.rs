@@ -66,6 +66,7 @@ const RPCS: &[(&str, &str)] = &[
     ("registry.v1.SessionService/CloseSession",                "admin backend owner subject"),
     ("registry.v1.SessionService/CloseSessions",               "admin backend owner"),
     ("registry.v1.SessionService/Explain",                     "admin viewer backend owner subject"),
+    ("registry.v1.SessionService/Forward",                     "admin backend subject"),
     ("registry.v1.SessionService/GetCall",                     "admin viewer backend owner subject"),
     ("registry.v1.SessionService/GetPrompt",                   "admin backend subject"),
     ("registry.v1.SessionService/GetSession",                  "admin viewer backend owner subject"),
@@ -274,7 +275,8 @@ async fn every_rpc_answers_only_the_keys_that_it_should(shape: Shape) {
         for (kind, key) in keys.iter().filter(|(kind, _)| allowed.contains(kind)) {
             if let Err(status) = scene.send(&method, Some(key)).await {
                 let refused = reason_of(&status).is_none_or(|reason| refusals.contains(&reason));
-                let of_the_request = rpc.ends_with("/Authenticate") || ["mesh", "provider"].contains(kind) && by_id;
+                let of_the_request =
+                    ["Authenticate", "SignIn"].contains(&method.name()) || ["mesh", "provider"].contains(kind) && by_id;
                 let turned_away = refused || [Code::Unauthenticated, Code::Unimplemented].contains(&status.code());
                 if turned_away && !of_the_request {
                     faults.push(format!("{rpc} must admit a {kind} key, and gave {status:?}"));

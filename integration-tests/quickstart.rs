@@ -58,7 +58,10 @@ async fn dev_up_prints_lines_that_work_when_pasted() {
     let home = scratch_dir();
     let (state, printed) = (home.path().join("it's here"), home.path().join("printed"));
     let mut dev = tokio::process::Command::new("setpriv");
-    dev.arg("--pdeathsig=KILL").arg(repository("dev")).args(["up", "--listen", "127.0.0.1:0"]).stdin(Stdio::null());
+    dev.arg("--pdeathsig=KILL")
+        .arg(repository("dev"))
+        .args(["up", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"])
+        .stdin(Stdio::null());
     dev.env("CAPMESH_BIN", BINARY).env("CAPMESH_STATE_DIR", &state).kill_on_drop(true);
     let log = fs::File::create(&printed).unwrap();
     let mut dev = dev.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();

@@ -17,6 +17,7 @@ pub struct Builder {
     pub(super) home: TempDir,
     pub(super) env: BTreeMap<String, String>,
     pub(super) providers: bool,
+    pub(super) gateway: bool,
     pub(super) private_postgres: bool,
     pub(super) drops_root: bool,
     pub(super) state_dir: PathBuf,
@@ -28,7 +29,16 @@ impl Builder {
         fs::create_dir(home.path().join("capabilities")).unwrap();
         let env = [("CAPMESH_NO_BUILTINS".into(), "true".into())].into();
         let state_dir = home.path().join("state");
-        Self { shape, home, env, providers: false, private_postgres: false, drops_root: false, state_dir }
+        Self {
+            shape,
+            home,
+            env,
+            providers: false,
+            gateway: false,
+            private_postgres: false,
+            drops_root: false,
+            state_dir,
+        }
     }
 
     /// Copies a folder of `integration-tests/fixtures` into the capabilities directory.
@@ -68,6 +78,11 @@ impl Builder {
     /// Adds `serve providers` to the split shape. `up` always has them.
     pub fn providers(self) -> Self {
         Self { providers: true, ..self }
+    }
+
+    /// Serves HTTP: `up --http`, or `serve gateway` in the split shape.
+    pub fn gateway(self) -> Self {
+        Self { gateway: true, ..self }
     }
 
     /// Lets `up` run its own PostgreSQL. The split shape has none, and keeps to the run's server.

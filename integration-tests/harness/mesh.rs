@@ -39,12 +39,14 @@ pub enum Service {
     Hostdesk,
     Supervisor,
     Providers,
+    Gateway,
 }
 
 pub struct Mesh {
     setup: Builder,
     database: Option<Database>,
     ports: BTreeMap<Service, Port>,
+    http: Option<Port>,
     running: BTreeMap<Service, Child>,
 }
 
@@ -60,7 +62,9 @@ impl Mesh {
             Shape::Split if setup.providers => &[Registry, Config, Quota, Store, Hostdesk, Supervisor, Providers],
             Shape::Split => &[Registry, Config, Quota, Store, Hostdesk, Supervisor],
         };
-        let ports: BTreeMap<_, _> = services.iter().map(|service| (*service, Port::reserve())).collect();
+        let gateway = (setup.gateway && setup.shape == Shape::Split).then_some(&Gateway);
+        let http = setup.gateway.then(Port::reserve);
+        let ports: BTreeMap<_, _> = services.iter().chain(gateway).map(|service| (*service, Port::reserve())).collect();
         let database = if setup.private_postgres { None } else { Some(Database::create().await) };
 
         let mut defaults = vec![
@@ -68,6 +72,7 @@ impl Mesh {
             ("CAPMESH_CAPABILITIES".to_owned(), setup.capabilities_dir().display().to_string()),
         ];
         defaults.extend(database.as_ref().map(|database| ("CAPMESH_DATABASE_URL".to_owned(), database.url())));
+        defaults.extend(http.as_ref().map(|port| ("CAPMESH_HTTP".to_owned(), port.address().to_string())));
         if setup.shape == Shape::Split {
             for key in ["MESH", "ADMIN", "ENCRYPTION", "PROVIDER"] {
                 defaults.push((format!("CAPMESH_{key}_KEY"), random_token()));
@@ -83,7 +88,7 @@ impl Mesh {
             let owner = format!("{ORDINARY_USER}:{ORDINARY_USER}");
             assert!(Command::new("chown").args(["-R", &owner]).arg(setup.home.path()).status().unwrap().success());
         }
-        Self { setup, database, ports, running: BTreeMap::new() }
+        Self { setup, database, ports, http, running: BTreeMap::new() }
     }
 
     pub fn shape(&self) -> Shape {
@@ -218,6 +223,11 @@ impl Mesh {
 
     pub fn address(&self, service: Service) -> String {
         self.ports[&self.process(service)].address().to_string()
+    }
+
+    /// The gateway's origin.
+    pub fn url(&self) -> String {
+        format!("http://{}", self.http.as_ref().expect("a mesh with a gateway").address())
     }
 
     /// Wrap it with `capmesh_platform::client!`.

@@ -24,6 +24,7 @@
 
 mod builder;
 mod client;
+mod http;
 mod mesh;
 #[path = "../../services/capmesh/src/postgres.rs"]
 mod postgres;
@@ -38,6 +39,7 @@ pub use builder::Builder;
 pub use capmesh_platform::error::Reason;
 pub use capmesh_proto::registry::v1::{KeyKind, Outcome};
 pub use client::{Output, Session, reason, structured};
+pub use http::{Answer, Http, Replica};
 pub use mesh::{Mesh, Service, Shape};
 pub use postgres::{Binaries, Postgres};
 pub use run::{Port, scratch_dir};

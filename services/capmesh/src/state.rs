@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep};
 use crate::process::checked_key;
 
 const ADDRESS: &str = "address";
+const URL: &str = "url";
 const ADMIN_KEY: &str = "admin.key";
 /// A process that was just killed holds its lock until the kernel has torn it down.
 const LOCK_WAIT: Duration = Duration::from_secs(3);
@@ -41,14 +42,14 @@ pub struct StateDir(PathBuf);
 
 /// The right to run a mesh in a state directory.
 pub struct Claim {
-    address: PathBuf,
+    addresses: [PathBuf; 2],
     _lock: File,
 }
 
 impl Drop for Claim {
     /// Clients must not send the admin key to whoever has the port next.
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.address);
+        self.addresses.iter().for_each(|file| drop(fs::remove_file(file)));
     }
 }
 
@@ -96,14 +97,18 @@ impl StateDir {
                 }
             }
         }
-        let address = self.0.join(ADDRESS);
+        let addresses = [ADDRESS, URL].map(|name| self.0.join(name));
         // What a killed process left, if anything.
-        let _ = fs::remove_file(&address);
-        Ok(Claim { address, _lock: lock })
+        addresses.iter().for_each(|file| drop(fs::remove_file(file)));
+        Ok(Claim { addresses, _lock: lock })
     }
 
     pub fn publish_address(&self, address: &str) -> anyhow::Result<()> {
         self.write(ADDRESS, address)
+    }
+
+    pub fn publish_url(&self, url: &str) -> anyhow::Result<()> {
+        self.write(URL, url)
     }
 
     /// The address of the mesh that runs here.

@@ -14,7 +14,7 @@ pub(crate) enum Principal {
     Mesh,
     /// hostdesk, with the key that it shows to the shipped providers.
     Hostdesk,
-    Key(Key),
+    Key(Box<Key>),
 }
 
 /// A user's key, as the registry vouched for it.
@@ -40,7 +40,7 @@ pub fn from_hostdesk<T>(request: Request<T>) -> Result<T, Status> {
 /// Unwraps a request to a public RPC. The caller must go on to authorize the key.
 pub fn from_key<T>(request: Request<T>) -> Result<(Bearer, T), Status> {
     match principal(&request)? {
-        Principal::Key(key) => Ok((Bearer(key.clone()), request.into_inner())),
+        Principal::Key(key) => Ok((Bearer(Key::clone(key)), request.into_inner())),
         _ => Err(denied("a public RPC needs a user's key, not a service's credential")),
     }
 }

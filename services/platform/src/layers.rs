@@ -85,7 +85,7 @@ impl Stack {
     async fn authenticate(&self, secret: String) -> Result<Principal, Status> {
         let answer = MeshServiceClient::new(self.0.registry.clone()).authenticate(AuthenticateRequest { secret }).await;
         match answer.map(|response| response.into_inner().key) {
-            Ok(Some(key)) => Ok(Principal::Key(key)),
+            Ok(Some(key)) => Ok(Principal::Key(key.into())),
             Err(status) if reason_of(&status) == Some(Reason::Unauthenticated) => Err(status),
             other => {
                 tracing::error!(cause = ?other, "cannot check a key");

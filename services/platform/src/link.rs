@@ -75,6 +75,11 @@ impl Link {
         Self::new(Route::Local(stack), key)
     }
 
+    /// The same way to the service, with another credential in place of this one.
+    pub fn with_key(&self, key: &str) -> Result<Self, Status> {
+        Self::new(self.route.clone(), key)
+    }
+
     fn new(route: Route, key: &str) -> Result<Self, Status> {
         let mut credential = HeaderValue::try_from(format!("Bearer {key}"))
             .map_err(|_| invalid("a key cannot hold line breaks or other control characters"))?;

@@ -30,3 +30,8 @@ pub fn parse(subject: &str) -> Result<(SubjectKind, &str), String> {
     }
     Ok((kind, id))
 }
+
+/// The id of a `user:` subject.
+pub fn user_id(subject: &str) -> Option<&str> {
+    parse(subject).ok().filter(|(kind, _)| *kind == SubjectKind::User).map(|(_, id)| id)
+}

@@ -199,6 +199,7 @@ impl<'a> Gate<'a> {
             quotas,
             reason: refusal.as_ref().map(reason).unwrap_or_default().into(),
             detail: refusal.as_ref().map(Status::message).unwrap_or_default().into(),
+            instructions: String::new(),
         }
     }
 

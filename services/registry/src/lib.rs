@@ -14,6 +14,8 @@ mod input;
 mod mesh;
 mod peers;
 mod session;
+mod sign_in;
+mod signals;
 mod sweep;
 mod view;
 
@@ -40,6 +42,8 @@ pub struct Settings {
     #[arg(long, env = "CAPMESH_IDEMPOTENCY_TTL", value_name = "DURATION", default_value = "7days")]
     #[arg(value_parser = humantime::parse_duration)]
     pub idempotency_ttl: Duration,
+    #[command(flatten)]
+    oauth: sign_in::OAuthSettings,
 }
 
 /// Serves every RPC of the registry. Clones share everything.
@@ -55,6 +59,7 @@ struct State {
     catalogue: catalogue::Catalogue,
     /// By the secret's hash.
     keys: Fresh<Key>,
+    issuer: Option<sign_in::Issuer>,
     sessions: Fresh<Arc<session::Session>>,
     views: Fresh<Arc<view::View>>,
     running_calls: Arc<Semaphore>,
@@ -80,6 +85,7 @@ pub async fn build(
     let (catalogue, loader) = catalogue::prepare(builtins, settings.capabilities.clone(), &mesh.lifecycle)?;
     let pool = database.open("capmesh_registry", sqlx::migrate!("../../migrations/registry")).await?;
     let registry = Registry(Arc::new(State {
+        issuer: sign_in::Issuer::new(&settings.oauth)?,
         settings,
         audit: audit::Log::start(pool.clone(), &mesh.lifecycle),
         pool,

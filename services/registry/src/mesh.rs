@@ -5,16 +5,39 @@ use capmesh_proto::registry::v1::{mesh_service_server::MeshService, *};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use tonic::{Request, Response};
 
-use crate::{Registry, Reply, Result, access, audit, catalogue};
+use crate::{Registry, Reply, Result, access, audit, catalogue, sign_in::Issuer, signals};
 
 const MAX_DETAIL_BYTES: usize = 1 << 20;
 
 #[tonic::async_trait]
 impl MeshService for Registry {
     type FetchPackageStream = BoxStream<'static, Result<FetchPackageResponse>>;
+    type WatchSignalsStream = BoxStream<'static, Result<WatchSignalsResponse>>;
 
     async fn authenticate(&self, request: Request<AuthenticateRequest>) -> Reply<AuthenticateResponse> {
         Ok(Response::new(AuthenticateResponse { key: Some(self.key_for(&from_mesh(request)?.secret).await?) }))
+    }
+
+    async fn sign_in(&self, request: Request<SignInRequest>) -> Reply<SignInResponse> {
+        self.check_authorization(from_mesh(request)?).await.map(Response::new)
+    }
+
+    async fn get_issuer(&self, request: Request<GetIssuerRequest>) -> Reply<GetIssuerResponse> {
+        from_mesh(request)?;
+        Ok(Response::new(GetIssuerResponse { issuer: self.issuer.iter().map(Issuer::name).collect() }))
+    }
+
+    async fn send_signal(&self, request: Request<SendSignalRequest>) -> Reply<SendSignalResponse> {
+        signals::send(&self.pool, from_mesh(request)?).await?;
+        Ok(Response::new(SendSignalResponse {}))
+    }
+
+    async fn watch_signals(&self, request: Request<WatchSignalsRequest>) -> Reply<Self::WatchSignalsStream> {
+        from_mesh(request)?;
+        let lifecycle = self.lifecycle.clone();
+        // An open stream would hold up the listener's shutdown.
+        let draining = async move { lifecycle.draining().await };
+        Ok(Response::new(signals::watch(&self.pool).await?.take_until(draining).boxed()))
     }
 
     async fn resolve_capability(&self, request: Request<ResolveCapabilityRequest>) -> Reply<ResolveCapabilityResponse> {

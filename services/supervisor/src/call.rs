@@ -42,6 +42,7 @@ pub struct Call {
     pub arguments: Box<RawValue>,
     pub input_responses: Option<Box<RawValue>>,
     pub request_state: Option<String>,
+    pub client_capabilities: Option<Value>,
     pub wait: Duration,
     pub timeout: Duration,
     pub progress: bool,
@@ -165,7 +166,8 @@ impl Call {
             Ok(Reply::Result(result)) => self.without_secrets(result),
             Ok(Reply::Error(error)) => {
                 let text = self.spec.redactor.text(&format!("{} (JSON-RPC error {})", error.message, error.code));
-                json!({"content": [{"type": "text", "text": text}], "isError": true}).to_string()
+                let meta = json!({"capmesh/rpc_error": error.code});
+                json!({"content": [{"type": "text", "text": text}], "isError": true, "_meta": meta}).to_string()
             }
             Ok(Reply::Lost(fault)) if !dispatched => return Err(Fault::unavailable(fault.message).into()),
             Ok(Reply::Lost(fault)) | Err(fault) => return Err(Failure { fault, dispatched }),
@@ -183,6 +185,7 @@ impl Call {
         params.verbatim.insert("arguments", self.arguments.clone());
         params.verbatim.extend(self.input_responses.clone().map(|responses| ("inputResponses", responses)));
         params.fields.extend(self.request_state.clone().map(|state| ("requestState".to_owned(), state.into())));
+        params.client_capabilities.clone_from(&self.client_capabilities);
         let capability = &self.spec.capability;
         let informed = match &capability.manifest.transport.server {
             Server::Process(_) => call_token.is_some(),

@@ -184,6 +184,7 @@ fn parse_call(request: InvokeRequest, events: mpsc::Sender<Event>) -> Result<Cal
         arguments: verbatim("arguments_json", request.arguments_json)?,
         input_responses: responses.map(|text| verbatim("input_responses_json", text)).transpose()?,
         request_state: request.request_state,
+        client_capabilities: serde_json::from_str(&request.client_capabilities_json).ok(),
         wait: duration("wait", request.wait)?.min(LONGEST_TIME),
         timeout: duration("timeout", request.timeout)?.min(LONGEST_TIME),
         progress: request.progress,

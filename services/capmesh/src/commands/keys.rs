@@ -1,5 +1,9 @@
 //! `capmesh keys`: create, list and revoke keys.
 
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use base64::{Engine, prelude::BASE64_STANDARD};
 use capmesh_platform::{client, identity::kind_name};
 use capmesh_proto::registry::v1::{
     CreateKeyRequest, Key, KeyKind, ListKeysRequest, ListKeysResponse, RevokeKeyRequest,
@@ -31,6 +35,13 @@ enum Action {
         /// What the key is for
         #[arg(long, value_name = "TEXT")]
         label: Option<String>,
+        /// Make a key that signs HTTP requests, and print its id. FILE holds an Ed25519 public key, as PEM or as
+        /// 32 bytes in base64
+        #[arg(long, value_name = "FILE")]
+        public_key: Option<PathBuf>,
+        /// Also take signatures that do not cover the request's method, path and body
+        #[arg(long, requires = "public_key")]
+        allow_unbound: bool,
         #[command(flatten)]
         format: Format,
     },
@@ -84,15 +95,20 @@ impl Kind {
 pub async fn run(Args { action, connection }: Args) -> anyhow::Result<()> {
     let mut access = client!(AccessServiceClient, connection.registry()?);
     match action {
-        Action::Create { tenant, kind, label, format } => {
+        Action::Create { tenant, kind, label, public_key, allow_unbound, format } => {
             let request = CreateKeyRequest {
                 kind: kind.chosen().into(),
                 tenant: tenant.unwrap_or_default(),
                 subject: kind.subject.unwrap_or_default(),
                 label: label.unwrap_or_default(),
+                public_key: public_key.as_deref().map(read_public_key).transpose()?.unwrap_or_default(),
+                allow_unbound,
             };
             let created = access.create_key(request).await?.into_inner();
-            if format.json { output::json(&created) } else { Ok(output::line(created.secret)?) }
+            if format.json {
+                return output::json(&created);
+            }
+            Ok(output::line(if public_key.is_some() { created.key.unwrap_or_default().id } else { created.secret })?)
         }
         Action::List { tenant, format } => {
             let tenant = tenant.unwrap_or_default();
@@ -120,4 +136,21 @@ pub async fn run(Args { action, connection }: Args) -> anyhow::Result<()> {
             Ok(output::line(format!("revoked {id}; sessions closed: {}", revoked.sessions_closed))?)
         }
     }
+}
+
+/// Anything else, such as a private key, never leaves this machine.
+fn read_public_key(path: &Path) -> anyhow::Result<Vec<u8>> {
+    /// What precedes the key in the DER of an Ed25519 SubjectPublicKeyInfo (RFC 8410).
+    const PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x21, 0x00];
+    let file = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&file);
+    let encoded: String = text.lines().map(str::trim).filter(|line| !line.starts_with("-----")).collect();
+    let bytes = BASE64_STANDARD.decode(encoded).unwrap_or_default();
+    let key = bytes.strip_prefix(&PREFIX).unwrap_or(&bytes);
+    anyhow::ensure!(
+        key.len() == 32,
+        "{} holds no Ed25519 public key; `openssl pkey -pubout` writes one",
+        path.display()
+    );
+    Ok(key.into())
 }

@@ -17,6 +17,7 @@ mod import;
 mod install;
 mod keys;
 mod logs;
+mod mcp;
 mod new;
 mod reload;
 mod serve;
@@ -42,6 +43,8 @@ pub enum Command {
     Call(call::Args),
     /// Show why a tool is exposed or hidden
     Explain(explain::Args),
+    /// Offer a session's tools to an MCP client, over stdin and stdout
+    Mcp(mcp::Args),
     /// Create, list and revoke keys
     Keys(keys::Args),
     /// Show calls, refusals and admin changes, newest first
@@ -89,6 +92,7 @@ impl Command {
             Self::Tools(args) => block_on(tools::run(args)),
             Self::Call(args) => block_on(call::run(args)),
             Self::Explain(args) => block_on(explain::run(args)),
+            Self::Mcp(args) => block_on(mcp::run(args)),
             Self::Keys(args) => block_on(keys::run(args)),
             Self::Audit(args) => block_on(audit::run(args)),
             Self::Capabilities(args) => block_on(capabilities::run(args)),

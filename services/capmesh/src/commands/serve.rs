@@ -13,6 +13,7 @@ use crate::{
 };
 
 const PROVIDERS_ADDRESS: &str = "127.0.0.1:7416";
+const GATEWAY_ADDRESS: &str = "127.0.0.1:7417";
 
 #[derive(clap::Subcommand)]
 pub enum Service {
@@ -81,12 +82,20 @@ pub enum Service {
         #[command(flatten)]
         settings: capmesh_providers::Settings,
     },
+    /// MCP and REST over HTTP. Its gRPC address serves only health
+    #[command(after_help = "Keys: CAPMESH_MESH_KEY.")]
+    Gateway {
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten)]
+        settings: capmesh_gateway::Settings,
+    },
 }
 
 #[derive(clap::Args)]
 pub struct Common {
     /// Where to serve gRPC: host:port or unix:PATH. The default is this service's own address below, or
-    /// 127.0.0.1:7416 for the providers
+    /// 127.0.0.1:7416 for the providers and 127.0.0.1:7417 for the gateway
     #[arg(long, env = "CAPMESH_LISTEN", value_name = "ADDR")]
     listen: Option<String>,
     /// Where the registry listens
@@ -138,6 +147,7 @@ enum Role {
     Hostdesk,
     Supervisor,
     Providers,
+    Gateway,
 }
 
 /// A process whose service has yet to add its routes.
@@ -208,6 +218,11 @@ async fn start(service: Service, socket: &mut Option<Socket>, lifecycle: &Lifecy
             capmesh_providers::build(settings, &this.mesh, &database, cipher()?, net_guard, &mut this.routes).await?;
             this.start().await
         }
+        Service::Gateway { common, settings } => {
+            let this = Process::new(Role::Gateway, common, lifecycle).await?;
+            capmesh_gateway::start(settings, &this.mesh).await?;
+            this.start().await
+        }
     }
 }
 
@@ -255,6 +270,7 @@ impl Common {
             Role::Hostdesk => &self.hostdesk_address,
             Role::Supervisor => &self.supervisor_address,
             Role::Providers => PROVIDERS_ADDRESS,
+            Role::Gateway => GATEWAY_ADDRESS,
         }
     }
 }

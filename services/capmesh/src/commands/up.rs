@@ -47,6 +47,8 @@ pub struct Args {
     supervisor: capmesh_supervisor::Settings,
     #[command(flatten, next_help_heading = "Providers")]
     providers: capmesh_providers::Settings,
+    #[command(flatten, next_help_heading = "Gateway")]
+    gateway: capmesh_gateway::Settings,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -124,6 +126,10 @@ async fn start(
     capmesh_hostdesk::build(args.hostdesk, Some(shipped), &mesh, &mut routes)?;
     capmesh_supervisor::build(args.supervisor, &state.supervisor(), args.net_guard, &bridged, &mut routes).await?;
     capmesh_registry::build(args.registry, &builtins, Some(&admin_key), &mesh, &database, &mut routes).await?;
+
+    if args.gateway.http.is_some() {
+        state.publish_url(&format!("http://{}", capmesh_gateway::start(args.gateway, &mesh).await?))?;
+    }
 
     let address = public.address()?;
     host.start(routes, local, vec![public], vec![internal]).await?;

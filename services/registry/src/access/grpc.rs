@@ -104,8 +104,9 @@ impl AccessService for Registry {
         let tenant = bearer.reads(&request.tenant)?;
         let page = Page::new(request.page_size, &request.page_token, ("subjects", &tenant))?;
         super::owner(&self.pool, &tenant).await?;
-        let mut rows: Vec<(String, Vec<String>, Json<Vec<Grant>>)> = sqlx::query_as(
-            "SELECT subject, roles, deny FROM subjects WHERE tenant = $1 AND subject > $2 ORDER BY subject LIMIT $3",
+        let mut rows: Vec<(String, Vec<String>, Json<Vec<Grant>>, String)> = sqlx::query_as(
+            "SELECT subject, roles, deny, oauth_sub FROM subjects
+             WHERE tenant = $1 AND subject > $2 ORDER BY subject LIMIT $3",
         )
         .bind(&tenant)
         .bind(&page.after)
@@ -114,7 +115,8 @@ impl AccessService for Registry {
         .await
         .map_err(db_error)?;
         let next_page_token = page.finish(&mut rows, |(subject, ..)| subject.clone());
-        let subjects = rows.into_iter().map(|(subject, roles, deny)| Subject {
+        let subjects = rows.into_iter().map(|(subject, roles, deny, oauth_sub)| Subject {
+            oauth_sub,
             subject,
             roles,
             deny: deny.iter().map(Grant::to_string).collect(),

@@ -3,7 +3,7 @@
 use capmesh_platform::{
     cipher::{random_token, sha256_hex},
     database::db_error,
-    error::{Reason, denied, fail, invalid, not_found},
+    error::{denied, invalid, not_found},
     identity::{Bearer, SHARED_TENANT, kind_name},
     page::Page,
     subject,
@@ -11,6 +11,7 @@ use capmesh_platform::{
 };
 use capmesh_proto::registry::v1::{CreateKeyRequest, CreateKeyResponse, Key, KeyKind};
 use chrono::{DateTime, Utc};
+use ring::signature::ED25519_PUBLIC_KEY_LEN;
 use serde_json::json;
 use sqlx::PgExecutor;
 use uuid::Uuid;
@@ -26,6 +27,8 @@ struct Row {
     label: String,
     created_at: DateTime<Utc>,
     revoked_at: Option<DateTime<Utc>>,
+    public_key: Vec<u8>,
+    allow_unbound: bool,
 }
 
 impl From<Row> for Key {
@@ -38,22 +41,27 @@ impl From<Row> for Key {
             label: row.label,
             created_at: timestamp(row.created_at),
             revoked_at: row.revoked_at.and_then(timestamp),
+            public_key: row.public_key,
+            allow_unbound: row.allow_unbound,
+            token: None,
         }
     }
 }
 
 impl Registry {
-    pub async fn key_for(&self, secret: &str) -> Result<Key> {
-        let hash = sha256_hex(secret);
-        let read = |_| async {
-            let row: Option<Row> = sqlx::query_as("SELECT * FROM keys WHERE hash = $1 AND revoked_at IS NULL")
-                .bind(&hash)
-                .fetch_optional(&self.pool)
-                .await
-                .map_err(db_error)?;
-            row.map(Key::from).ok_or_else(|| fail(Reason::Unauthenticated, "the key is unknown or revoked"))
-        };
-        self.keys.get(&hash, read).await
+    /// The key whose secret has this hash, or which signed the request that got a ticket with it.
+    pub async fn stored_key(&self, hash: &str) -> Result<Option<Key>> {
+        let row = sqlx::query_as::<_, Row>(
+            "SELECT * FROM keys WHERE revoked_at IS NULL AND (hash = $1 OR id = (
+                 SELECT key_id FROM signatures WHERE ticket_hash = $1 AND used_at > now() - interval '5 minutes'))",
+        );
+        Ok(row.bind(hash).fetch_optional(&self.pool).await.map_err(db_error)?.map(Key::from))
+    }
+
+    pub async fn signing_key(&self, id: &str) -> Result<Option<Key>> {
+        let row =
+            sqlx::query_as::<_, Row>("SELECT * FROM keys WHERE id = $1 AND revoked_at IS NULL AND public_key <> ''");
+        Ok(row.bind(id).fetch_optional(&self.pool).await.map_err(db_error)?.map(Key::from))
     }
 
     pub async fn adopt_admin_key(&self, secret: &str) -> Result<()> {
@@ -81,6 +89,13 @@ impl Registry {
             (KeyKind::Admin, tenant, _) if !tenant.is_empty() => return Err(invalid("an admin key has no tenant")),
             _ => {}
         }
+        let signs = !request.public_key.is_empty();
+        if signs && request.public_key.len() != ED25519_PUBLIC_KEY_LEN {
+            return Err(invalid(format!("public_key must be the {ED25519_PUBLIC_KEY_LEN} bytes of an Ed25519 key")));
+        }
+        if request.allow_unbound && !signs {
+            return Err(invalid("allow_unbound needs a public_key"));
+        }
         if !request.tenant.is_empty() {
             super::owner(&self.pool, &request.tenant).await?;
         }
@@ -91,7 +106,8 @@ impl Registry {
         let entry = audit::Entry::new("key.create", &key.tenant, bearer.id(), detail);
         audit::insert(&mut *transaction, &[entry]).await.map_err(db_error)?;
         transaction.commit().await.map_err(db_error)?;
-        Ok(CreateKeyResponse { key: Some(key), secret })
+        // Nobody ever learns the secret of a key that signs.
+        Ok(CreateKeyResponse { key: Some(key), secret: if signs { String::new() } else { secret } })
     }
 
     pub(super) async fn keys_of(&self, tenant: Option<&str>, page: &Page) -> Result<Vec<Key>> {
@@ -140,7 +156,8 @@ impl Registry {
 /// Gives the stored key, which is an older one if the secret is known already.
 async fn insert(database: impl PgExecutor<'_>, key: &CreateKeyRequest, secret: &str) -> Result<Key> {
     let row: Row = sqlx::query_as(
-        "INSERT INTO keys (id, hash, kind, tenant, subject, label) VALUES ($1, $2, $3, $4, $5, $6)
+        "INSERT INTO keys (id, hash, kind, tenant, subject, label, public_key, allow_unbound)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
          ON CONFLICT (hash) DO UPDATE SET hash = $2 RETURNING *",
     )
     .bind(Uuid::now_v7().to_string())
@@ -149,6 +166,8 @@ async fn insert(database: impl PgExecutor<'_>, key: &CreateKeyRequest, secret: &
     .bind(&key.tenant)
     .bind(&key.subject)
     .bind(&key.label)
+    .bind(&key.public_key)
+    .bind(key.allow_unbound)
     .fetch_one(database)
     .await
     .map_err(db_error)?;

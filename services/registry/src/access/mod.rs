@@ -68,17 +68,19 @@ impl From<Reach> for CorpusScope {
 pub struct Registration {
     pub roles: Vec<String>,
     pub deny: Vec<Grant>,
+    /// Empty for none.
+    pub oauth_sub: String,
 }
 
 pub async fn registration(database: impl PgExecutor<'_>, tenant: &str, subject: &str) -> Result<Option<Registration>> {
-    let row: Option<(Vec<String>, Json<Vec<Grant>>)> =
-        sqlx::query_as("SELECT roles, deny FROM subjects WHERE tenant = $1 AND subject = $2")
+    let row: Option<(Vec<String>, Json<Vec<Grant>>, String)> =
+        sqlx::query_as("SELECT roles, deny, oauth_sub FROM subjects WHERE tenant = $1 AND subject = $2")
             .bind(tenant)
             .bind(subject)
             .fetch_optional(database)
             .await
             .map_err(db_error)?;
-    Ok(row.map(|(roles, Json(deny))| Registration { roles, deny }))
+    Ok(row.map(|(roles, Json(deny), oauth_sub)| Registration { roles, deny, oauth_sub }))
 }
 
 /// NOT_FOUND for an unknown tenant.

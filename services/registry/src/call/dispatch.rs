@@ -143,6 +143,7 @@ impl Dispatch<'_> {
             listing_digest: entry.listed.iter().map(|listed| listed.offered.listing.digest.as_str()).collect(),
             pinned: is_pinned(&entry.declared),
             input_responses_json: self.call.request.input_responses_json.clone(),
+            client_capabilities_json: self.call.request.client_capabilities_json.clone(),
             request_state: self.call.request.request_state.clone(),
         };
         for _ in 0..MAX_TRIES {

@@ -35,6 +35,7 @@ use crate::{
 /// Calls that one replica runs at once, those whose callers have gone included.
 pub const MAX_RUNNING: usize = 4096;
 pub const MAX_ARGUMENT_BYTES: usize = 4 << 20;
+const MAX_CAPABILITIES_BYTES: usize = 4 << 10;
 
 struct Call {
     registry: Registry,
@@ -102,6 +103,8 @@ impl Registry {
             sqlx::query_scalar("SELECT result FROM idempotency_keys WHERE call_id = $1 AND expires_at > now()");
         let result: Option<Option<String>> = result.bind(id).fetch_optional(&self.pool).await.map_err(db_error)?;
         let outcome = outcome::named(&entry.result);
+        let judged = result.flatten().map(|result| outcome::judge(result, outcome == Some(Outcome::Succeeded)));
+        let CallToolResponse { result_json, code, message, .. } = judged.unwrap_or_default();
         Ok(GetCallResponse {
             call_id: id.to_string(),
             tenant: entry.tenant,
@@ -113,7 +116,9 @@ impl Registry {
             outcome: outcome.unwrap_or_default().into(),
             reason: if outcome.is_some() { String::new() } else { entry.result },
             time: timestamp(entry.time),
-            result_json: result.flatten().unwrap_or_default(),
+            result_json,
+            code,
+            message,
         })
     }
 }
@@ -229,6 +234,7 @@ impl Call {
             let arguments = arguments?;
             tool.live.as_ref().ok_or_else(|| internal("an available tool has no definition"))?.check(&arguments)?;
             json::object("input_responses_json", &self.request.input_responses_json, MAX_ARGUMENT_BYTES)?;
+            json::object("client_capabilities_json", &self.request.client_capabilities_json, MAX_CAPABILITIES_BYTES)?;
             input::at_most("request_state", self.request.request_state().len(), MAX_ARGUMENT_BYTES, "bytes")?;
             if tool.rules.idempotency_required && self.request.idempotency_key.is_empty() {
                 return Err(invalid(format!("`{}` needs an idempotency_key", tool.exposed_name)));

@@ -20,7 +20,6 @@ use crate::{Registry, Reply, Result, audit, call::MAX_ARGUMENT_BYTES, input};
 
 const PROGRESS_BACKLOG: usize = 64;
 const MAX_ANSWER_BYTES: usize = 1 << 20;
-const MAX_URI_BYTES: usize = 4096;
 
 /// The two responses have the same fields.
 macro_rules! session_response {
@@ -71,6 +70,7 @@ impl SessionService for Registry {
             idempotency_key: request.idempotency_key,
             input_responses_json: request.input_responses_json,
             request_state: request.request_state,
+            client_capabilities_json: request.client_capabilities_json,
             capability_id: request.capability_id,
         };
         let (sender, progress) = mpsc::channel(PROGRESS_BACKLOG);
@@ -126,9 +126,9 @@ impl SessionService for Registry {
     async fn read_resource(&self, request: Request<ReadResourceRequest>) -> Reply<ReadResourceResponse> {
         let (bearer, request) = from_key(request)?;
         let session = self.session(&bearer, &request.session_id, Need::Use).await?;
-        input::at_most("uri", request.uri.len(), MAX_URI_BYTES, "bytes")?;
-        let (capability_id, result_json) =
-            self.relay(&bearer, &session, &request.capability_id, Kind::Resource, &request.uri, json!({})).await?;
+        let (capability_id, result_json) = self
+            .relay(&bearer, &session, &request.capability_id, "resources/read", json!({"uri": request.uri}))
+            .await?;
         Ok(Response::new(ReadResourceResponse { capability_id, result_json }))
     }
 
@@ -142,12 +142,26 @@ impl SessionService for Registry {
     async fn get_prompt(&self, request: Request<GetPromptRequest>) -> Reply<GetPromptResponse> {
         let (bearer, request) = from_key(request)?;
         let session = self.session(&bearer, &request.session_id, Need::Use).await?;
-        input::names(&[("name", &request.name)])?;
         let arguments = json::object("arguments_json", &request.arguments_json, MAX_ARGUMENT_BYTES)?;
         let (capability_id, result_json) = self
-            .relay(&bearer, &session, &request.capability_id, Kind::Prompt, &request.name, arguments.into())
+            .relay(
+                &bearer,
+                &session,
+                &request.capability_id,
+                "prompts/get",
+                json!({"name": request.name, "arguments": arguments}),
+            )
             .await?;
         Ok(Response::new(GetPromptResponse { capability_id, result_json }))
+    }
+
+    async fn forward(&self, request: Request<ForwardRequest>) -> Reply<ForwardResponse> {
+        let (bearer, request) = from_key(request)?;
+        let session = self.session(&bearer, &request.session_id, Need::Use).await?;
+        let params = json::object("params_json", &request.params_json, MAX_ARGUMENT_BYTES)?;
+        let (capability_id, result_json) =
+            self.relay(&bearer, &session, &request.capability_id, &request.method, params.into()).await?;
+        Ok(Response::new(ForwardResponse { capability_id, result_json }))
     }
 
     async fn close_session(&self, request: Request<CloseSessionRequest>) -> Reply<CloseSessionResponse> {

@@ -61,9 +61,10 @@ async fn part(gate: Gate<'_>) -> ListToolsResponse {
             }),
         }
     }
-    let state = gate.state().await;
+    let mut state = gate.state().await;
     if let Some(listed) = gate.entry.listed.as_ref().filter(|_| state.exposed) {
         part.prompt = listed.accepted.listing.instructions.trim().into();
+        state.instructions.clone_from(&part.prompt);
     }
     part.capabilities.push(state);
     part

@@ -152,9 +152,9 @@ impl Registry {
         }
         input::names(&[("session_id", id)])?;
         let read = |_| async {
-            // The join covers a session that was being opened while its key was revoked.
+            // The join covers a session that was being opened while its key was revoked. An access token has no row.
             let row: Option<(Json<Session>, bool)> = sqlx::query_as(
-                "SELECT frozen, closed OR revoked_at IS NOT NULL FROM sessions s JOIN keys ON keys.id = key_id
+                "SELECT frozen, closed OR revoked_at IS NOT NULL FROM sessions s LEFT JOIN keys ON keys.id = key_id
                  WHERE s.id = $1",
             )
             .bind(id)

@@ -7,15 +7,14 @@ use capmesh_platform::{
     database::db_error,
     error::{denied, invalid},
     identity::{Bearer, SHARED_TENANT},
-    subject::{self, SubjectKind},
-    time,
+    subject, time,
 };
 use capmesh_proto::{
     common::v1::Caller,
     config::v1::{FreezeRequest, SealSecretsRequest},
     registry::v1::{KeyKind, OpenSessionRequest, SessionSecret},
 };
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use futures::future::try_join_all;
 use sqlx::types::Json;
 use uuid::Uuid;
@@ -25,6 +24,7 @@ use crate::{
     Registry, Result, access,
     gate::Gate,
     input::{self, did_you_mean},
+    sign_in,
     view::View,
 };
 
@@ -58,6 +58,12 @@ impl Registry {
             subject::parse(&subject).map_err(invalid)?;
             registered = access::registration(&self.pool, &tenant, &subject).await?.unwrap_or_default();
         }
+        for claimed in bearer.0.token.iter().flat_map(|token| &token.roles) {
+            if view.roles.contains_key(claimed) && !registered.roles.contains(claimed) {
+                registered.roles.push(claimed.clone());
+            }
+        }
+        input::at_most("roles", registered.roles.len(), MAX_ROLES, "roles")?;
         if roles.is_empty() {
             roles = registered.roles;
         } else if bearer.kind() == KeyKind::Subject && roles != registered.roles {
@@ -97,6 +103,7 @@ impl Registry {
         if ttl.is_zero() || ttl > MAX_TTL {
             return Err(invalid("ttl must be above 0 and at most 30 days"));
         }
+        let token_ends = bearer.0.token.as_ref().and_then(|token| token.expires_at).map(time::datetime).transpose()?;
         let session = Session {
             id: format!("s_{}", random_token()),
             key_id: bearer.id().into(),
@@ -106,7 +113,7 @@ impl Registry {
             visitor_name: visitor.name,
             visitor_email: visitor.email,
             secrets: self.seal(&draft, request.secrets).await?,
-            expires_at: Utc::now() + ttl,
+            expires_at: (Utc::now() + ttl).min(token_ends.unwrap_or(DateTime::<Utc>::MAX_UTC)),
             ..draft
         };
         self.store(&session).await.map(|()| session)
@@ -208,10 +215,16 @@ fn caller(bearer: &Bearer, session: &Session, given: Option<Caller>) -> Result<C
         return Err(invalid("a machine is nobody, and has no caller.user_id"));
     }
     if !matches!(bearer.kind(), KeyKind::Admin | KeyKind::Backend) {
-        let own = subject::parse(&session.subject).ok().filter(|(kind, _)| *kind == SubjectKind::User);
-        let own = own.map_or("", |(_, id)| id);
+        let own = sign_in::user_id(&bearer.0);
         if !["", own].contains(&caller.user_id.as_str()) || caller.kind == "operator" && !session.owner {
             return Err(denied("only a backend key may name another caller"));
+        }
+        // Else a program's key could pass a person's checks by its own word, or by its choice of surface.
+        if matches!(subject::parse(&bearer.0.subject), Ok((subject::SubjectKind::ApiKey, _))) {
+            caller.kind = "machine".into();
+        }
+        if bearer.0.token.is_some() && caller.kind != "machine" {
+            caller.user_id = own.into();
         }
     }
     Ok(caller)

@@ -5,7 +5,10 @@
 
 use std::time::Duration;
 
-use capmesh_platform::{error::not_found, identity::Bearer};
+use capmesh_platform::{
+    error::{invalid, invalid_fields, not_found},
+    identity::Bearer,
+};
 use capmesh_proto::{registry::v1 as wire, supervisor::v1::RelayRequest};
 use serde_json::{Value, json};
 
@@ -13,11 +16,13 @@ use super::Session;
 use crate::{
     Registry, Result, audit,
     gate::{Gate, reason},
+    input,
     peers::patient,
     view::Offer,
 };
 
 const RELAY_WAIT: Duration = Duration::from_secs(120);
+const MAX_URI_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, serde::Serialize)]
 pub enum Kind {
@@ -63,20 +68,30 @@ impl Registry {
         Ok(offers)
     }
 
-    /// Reads the resource whose URI is `name`, or gets the prompt of that name. Gives the capability's id and the result.
+    /// Sends a request about a resource or prompt to the server that offers it. Gives the capability's id and the result.
     pub async fn relay(
         &self,
         bearer: &Bearer,
         session: &Session,
         capability_id: &str,
-        kind: Kind,
-        name: &str,
-        arguments: Value,
+        method: &str,
+        params: Value,
     ) -> Result<(String, String)> {
-        let (action, method, params, uri) = match kind {
-            Kind::Prompt => ("prompt.get", "prompts/get", json!({"name": name, "arguments": arguments}), None),
-            _ => ("resource.read", "resources/read", json!({"uri": name}), Some(name)),
+        let (action, kind, at) = match (method, params["ref"]["type"].as_str()) {
+            ("resources/read", _) => ("resource.read", Kind::Resource, "/uri"),
+            ("prompts/get", _) => ("prompt.get", Kind::Prompt, "/name"),
+            ("completion/complete", Some("ref/prompt")) => ("completion", Kind::Prompt, "/ref/name"),
+            ("completion/complete", _) => ("completion", Kind::Template, "/ref/uri"),
+            _ => return Err(invalid("method is resources/read, prompts/get or completion/complete")),
         };
+        let name = params.pointer(at).and_then(Value::as_str);
+        let name = name.ok_or_else(|| invalid_fields([(at.into(), "must be a string".into())]))?;
+        input::names(&[("capability_id", capability_id)])?;
+        match kind {
+            Kind::Prompt => input::names(&[("name", name)])?,
+            _ => input::at_most("uri", name.len(), MAX_URI_BYTES, "bytes")?,
+        }
+        let uri = Some(name).filter(|_| kind == Kind::Resource);
         let place = self.audit.place().await?;
         let mut record = audit::Entry::in_session(action, bearer, session, json!({"name": name}));
         let relayed = async {

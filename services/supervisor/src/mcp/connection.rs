@@ -77,6 +77,8 @@ pub struct Params {
     pub verbatim: HashMap<&'static str, Box<RawValue>>,
     #[serde(rename = "_meta", skip_serializing_if = "Map::is_empty")]
     pub meta: Map<String, Value>,
+    #[serde(skip)]
+    pub client_capabilities: Option<Value>,
 }
 
 impl Params {
@@ -182,7 +184,8 @@ impl Connection {
             params: Params,
         }
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        params.meta.extend(self.agreed.get().map(Agreed::request_meta).unwrap_or_default());
+        let claimed = params.client_capabilities.take();
+        params.meta.extend(self.agreed.get().map(|agreed| agreed.request_meta(claimed)).unwrap_or_default());
         if progress.is_some() {
             params.meta.insert("progressToken".into(), id.into());
         }

@@ -36,14 +36,14 @@ pub struct Agreed {
 impl Agreed {
     /// Without a session, each request says who is asking. Questions for the user go back to the caller as an
     /// `input_required` result, so only here can the client claim elicitation.
-    pub(super) fn request_meta(&self) -> Map<String, Value> {
+    pub(super) fn request_meta(&self, claimed: Option<Value>) -> Map<String, Value> {
         if self.era == Era::Initialize {
             return Map::new();
         }
         let fields = [
             ("protocolVersion", json!(self.version)),
             ("clientInfo", json!({"name": NAME, "version": VERSION})),
-            ("clientCapabilities", json!({"elicitation": {"form": {}, "url": {}}})),
+            ("clientCapabilities", claimed.unwrap_or_else(|| json!({"elicitation": {"form": {}, "url": {}}}))),
         ];
         fields.into_iter().map(|(name, value)| (format!("io.modelcontextprotocol/{name}"), value)).collect()
     }

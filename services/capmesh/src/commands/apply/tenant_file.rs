@@ -77,7 +77,7 @@ fn corpus_scope(field: &Field) -> CorpusScope {
 }
 
 fn subject(field: &Field) -> SubjectSpec {
-    field.known_keys(&["role", "roles", "deny", "config"], Severity::Error);
+    field.known_keys(&["role", "roles", "deny", "config", "oauth_sub"], Severity::Error);
     let (role, mut roles) = (field.get("role"), names(&field.get("roles")));
     if role.is_set() && roles.is_some() {
         role.error("write `role` or `roles`, not both");
@@ -86,7 +86,16 @@ fn subject(field: &Field) -> SubjectSpec {
     } else if role.is_set() || role.is_blank() {
         roles = role.required_text("a role, or `roles: []` for none").map(|name| Names { names: vec![name.into()] });
     }
-    SubjectSpec { roles, deny: names(&field.get("deny")), config_json: each(&field.get("config"), settings) }
+    let sub = field.get("oauth_sub");
+    if sub.is_blank() {
+        sub.error("has no value; write \"\" for none, or remove the key to leave it as it is");
+    }
+    SubjectSpec {
+        roles,
+        oauth_sub: sub.text().map(Into::into),
+        deny: names(&field.get("deny")),
+        config_json: each(&field.get("config"), settings),
+    }
 }
 
 fn names(field: &Field) -> Option<Names> {

@@ -64,6 +64,7 @@ impl Registry {
         writer.owner(&request.owner.unwrap_or_default()).await?;
         writer.prune(&plan).await?;
         writer.plan(plan).await?;
+        writer.refuse_shared_sub().await?;
         let mut changes = writer.changes;
         if request.prune
             && let Some(problem) = orphan(&mut *transaction, &tenant).await?
@@ -156,14 +157,34 @@ impl Writer<'_> {
         for (subject, given) in plan.subjects {
             let old = registration(&mut *self.database, self.tenant, &subject).await?;
             let kept = old.clone().filter(|_| !self.prune).unwrap_or_default();
-            let new = Registration { roles: given.roles.unwrap_or(kept.roles), deny: given.deny.unwrap_or(kept.deny) };
+            let new = Registration {
+                roles: given.roles.unwrap_or(kept.roles),
+                deny: given.deny.unwrap_or(kept.deny),
+                oauth_sub: given.oauth_sub.unwrap_or(kept.oauth_sub),
+            };
             if old.as_ref() != Some(&new) {
                 self.subject(&subject, &new).await?;
                 let (verb, deny) = (verb(old.is_some()), listed(&new.deny));
-                self.changes.push(format!("{verb} subject {subject}: roles {}, deny {deny}", listed(&new.roles)));
+                let sub =
+                    if new.oauth_sub.is_empty() { String::new() } else { format!(", oauth_sub {}", new.oauth_sub) };
+                self.changes.push(format!("{verb} subject {subject}: roles {}, deny {deny}{sub}", listed(&new.roles)));
             }
         }
         Ok(())
+    }
+
+    /// Checked once all is written, so that one file can move a `sub` from one subject to another.
+    async fn refuse_shared_sub(&mut self) -> Result<()> {
+        let shared: Option<(String, String)> = sqlx::query_as(
+            "SELECT min(subject), max(subject) FROM subjects WHERE tenant = $1 AND oauth_sub <> ''
+             GROUP BY oauth_sub HAVING count(*) > 1 LIMIT 1",
+        )
+        .bind(self.tenant)
+        .fetch_optional(&mut *self.database)
+        .await
+        .map_err(db_error)?;
+        let Some((one, other)) = shared else { return Ok(()) };
+        Err(invalid_fields([("/subjects".into(), format!("`{one}` and `{other}` have the same oauth_sub"))]))
     }
 
     async fn role(&mut self, name: &str, given: Role) -> Result<()> {
@@ -197,13 +218,14 @@ impl Writer<'_> {
 
     async fn subject(&mut self, subject: &str, new: &Registration) -> Result<()> {
         sqlx::query(
-            "INSERT INTO subjects VALUES ($1, $2, $3, $4)
-             ON CONFLICT (tenant, subject) DO UPDATE SET roles = $3, deny = $4",
+            "INSERT INTO subjects VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT (tenant, subject) DO UPDATE SET roles = $3, deny = $4, oauth_sub = $5",
         )
         .bind(self.tenant)
         .bind(subject)
         .bind(&new.roles)
         .bind(Json(&new.deny))
+        .bind(&new.oauth_sub)
         .execute(&mut *self.database)
         .await
         .map(drop)

@@ -32,6 +32,7 @@ pub struct Plan {
 pub struct SubjectPlan {
     pub roles: Option<Vec<String>>,
     pub deny: Option<Vec<Grant>>,
+    pub oauth_sub: Option<String>,
 }
 
 impl Plan {
@@ -116,7 +117,12 @@ impl Plan {
             self.refuse(&pointer(&at, "roles"), format!("a subject has at most {MAX_ROLES} roles"));
         }
         let deny = self.list(&at, "deny", &spec.deny, |text| Grant::resolve(view, text));
-        self.subjects.insert(name.into(), SubjectPlan { roles, deny });
+        if let Err(status) = input::names(&[("oauth_sub", spec.oauth_sub())]) {
+            self.refuse(&pointer(&at, "oauth_sub"), status.message());
+        } else if !spec.oauth_sub().is_empty() && subject::user_id(name).is_none() {
+            self.refuse(&pointer(&at, "oauth_sub"), "only a user:<id> subject signs in with OAuth");
+        }
+        self.subjects.insert(name.into(), SubjectPlan { roles, deny, oauth_sub: spec.oauth_sub.clone() });
         self.scoped_settings(view, &at, Scope::Subject(name.into()), &spec.config_json);
     }
 

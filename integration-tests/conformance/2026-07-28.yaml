@@ -1,0 +1,2 @@
+# No scenario is known to fail.
+server: []

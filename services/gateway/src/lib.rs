@@ -1,0 +1,105 @@
+//! The gateway offers the registry's sessions over HTTP, as [`mcp`] and as [`rest`]. It only translates.
+//!
+//! A request passes [`edge`] (Host and Origin) and [`sign_in`], and is then served through an [`access::Access`],
+//! which holds the user's own credential and no other. Replicas share nothing but [`signals`].
+
+mod access;
+mod edge;
+mod listener;
+mod mcp;
+mod openapi;
+mod problem;
+mod raw;
+mod rest;
+mod sign_in;
+mod signals;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use axum::{
+    Router,
+    http::StatusCode,
+    middleware,
+    routing::{get, post},
+};
+use capmesh_platform::{Link, Mesh, client};
+use capmesh_proto::registry::v1::mesh_service_client::MeshServiceClient;
+pub use mcp::stdio::serve as serve_stdio;
+use quick_cache::sync::Cache;
+use tokio::{net::TcpListener, sync::Semaphore};
+use url::Url;
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7401";
+
+/// The registry takes 4 MiB of arguments. The rest is for what travels beside them.
+const MAX_REQUEST_BYTES: usize = 5 << 20;
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "gateway")]
+pub struct Settings {
+    /// Where to serve MCP and REST: host:port. `up` serves them only with this flag [default: 127.0.0.1:7401]
+    #[arg(long, env = "CAPMESH_HTTP", value_name = "ADDR", num_args = 0..=1, default_missing_value = DEFAULT_ADDRESS)]
+    pub http: Option<String>,
+    /// The origin at which clients reach the gateway, such as https://tools.example.com
+    #[arg(long, env = "CAPMESH_PUBLIC_URL", value_name = "URL", value_parser = edge::origin)]
+    public_url: Option<Url>,
+    /// Names that a Host header may have, besides localhost, IP addresses and that of --public-url
+    #[arg(long, env = "CAPMESH_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
+    allow_host: Vec<String>,
+    /// Other origins whose pages may call the gateway, such as https://app.example.com
+    #[arg(long, env = "CAPMESH_ALLOW_ORIGIN", value_name = "URL", value_delimiter = ',', value_parser = edge::origin)]
+    allow_origin: Vec<Url>,
+    /// How long one session serves a credential's requests, and so how long a changed role takes to show
+    #[arg(long, env = "CAPMESH_HTTP_SESSION_AGE", value_name = "DURATION", default_value = "10s")]
+    #[arg(value_parser = humantime::parse_duration)]
+    http_session_age: Duration,
+    /// The most sessions, one for each conversation, that a credential may use within --http-session-age
+    #[arg(long, env = "CAPMESH_HTTP_SESSIONS_PER_KEY", value_name = "N", default_value_t = 256)]
+    http_sessions_per_key: usize,
+}
+
+struct Gateway {
+    settings: Settings,
+    /// The only holder of the mesh's credential. It reaches no RPC that acts for a user.
+    mesh: MeshServiceClient<Link>,
+    /// Has no credential until a request lends it one.
+    registry: Link,
+    /// By the digest of the Authorization header.
+    bearers: Cache<String, Arc<sign_in::Known>>,
+    sessions: access::Sessions,
+    signals: Arc<signals::Signals>,
+    /// Bytes of the bodies that are being read.
+    reading: Semaphore,
+}
+
+/// Starts to serve, and gives the bound address.
+pub async fn start(settings: Settings, mesh: &Mesh) -> anyhow::Result<SocketAddr> {
+    let address = settings.http.as_deref().unwrap_or(DEFAULT_ADDRESS);
+    let socket = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    let address = socket.local_addr()?;
+    let gateway = Arc::new(Gateway {
+        mesh: client!(MeshServiceClient, mesh.registry),
+        registry: mesh.registry.with_key("")?,
+        bearers: Cache::new(access::MAX_CREDENTIALS),
+        sessions: access::Sessions::new(settings.http_session_age, settings.http_sessions_per_key),
+        signals: signals::Signals::shared(client!(MeshServiceClient, mesh.registry), &mesh.lifecycle),
+        reading: Semaphore::new(sign_in::MAX_READING_BYTES),
+        settings,
+    });
+    let routes = Router::new()
+        .route("/mcp", post(mcp::http::post))
+        .route("/mcp/{capability}", post(mcp::http::post))
+        .route("/api/plugins/{capability}/capabilities/{tool}", post(rest::call))
+        .route("/api/openapi.json", get(openapi::document))
+        .route(sign_in::METADATA_PATH, get(sign_in::metadata))
+        .route(&format!("{}/{{*resource}}", sign_in::METADATA_PATH), get(sign_in::metadata))
+        .fallback(async || problem::Problem::new(StatusCode::NOT_FOUND, "not found"))
+        .layer(middleware::from_fn_with_state(gateway.clone(), edge::guard))
+        .with_state(gateway);
+    mesh.lifecycle.spawn_work(listener::serve(socket, routes, mesh.lifecycle.clone()));
+    tracing::info!(%address, "serving MCP and REST");
+    Ok(address)
+}
+
+type Result<T, E = tonic::Status> = std::result::Result<T, E>;

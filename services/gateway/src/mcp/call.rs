@@ -1,0 +1,110 @@
+//! `tools/call`.
+
+use capmesh_platform::error::{Reason, internal, reason_name, reason_of};
+use capmesh_proto::registry::v1::{
+    CallToolResponse, Outcome, StreamToolCallRequest, ToolProgress, stream_tool_call_response::Event,
+};
+use serde_json::{Value, json};
+
+use super::{Exchange, message::*};
+use crate::{
+    access::{Client, patient},
+    raw::Object,
+};
+
+/// In a result's `_meta`: the call's id and outcome, or the reason why it has none.
+const CALL_KEY: &str = "capmesh/call";
+/// A model can do something about these, so they are results. Any other refusal is a JSON-RPC error.
+const FOR_THE_MODEL: [Reason; 4] =
+    [Reason::InvalidInput, Reason::LimitExceeded, Reason::Timeout, Reason::CapabilityCrashed];
+
+impl Exchange {
+    pub async fn call(&self, params: &Object) -> Result<Object, Error> {
+        let (peer, meta) = (&self.peer, &self.request.meta);
+        let request = StreamToolCallRequest {
+            capability_id: peer.capability_id.clone(),
+            tool: text(params, "name")?.ok_or_else(|| Error::new(INVALID_PARAMS, "`name` is missing"))?,
+            turn_id: text(meta, "capmesh/turn_id")?.unwrap_or_else(|| peer.turn_id.clone()),
+            idempotency_key: text(meta, "capmesh/idempotency_key")?.unwrap_or_else(|| peer.idempotency_key.clone()),
+            input_responses_json: params.text("inputResponses").unwrap_or_default().into(),
+            request_state: text(params, "requestState")?,
+            client_capabilities_json: peer.abilities.for_server().to_string(),
+            ..Default::default()
+        };
+        let call = |client, session_id| {
+            let arguments_json = params.text("arguments").unwrap_or_default().into();
+            self.stream(client, StreamToolCallRequest { session_id, arguments_json, ..request.clone() })
+        };
+        match peer.access.run(call).await {
+            Ok(call) if self.stateless && request.request_state.is_some() => refuse_bad_state(result(&call)?),
+            Ok(call) => result(&call),
+            Err(refusal) => match reason_of(&refusal).filter(|reason| FOR_THE_MODEL.contains(reason)) {
+                Some(reason) => {
+                    Ok(failure(refusal.message()).with("_meta", json!({CALL_KEY: {"reason": reason_name(reason)}})))
+                }
+                None => Err(refusal.into()),
+            },
+        }
+    }
+
+    async fn stream(&self, mut client: Client, request: StreamToolCallRequest) -> crate::Result<CallToolResponse> {
+        let mut events = client.stream_tool_call(patient(request)).await?.into_inner();
+        loop {
+            match events.message().await?.ok_or_else(|| internal("a call's stream ended without a result"))?.event {
+                Some(Event::Progress(step)) => self.report(step).await,
+                Some(Event::Result(call)) => return Ok(call),
+                None => {}
+            }
+        }
+    }
+
+    async fn report(&self, step: ToolProgress) {
+        let Some(token) = self.request.meta.get::<Value>("progressToken") else { return };
+        let mut params = json!({"progressToken": token, "progress": step.progress});
+        if let Some(total) = step.total {
+            params["total"] = total.into();
+        }
+        if !step.message.is_empty() {
+            params["message"] = step.message.into();
+        }
+        // A client that has gone cancels the call by itself.
+        let _ = self.out.send(Outgoing::interim(None, "notifications/progress", params)).await;
+    }
+}
+
+fn result(call: &CallToolResponse) -> Result<Object, Error> {
+    let result = match call.outcome() {
+        Outcome::Unknown => {
+            failure("An earlier call with this idempotency key gave no result. It may have had its effect.")
+        }
+        _ => Object::parse(&call.result_json).map_err(internal)?,
+    };
+    let mut about = json!({"id": call.call_id, "outcome": call.outcome().as_str_name().trim_start_matches("OUTCOME_")});
+    if !call.code.is_empty() {
+        about["code"] = call.code.as_str().into();
+    }
+    if call.replayed {
+        about["replayed"] = true.into();
+    }
+    let meta = result.get::<Object>("_meta").unwrap_or_default().with(CALL_KEY, about);
+    Ok(result.with("_meta", meta))
+}
+
+/// A server's JSON-RPC error reaches us as a failed result. One about a `requestState` is not the model's to mend.
+fn refuse_bad_state(result: Object) -> Result<Object, Error> {
+    if result.get::<Object>("_meta").and_then(|meta| meta.get("capmesh/rpc_error")) != Some(INVALID_PARAMS) {
+        return Ok(result);
+    }
+    let text = result.get::<[Object; 1]>("content").and_then(|[part]| part.get::<String>("text"));
+    Err(Error::new(INVALID_PARAMS, text.unwrap_or_default()))
+}
+
+fn failure(text: &str) -> Object {
+    Object::default().with("content", json!([{"type": "text", "text": text}])).with("isError", true)
+}
+
+/// A key of the wrong type must not pass for no key.
+fn text(object: &Object, name: &str) -> Result<Option<String>, Error> {
+    let wrong = || Error::new(INVALID_PARAMS, format!("`{name}` must be a string"));
+    object.text(name).map(|_| object.get(name).ok_or_else(wrong)).transpose()
+}

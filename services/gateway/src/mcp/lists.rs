@@ -1,0 +1,98 @@
+//! What a client is offered. Every list is one page, since the registry's page tokens fit only one session.
+
+use std::collections::HashSet;
+
+use capmesh_platform::{
+    error::{Reason, fail},
+    page::MAX_SIZE,
+};
+use capmesh_proto::registry::v1::{GetSessionResponse, ListPromptsRequest, ListResourcesRequest, Offer, Tool};
+use serde_json::{json, value::RawValue};
+
+use super::Exchange;
+use crate::{
+    Result,
+    access::{Client, patient},
+    raw::Object,
+};
+
+impl Exchange {
+    /// What `initialize` and `server/discover` have in common.
+    pub async fn description(&self) -> Result<Object> {
+        let capabilities = json!({"tools": {}, "resources": {}, "prompts": {}, "completions": {}});
+        let description = Object::default().with("capabilities", capabilities);
+        let instructions = self.listing().await?.prompt;
+        Ok(if instructions.is_empty() { description } else { description.with("instructions", instructions) })
+    }
+
+    /// A client that shows no cards would hand a card's tools to its model.
+    pub async fn tools(&self) -> Result<Object> {
+        let tools =
+            self.listing().await?.tools.into_iter().filter(|tool| !tool.app_only || self.peer.abilities.has("ui"));
+        Ok(Object::default().with("tools", tools.map(|tool| self.definition(tool)).collect::<Vec<_>>()))
+    }
+
+    /// `field` is the list's name in MCP. Of those with the same `key`, only the first can be asked for.
+    pub async fn offers(&self, field: &str, key: &str) -> Result<Object> {
+        let offers = self.peer.access.run(|client, session_id| all_pages(client, session_id, field)).await?;
+        let own = offers.iter().filter(|offer| self.covers(&offer.capability_id));
+        let mut seen = HashSet::new();
+        let definitions = own.filter_map(|offer| Object::parse(&offer.definition_json).ok());
+        let definitions: Vec<_> = definitions.filter(|definition| seen.insert(definition.get::<String>(key))).collect();
+        Ok(Object::default().with(field, definitions))
+    }
+
+    fn covers(&self, capability_id: &str) -> bool {
+        self.peer.capability_id.is_empty() || self.peer.capability_id == capability_id
+    }
+
+    async fn listing(&self) -> Result<GetSessionResponse> {
+        let (mut listing, id) = (self.peer.access.listing().await?, &self.peer.capability_id);
+        if !id.is_empty() {
+            let own = listing.capabilities.iter().find(|capability| capability.id == *id);
+            let own = own.ok_or_else(|| fail(Reason::UnknownTool, format!("there is no capability `{id}`")))?;
+            listing.prompt = own.instructions.clone();
+            listing.tools.retain(|tool| tool.capability_id == *id);
+        }
+        Ok(listing)
+    }
+
+    fn definition(&self, tool: Tool) -> Object {
+        let name = if self.peer.capability_id.is_empty() { tool.name } else { tool.declared_name };
+        let mut definition = Object::default().with("name", name).with("description", tool.description);
+        if !tool.title.is_empty() {
+            definition = definition.with("title", tool.title);
+        }
+        let parts = [
+            ("inputSchema", tool.input_schema_json),
+            ("outputSchema", tool.output_schema_json),
+            ("annotations", tool.annotations_json),
+            ("_meta", tool.meta_json),
+        ];
+        let given = parts.into_iter().filter_map(|(field, text)| Some((field, RawValue::from_string(text).ok()?)));
+        given.fold(definition, |definition, (field, value)| definition.with(field, value))
+    }
+}
+
+async fn all_pages(mut client: Client, session_id: String, field: &str) -> Result<Vec<Offer>> {
+    let (mut offers, mut page_token) = (Vec::new(), String::new());
+    loop {
+        let (session_id, page_size) = (session_id.clone(), MAX_SIZE);
+        page_token = if field == "prompts" {
+            let page = client
+                .list_prompts(patient(ListPromptsRequest { session_id, page_size, page_token }))
+                .await?
+                .into_inner();
+            offers.extend(page.prompts);
+            page.next_page_token
+        } else {
+            let request = ListResourcesRequest { session_id, templates: field != "resources", page_size, page_token };
+            let page = client.list_resources(patient(request)).await?.into_inner();
+            offers.extend(page.resources);
+            page.next_page_token
+        };
+        if page_token.is_empty() {
+            return Ok(offers);
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Has the registry check a request's credential, reads the body, and finds the session to serve it in.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Extension, Json,
+    body::Body,
+    extract::{Request, State},
+    http::{HeaderMap, StatusCode, Uri},
+};
+use capmesh_platform::{
+    Link,
+    cipher::sha256_hex,
+    error::{Reason, denied, fail, invalid},
+};
+use capmesh_proto::{
+    common::v1::Caller,
+    registry::v1::{GetIssuerRequest, Key, KeyKind, OpenSessionRequest, SignInRequest, SignInResponse},
+};
+use futures::StreamExt;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout};
+
+use crate::{Gateway, MAX_REQUEST_BYTES, Result, access::Access, edge::Base, problem::Problem};
+
+pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
+pub const MAX_READING_BYTES: usize = 256 << 20;
+const BODY_WAIT: Duration = Duration::from_secs(60);
+/// This only chooses the session. The registry checks the credential again in each RPC, so a revocation does not wait.
+const KNOWN_FOR: Duration = Duration::from_millis(500);
+
+/// A credential that the registry has accepted.
+pub struct Known {
+    key: Key,
+    user_id: String,
+    /// Shows that credential.
+    link: Link,
+    since: Instant,
+}
+
+#[derive(Clone, Copy)]
+pub enum Surface {
+    Mcp,
+    Rest,
+}
+
+pub struct SignedIn {
+    pub key_id: String,
+    pub access: Access,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Gateway {
+    pub async fn sign_in(&self, request: Request, surface: Surface) -> Result<SignedIn, Problem> {
+        let (request, body) = request.into_parts();
+        let headers = request.headers;
+        let authorization = header(&headers, "authorization").unwrap_or_default();
+        // Only a signature needs the body of someone who is still unknown.
+        let (known, body) = if authorization.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("sigv1 ")) {
+            let body = self.read(body).await?;
+            let signed = SignInRequest {
+                authorization,
+                method: request.method.to_string(),
+                path_and_query: request.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
+                body_sha256: sha256_hex(&body),
+            };
+            (self.check(signed).await?, body)
+        } else {
+            (self.check_bearer(authorization).await?, self.read(body).await?)
+        };
+        let Known { key, user_id, link, .. } = &*known;
+        let access = match header(&headers, "capmesh-session")? {
+            id if !id.is_empty() => Access::given(link, id),
+            _ => {
+                let conversation = header(&headers, "capmesh-conversation")?;
+                self.sessions.access(link, key, session_for(key, user_id.clone(), surface, conversation)?)?
+            }
+        };
+        Ok(SignedIn { key_id: key.id.clone(), access, headers, body })
+    }
+
+    async fn check(&self, request: SignInRequest) -> Result<Arc<Known>> {
+        let since = Instant::now();
+        let SignInResponse { key, token, user_id } = self.mesh.clone().sign_in(request).await?.into_inner();
+        Ok(Arc::new(Known { key: key.unwrap_or_default(), user_id, link: self.registry.with_key(&token)?, since }))
+    }
+
+    async fn check_bearer(&self, authorization: String) -> Result<Arc<Known>> {
+        let name = sha256_hex(&authorization);
+        if let Some(known) = self.bearers.get(&name).filter(|known| known.since.elapsed() < KNOWN_FOR) {
+            return Ok(known);
+        }
+        let known = self.check(SignInRequest { authorization, ..Default::default() }).await?;
+        self.bearers.insert(name, known.clone());
+        Ok(known)
+    }
+
+    async fn read(&self, body: Body) -> Result<Vec<u8>, Problem> {
+        let read = async {
+            let (mut chunks, mut bytes, mut _held) = (body.into_data_stream(), Vec::new(), Vec::new());
+            while let Some(chunk) = chunks.next().await {
+                let chunk = chunk.map_err(|_| invalid("the body broke off"))?;
+                if bytes.len() + chunk.len() > MAX_REQUEST_BYTES {
+                    let detail = format!("the body is over the limit of {MAX_REQUEST_BYTES} bytes");
+                    let problem = Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "invalid input");
+                    return Err(problem.with("reason", "LIMIT_EXCEEDED").with("detail", detail));
+                }
+                let busy = |_| fail(Reason::Overloaded, "too many bodies are being read");
+                _held.push(self.reading.try_acquire_many(chunk.len() as u32).map_err(busy)?);
+                bytes.extend_from_slice(&chunk);
+            }
+            Ok(bytes)
+        };
+        let late = |_| {
+            Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout")
+                .with("detail", format!("the body took over {BODY_WAIT:?}"))
+        };
+        timeout(BODY_WAIT, read).await.map_err(late)?
+    }
+}
+
+/// Empty if absent.
+pub fn header(headers: &HeaderMap, name: &str) -> Result<String> {
+    let value = headers.get(name).map_or(Ok(""), |value| str::from_utf8(value.as_bytes()));
+    value.map(Into::into).map_err(|_| invalid(format!("the header {name} is not UTF-8")))
+}
+
+fn session_for(key: &Key, user_id: String, surface: Surface, conversation: String) -> Result<OpenSessionRequest> {
+    let owner = key.kind() == KeyKind::Owner;
+    if !owner && key.kind() != KeyKind::Subject {
+        return Err(denied("this key stands for nobody: use a subject's or an owner's, or name a Capmesh-Session"));
+    }
+    // The registry makes a machine of an `api_key:` subject's key, whatever this says.
+    let kind = match surface {
+        Surface::Mcp => "ai",
+        Surface::Rest if owner => "operator",
+        Surface::Rest => "user",
+    };
+    // The same on every replica and in every session, so that a workspace outlasts both.
+    let own = || format!("http-{}", &sha256_hex(format!("{}\n{}", key.id, key.subject))[..32]);
+    Ok(OpenSessionRequest {
+        owner,
+        conversation_id: if conversation.is_empty() { own() } else { conversation },
+        caller: Some(Caller { kind: kind.into(), user_id }),
+        ..Default::default()
+    })
+}
+
+/// RFC 9728. What follows the well-known path is the resource's own path.
+pub async fn metadata(
+    State(gateway): State<Arc<Gateway>>,
+    Extension(Base(base)): Extension<Base>,
+    uri: Uri,
+) -> Result<Json<Value>, Problem> {
+    let issuer = gateway.mesh.clone().get_issuer(GetIssuerRequest {}).await?.into_inner().issuer;
+    if issuer.is_empty() {
+        return Err(Problem::new(StatusCode::NOT_FOUND, "not found")
+            .with("detail", "this mesh takes keys, and no access tokens"));
+    }
+    Ok(Json(json!({
+        "resource": format!("{base}{}", uri.path().trim_start_matches(METADATA_PATH)),
+        "authorization_servers": [issuer],
+        "bearer_methods_supported": ["header"],
+    })))
+}
