@@ -35,4 +35,5 @@ mod settings;
 mod sign_in;
 mod storage;
 mod tables;
+mod tenant_user;
 mod unruly;

@@ -25,6 +25,7 @@ const BUILTINS: &[Builtin] = &[
     builtin!("corpus.retrieval", capmesh_corpus_retrieval),
     builtin!("mail.send", capmesh_mail_send),
     builtin!("summarize_conversation", capmesh_summarize_conversation),
+    builtin!("tenant-user", capmesh_tenant_user),
 ];
 
 /// Serves one built-in on standard input and output.
