@@ -14,7 +14,7 @@ use tonic::{
 };
 use tonic_prost::ProstCodec;
 
-use crate::harness::*;
+use crate::{errand::Errand, harness::*};
 
 /// Who may call what. Add a row for each new RPC. `Service/*` stands for the RPCs of a service that takes no user's key.
 ///
@@ -53,6 +53,10 @@ const RPCS: &[(&str, &str)] = &[
     ("registry.v1.AccessService/ListTenants",                  "admin viewer owner"),
     ("registry.v1.AccessService/RevokeKey",                    "admin owner"),
     ("registry.v1.AccessService/SetCapabilityEnabled",         "admin owner"),
+    ("registry.v1.ApprovalService/ApproveCall",                "admin backend owner"),
+    ("registry.v1.ApprovalService/DenyCall",                   "admin backend owner"),
+    ("registry.v1.ApprovalService/GetApproval",                "admin viewer backend owner"),
+    ("registry.v1.ApprovalService/ListApprovals",              "admin viewer backend owner"),
     ("registry.v1.AuditService/ListAuditEntries",              "admin viewer owner"),
     ("registry.v1.CatalogueService/AcceptToolChanges",         "admin owner"),
     ("registry.v1.CatalogueService/DeleteCapability",          "admin owner"),
@@ -61,7 +65,11 @@ const RPCS: &[(&str, &str)] = &[
     ("registry.v1.CatalogueService/InstallCapability",         "admin owner"),
     ("registry.v1.CatalogueService/ListCapabilities",          "admin viewer owner"),
     ("registry.v1.CatalogueService/ReloadCapabilities",        "admin"),
+    ("registry.v1.EventService/ListDeliveries",                "admin viewer owner"),
+    ("registry.v1.EventService/RetryDelivery",                 "admin owner"),
+    ("registry.v1.EventService/StreamEvents",                  "admin viewer backend owner"),
     ("registry.v1.MeshService/*",                              "mesh"),
+    ("registry.v1.OpService/*",                                "mesh"),
     ("registry.v1.SessionService/CallTool",                    "admin backend subject"),
     ("registry.v1.SessionService/CloseSession",                "admin backend owner subject"),
     ("registry.v1.SessionService/CloseSessions",               "admin backend owner"),
@@ -145,6 +153,7 @@ struct Scene {
     channels: BTreeMap<Service, Channel>,
     session_id: String,
     call_id: String,
+    pending_call_id: String,
     key_id: String,
 }
 
@@ -154,9 +163,10 @@ impl Scene {
         let session = mesh.open(subject_key, OpenSessionRequest::default()).await.unwrap();
         let call = CallToolRequest { idempotency_key: random_token(), ..session.request("answer", json!({})) };
         let call_id = session.send(call).await.unwrap().call_id;
+        let pending_call_id = session.call("guarded_run", json!({})).await.unwrap().call_id;
         let dial = |service| Endpoint::new(format!("http://{}", mesh.address(service))).unwrap().connect_lazy();
         let channels = methods().iter().map(server).map(|service| (service, dial(service))).collect();
-        Self { channels, session_id: session.id, call_id, key_id: spare_key(mesh).await.0 }
+        Self { channels, session_id: session.id, call_id, pending_call_id, key_id: spare_key(mesh).await.0 }
     }
 
     fn values(&self) -> Value {
@@ -164,7 +174,7 @@ impl Scene {
             "tenant": "acme", "subject": "code:a", "role": "guest", "enabled": true, "kind": "KEY_KIND_SUBJECT",
             "session_id": self.session_id, "call_id": self.call_id, "key_id": self.key_id,
             "capability_id": "diary", "tool": "answer", "collection": "entries", "turn_id": "1", "uri": "ui://none",
-            "conversation_id": "chat", "name": "calendar",
+            "conversation_id": "chat", "name": "calendar", "decider": {"kind": "user", "user_id": "1"},
         })
     }
 
@@ -175,6 +185,7 @@ impl Scene {
             "Explain" => values = json!({"session_id": self.session_id, "tool": "answer"}),
             // A tenant reads the logs of its own capabilities only.
             "GetLogs" => values["capability_id"] = "own".into(),
+            "GetApproval" | "ApproveCall" | "DenyCall" => values["call_id"] = self.pending_call_id.clone().into(),
             _ => {}
         }
         let lenient = DeserializeOptions::new().deny_unknown_fields(false);
@@ -202,7 +213,8 @@ async fn spare_key(mesh: &Mesh) -> (String, String) {
 }
 
 async fn two_tenants(shape: Shape) -> Mesh {
-    let mesh = Mesh::builder(shape).providers().fixture("diary").start().await;
+    let guarded = Errand::new("guarded").with("visitor_tools", json!([{"name": "run", "approval": "required"}]));
+    let mesh = Mesh::builder(shape).providers().fixture("diary").errand(&guarded).start().await;
     for tenant in ["acme", "rival"] {
         mesh.apply(&format!("tenant: {tenant}{TENANT}")).await;
     }

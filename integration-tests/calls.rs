@@ -93,7 +93,12 @@ async fn a_key_runs_once_also_while_its_first_call_runs(shape: Shape) {
     let first = replies.iter().find(|reply| !reply.replayed).unwrap();
     assert!(replies.iter().all(|reply| (&reply.call_id, &reply.result_json) == (&first.call_id, &first.result_json)));
     assert_eq!(mesh.mirror_runs("desk").await, 1);
-    let stored = session.client.clone().get_call(GetCallRequest { call_id: first.call_id.clone() }).await.unwrap();
+    let stored = session
+        .client
+        .clone()
+        .get_call(GetCallRequest { call_id: first.call_id.clone(), ..Default::default() })
+        .await
+        .unwrap();
     assert_eq!(stored.into_inner().result_json, first.result_json);
 
     assert!(session.send(keyed(&session, "k", "pay", json!({"n": 1, "sleep": 0.5}))).await.unwrap().replayed);

@@ -3,6 +3,7 @@
 #[macro_use]
 mod harness;
 
+mod approvals;
 mod authorization;
 mod booking;
 mod builtins;
@@ -15,10 +16,12 @@ mod demo;
 mod durability;
 mod egress;
 mod errand;
+mod events;
 mod files;
 mod gateway;
 mod holds;
 mod install;
+mod invoke;
 mod leaks;
 mod mirror;
 mod peers;

@@ -94,7 +94,7 @@ pub enum Code {
     NotConfigured,
     /// There was no usable answer, so the op may or may not have had its effect.
     Unavailable,
-    /// A provider's own code.
+    /// A provider's own code, or the reason for which [`Host::invoke`](crate::Host::invoke) was refused.
     #[serde(untagged)]
     Other(String),
 }

@@ -80,7 +80,7 @@ impl Host {
         read(op, self.reply(op, fields).await?.get_mut(name).map(Value::take).unwrap_or_default())
     }
 
-    async fn reply(&self, op: &str, fields: impl Serialize) -> Result<Value, HostError> {
+    pub(crate) async fn reply(&self, op: &str, fields: impl Serialize) -> Result<Value, HostError> {
         let Some(socket) = &self.socket else {
             return Err(HostError::new(Code::NotDeclared, format!("add `{op}` to the manifest's `host_ops`")));
         };

@@ -7,6 +7,7 @@
 mod call;
 mod cancel;
 mod card;
+mod commands;
 mod error;
 mod host;
 mod server;
@@ -17,6 +18,7 @@ mod tool;
 
 pub use call::Call;
 pub use card::Card;
+pub use commands::{Event, Invoked, Outcome};
 pub use error::{Code, Error, HostError, Result};
 pub use host::{Connector, Host, OwnerField};
 pub use server::Server;

@@ -4,13 +4,14 @@ use std::{
     fmt::Display,
     io::{self, Write},
     process::ExitCode,
+    sync::LazyLock,
     time::SystemTime,
 };
 
 use anyhow::Context;
 use capmesh_platform::error::{reason_name, reason_of};
 use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
+use prost_reflect::{DescriptorError, DescriptorPool, DynamicMessage, SerializeOptions};
 use prost_types::Timestamp;
 use tonic::Status;
 
@@ -45,16 +46,26 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
 
 /// Prints a generated message as JSON.
 pub fn json<M: Message>(message: &M) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{:#}", to_json(message)?)?)
+}
+
+/// As [`json`], on one line, for the messages of a stream.
+pub fn json_line<M: Message>(message: &M) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{}", to_json(message)?)?)
+}
+
+fn to_json<M: Message>(message: &M) -> anyhow::Result<serde_json::Value> {
+    static POOL: LazyLock<Result<DescriptorPool, DescriptorError>> =
+        LazyLock::new(|| DescriptorPool::decode(capmesh_proto::DESCRIPTORS));
     // `capmesh_proto::generated::capmesh::registry::v1::Key` is `capmesh.registry.v1.Key`.
     let path = std::any::type_name::<M>().replace("::", ".");
-    let pool = DescriptorPool::decode(capmesh_proto::DESCRIPTORS)?;
+    let pool = POOL.as_ref()?;
     let descriptor = pool.all_messages().find(|each| path.ends_with(&format!(".{}", each.full_name())));
     let mut dynamic = DynamicMessage::new(descriptor.with_context(|| format!("{path} has no descriptor"))?);
     dynamic.transcode_from(message)?;
     let options =
         SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false).stringify_64_bit_integers(false);
-    let value = dynamic.serialize_with_options(serde_json::value::Serializer, &options)?;
-    Ok(writeln!(io::stdout(), "{value:#}")?)
+    Ok(dynamic.serialize_with_options(serde_json::value::Serializer, &options)?)
 }
 
 /// RFC 3339 to the second, or nothing.

@@ -10,6 +10,7 @@ mod grpc;
 mod listing;
 mod ops;
 mod provider;
+mod registry_ops;
 mod request;
 
 use std::time::Duration;

@@ -29,6 +29,9 @@ enum Op<'a> {
     Sql,
     Settings,
     OwnerMeta,
+    Audit,
+    Publish,
+    Invoke,
     Connector,
     Provided(&'a Peer),
 }
@@ -71,6 +74,9 @@ impl Desk {
             Op::Sql => self.sql(call, &fields).await,
             Op::Settings => self.settings(call).await,
             Op::OwnerMeta => self.owner_meta(call, &fields).await,
+            Op::Audit => self.record_action(call, &fields).await,
+            Op::Publish => self.publish_event(call, &fields).await,
+            Op::Invoke => self.invoke_tool(call, &fields).await,
             Op::Connector => self.connector_op(call, &fields).await,
             Op::Provided(peer) => peer.invoke(call, &name, fields.to_json()?, false).await,
         }
@@ -96,6 +102,9 @@ impl Desk {
             "data.query" => Op::Sql,
             "capconfig.get" => Op::Settings,
             "owner.meta" => Op::OwnerMeta,
+            "audit.record" => Op::Audit,
+            "events.publish" => Op::Publish,
+            "capability.invoke" => Op::Invoke,
             CONNECTOR_INVOKE => Op::Connector,
             _ => Op::Provided(self.directory.offering(name).ok_or(format!("nobody offers the host op `{name}`"))?),
         };

@@ -3,9 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{client, json};
-use capmesh_proto::hostdesk::v1::{
-    CheckConnectorRequest, CheckConnectorResponse, Connector, DescribeRequest, InvokeRequest, invoke_response,
-    provider_service_client::ProviderServiceClient,
+use capmesh_proto::{
+    common::v1::CallContext,
+    hostdesk::v1::{
+        CheckConnectorRequest, CheckConnectorResponse, Connector, DescribeRequest, InvokeRequest, invoke_response,
+        provider_service_client::ProviderServiceClient,
+    },
 };
 use serde::de::IgnoredAny;
 use tokio::{
@@ -54,7 +57,7 @@ impl Peer {
             request_json,
             capability_id: call.declared.key.id.clone(),
             capability_origin: call.declared.key.origin.into(),
-            context: Some(call.context.clone()),
+            context: Some(CallContext { lineage: None, ..call.context.clone() }),
             restricted,
         };
         let mut provider = client!(ProviderServiceClient, self.listed.link);
@@ -112,7 +115,7 @@ impl Peer {
 }
 
 /// In valid JSON a line break can only be white space. One that reached a child would pass for the next op's reply.
-fn one_line(json: &str) -> Result<String, String> {
+pub fn one_line(json: &str) -> Result<String, String> {
     if json.len() > MAX_LINE_BYTES {
         return Err(format!("its result is over the limit of {MAX_LINE_BYTES} bytes"));
     }

@@ -68,6 +68,7 @@ impl From<Status> for Failure {
         match reason_of(&status) {
             Some(Reason::InvalidInput | Reason::LimitExceeded) => Self::invalid(status.message()),
             Some(Reason::Conflict) => Self::new("conflict", status.message()),
+            Some(Reason::NotDeclared) => Self::not_declared(status.message()),
             Some(Reason::QuotaExhausted) => Self::new("quota_exhausted", status.message()),
             _ => Self::unavailable("a service of the host", status.message()),
         }

@@ -30,6 +30,11 @@ pub struct Manifest {
     pub connectors: Option<Vec<String>>,
     pub permissions: Vec<String>,
     pub tables: Vec<crate::Table>,
+    /// What `capability.invoke` may reach: a tool's name, `<capability id>/<tool>` or a capability's id.
+    pub calls: Vec<String>,
+    pub events: Events,
+    /// `on_enable` or `on_disable`, to the server's name for the tool.
+    pub hooks: BTreeMap<String, String>,
     pub transport: Transport,
 }
 
@@ -51,6 +56,11 @@ impl Manifest {
             Server::Process(process) => Some(process),
             Server::Remote(_) => None,
         }
+    }
+
+    /// The tools that receive events and hooks. Only the host calls them.
+    pub fn internal_tools(&self) -> impl Iterator<Item = &String> {
+        self.events.subscribes.iter().map(|subscription| &subscription.tool).chain(self.hooks.values())
     }
 
     /// As the manifest spells them.
@@ -102,8 +112,35 @@ pub struct ToolRules {
     /// `connector` or `connector:operation`.
     pub requires: Vec<String>,
     pub idempotency_required: bool,
+    pub approval_required: bool,
     pub permission: Option<String>,
     pub rbac_permission: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Events {
+    pub publishes: Vec<String>,
+    /// At most one for each source and type.
+    pub subscribes: Vec<Subscription>,
+}
+
+impl Events {
+    /// The tool that receives this kind of event.
+    pub fn receiver(&self, source: &str, event_type: &str) -> Option<&str> {
+        let found = self.subscribes.iter().find(|each| each.source == source && each.event_type == event_type);
+        found.map(|subscription| subscription.tool.as_str())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Subscription {
+    /// The publishing capability's id.
+    pub source: String,
+    pub event_type: String,
+    /// The server's name for the tool.
+    pub tool: String,
 }
 
 /// Where a setting is declared and set, from the widest scope to the narrowest.

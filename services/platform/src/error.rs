@@ -95,10 +95,10 @@ fn with_details(reason: Reason, message: &str, mut details: ErrorDetails) -> Sta
 fn code(reason: Reason) -> Code {
     match reason {
         Reason::Unauthenticated | Reason::SessionExpired => Code::Unauthenticated,
-        Reason::PermissionDenied => Code::PermissionDenied,
+        Reason::PermissionDenied | Reason::NotDeclared => Code::PermissionDenied,
         Reason::UnknownTool | Reason::CapabilityDisabled | Reason::NotFound => Code::NotFound,
         Reason::IdempotencyMismatch | Reason::Conflict => Code::AlreadyExists,
-        Reason::DependencyUnmet | Reason::ToolWithheld => Code::FailedPrecondition,
+        Reason::DependencyUnmet | Reason::ToolWithheld | Reason::CallCycle => Code::FailedPrecondition,
         Reason::InvalidInput | Reason::LimitExceeded => Code::InvalidArgument,
         Reason::QuotaExhausted => Code::ResourceExhausted,
         Reason::CapabilityUnavailable | Reason::Overloaded | Reason::CheckFailed | Reason::ServiceUnavailable => {

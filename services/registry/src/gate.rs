@@ -87,6 +87,12 @@ impl<'a> Gate<'a> {
             let audience = if session.owner { "visitors" } else { "the owner" };
             return Err(denied(format!("`{name}` is only for {audience}")));
         }
+        // A machine is nobody: it holds no person's permission, and not the owner's right to all of them.
+        let personal =
+            |tool: &Tool| tool.rules.rbac_permission.is_some() || session.owner && tool.rules.permission.is_some();
+        if session.is_machine() && tool.is_some_and(personal) {
+            return Err(denied(format!("`{name}` needs a person's permission, and the caller is a machine")));
+        }
         if session.audience() == Audience::Owner {
             return Ok(());
         }

@@ -1,10 +1,16 @@
-//! Bounds on the short texts in requests.
+//! Bounds on the short texts and the pages in requests.
 
-use capmesh_platform::error::{Reason, fail, invalid};
+use capmesh_platform::{
+    error::{Reason, fail, invalid},
+    identity::Bearer,
+    page::Page,
+};
 
 use crate::Result;
 
 pub const MAX_NAME_BYTES: usize = 256;
+/// So many items of 64 KiB fit in the 4 MiB that a gRPC client takes by default.
+const SHORT_PAGE: usize = 50;
 
 /// Checks `(field, value)` pairs that hold ids, names or keys.
 pub fn names(fields: &[(&str, &str)]) -> Result<()> {
@@ -24,6 +30,18 @@ pub fn at_most(field: &str, size: usize, limit: usize, unit: &str) -> Result<()>
         return Err(fail(Reason::LimitExceeded, format!("{field} is over the limit of {limit} {unit}")));
     }
     Ok(())
+}
+
+/// A page of large items.
+pub fn short_page(size: u32, token: &str, request: impl serde::Serialize) -> Result<Page> {
+    let mut page = Page::new(size, token, request)?;
+    page.size = page.size.min(SHORT_PAGE);
+    Ok(page)
+}
+
+/// Empty for every tenant, where a key that reaches them all names none.
+pub fn tenant_or_all(bearer: &Bearer, tenant: &str) -> Result<String> {
+    if tenant.is_empty() { Ok(bearer.0.tenant.clone()) } else { bearer.tenant(tenant) }
 }
 
 /// The end of a message about an unknown word.

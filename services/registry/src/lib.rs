@@ -2,16 +2,21 @@
 //!
 //! All of it lives in PostgreSQL. [`catalogue`] and [`access`] write it; a [`view::View`] is what one tenant sees of
 //! it; a [`gate::Gate`] decides what one session may use; [`call`] runs a tool through quota and the supervisor.
+//! A call may also come from an [`approval`], from the delivery of [`events`], or from another capability's [`ops`].
 
 mod access;
+mod approval;
 mod audit;
 mod call;
 mod catalogue;
 mod claims;
+mod events;
 mod fresh;
 mod gate;
 mod input;
+mod lease;
 mod mesh;
+mod ops;
 mod peers;
 mod session;
 mod sign_in;
@@ -23,9 +28,10 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use capmesh_platform::{Lifecycle, Mesh, Routes, database::Database, route};
 use capmesh_proto::registry::v1::{
-    Key, access_service_server::AccessServiceServer, audit_service_server::AuditServiceServer,
-    catalogue_service_server::CatalogueServiceServer, mesh_service_server::MeshServiceServer,
-    session_service_server::SessionServiceServer,
+    Key, access_service_server::AccessServiceServer, approval_service_server::ApprovalServiceServer,
+    audit_service_server::AuditServiceServer, catalogue_service_server::CatalogueServiceServer,
+    event_service_server::EventServiceServer, mesh_service_server::MeshServiceServer,
+    op_service_server::OpServiceServer, session_service_server::SessionServiceServer,
 };
 use sqlx::PgPool;
 use tokio::sync::Semaphore;
@@ -44,6 +50,12 @@ pub struct Settings {
     pub idempotency_ttl: Duration,
     #[command(flatten)]
     oauth: sign_in::OAuthSettings,
+    /// How long a call waits for approval before it expires
+    #[arg(long, env = "CAPMESH_APPROVAL_TTL", value_name = "DURATION", default_value = "24h")]
+    #[arg(value_parser = humantime::parse_duration)]
+    pub approval_ttl: Duration,
+    #[command(flatten)]
+    pub events: events::Settings,
 }
 
 /// Serves every RPC of the registry. Clones share everything.
@@ -63,6 +75,7 @@ struct State {
     sessions: Fresh<Arc<session::Session>>,
     views: Fresh<Arc<view::View>>,
     running_calls: Arc<Semaphore>,
+    events: events::Signals,
 }
 
 impl std::ops::Deref for Registry {
@@ -96,12 +109,17 @@ pub async fn build(
         sessions: Fresh::new(100_000),
         views: Fresh::new(4096),
         running_calls: Arc::new(Semaphore::new(call::MAX_RUNNING)),
+        events: events::Signals::default(),
     }));
     if let Some(secret) = admin_key {
         registry.adopt_admin_key(secret).await?;
     }
     mesh.lifecycle.spawn_until_stopped(loader.run(registry.clone()));
     mesh.lifecycle.spawn_until_stopped(sweep::run(registry.pool.clone()));
+    events::start(&registry);
+    route!(routes, ApprovalServiceServer, registry.clone());
+    route!(routes, EventServiceServer, registry.clone());
+    route!(routes, OpServiceServer, registry.clone());
     route!(routes, SessionServiceServer, registry.clone());
     route!(routes, AccessServiceServer, registry.clone());
     route!(routes, CatalogueServiceServer, registry.clone());

@@ -116,7 +116,7 @@ impl Call {
     async fn dispatch(&self, lease: &Lease) -> Result<String, Failure> {
         let handle = &lease.child.handle;
         let deadline = Instant::now() + self.timeout;
-        let binding = handle.relay.as_ref().map(|relay| relay.bind(self.context.clone(), deadline + GRACE + OP_WAIT));
+        let binding = handle.relay.as_ref().map(|relay| relay.bind(self.context.clone(), deadline, GRACE + OP_WAIT));
         let binding = binding.transpose().map_err(|error| {
             lease.retire();
             Fault::unavailable(error)
@@ -139,6 +139,7 @@ impl Call {
                 reply = request.reply() => break Ok(reply),
             }
         };
+        binding.iter().for_each(|binding| binding.over.cancel());
         let dispatched = request.abandon();
         let mut must_end = false;
         if let (Err(fault), true) = (&answer, dispatched) {

@@ -96,8 +96,8 @@ struct Walk {
     promised: HashMap<Key, usize>,
     /// Slots that are stopping, each for one waiter.
     claimed: HashSet<u64>,
-    /// Keys for which nothing more can be done now.
-    blocked: HashSet<Key>,
+    /// Keys for which nothing more can be done now: for nested calls, or for the others.
+    blocked: HashSet<(Key, bool)>,
 }
 
 /// The right to make one request of a child.
@@ -148,7 +148,7 @@ impl Pool {
         let (since, most) = (Instant::now(), self.settings.tenant_queue);
         self.change(|state| {
             let waiting = |waiter: &&Waiter| waiter.spec.tenant == spec.tenant && !waiter.answer.is_closed();
-            if state.queue.len() >= most && state.queue.iter().filter(waiting).count() >= most {
+            if !spec.nested && state.queue.len() >= most && state.queue.iter().filter(waiting).count() >= most {
                 let full = format!("the tenant is over the limit of {most} calls that wait for a server");
                 return Err(Fault::new(Reason::Overloaded, full));
             }
@@ -242,13 +242,14 @@ impl Pool {
     /// `None` if the waiter must go on waiting.
     fn serve(self: &Arc<Self>, state: &mut State, walk: &mut Walk, waiter: &Waiter) -> Option<Result<Lease, Fault>> {
         let spec = &waiter.spec;
-        if walk.blocked.contains(&spec.key) {
+        let lane = (spec.key, spec.nested);
+        if walk.blocked.contains(&lane) {
             return None;
         }
         let calls: usize =
             state.slots.values().filter(|slot| slot.spec.tenant == spec.tenant).map(|slot| slot.leases).sum();
-        if calls >= self.settings.tenant_calls {
-            walk.blocked.insert(spec.key);
+        if calls >= self.settings.tenant_calls && !spec.nested {
+            walk.blocked.insert(lane);
             return None;
         }
         let places = if spec.one_call_at_a_time() { 1 } else { usize::MAX };
@@ -284,7 +285,7 @@ impl Pool {
         if failing.is_none() && ready + starting < most && self.make_room(state, walk, waiter) {
             self.start(state, spec);
         } else {
-            walk.blocked.insert(spec.key);
+            walk.blocked.insert(lane);
         }
         None
     }
@@ -316,7 +317,8 @@ impl Pool {
             slot.retire();
             walk.claimed.insert(id);
         }
-        false
+        // Every busy child may be waiting for a nested call, so that one starts beyond the limits.
+        spec.nested
     }
 
     fn start(self: &Arc<Self>, state: &mut State, spec: &Arc<Spec>) {

@@ -13,10 +13,10 @@ use std::{
     time::Duration,
 };
 
-use capmesh_platform::{Link, capability::Declared, client};
+use capmesh_platform::{Link, capability::Declared, client, time::wire_duration};
 use capmesh_proto::{
     common::v1::CallContext,
-    hostdesk::v1::{DispatchRequest, hostdesk_service_client::HostdeskServiceClient},
+    hostdesk::v1::{DispatchRequest, DispatchResponse, hostdesk_service_client::HostdeskServiceClient},
 };
 use parking_lot::Mutex;
 use serde_json::{json, value::RawValue};
@@ -28,9 +28,14 @@ use tokio::{
         unix::{OwnedReadHalf, OwnedWriteHalf},
     },
     sync::{OwnedSemaphorePermit, Semaphore},
+    task::JoinError,
     time::Instant,
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
+use tonic::{Request, Response, Status};
 
 use crate::{
     logs::Pace,
@@ -39,6 +44,8 @@ use crate::{
 };
 
 const SOCKET: &str = "host.sock";
+/// The op that makes a call of its own.
+const INVOKE: &str = "capability.invoke";
 const MAX_CONNECTIONS: usize = 256;
 /// For the lines of all of a child's connections, from their first byte to their reply.
 const BUFFER_BYTES: usize = 2 * MAX_MESSAGE_BYTES;
@@ -68,9 +75,13 @@ struct State {
 
 struct Call {
     context: CallContext,
-    /// No op of the call is waited for after this.
     deadline: Instant,
+    /// No op of the call is waited for longer than this after the deadline.
+    overtime: Duration,
     ops: TaskTracker,
+    over: CancellationToken,
+    /// A nested call runs on this call's place within the tenant's limits, so it makes one at a time.
+    place: Semaphore,
 }
 
 struct Connection {
@@ -89,6 +100,8 @@ struct Offsets {
 pub struct Binding {
     relay: Arc<Relay>,
     pub token: String,
+    /// Cancel it once the call has its answer, has timed out or is cancelled. That ends its nested calls.
+    pub over: CancellationToken,
     ops: TaskTracker,
 }
 
@@ -142,7 +155,7 @@ impl Relay {
     }
 
     /// Call this before the child is told of the call.
-    pub fn bind(self: &Arc<Self>, context: CallContext, deadline: Instant) -> io::Result<Binding> {
+    pub fn bind(self: &Arc<Self>, context: CallContext, deadline: Instant, overtime: Duration) -> io::Result<Binding> {
         let mut state = self.state.lock();
         if !self.capability.manifest.transport.multiplex {
             // What the child has written so far may still lie in the kernel, even on a connection not yet accepted.
@@ -153,8 +166,10 @@ impl Relay {
             }
         }
         let (token, ops) = (uuid::Uuid::new_v4().simple().to_string(), TaskTracker::new());
-        state.calls.insert(token.clone(), Arc::new(Call { context, deadline, ops: ops.clone() }));
-        Ok(Binding { relay: self.clone(), token, ops })
+        let over = CancellationToken::new();
+        let call = Call { context, deadline, overtime, ops: ops.clone(), over: over.clone(), place: Semaphore::new(1) };
+        state.calls.insert(token.clone(), Arc::new(call));
+        Ok(Binding { relay: self.clone(), token, over, ops })
     }
 
     async fn listen(self: Arc<Self>) {
@@ -207,6 +222,8 @@ impl Relay {
         };
         let token = fields.remove("call_token").and_then(|token| serde_json::from_str::<String>(token.get()).ok());
         let request_json = serde_json::to_string(&fields).unwrap_or_default();
+        let nests =
+            fields.get("op").is_some_and(|op| serde_json::from_str(op.get()).is_ok_and(|op: String| op == INVOKE));
         let (call, in_flight) = {
             let state = self.state.lock();
             let call = match token.filter(|token| !token.is_empty()) {
@@ -219,17 +236,44 @@ impl Relay {
             let Some(call) = call else { return refusal("no_call", "host ops are served only during a tool call") };
             (call.clone(), call.ops.token())
         };
-        let context = Some(call.context.clone());
-        let mut request =
-            tonic::Request::new(DispatchRequest { capability: self.capability.wire(), context, request_json });
-        request.set_timeout(call.deadline.saturating_duration_since(Instant::now()));
+        if !nests {
+            return self.dispatch(&call, request_json, in_flight).await;
+        }
+        let nested = async {
+            let _place = call.place.acquire().await;
+            let mut context = call.context.clone();
+            let time_left = call.deadline.saturating_duration_since(Instant::now());
+            context.lineage.get_or_insert_default().time_left = wire_duration(time_left);
+            let mut hostdesk = client!(HostdeskServiceClient, self.hostdesk);
+            self.reply(Ok(hostdesk.dispatch(self.request(&call, context, request_json)).await))
+        };
+        // Dropping the request is what cancels the nested call, on whichever replica it runs.
+        call.over.run_until_cancelled(nested).await.unwrap_or_else(|| match Instant::now() < call.deadline {
+            true => refusal("cancelled", "the call that asked for this one has ended"),
+            false => refusal("timeout", "the call that asked for this one is past its deadline"),
+        })
+    }
+
+    async fn dispatch(&self, call: &Call, request_json: String, in_flight: TaskTrackerToken) -> String {
+        let request = self.request(call, call.context.clone(), request_json);
         let mut hostdesk = client!(HostdeskServiceClient, self.hostdesk);
         // A task of its own, so that the op counts as in flight even if the child dies meanwhile.
         let dispatched = tokio::spawn(async move {
             let _in_flight = in_flight;
             hostdesk.dispatch(request).await
         });
-        match dispatched.await {
+        self.reply(dispatched.await)
+    }
+
+    fn request(&self, call: &Call, context: CallContext, request_json: String) -> Request<DispatchRequest> {
+        let (capability, context) = (self.capability.wire(), Some(context));
+        let mut request = Request::new(DispatchRequest { capability, context, request_json });
+        request.set_timeout((call.deadline + call.overtime).saturating_duration_since(Instant::now()));
+        request
+    }
+
+    fn reply(&self, dispatched: Result<Result<Response<DispatchResponse>, Status>, JoinError>) -> String {
+        match dispatched {
             Ok(Ok(response)) => response.into_inner().reply_json,
             failed => {
                 let cause = failed.map(|answer| answer.err().map(|status| status.message().to_owned()));

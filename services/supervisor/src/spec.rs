@@ -19,6 +19,8 @@ pub struct Spec {
     pub redactor: Redactor,
     /// The child serves no call, and has no lasting folder.
     pub describing: bool,
+    /// Another call waits for this one in `capability.invoke`, and lends it its place within the tenant's limits.
+    pub nested: bool,
     pub state: Option<FolderName>,
     pub workspace: Option<FolderName>,
 }
@@ -32,7 +34,17 @@ impl Spec {
         let names = [owner.origin.as_str_name(), &owner.tenant, &owner.id, capability.version(), &tenant];
         let key = digest(names.into_iter().chain(secrets.iter().flat_map(|(name, value)| [&**name, &**value])));
         let redactor = Redactor::new(target.redact.iter().chain(secrets.values()));
-        Ok(Self { key, capability, tenant, secrets, redactor, describing: true, state: None, workspace: None })
+        Ok(Self {
+            key,
+            capability,
+            tenant,
+            secrets,
+            redactor,
+            describing: true,
+            nested: false,
+            state: None,
+            workspace: None,
+        })
     }
 
     pub fn serving(target: Option<Target>, context: &CallContext) -> Result<Self, Status> {
@@ -61,8 +73,11 @@ impl Spec {
             FolderName::new(owner, &context.tenant, &["state", whose], per_subject && anonymous)
         });
         spec.workspace = workspace.then(|| FolderName::new(owner, &context.tenant, &["workspace", conversation], true));
-        spec.key = digest([&hex::encode(spec.key), audience, conversation]);
-        spec.describing = false;
+        let depth = context.lineage.as_ref().map_or(0, |lineage| lineage.callers.len());
+        (spec.describing, spec.nested) = (false, depth > 0);
+        // Each depth has a pool of its own, or two capabilities that call each other could wait for each other's.
+        let pool = if spec.one_call_at_a_time() && !state && !workspace { depth } else { 0 };
+        spec.key = digest([&hex::encode(spec.key), audience, conversation, &pool.to_string()]);
         Ok(spec)
     }
 

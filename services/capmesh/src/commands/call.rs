@@ -18,11 +18,11 @@ use crate::{
 };
 
 /// The most that the mesh lets a request take. The tool's own timeout usually comes long before.
-const LONGEST_CALL: Duration = Duration::from_secs(15 * 60);
+pub const LONGEST_CALL: Duration = Duration::from_secs(15 * 60);
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 succeeded, 1 refused or no result, 2 bad usage, 3 failed, 4 conflict, \
-                        5 unknown, 6 input required.")]
+                        5 unknown, 6 input required, 7 pending approval.")]
 pub struct Args {
     /// The tool's exposed or declared name
     tool: String,
@@ -86,13 +86,18 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         print(&response)?
     }
-    Ok(ExitCode::from(match response.outcome() {
+    Ok(exit_code(response.outcome()))
+}
+
+pub fn exit_code(outcome: Outcome) -> ExitCode {
+    ExitCode::from(match outcome {
         Outcome::Succeeded => 0,
         Outcome::Failed => 3,
         Outcome::Conflict => 4,
         Outcome::Unknown | Outcome::Unspecified => 5,
         Outcome::InputRequired => 6,
-    }))
+        Outcome::Pending => 7,
+    })
 }
 
 async fn call(
@@ -125,7 +130,7 @@ struct McpResult<'a> {
 }
 
 /// The tool's answer goes to stdout, and what the mesh has to say about it to stderr.
-fn print(response: &CallToolResponse) -> anyhow::Result<()> {
+pub fn print(response: &CallToolResponse) -> anyhow::Result<()> {
     match serde_json::from_str(&response.result_json) {
         Ok(McpResult { structured_content: Some(content), .. }) => output::line(content)?,
         Ok(McpResult { content: Some(blocks), .. }) => {

@@ -3,6 +3,7 @@
 mod accept;
 mod add;
 mod apply;
+mod approvals;
 mod audience;
 mod audit;
 mod call;
@@ -12,6 +13,7 @@ mod connectors;
 mod corpus;
 mod demo;
 mod doctor;
+mod events;
 mod explain;
 mod import;
 mod install;
@@ -49,6 +51,10 @@ pub enum Command {
     Keys(keys::Args),
     /// Show calls, refusals and admin changes, newest first
     Audit(audit::Args),
+    /// List, approve and deny the calls that wait for a person
+    Approvals(approvals::Args),
+    /// Show published events, and list and retry their deliveries
+    Events(events::Args),
     /// List the capabilities with their status, problems and drift
     Capabilities(capabilities::Args),
     /// Show what a capability's children wrote
@@ -95,6 +101,8 @@ impl Command {
             Self::Mcp(args) => block_on(mcp::run(args)),
             Self::Keys(args) => block_on(keys::run(args)),
             Self::Audit(args) => block_on(audit::run(args)),
+            Self::Approvals(args) => block_on(approvals::run(args)),
+            Self::Events(args) => block_on(events::run(args)),
             Self::Capabilities(args) => block_on(capabilities::run(args)),
             Self::Logs(args) => block_on(logs::run(args)),
             Self::Doctor(args) => block_on(doctor::run(args)),

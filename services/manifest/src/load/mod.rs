@@ -1,5 +1,6 @@
 //! From a manifest's bytes to the model, with everything that is wrong on the way.
 
+mod commands;
 mod gates;
 mod sandbox;
 mod settings;
@@ -19,7 +20,7 @@ pub const PERMISSIONS: [&str; 2] = ["data:read", "data:write"];
 pub const RESERVED_COLLECTIONS: [&str; 5] =
     ["capconfig", "capconfig_role", "capconfig_code", "capconfig_key", "capconfig_user"];
 
-const KEYS: [&str; 19] = [
+const KEYS: [&str; 22] = [
     "id",
     "title",
     "version",
@@ -37,12 +38,15 @@ const KEYS: [&str; 19] = [
     "claim_gate",
     "connectors",
     "permissions",
+    "calls",
+    "events",
+    "hooks",
     "transport",
     "tables",
 ];
 const WITHOUT_EFFECT: [&str; 2] = ["help", "prompt_fragment_id"];
 /// Ignoring one of these would run the capability without something that it relies on.
-const UNSUPPORTED: [&str; 5] = ["provides", "page_only", "events", "hooks", "calls"];
+const UNSUPPORTED: [&str; 2] = ["provides", "page_only"];
 
 /// Who supplied the manifest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,6 +130,7 @@ fn read(root: &Field, trust: Trust) -> Manifest {
     manifest.quotas = gates::quotas(root, &manifest);
     manifest.claim_gate = gates::claim_gate(&root.get("claim_gate"), &manifest);
     manifest.transport = transport::read(&root.get("transport"), &manifest, trust);
+    commands::read(root, &mut manifest);
     manifest
 }
 

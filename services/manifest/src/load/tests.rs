@@ -75,8 +75,8 @@ fn every_key_reaches_the_model() {
         ("/connectors", json!(["pager:send"])),
         (
             "/visitor_tools/1/rules",
-            json!({"requires": ["pager:send"], "idempotency_required": true, "permission": "data:read",
-                   "rbac_permission": "shelf.keep:add"}),
+            json!({"requires": ["pager:send"], "idempotency_required": true, "approval_required": false,
+                   "permission": "data:read", "rbac_permission": "shelf.keep:add"}),
         ),
         ("/owner_tools/0/input_schema", json!({"type": "object"})),
         ("/config/0/operator_only", json!(true)),
@@ -111,6 +111,25 @@ fn every_key_reaches_the_model() {
     ] {
         assert_eq!(manifest.pointer(pointer), Some(&expected), "{pointer}");
     }
+}
+
+#[test]
+fn calls_events_hooks_and_approval_reach_the_model() {
+    let manifest = clean(
+        "id: a
+visitor_tools: [{name: t, approval: required}]
+calls: [b, b/t, b_t]
+events:
+  publishes: [made]
+  subscribes: [{type: made, tool: own}, {source: b, type: made, tool: other}]
+hooks: {on_disable: off}
+transport: {kind: stdio, command: x, sandbox: {host_ops: [capability.invoke, events.publish]}}",
+    );
+    assert!(manifest.visitor_tools[0].rules.approval_required);
+    assert_eq!(manifest.calls, ["b", "b/t", "b_t"]);
+    let receivers = ["a", "b", "c"].map(|source| manifest.events.receiver(source, "made"));
+    assert_eq!(receivers, [Some("own"), Some("other"), None]);
+    assert_eq!(manifest.internal_tools().collect::<Vec<_>>(), ["own", "other", "off"]);
 }
 
 #[test]
@@ -168,7 +187,16 @@ fn an_error_names_its_line_its_key_and_what_to_write() {
         ("visitor_tools:\n- t\n- t", "m:5: error: visitor_tools[1]: `t` is listed twice"),
         ("visitor_tools: [{name: t, permission: data:read}]", "listed in the manifest's `permissions`"),
         ("visitor_tools: [{name: t, rbac_permission: c:add}]", "must have the form a.b:<verb>"),
-        ("visitor_tools: [{name: t, approval: required}]", "approval: is not supported"),
+        ("visitor_tools: [{name: t, approval: true}]", "write one of: required"),
+        ("visitor_tools: [{name: t, approval: }]", "write `approval: required`"),
+        ("calls: ['/t']", "calls[0]: `/t` must be"),
+        ("events: {publishes: ['a b']}", "events.publishes[0]: `a b` must be"),
+        ("events: {subscribes: [{source: c, type: made}]}", "events.subscribes[0].tool: is missing"),
+        ("events: {subscribes: [{type: made, tool: t}]}", "is not in `events.publishes`"),
+        ("events: {subscribes: [&s {source: c, type: made, tool: t}, *s]}", "has a tool already"),
+        ("visitor_tools: [t]\nhooks: {on_enable: t}", "hooks.on_enable: only the host calls"),
+        ("owner_tools: [{name: p, tool: t}]\nevents: {subscribes: [{source: c, type: x, tool: t}]}", "only the host"),
+        ("hooks: {on_enabled: t}", "did you mean `on_enable`?"),
         ("owner_tools: [{name: t, input_schema: '{'}]", "input_schema: is not JSON"),
         ("owner_tools: [{name: t, input_schema: {required: 1}}]", "is not a valid JSON Schema"),
         ("owner_tools: [{name: p, tool: t}]\nclaim_gate: {tool: p, phrases: [x]}", "write `t`"),
@@ -193,7 +221,7 @@ fn an_error_names_its_line_its_key_and_what_to_write() {
     ] {
         assert_refused(format!("{MINIMAL}tables: [{table}]"), Trust::Operator, expected);
     }
-    for key in ["provides", "page_only", "events", "hooks", "calls"] {
+    for key in ["provides", "page_only"] {
         assert_refused(format!("{MINIMAL}{key}: [x]"), Trust::Operator, &format!("{key}: is not supported"));
     }
     for id in ["..", "a/b", "é", &"a".repeat(129)] {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::{is_id, requirements, unsupported};
+use super::{is_id, requirements};
 use crate::finding::excerpt;
 use crate::{Field, Manifest, OwnerTool, Severity, Shape, ToolRules, VisitorTool};
 
@@ -92,7 +92,6 @@ fn owner_tool(item: &Field, manifest: &Manifest) -> Option<OwnerTool> {
 }
 
 fn rules(item: &Field, manifest: &Manifest) -> ToolRules {
-    unsupported(&item.get("approval"));
     let permission = item.get("permission").text();
     if let Some(name) = permission.filter(|name| !manifest.permissions.iter().any(|declared| declared == name)) {
         item.get("permission").error(format!("`{}` must be listed in the manifest's `permissions`", excerpt(name)));
@@ -105,9 +104,17 @@ fn rules(item: &Field, manifest: &Manifest) -> ToolRules {
     ToolRules {
         requires: requirements(&item.get("requires")),
         idempotency_required: item.get("idempotency").choice(&[("required", true), ("optional", false)]) == Some(true),
+        approval_required: approval(&item.get("approval")),
         permission: permission.map(Into::into),
         rbac_permission: rbac_permission.map(Into::into),
     }
+}
+
+fn approval(field: &Field) -> bool {
+    if field.is_blank() {
+        field.error("has no value; write `approval: required`, or remove it");
+    }
+    field.choice(&[("required", ())]).is_some()
 }
 
 fn input_schema(field: &Field) -> Option<Value> {

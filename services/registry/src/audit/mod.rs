@@ -21,7 +21,7 @@ use uuid::Uuid;
 use crate::{Result, session::Session};
 
 /// Above the number of calls that may run, each of which reserves a place before its tool starts.
-const QUEUE: usize = 4 * crate::call::MAX_RUNNING;
+const QUEUE: usize = (crate::call::MAX_DEPTH + 4) * crate::call::MAX_RUNNING;
 const MAX_GROUP: usize = 1000;
 /// How long a group that nobody waits for may grow.
 const LINGER: Duration = Duration::from_millis(20);

@@ -42,6 +42,15 @@ pub enum End {
     Lost(Status),
 }
 
+impl End {
+    pub fn into_result(self) -> Result<CallToolResponse> {
+        match self {
+            Self::Answered(response) => Ok(response),
+            Self::Refused(status) | Self::Lost(status) => Err(status),
+        }
+    }
+}
+
 /// When the call's holds may be freed.
 enum Release {
     Now,
@@ -119,7 +128,7 @@ impl Dispatch<'_> {
             consume: consume.iter().map(|quota| quota.name.clone()).collect(),
             require: require.iter().map(|quota| quota.name.clone()).collect(),
             ttl: wire_duration(lifetime + WIND_DOWN),
-            wait: wire_duration(lifetime),
+            wait: wire_duration(self.call.via.at_most(lifetime)),
         };
         let response = self.call.registry.peers.quota().reserve(patient(request, lifetime + WIND_DOWN)).await?;
         self.context.limits = response.into_inner().limits;
@@ -138,7 +147,7 @@ impl Dispatch<'_> {
             tool: self.tool.server_name.clone(),
             arguments_json: self.arguments_json.clone(),
             wait: None,
-            timeout: wire_duration(timeout(self.gate, self.tool)),
+            timeout: None,
             progress: self.call.progress.is_some(),
             listing_digest: entry.listed.iter().map(|listed| listed.offered.listing.digest.as_str()).collect(),
             pinned: is_pinned(&entry.declared),
@@ -147,7 +156,8 @@ impl Dispatch<'_> {
             request_state: self.call.request.request_state.clone(),
         };
         for _ in 0..MAX_TRIES {
-            request.wait = wire_duration(CHILD_WAIT.saturating_sub(started.elapsed()));
+            request.wait = wire_duration(self.call.via.at_most(CHILD_WAIT.saturating_sub(started.elapsed())));
+            request.timeout = wire_duration(self.call.via.at_most(timeout(self.gate, self.tool)));
             let attempt = timeout_at(started + lifetime(self.gate, self.tool), self.attempt(&mut request)).await;
             match attempt.unwrap_or_else(|_| Err(fail(Reason::Timeout, "the supervisor gave no answer in time"))) {
                 Ok(Some(end)) => return end,

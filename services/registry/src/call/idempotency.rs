@@ -18,10 +18,13 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::outcome;
-use crate::{Result, gate::Gate, view::Tool};
+use crate::{
+    Result,
+    gate::Gate,
+    lease::{self, LEASE},
+    view::Tool,
+};
 
-const LEASE: Duration = Duration::from_secs(10);
-const RENEWAL: Duration = Duration::from_secs(2);
 const FIRST_POLL: Duration = Duration::from_millis(10);
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
 
@@ -93,21 +96,8 @@ impl<'a> Key<'a> {
 
     /// Keeps the lease alive while `call` runs.
     pub async fn hold_during<T>(&self, call: impl Future<Output = T>) -> T {
-        let renew = async {
-            loop {
-                sleep(RENEWAL).await;
-                let renewal = sqlx::query(
-                    "UPDATE idempotency_keys SET running_until = now() + $2 WHERE call_id = $1 AND outcome IS NULL",
-                );
-                if let Err(error) = renewal.bind(self.call_id).bind(LEASE).execute(self.pool).await {
-                    tracing::warn!(%error, "cannot renew an idempotency key's lease");
-                }
-            }
-        };
-        tokio::select! {
-            result = call => result,
-            never = renew => never,
-        }
+        let renewal = "UPDATE idempotency_keys SET running_until = now() + $2 WHERE call_id = $1 AND outcome IS NULL";
+        lease::hold(self.pool, renewal, self.call_id, call).await
     }
 
     /// Stores the result; without one, the key's outcome becomes UNKNOWN.
@@ -123,8 +113,8 @@ impl<'a> Key<'a> {
     }
 
     /// If this fails the lease runs out, and the key errs on the side of not running again.
-    pub async fn give_back(&self) {
-        let removal = sqlx::query("DELETE FROM idempotency_keys WHERE call_id = $1").bind(self.call_id);
+    pub async fn give_back(&self, call_id: Uuid) {
+        let removal = sqlx::query("DELETE FROM idempotency_keys WHERE call_id = $1").bind(call_id);
         if let Err(error) = removal.execute(self.pool).await {
             tracing::warn!(%error, "cannot give an idempotency key back");
         }

@@ -2,7 +2,8 @@
 
 mod dispatch;
 mod idempotency;
-mod outcome;
+pub mod outcome;
+mod via;
 
 use std::sync::Arc;
 
@@ -23,9 +24,13 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use uuid::Uuid;
 
-use self::dispatch::{Dispatch, End};
+use self::dispatch::Dispatch;
+pub use self::{
+    dispatch::End,
+    via::{ANSWERS_NOTHING, MAX_DEPTH, Nested, Via},
+};
 use crate::{
-    Registry, Result, audit,
+    Registry, Result, approval, audit,
     gate::{Gate, reason},
     input,
     session::{Need, Session},
@@ -44,6 +49,8 @@ struct Call {
     progress: Option<mpsc::Sender<ToolProgress>>,
     caller_gone: CancellationToken,
     id: Uuid,
+    key_id: String,
+    via: Via,
 }
 
 /// What the pipeline learns for the audit entry.
@@ -64,14 +71,37 @@ impl Registry {
         progress: Option<mpsc::Sender<ToolProgress>>,
     ) -> Result<impl Future<Output = Result<CallToolResponse>> + use<>> {
         let session = self.session_even_if_ended(&bearer, &request.session_id, Need::Use).await?;
+        let end = self.launch(&bearer, session, request, progress, Via::Client).await?;
+        Ok(async move { end.await.into_result() })
+    }
+
+    /// A call that the mesh makes itself. It is cancelled if this future is dropped.
+    pub async fn call(&self, bearer: &Bearer, session: Arc<Session>, request: CallToolRequest, via: Via) -> End {
+        match self.launch(bearer, session, request, None, via).await {
+            Ok(end) => end.await,
+            Err(refusal) => End::Refused(refusal),
+        }
+    }
+
+    async fn launch(
+        &self,
+        bearer: &Bearer,
+        session: Arc<Session>,
+        request: CallToolRequest,
+        progress: Option<mpsc::Sender<ToolProgress>>,
+        via: Via,
+    ) -> Result<impl Future<Output = End> + use<>> {
         let busy = |_| fail(Reason::Overloaded, format!("over the limit of {MAX_RUNNING} running calls"));
-        let slot = self.running_calls.clone().try_acquire_owned().map_err(busy)?;
+        // A nested call runs on its outer call's slot.
+        let slot = (!matches!(via, Via::Invoke(_))).then(|| self.running_calls.clone().try_acquire_owned());
+        let slot = slot.transpose().map_err(busy)?;
         let place = self.audit.place().await?;
-        let entry = audit::Entry::in_session("call", &bearer, &session, Value::Null);
+        let entry = audit::Entry::in_session("call", bearer, &session, Value::Null);
         let caller_gone = CancellationToken::new();
         let waiting = caller_gone.clone().drop_guard();
         let span = tracing::info_span!("call", id = %entry.id, tenant = session.tenant);
-        let call = Call { registry: self.clone(), session, request, progress, caller_gone, id: entry.id };
+        let (id, key_id) = (entry.id, entry.key_id.clone());
+        let call = Call { registry: self.clone(), session, request, progress, caller_gone, id, key_id, via };
         let running = self.lifecycle.spawn_work(
             async move {
                 let _slot = slot;
@@ -81,7 +111,7 @@ impl Registry {
         );
         Ok(async move {
             let _waiting = waiting;
-            running.await.map_err(internal)?
+            running.await.unwrap_or_else(|panic| End::Lost(internal(panic)))
         })
     }
 
@@ -124,32 +154,39 @@ impl Registry {
 }
 
 impl Call {
-    async fn audited(self, entry: audit::Entry, place: audit::Place) -> Result<CallToolResponse> {
+    async fn audited(self, entry: audit::Entry, place: audit::Place) -> End {
         let started = Instant::now();
         let mut trace = Trace { entry, version: String::new(), durable: false };
-        let result = self.run(&mut trace).await;
+        let end = self.run(&mut trace).await.unwrap_or_else(End::Refused);
+        let result = match &end {
+            End::Answered(response) => Ok(response),
+            End::Refused(status) | End::Lost(status) => Err(status),
+        };
         let Trace { mut entry, version, durable } = trace;
-        entry.result = result.as_ref().map_or_else(reason, |response| outcome::name(response.outcome())).into();
-        entry.receipt &= result.as_ref().is_ok_and(|response| response.outcome() == Outcome::Succeeded);
+        entry.result = result.map_or_else(reason, |response| outcome::name(response.outcome())).into();
+        entry.receipt &= result.is_ok_and(|response| response.outcome() == Outcome::Succeeded);
         let mut detail = json!({"version": version, "ms": started.elapsed().as_millis()});
         if self.session.owner {
             detail["owner"] = true.into();
         }
-        if let Some(first) = result.as_ref().ok().filter(|response| response.replayed) {
+        if let Some(first) = result.ok().filter(|response| response.replayed) {
             detail["replay_of"] = first.call_id.as_str().into();
+        }
+        if let Some((name, id)) = self.via.cause() {
+            detail[name] = id.into();
         }
         entry.detail = detail.to_string();
         tracing::debug!(capability = entry.capability_id, tool = entry.tool, result = entry.result, "call ended");
         if !durable {
             place.queue(entry);
         } else if place.commit(entry).await.is_err() && result.is_ok() {
-            return Err(unrecorded());
+            return End::Lost(unrecorded());
         }
-        result
+        end
     }
 
     /// The steps stand in the order in which their refusals win.
-    async fn run(&self, trace: &mut Trace) -> Result<CallToolResponse> {
+    async fn run(&self, trace: &mut Trace) -> Result<End> {
         let (registry, request) = (&self.registry, &self.request);
         input::names(&[
             ("tool", &request.tool),
@@ -160,12 +197,26 @@ impl Call {
         (trace.entry.tool, trace.entry.turn_id) = (request.tool.clone(), request.turn_id.clone());
         self.session.check_open()?;
         let mut view = registry.view(&self.session.tenant).await?;
+        if let Via::Delivery(delivery) = &self.via {
+            let (entry, tool) = delivery.receiver(&view)?;
+            let gate = Gate::new(registry, &self.session, entry);
+            trace.note(&gate, Some(&tool));
+            // A hook tells of the switch, whichever way that stands by now.
+            if delivery.hook.is_none() {
+                gate.enabled()?;
+            }
+            gate.exists(Some(&tool))?;
+            return self.admitted(trace, gate, &tool).await;
+        }
         let known = |found: &(Gate, Option<&Tool>)| found.1.is_some() && !found.0.entry.awaits_secrets();
         if !registry.find_tool(&view, &self.session, &request.tool, &request.capability_id).as_ref().is_ok_and(known) {
             view = registry.view_for(&self.session).await?;
         }
-        let (mut gate, tool) = registry.find_tool(&view, &self.session, &request.tool, &request.capability_id)?;
-        (trace.entry.capability_id, trace.version) = (gate.entry.id().into(), gate.entry.declared.version().into());
+        let found = registry.find_tool(&view, &self.session, &request.tool, &request.capability_id);
+        let target = found.as_ref().ok().map(|(gate, tool)| (gate.entry, *tool));
+        found.iter().for_each(|(gate, tool)| trace.note(gate, *tool));
+        self.via.may_reach(&view, request, target)?;
+        let (gate, tool) = found?;
         let Some(tool) = tool else {
             gate.enabled()?;
             if gate.entry.listed.is_none() {
@@ -173,33 +224,38 @@ impl Call {
             }
             return Err(fail(Reason::UnknownTool, format!("`{}` has no tool `{}`", gate.entry.id(), request.tool)));
         };
-        trace.entry.tool = tool.server_name.clone();
         gate.admit(Some(tool))?;
+        self.admitted(trace, gate, tool).await
+    }
 
-        let manifest = gate.entry.manifest();
-        trace.entry.receipt =
-            manifest.claim_gate.as_ref().is_some_and(|claims| claims.tools.contains(&tool.server_name));
-        trace.durable = trace.entry.receipt || !manifest.quotas.is_empty() || !request.idempotency_key.is_empty();
+    async fn admitted(&self, trace: &mut Trace, mut gate: Gate<'_>, tool: &Tool) -> Result<End> {
+        let (registry, request) = (&self.registry, &self.request);
+        trace.entry.receipt = gate.entry.backs_claims(tool);
+        trace.durable = trace.entry.receipt
+            || !gate.entry.manifest().quotas.is_empty()
+            || !request.idempotency_key.is_empty()
+            || tool.rules.approval_required;
+        // For an approval or a delivery the key only informs the child: their own rows decide whether they run.
+        let key = if matches!(self.via, Via::Client | Via::Invoke(_)) { request.idempotency_key.as_str() } else { "" };
         let arguments = json::object("arguments_json", &request.arguments_json, MAX_ARGUMENT_BYTES).map(Value::from);
-        let (end, quotas) = match (request.idempotency_key.as_str(), &arguments) {
+        let (end, quotas) = match (key, &arguments) {
             ("", _) | (_, Err(_)) => self.checked(&gate, tool, arguments).await,
             (key, Ok(parsed)) => {
                 let key = idempotency::Key::new(&registry.pool, &gate, tool, key, parsed, self.id);
                 self.once(&key, &gate, tool, arguments).await?
             }
         };
-        match end {
-            End::Refused(status) | End::Lost(status) => Err(status),
-            End::Answered(mut response) => {
-                if let Some(quotas) = quotas {
-                    gate.learn_quotas(quotas);
-                }
-                if !response.replayed {
-                    response.call_id = self.id.to_string();
-                }
-                Ok(CallToolResponse { capability: Some(gate.state().await), ..response })
-            }
+        let End::Answered(mut response) = end else { return Ok(end) };
+        if !response.replayed {
+            response.call_id = self.id.to_string();
         }
+        if matches!(self.via, Via::Client) {
+            if let Some(quotas) = quotas {
+                gate.learn_quotas(quotas);
+            }
+            response.capability = Some(gate.state().await);
+        }
+        Ok(End::Answered(response))
     }
 
     async fn once(
@@ -210,20 +266,36 @@ impl Call {
         arguments: Result<Value>,
     ) -> Result<Ended> {
         // The first call may wait for a hold, and then run.
-        let wait = 2 * dispatch::lifetime(gate, tool);
+        let wait = self.via.at_most(2 * dispatch::lifetime(gate, tool));
         if let Some(first) = key.take(self.registry.settings.idempotency_ttl, wait, &self.caller_gone).await? {
-            return Ok((End::Answered(first), None));
+            return Ok((End::Answered(self.as_of_now(key, first).await?), None));
         }
         let (end, quotas) = key.hold_during(self.checked(gate, tool, arguments)).await;
         match &end {
             End::Answered(response) if response.outcome() != Outcome::InputRequired => {
-                key.finish(Some(response)).await.map_err(|_| unrecorded())?;
+                if key.finish(Some(response)).await.is_err() {
+                    return Ok((End::Lost(unrecorded()), quotas));
+                }
             }
-            End::Answered(_) | End::Refused(_) => key.give_back().await,
+            End::Answered(_) | End::Refused(_) => key.give_back(self.id).await,
             // Left alone, the lease runs out to the same effect.
             End::Lost(_) => drop(key.finish(None).await),
         }
         Ok((end, quotas))
+    }
+
+    /// What has become of a key's first call, if that waited for approval.
+    async fn as_of_now(&self, key: &idempotency::Key<'_>, first: CallToolResponse) -> Result<CallToolResponse> {
+        // UNKNOWN too, since a registry may die between storing the call and noting that under its key.
+        if !matches!(first.outcome(), Outcome::Pending | Outcome::Unknown) {
+            return Ok(first);
+        }
+        let Some(stored) = approval::read(&self.registry.pool, &first.call_id).await? else { return Ok(first) };
+        let response = stored.response();
+        if response.outcome() == Outcome::InputRequired {
+            key.give_back(stored.id).await;
+        }
+        Ok(CallToolResponse { replayed: true, ..response })
     }
 
     /// Everything that follows the idempotency key.
@@ -243,18 +315,33 @@ impl Call {
             Ok(arguments.to_string())
         };
         match checks.await {
+            Ok(arguments_json) if tool.rules.approval_required && !matches!(self.via, Via::Approval { .. }) => {
+                let request = CallToolRequest { arguments_json, ..self.request.clone() };
+                let stored = self.registry.await_approval(self.id, &self.key_id, gate, tool, request).await;
+                (stored.map_or_else(End::Refused, End::Answered), None)
+            }
             Ok(arguments_json) => {
                 let (call_id, idempotency_key) = (self.id.to_string(), self.request.idempotency_key.clone());
-                let context = CallContext { call_id, idempotency_key, ..gate.context() };
+                let context = CallContext { call_id, idempotency_key, lineage: Some(self.lineage()), ..gate.context() };
                 Dispatch { call: self, gate, tool, context, arguments_json }.run().await
             }
             Err(refusal) => (End::Refused(refusal), None),
         }
     }
 
-    /// Cancelled once nobody can want the result. A call with a key can be asked for again, so it runs on.
+    /// Cancelled once nobody can want the result. A client's call with a key can be asked for again, so it runs on.
     fn abandoned(&self) -> CancellationToken {
-        if self.request.idempotency_key.is_empty() { self.caller_gone.clone() } else { CancellationToken::new() }
+        let runs_on = matches!(self.via, Via::Client) && !self.request.idempotency_key.is_empty();
+        if runs_on { CancellationToken::new() } else { self.caller_gone.clone() }
+    }
+}
+
+impl Trace {
+    fn note(&mut self, gate: &Gate, tool: Option<&Tool>) {
+        (self.entry.capability_id, self.version) = (gate.entry.id().into(), gate.entry.declared.version().into());
+        if let Some(tool) = tool {
+            self.entry.tool = tool.server_name.clone();
+        }
     }
 }
 
@@ -262,6 +349,6 @@ impl Call {
 type Ended = (End, Option<Vec<QuotaState>>);
 
 /// Not UNAVAILABLE, which would promise that the tool did not run.
-fn unrecorded() -> tonic::Status {
+pub fn unrecorded() -> tonic::Status {
     fail(Reason::Internal, "the tool ran, but the database did not take the record of it")
 }

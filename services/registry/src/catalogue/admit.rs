@@ -40,6 +40,13 @@ pub struct Slot {
     pub source: String,
 }
 
+/// The columns that a refused capability lacks.
+struct Served<'a> {
+    version: &'a str,
+    manifest: String,
+    hooks: Vec<&'a str>,
+}
+
 /// A folder whose manifest or files cannot be used.
 pub struct Rejected {
     pub id: Option<String>,
@@ -115,7 +122,8 @@ impl Candidate {
     /// Makes this the slot's version.
     pub async fn publish(&self, database: impl PgExecutor<'_>, resolved: bool, problem: &str) -> Result<()> {
         let manifest = self.declared.wire().map(|wire| wire.manifest_json);
-        let served = Some((self.declared.version(), manifest.as_deref().unwrap_or_default()));
+        let hooks = self.declared.manifest.hooks.keys().map(String::as_str).collect();
+        let served = Some(Served { version: self.declared.version(), manifest: manifest.unwrap_or_default(), hooks });
         self.slot.write(database, &self.declared.key.id, served, resolved, problem, &self.warnings).await
     }
 }
@@ -156,26 +164,27 @@ impl Slot {
         &self,
         database: impl PgExecutor<'_>,
         id: &str,
-        served: Option<(&str, &str)>,
+        served: Option<Served<'_>>,
         resolved: bool,
         problem: &str,
         warnings: &[String],
     ) -> Result<()> {
         sqlx::query(
-            "INSERT INTO capabilities (origin, tenant, source, id, version, manifest, resolved, problem, warnings)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+            "INSERT INTO capabilities (origin, tenant, source, id, version, manifest, resolved, problem, warnings, hooks)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
              ON CONFLICT (tenant, origin, source) DO UPDATE
-             SET id = $4, version = $5, manifest = $6, resolved = $7, problem = $8, warnings = $9",
+             SET id = $4, version = $5, manifest = $6, resolved = $7, problem = $8, warnings = $9, hooks = $10",
         )
         .bind(origin_name(self.origin))
         .bind(&self.tenant)
         .bind(&self.source)
         .bind(printable(id))
-        .bind(served.map(|(version, _)| version))
-        .bind(served.map(|(_, manifest)| manifest))
+        .bind(served.as_ref().map(|served| served.version))
+        .bind(served.as_ref().map(|served| &served.manifest))
         .bind(resolved)
         .bind(printable(problem))
         .bind(warnings.iter().map(|warning| printable(warning)).collect::<Vec<_>>())
+        .bind(served.as_ref().map_or(&[][..], |served| &served.hooks))
         .execute(database)
         .await
         .map(drop)

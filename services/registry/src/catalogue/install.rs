@@ -134,6 +134,8 @@ impl Registry {
             for sql in [
                 "DELETE FROM switches WHERE tenant = $1 AND capability = $2",
                 "DELETE FROM idempotency_keys WHERE tenant = $1 AND capability = $2",
+                "DELETE FROM approvals WHERE tenant = $1 AND capability = $2",
+                "DELETE FROM deliveries WHERE tenant = $1 AND capability = $2",
             ] {
                 sqlx::query(sql).bind(tenant).bind(&capability).execute(&mut *transaction).await.map_err(db_error)?;
             }

@@ -112,7 +112,10 @@ impl SessionService for Registry {
 
     async fn get_call(&self, request: Request<GetCallRequest>) -> Reply<GetCallResponse> {
         let (bearer, request) = from_key(request)?;
-        self.past_call(&bearer, &request.call_id).await.map(Response::new)
+        match self.approval_as_call(&bearer, &request).await? {
+            Some(call) => Ok(Response::new(call)),
+            None => self.past_call(&bearer, &request.call_id).await.map(Response::new),
+        }
     }
 
     async fn list_resources(&self, request: Request<ListResourcesRequest>) -> Reply<ListResourcesResponse> {
@@ -200,6 +203,7 @@ impl SessionService for Registry {
         .map_err(db_error)?
         .rows_affected();
         self.sessions.invalidate_all();
+        self.expire_approvals(&tenant, &request.subject, &request.role).await?;
         let detail = json!({"subject": request.subject, "role": request.role, "closed": closed});
         place.commit(audit::Entry::new("sessions.close", &tenant, bearer.id(), detail)).await?;
         Ok(Response::new(CloseSessionsResponse { closed }))

@@ -79,12 +79,13 @@ fn describe(entry: &Entry, tool: &Tool, live: &LiveTool) -> wire::Tool {
         description: if tool.description.is_empty() { text("description") } else { tool.description.clone() },
         input_schema_json: json("inputSchema"),
         capability_id: entry.id().into(),
-        output_schema_json: json("outputSchema"),
+        output_schema_json: if tool.rules.approval_required { String::new() } else { json("outputSchema") },
         annotations_json: json("annotations"),
         meta_json: json("_meta"),
         title: text("title"),
         declared_name: tool.declared_name.clone(),
         app_only: live.app_only(),
+        approval_required: tool.rules.approval_required,
     }
 }
 

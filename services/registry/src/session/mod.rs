@@ -5,6 +5,7 @@ mod grpc;
 mod listing;
 mod open;
 mod resources;
+mod unattended;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,6 +26,7 @@ pub use open::MAX_ROLES;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sqlx::types::Json;
+pub use unattended::on_behalf_of;
 
 use crate::{
     Registry, Result,

@@ -157,7 +157,7 @@ impl Registry {
         Ok(sealed)
     }
 
-    async fn store(&self, session: &Session) -> Result<()> {
+    pub(super) async fn store(&self, session: &Session) -> Result<()> {
         let stored = sqlx::query(
             "WITH conversation AS (
                  INSERT INTO conversations (tenant, id, holder) VALUES ($2, $8, $9)

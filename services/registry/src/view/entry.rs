@@ -84,6 +84,16 @@ impl Entry {
         )
     }
 
+    /// Whether the tool's success is a receipt.
+    pub fn backs_claims(&self, tool: &Tool) -> bool {
+        self.manifest().claim_gate.as_ref().is_some_and(|claims| claims.tools.contains(&tool.server_name))
+    }
+
+    /// A tool that receives events or hooks, which is in no audience's list.
+    pub fn internal_tool(&self, server_name: &str) -> Tool {
+        self.tool(server_name, None)
+    }
+
     /// Gives each tool its exposed name. After an error nothing is taken.
     pub(super) fn name_tools(&mut self, taken: &mut [Taken; 2]) -> Result<(), String> {
         let mut tools = [self.visitor_tools(), self.owner_tools()];
@@ -132,9 +142,10 @@ impl Entry {
         }
     }
 
-    /// The live tools, then those that only `visitor_tools` names.
+    /// The live tools that are not internal, then those that only `visitor_tools` names.
     fn server_names(&self) -> Vec<&str> {
         let live = self.listed.iter().flat_map(|listed| &listed.offered.tools).map(|tool| tool.name.as_str());
+        let live = live.filter(|name| self.manifest().internal_tools().all(|internal| internal != name));
         let named = self.manifest().visitor_tools.iter().map(|tool| tool.name.as_str());
         live.chain(named.filter(|name| self.live(name).is_none())).collect()
     }
@@ -169,9 +180,13 @@ impl Entry {
         let for_owner = for_owner.or_else(|| manifest.owner_tools.iter().find(|tool| tool.tool == server_name));
         let for_visitor = manifest.visitor_tools.iter().find(|tool| tool.name == server_name);
         let all = for_visitor.map(|tool| &tool.rules).into_iter().chain(for_owner.map(|tool| &tool.rules));
-        all.cloned().fold(ToolRules::default(), |first, second| ToolRules {
+        // No second name for a tool is a way around its approval.
+        let approval_required =
+            manifest.owner_tools.iter().any(|tool| tool.tool == server_name && tool.rules.approval_required);
+        all.cloned().fold(ToolRules { approval_required, ..ToolRules::default() }, |first, second| ToolRules {
             requires: [first.requires, second.requires].concat(),
             idempotency_required: first.idempotency_required || second.idempotency_required,
+            approval_required: first.approval_required || second.approval_required,
             permission: first.permission.or(second.permission),
             rbac_permission: first.rbac_permission.or(second.rbac_permission),
         })
@@ -202,6 +217,7 @@ pub fn drift(manifest: &Manifest, offer: &Offer) -> Vec<String> {
     let visitor = manifest.visitor_tools.iter().map(|tool| &tool.name);
     let listed: BTreeSet<_> = visitor.chain(manifest.owner_tools.iter().map(|tool| &tool.tool)).collect();
     let mut named = listed.clone();
+    named.extend(manifest.internal_tools());
     named.extend(manifest.quotas.iter().flat_map(|quota| &quota.tools));
     named.extend(manifest.claim_gate.iter().flat_map(|gate| &gate.tools));
     let mut lines: Vec<_> = named
@@ -210,7 +226,8 @@ pub fn drift(manifest: &Manifest, offer: &Offer) -> Vec<String> {
         .map(|name| format!("the manifest names `{name}`, which the server does not offer"))
         .collect();
     for tool in &offer.tools {
-        if !listed.is_empty() && !listed.contains(&tool.name) {
+        if !listed.is_empty() && !manifest.internal_tools().chain(listed.iter().copied()).any(|name| *name == tool.name)
+        {
             lines.push(format!("the server offers `{}`, which the manifest does not list", tool.name));
         }
         lines.extend(tool.fault().map(|fault| format!("`{}` is unavailable: {fault}", tool.name)));

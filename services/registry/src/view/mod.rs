@@ -12,7 +12,7 @@ use capmesh_proto::common::v1::Origin;
 pub use entry::{Audience, Entry, Listed, Tool, drift, is_pinned};
 pub use offer::{LiveTool, Offer};
 
-use crate::{Registry, Result, Transaction, access::Role, input::did_you_mean};
+use crate::{Registry, Result, Transaction, access::Role, events::queue_hooks, input::did_you_mean};
 
 pub struct View {
     pub tenant: String,
@@ -115,13 +115,16 @@ impl Registry {
         Ok(transaction)
     }
 
-    pub async fn commit_change(&self, tenant: &str, transaction: Transaction) -> Result<()> {
+    /// The hooks that the change calls for are committed with it.
+    pub async fn commit_change(&self, tenant: &str, mut transaction: Transaction) -> Result<()> {
+        queue_hooks(&mut transaction, tenant).await?;
         let committed = transaction.commit().await.map_err(db_error);
         if tenant == SHARED_TENANT {
             self.views.invalidate_all();
         } else {
             self.views.invalidate(tenant);
         }
+        self.events.delivery_due.notify_one();
         committed
     }
 }

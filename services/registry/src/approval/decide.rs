@@ -1,0 +1,142 @@
+//! A person's decision. Only one can change a pending row, and only the one that did runs the call.
+
+use capmesh_platform::{
+    database::db_error,
+    error::{Reason, denied, fail},
+    identity::Bearer,
+};
+use capmesh_proto::{
+    common::v1::Caller,
+    registry::v1::{ApprovalState, CallToolRequest, KeyKind, Outcome},
+};
+use serde_json::json;
+use uuid::Uuid;
+
+use super::Stored;
+use crate::{
+    Registry, Result, audit,
+    call::{End, Via, outcome},
+    input,
+    lease::{self, LEASE},
+    session::on_behalf_of,
+    view::id_in,
+};
+
+const MAX_NOTE_BYTES: usize = 1 << 10;
+
+pub struct Decision {
+    pub bearer: Bearer,
+    pub call_id: String,
+    pub decider: Caller,
+    pub note: String,
+}
+
+impl Registry {
+    pub(super) async fn deny(&self, mut decision: Decision) -> Result<Stored> {
+        let stored = self.undecided(&mut decision).await?;
+        self.record(&decision, stored.id, false).await
+    }
+
+    pub(super) async fn approve(self, mut decision: Decision) -> Result<Stored> {
+        let stored = self.undecided(&mut decision).await?;
+        let session = self.renewed_session(stored.session.0, stored.registered_roles).await?;
+        let stored = self.record(&decision, stored.id, true).await?;
+        let request = CallToolRequest {
+            capability_id: id_in(&stored.capability).into(),
+            tool: stored.exposed_name,
+            arguments_json: stored.arguments,
+            input_responses_json: stored.input_responses,
+            request_state: stored.request_state,
+            idempotency_key: stored.idempotency_key,
+            ..Default::default()
+        };
+        let (id, bearer) = (stored.id, on_behalf_of(&stored.key_id));
+        let via = Via::Approval { call_id: id, capability: stored.capability, tool: stored.tool };
+        let renewal = "UPDATE approvals SET running_until = now() + $2 WHERE id = $1 AND approved AND outcome IS NULL";
+        match lease::hold(&self.pool, renewal, id, self.call(&bearer, session, request, via)).await {
+            End::Answered(response) => self.finish(id, response.outcome(), Some(response.result_json)).await,
+            End::Lost(_) => self.finish(id, Outcome::Unknown, None).await,
+            End::Refused(refusal) => self.reopen(id).await.and(Err(refusal)),
+        }
+    }
+
+    /// The pending call, if this decider may decide it.
+    async fn undecided(&self, decision: &mut Decision) -> Result<Stored> {
+        let Decision { bearer, call_id, decider, note } = decision;
+        bearer.one_of(&[KeyKind::Admin, KeyKind::Owner, KeyKind::Backend])?;
+        let stored = self.approval(bearer, call_id).await?;
+        input::names(&[("decider.user_id", &decider.user_id)])?;
+        input::at_most("note", note.len(), MAX_NOTE_BYTES, "bytes")?;
+        if bearer.kind() == KeyKind::Backend && (decider.kind.is_empty() || decider.user_id.is_empty()) {
+            return Err(denied("a backend key must name the person who decides, with a kind and a user_id"));
+        }
+        if decider.kind.is_empty() {
+            decider.kind = "operator".into();
+        }
+        if !["user", "operator"].contains(&decider.kind.as_str()) {
+            return Err(denied("only a person decides: the decider's kind is user or operator"));
+        }
+        if [&stored.key_id, &stored.session.key_id].iter().any(|own| *own == bearer.id()) {
+            return Err(denied("the key that made a call cannot decide it; use another key"));
+        }
+        match stored.state() {
+            ApprovalState::Pending => Ok(stored),
+            ApprovalState::Expired => Err(fail(Reason::Conflict, "the call has expired")),
+            ApprovalState::Denied => Err(fail(Reason::Conflict, "the call has been denied")),
+            _ => Err(fail(Reason::Conflict, "the call has been approved already")),
+        }
+    }
+
+    async fn record(&self, decision: &Decision, id: Uuid, approved: bool) -> Result<Stored> {
+        let Decision { bearer, decider, note, .. } = decision;
+        let mut transaction = self.pool.begin().await.map_err(db_error)?;
+        let stored: Option<Stored> = sqlx::query_as(
+            "UPDATE approvals SET approved = $2, decided_at = now(), decider_key_id = $3, decider_kind = $4,
+                 decider_user_id = $5, note = $6, running_until = now() + $7,
+                 session = CASE WHEN $2 THEN session ELSE session - 'secrets' END
+             WHERE id = $1 AND approved IS NULL AND expires_at > now() RETURNING *, now()",
+        )
+        .bind(id)
+        .bind(approved)
+        .bind(bearer.id())
+        .bind(&decider.kind)
+        .bind(&decider.user_id)
+        .bind(note)
+        .bind(LEASE)
+        .fetch_optional(&mut *transaction)
+        .await
+        .map_err(db_error)?;
+        let stored = stored.ok_or_else(|| fail(Reason::Conflict, "the call has just been decided, or has expired"))?;
+        let action = if approved { "approval.approve" } else { "approval.deny" };
+        let entry = audit::Entry {
+            caller_kind: decider.kind.clone(),
+            caller_user_id: decider.user_id.clone(),
+            tool: stored.tool.clone(),
+            ..audit::Entry::in_session(action, bearer, &stored.session, json!({"call_id": id, "note": note}))
+        };
+        audit::insert(&mut *transaction, &[entry.about(id_in(&stored.capability))]).await.map_err(db_error)?;
+        transaction.commit().await.map_err(db_error)?;
+        Ok(stored)
+    }
+
+    async fn finish(&self, id: Uuid, outcome: Outcome, result: Option<String>) -> Result<Stored> {
+        let query = sqlx::query_as(
+            "UPDATE approvals SET outcome = $2, result = $3, session = session - 'secrets' WHERE id = $1
+             RETURNING *, now()",
+        );
+        query.bind(id).bind(outcome::name(outcome)).bind(result).fetch_one(&self.pool).await.map_err(|error| {
+            tracing::error!(%error, call = %id, "cannot store an approved call's result");
+            crate::call::unrecorded()
+        })
+    }
+
+    /// The tool certainly did not run. If this fails the lease runs out, and the call errs on the side of not running.
+    async fn reopen(&self, id: Uuid) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE approvals SET approved = NULL, decided_at = NULL, decider_key_id = '', decider_kind = '',
+                 decider_user_id = '', note = '', running_until = NULL
+             WHERE id = $1",
+        );
+        query.bind(id).execute(&self.pool).await.map(drop).map_err(db_error)
+    }
+}

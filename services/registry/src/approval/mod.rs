@@ -1,0 +1,291 @@
+//! Calls that wait for a person. This module stores them and says what became of them; [`decide`] runs them.
+
+mod decide;
+mod grpc;
+
+use capmesh_platform::{
+    database::db_error,
+    error::{Reason, denied, fail, not_found},
+    identity::Bearer,
+    page::Page,
+    time::timestamp,
+};
+use capmesh_proto::registry::v1::{
+    ApprovalState, CallToolRequest, CallToolResponse, GetCallRequest, GetCallResponse, KeyKind, Outcome,
+};
+use chrono::{DateTime, Utc};
+use serde_json::{Value, json};
+use sqlx::{PgPool, types::Json};
+use uuid::Uuid;
+
+use crate::{
+    Registry, Result, access, audit,
+    call::outcome,
+    gate::Gate,
+    input,
+    session::{Need, Session},
+    view::{Tool, id_in},
+};
+
+/// For each subject, for the owner, and for all of a tenant's anonymous sessions together.
+const MAX_PENDING: usize = 32;
+/// Of what a call gives its tool, all of which a person is asked to read.
+const MAX_STORED_BYTES: usize = 64 << 10;
+
+#[derive(sqlx::FromRow)]
+pub struct Stored {
+    pub id: Uuid,
+    key_id: String,
+    session: Json<Session>,
+    registered_roles: bool,
+    turn_id: String,
+    capability: String,
+    tool: String,
+    exposed_name: String,
+    arguments: String,
+    input_responses: String,
+    request_state: Option<String>,
+    idempotency_key: String,
+    receipt: bool,
+    created_at: DateTime<Utc>,
+    expires_at: DateTime<Utc>,
+    approved: Option<bool>,
+    decided_at: Option<DateTime<Utc>>,
+    decider_key_id: String,
+    decider_kind: String,
+    decider_user_id: String,
+    note: String,
+    running_until: Option<DateTime<Utc>>,
+    outcome: Option<String>,
+    /// Lists leave it out.
+    #[sqlx(default)]
+    result: Option<String>,
+    /// The database's clock, which is the one that all replicas share.
+    now: DateTime<Utc>,
+}
+
+pub async fn read(pool: &PgPool, call_id: &str) -> Result<Option<Stored>> {
+    let Ok(id) = call_id.parse::<Uuid>() else { return Ok(None) };
+    sqlx::query_as("SELECT *, now() FROM approvals WHERE id = $1").bind(id).fetch_optional(pool).await.map_err(db_error)
+}
+
+impl Stored {
+    fn state(&self) -> ApprovalState {
+        match self.approved {
+            None if self.expires_at > self.now => ApprovalState::Pending,
+            None => ApprovalState::Expired,
+            Some(false) => ApprovalState::Denied,
+            Some(true) if self.outcome.is_none() && self.running_until > Some(self.now) => ApprovalState::Running,
+            Some(true) => ApprovalState::Done,
+        }
+    }
+
+    /// Of a call that is done.
+    fn outcome(&self) -> Outcome {
+        self.outcome.as_deref().and_then(outcome::named).unwrap_or(Outcome::Unknown)
+    }
+
+    /// What its caller is told as of now.
+    pub fn response(&self) -> CallToolResponse {
+        let conflict = |code: &str, detail: String| {
+            outcome::judge(host_result(json!({"ok": false, "conflict": code, "detail": detail})), false)
+        };
+        let pending = |status: &str, detail: &str| {
+            let data = json!({"status": status, "call_id": self.id, "expires_at": self.expires_at, "detail": detail});
+            CallToolResponse { outcome: Outcome::Pending.into(), result_json: host_result(data), ..Default::default() }
+        };
+        let response = match self.state() {
+            ApprovalState::Pending | ApprovalState::Unspecified => pending(
+                "pending_approval",
+                "This call has not run: a person must approve it first. Say that it waits for approval, \
+                 not that it is done, and do not call the tool again for it.",
+            ),
+            ApprovalState::Running => pending("running", "This call is approved and is running. It has no result yet."),
+            ApprovalState::Denied => {
+                let detail = format!("A person denied this call, and it did not run. {}", self.note);
+                conflict("approval_denied", detail.trim_end().into())
+            }
+            ApprovalState::Expired => {
+                conflict("approval_expired", "Nobody approved this call in time, and it did not run.".into())
+            }
+            ApprovalState::Done => {
+                let outcome = self.outcome();
+                // The data's fields were judged when it ran, by the manifest of that time.
+                let judged = self.result.clone().map(|result| outcome::judge(result, outcome == Outcome::Succeeded));
+                CallToolResponse { outcome: outcome.into(), ..judged.unwrap_or_default() }
+            }
+        };
+        CallToolResponse { call_id: self.id.to_string(), ..response }
+    }
+
+    fn check_key(&self, bearer: &Bearer) -> Result<()> {
+        bearer.tenant(&self.session.tenant)?;
+        match bearer.kind() {
+            KeyKind::Subject if self.key_id != bearer.id() => Err(denied("this key did not make that call")),
+            KeyKind::Backend if self.session.owner => Err(denied("a backend key cannot reach the owner's calls")),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// An MCP result in the host's own words.
+fn host_result(data: Value) -> String {
+    json!({"content": [{"type": "text", "text": data.to_string()}], "structuredContent": data}).to_string()
+}
+
+impl Registry {
+    /// Stores a call that has passed every gate before quota. That is checked too, but nothing is taken.
+    pub async fn await_approval(
+        &self,
+        id: Uuid,
+        key_id: &str,
+        gate: &Gate<'_>,
+        tool: &Tool,
+        request: CallToolRequest,
+    ) -> Result<CallToolResponse> {
+        let session = gate.session;
+        let size = request.arguments_json.len() + request.input_responses_json.len() + request.request_state().len();
+        input::at_most("a call that needs approval", size, MAX_STORED_BYTES, "bytes")?;
+        gate.quota(Some(tool)).await?;
+        let registration = access::registration(&self.pool, &session.tenant, &session.subject).await?;
+
+        let mut transaction = self.pool.begin().await.map_err(db_error)?;
+        // Parallel calls count one after the other.
+        let lock = sqlx::query("SELECT FROM tenants WHERE id = $1 FOR NO KEY UPDATE").bind(&session.tenant);
+        lock.execute(&mut *transaction).await.map_err(db_error)?;
+        let stored: Option<Stored> = sqlx::query_as(
+            "INSERT INTO approvals (id, tenant, holder, key_id, session, registered_roles, turn_id, capability, tool,
+                 exposed_name, arguments, input_responses, request_state, idempotency_key, receipt, expires_at, kept_until)
+             SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,
+                 now() + $16 * interval '1 second', now() + ($16 + $17) * interval '1 second'
+             WHERE $18 > (
+                 SELECT count(*) FROM approvals WHERE (tenant, holder) = ($2, $3) AND approved IS NULL AND expires_at > now()
+             ) RETURNING *, now()",
+        )
+        .bind(id)
+        .bind(&session.tenant)
+        .bind(session.holder())
+        .bind(key_id)
+        .bind(Json(session))
+        .bind(registration.unwrap_or_default().roles == session.roles)
+        .bind(&request.turn_id)
+        .bind(&gate.entry.reference)
+        .bind(&tool.server_name)
+        .bind(&tool.exposed_name)
+        .bind(&request.arguments_json)
+        .bind(&request.input_responses_json)
+        .bind(&request.request_state)
+        .bind(&request.idempotency_key)
+        .bind(gate.entry.backs_claims(tool))
+        .bind(self.settings.approval_ttl.as_secs_f64())
+        .bind(self.settings.idempotency_ttl.as_secs_f64())
+        .bind(MAX_PENDING as i64)
+        .fetch_optional(&mut *transaction)
+        .await
+        .map_err(db_error)?;
+        transaction.commit().await.map_err(db_error)?;
+        let full = || {
+            fail(
+                Reason::LimitExceeded,
+                format!("the caller is at the limit of {MAX_PENDING} calls that wait for approval"),
+            )
+        };
+        Ok(stored.ok_or_else(full)?.response())
+    }
+
+    /// `GetCall`, or `None` for a call that needed no approval.
+    pub async fn approval_as_call(&self, bearer: &Bearer, request: &GetCallRequest) -> Result<Option<GetCallResponse>> {
+        let Some(stored) = read(&self.pool, &request.call_id).await? else { return Ok(None) };
+        stored.check_key(bearer)?;
+        let response = stored.response();
+        if !request.session_id.is_empty() {
+            self.hand_over(bearer, request, &stored, response.outcome()).await?;
+        }
+        let Json(session) = stored.session;
+        Ok(Some(GetCallResponse {
+            call_id: response.call_id,
+            tenant: session.tenant,
+            subject: session.subject,
+            session_id: session.id,
+            turn_id: stored.turn_id,
+            capability_id: id_in(&stored.capability).into(),
+            tool: stored.tool,
+            outcome: response.outcome,
+            reason: String::new(),
+            time: timestamp(stored.created_at),
+            result_json: response.result_json,
+            code: response.code,
+            message: response.message,
+        }))
+    }
+
+    /// Records that a turn has the result, as a replay would.
+    async fn hand_over(
+        &self,
+        bearer: &Bearer,
+        request: &GetCallRequest,
+        stored: &Stored,
+        outcome: Outcome,
+    ) -> Result<()> {
+        input::names(&[("turn_id", &request.turn_id)])?;
+        let (session, first) = (self.session(bearer, &request.session_id, Need::Use).await?, &stored.session);
+        let same_holder = session.tenant == first.tenant && session.holder() == first.holder();
+        if !same_holder || session.holder().is_empty() && session.conversation_id != first.conversation_id {
+            return Err(denied("that call was made by another subject"));
+        }
+        if outcome != Outcome::Succeeded {
+            return Ok(());
+        }
+        let detail = json!({"replay_of": stored.id, "owner": session.owner});
+        let entry = audit::Entry {
+            turn_id: request.turn_id.clone(),
+            tool: stored.tool.clone(),
+            result: outcome::name(outcome).into(),
+            receipt: stored.receipt,
+            ..audit::Entry::in_session("call", bearer, &session, detail).about(id_in(&stored.capability))
+        };
+        self.audit.place().await?.commit(entry).await
+    }
+
+    /// Closing a subject's or a role's sessions takes their rights away, so it ends their pending calls too.
+    pub async fn expire_approvals(&self, tenant: &str, subject: &str, role: &str) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE approvals SET expires_at = now() WHERE $1 IN ('*', tenant) AND $2 IN ('', session->>'subject')
+             AND ($3 = '' OR session->'roles' ? $3) AND outcome IS NULL AND expires_at > now()",
+        );
+        query.bind(tenant).bind(subject).bind(role).execute(&self.pool).await.map(drop).map_err(db_error)
+    }
+
+    /// For the keys of `ApprovalService`.
+    async fn approval(&self, bearer: &Bearer, call_id: &str) -> Result<Stored> {
+        let stored =
+            read(&self.pool, call_id).await?.ok_or_else(|| not_found("no call with this id needs approval"))?;
+        stored.check_key(bearer).map(|()| stored)
+    }
+
+    async fn approvals(
+        &self,
+        bearer: &Bearer,
+        tenant: &str,
+        subject: &str,
+        all: bool,
+        page: &Page,
+    ) -> Result<Vec<Stored>> {
+        sqlx::query_as(
+            "SELECT id, key_id, session, registered_roles, turn_id, capability, tool, exposed_name, arguments,
+                 input_responses, request_state, idempotency_key, receipt, created_at, expires_at, approved, decided_at,
+                 decider_key_id, decider_kind, decider_user_id, note, running_until, outcome, now()
+             FROM approvals WHERE ($1 = '' OR tenant = $1) AND ($2 = '' OR holder = $2) AND (holder <> 'owner' OR $3)
+             AND ($4 OR approved IS NULL AND expires_at > now()) AND id < $5 ORDER BY id DESC LIMIT $6",
+        )
+        .bind(tenant)
+        .bind(subject)
+        .bind(bearer.kind() != KeyKind::Backend)
+        .bind(all)
+        .bind(page.after.parse().unwrap_or(Uuid::max()))
+        .bind(page.limit())
+        .fetch_all(&self.pool)
+        .await
+        .map_err(db_error)
+    }
+}

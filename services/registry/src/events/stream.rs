@@ -1,0 +1,206 @@
+//! The stream for backends.
+//!
+//! Transactions commit in any order, so a number drawn while publishing could appear behind a reader's cursor. An event
+//! gets its position only once it is committed, under one lock, and readers see only events that have one.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use capmesh_platform::{
+    database::db_error,
+    error::{Reason, fail, invalid, not_found},
+};
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::{Event, OUTAGE_PAUSE, POLL};
+use crate::{Registry, Result};
+
+const MAX_STREAMS: usize = 1024;
+const MAX_STREAMS_PER_KEY: usize = 32;
+/// The events that a stream holds in memory.
+const BATCH: i64 = 32;
+const PLACED_AT_ONCE: i64 = 1000;
+/// How soon a stream without events notices that its key is revoked.
+const KEY_CHECK: Duration = Duration::from_secs(5);
+
+/// Counts by key id.
+#[derive(Default)]
+pub struct OpenStreams(Mutex<HashMap<String, usize>>);
+
+/// An empty `tenant`, `source` or `event_type` matches everything.
+pub struct Selection {
+    pub key_id: String,
+    pub tenant: String,
+    pub source: String,
+    pub event_type: String,
+    pub follow: bool,
+}
+
+#[derive(sqlx::FromRow)]
+pub struct Placed {
+    pub position: i64,
+    #[sqlx(flatten)]
+    pub event: Event,
+}
+
+/// One of the open streams, until it is dropped.
+struct Reader {
+    registry: Registry,
+    selection: Selection,
+}
+
+pub async fn keep_placing(registry: Registry) {
+    loop {
+        if let Err(error) = registry.place_events().await {
+            tracing::warn!(%error, "cannot give events their positions");
+            sleep(OUTAGE_PAUSE).await;
+        }
+        let _ = timeout(POLL, registry.events.published.notified()).await;
+    }
+}
+
+impl Registry {
+    /// Gives a position to every event that is committed, and returns the last one given.
+    async fn place_events(&self) -> sqlx::Result<i64> {
+        let look = "SELECT position, EXISTS (SELECT FROM events WHERE position IS NULL) FROM event_head";
+        let (mut head, mut more): (i64, bool) = sqlx::query_as(look).fetch_one(&self.pool).await?;
+        while more {
+            let mut transaction = self.pool.begin().await?;
+            let before: i64 =
+                sqlx::query_scalar("SELECT position FROM event_head FOR UPDATE").fetch_one(&mut *transaction).await?;
+            head = sqlx::query_scalar(
+                "WITH batch AS (SELECT id, serial FROM events WHERE position IS NULL ORDER BY serial LIMIT $2),
+                 placed AS (
+                     UPDATE events SET position = $1 + rank
+                     FROM (SELECT id, row_number() OVER (ORDER BY serial) AS rank FROM batch) ranked
+                     WHERE events.id = ranked.id
+                 )
+                 UPDATE event_head SET position = $1 + (SELECT count(*) FROM batch) RETURNING position",
+            )
+            .bind(before)
+            .bind(PLACED_AT_ONCE)
+            .fetch_one(&mut *transaction)
+            .await?;
+            transaction.commit().await?;
+            more = head - before == PLACED_AT_ONCE;
+        }
+        self.events.head.send_if_modified(|known| std::mem::replace(known, head.max(*known)) < head);
+        Ok(head)
+    }
+
+    pub(super) async fn open_stream(
+        &self,
+        selection: Selection,
+        cursor: &str,
+    ) -> Result<ReceiverStream<Result<Placed>>> {
+        let reader = Reader::new(self.clone(), selection)?;
+        let head = self.place_events().await.map_err(db_error)?;
+        let after = match cursor {
+            "" => None,
+            _ => Some(
+                cursor
+                    .parse()
+                    .ok()
+                    .filter(|after| (0..=head).contains(after))
+                    .ok_or_else(|| invalid("the cursor is not one that this mesh gave"))?,
+            ),
+        };
+        reader.check(after).await?;
+        let (sender, receiver) = mpsc::channel(1);
+        self.lifecycle.spawn_until_stopped(async move {
+            let end = tokio::select! {
+                end = reader.send_all(after, head, &sender) => end,
+                () = sender.closed() => Ok(()),
+                () = reader.registry.lifecycle.draining() => {
+                    Err(fail(Reason::ServiceUnavailable, "this replica is stopping; resume from the last cursor"))
+                }
+            };
+            if let Err(status) = end {
+                let _ = sender.send(Err(status)).await;
+            }
+        });
+        Ok(ReceiverStream::new(receiver))
+    }
+}
+
+impl Reader {
+    fn new(registry: Registry, selection: Selection) -> Result<Self> {
+        let mut open = registry.events.streams.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if open.values().sum::<usize>() >= MAX_STREAMS || open.get(&selection.key_id) >= Some(&MAX_STREAMS_PER_KEY) {
+            let message =
+                format!("over the limit of {MAX_STREAMS} event streams, or of {MAX_STREAMS_PER_KEY} for one key");
+            return Err(fail(Reason::Overloaded, message));
+        }
+        *open.entry(selection.key_id.clone()).or_default() += 1;
+        drop(open);
+        Ok(Self { registry, selection })
+    }
+
+    /// Every position up to `head` is committed, so a batch that is not full has reached it.
+    async fn send_all(
+        &self,
+        mut after: Option<i64>,
+        mut head: i64,
+        sender: &mpsc::Sender<Result<Placed>>,
+    ) -> Result<()> {
+        let mut heads = self.registry.events.head.subscribe();
+        loop {
+            let batch = self.read(after.unwrap_or(0), head).await?;
+            // After the read, so that whatever retention took from the batch is known.
+            self.check(after).await?;
+            let reached = batch.get(BATCH as usize - 1).map_or(head, |last| last.position);
+            after = Some(reached);
+            for placed in batch {
+                let _ = sender.send(Ok(placed)).await;
+            }
+            if reached == head {
+                if !self.selection.follow {
+                    return Ok(());
+                }
+                let _ = timeout(KEY_CHECK, heads.wait_for(|known| *known > head)).await;
+                head = head.max(*heads.borrow());
+            }
+        }
+    }
+
+    async fn read(&self, after: i64, head: i64) -> Result<Vec<Placed>> {
+        let Selection { tenant, source, event_type, .. } = &self.selection;
+        let mut query = sqlx::QueryBuilder::new("SELECT * FROM events WHERE position > ");
+        query.push_bind(after).push(" AND position <= ").push_bind(head);
+        for (column, value) in [("tenant", tenant), ("source", source), ("type", event_type)] {
+            if !value.is_empty() {
+                query.push(format_args!(" AND {column} = ")).push_bind(value);
+            }
+        }
+        query.push(" ORDER BY position LIMIT ").push_bind(BATCH);
+        query.build_query_as().fetch_all(&self.registry.pool).await.map_err(db_error)
+    }
+
+    async fn check(&self, after: Option<i64>) -> Result<()> {
+        let query = sqlx::query_as(
+            "SELECT EXISTS (SELECT FROM keys WHERE id = $1 AND revoked_at IS NOT NULL),
+                 EXISTS (SELECT FROM event_trims WHERE ($2 = '' OR tenant = $2) AND position > $3)",
+        );
+        let query = query.bind(&self.selection.key_id).bind(&self.selection.tenant).bind(after);
+        match query.fetch_one(&self.registry.pool).await.map_err(db_error)? {
+            (true, _) => Err(fail(Reason::Unauthenticated, "the key has been revoked")),
+            (_, true) => Err(not_found("events after this cursor are no longer kept; start again without one")),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let mut open = self.registry.events.streams.0.lock().unwrap_or_else(PoisonError::into_inner);
+        open.entry(self.selection.key_id.clone()).and_modify(|count| *count -= 1);
+        open.retain(|_, count| *count > 0);
+    }
+}

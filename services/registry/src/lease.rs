@@ -1,0 +1,26 @@
+//! A row's claim that some replica is still at work on it. It runs out by itself when that replica dies.
+
+use std::time::Duration;
+
+use sqlx::PgPool;
+use tokio::time::sleep;
+use uuid::Uuid;
+
+pub const LEASE: Duration = Duration::from_secs(10);
+const RENEWAL: Duration = Duration::from_secs(2);
+
+/// Keeps a lease alive while `work` runs. `renewal` takes `id` as $1 and the lease's length as $2.
+pub async fn hold<T>(pool: &PgPool, renewal: &'static str, id: Uuid, work: impl Future<Output = T>) -> T {
+    let renew = async {
+        loop {
+            sleep(RENEWAL).await;
+            if let Err(error) = sqlx::query(renewal).bind(id).bind(LEASE).execute(pool).await {
+                tracing::warn!(%error, "cannot renew a lease");
+            }
+        }
+    };
+    tokio::select! {
+        result = work => result,
+        never = renew => never,
+    }
+}

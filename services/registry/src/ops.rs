@@ -1,0 +1,94 @@
+//! `OpService`: the host ops that the registry serves, each for the call that hostdesk vouches for.
+
+use capmesh_manifest::is_id;
+use capmesh_platform::{
+    capability::Declared,
+    error::{internal, invalid},
+    identity::from_mesh,
+    json,
+    time::duration,
+};
+use capmesh_proto::{
+    common::v1::{CallContext, Lineage},
+    registry::v1::{op_service_server::OpService, *},
+};
+use serde_json::json;
+use tokio::time::Instant;
+use tonic::{Request, Response};
+
+use crate::{
+    Registry, Reply, Result, audit,
+    call::{ANSWERS_NOTHING, Nested, Via},
+    input,
+    session::{Need, on_behalf_of},
+};
+
+const MAX_DETAIL_BYTES: usize = 16 << 10;
+
+#[tonic::async_trait]
+impl OpService for Registry {
+    async fn record_action(&self, request: Request<RecordActionRequest>) -> Reply<RecordActionResponse> {
+        let request = from_mesh(request)?;
+        let (declared, (context, lineage)) = (Declared::from_wire(request.capability)?, parts(request.context)?);
+        if !is_id(&request.action) {
+            return Err(invalid("`action` must be 1 to 128 of A-Z a-z 0-9 . _ -"));
+        }
+        input::names(&[("`target`", &request.target)])?;
+        input::at_most("`detail`", request.detail_json.len(), MAX_DETAIL_BYTES, "bytes")?;
+        let given = if request.detail_json.is_empty() { "null" } else { &request.detail_json };
+        let given = json::object("`detail`", &format!(r#"{{"detail":{given}}}"#), usize::MAX)?;
+        let detail = json!({"call_id": context.call_id, "target": request.target, "detail": given.get("detail")});
+        // None of the host's own actions has a colon, and no id has one, so a child can pass for nobody.
+        let action = format!("{}:{}", declared.key.id, request.action);
+        let caller = context.caller.unwrap_or_default();
+        let entry = audit::Entry {
+            subject: context.subject,
+            caller_kind: caller.kind,
+            caller_user_id: caller.user_id,
+            session_id: lineage.session_id,
+            conversation_id: context.conversation_id,
+            turn_id: lineage.turn_id,
+            ..audit::Entry::new(&action, &context.tenant, &lineage.key_id, detail).about(&declared.key.id)
+        };
+        self.audit.place().await?.commit(entry).await?;
+        Ok(Response::new(RecordActionResponse {}))
+    }
+
+    async fn publish_event(&self, request: Request<PublishEventRequest>) -> Reply<PublishEventResponse> {
+        let request = from_mesh(request)?;
+        let (declared, (context, lineage)) = (Declared::from_wire(request.capability)?, parts(request.context)?);
+        self.publish(&declared, &context, &lineage, &request.r#type, &request.payload_json).await?;
+        Ok(Response::new(PublishEventResponse {}))
+    }
+
+    async fn invoke_tool(&self, request: Request<InvokeToolRequest>) -> Reply<InvokeToolResponse> {
+        let request = from_mesh(request)?;
+        let (declared, (context, mut lineage)) = (Declared::from_wire(request.capability)?, parts(request.context)?);
+        let deadline = Instant::now() + duration("time_left", lineage.time_left.take())?;
+        let bearer = on_behalf_of(&lineage.key_id);
+        let session = match lineage.session_id.as_str() {
+            "" => self.machine_session(&context.tenant, &context.conversation_id).await?,
+            id => self.session_even_if_ended(&bearer, id, Need::Use).await?,
+        };
+        let (capability_id, tool) = request.tool.split_once('/').unwrap_or(("", &request.tool));
+        let call = CallToolRequest {
+            capability_id: capability_id.into(),
+            tool: tool.into(),
+            arguments_json: request.arguments_json,
+            idempotency_key: request.idempotency_key,
+            turn_id: lineage.turn_id.clone(),
+            client_capabilities_json: ANSWERS_NOTHING.into(),
+            ..Default::default()
+        };
+        lineage.callers.push(declared.key.id);
+        let nested = Nested { manifest: declared.manifest, outer_call_id: context.call_id, lineage, deadline };
+        let response = self.call(&bearer, session, call, Via::Invoke(nested.into())).await.into_result()?;
+        Ok(Response::new(InvokeToolResponse { response: Some(response) }))
+    }
+}
+
+fn parts(context: Option<CallContext>) -> Result<(CallContext, Lineage)> {
+    let mut context = context.unwrap_or_default();
+    let lineage = context.lineage.take().ok_or_else(|| internal("an op's call has no lineage"))?;
+    Ok((context, lineage))
+}

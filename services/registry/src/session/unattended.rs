@@ -1,0 +1,61 @@
+//! Sessions for the calls that no client is making at that moment: deliveries, approved calls and nested calls.
+
+use std::{sync::Arc, time::Duration};
+
+use capmesh_platform::{
+    cipher::random_token,
+    error::{Reason, denied, reason_of},
+    identity::Bearer,
+};
+use capmesh_proto::registry::v1::{Key, KeyKind};
+use chrono::Utc;
+
+use super::{Need, Session, open::Who};
+use crate::{Registry, Result};
+
+const MACHINE: &str = "machine";
+/// Longer than any call.
+const TTL: Duration = Duration::from_secs(3600);
+
+/// The mesh, going on with what this key was allowed to start. It opens no gate: those ask only the session.
+pub fn on_behalf_of(key_id: &str) -> Bearer {
+    Bearer(Key { id: key_id.into(), kind: KeyKind::Admin.into(), ..Key::default() })
+}
+
+impl Session {
+    pub fn is_machine(&self) -> bool {
+        self.caller_kind == MACHINE
+    }
+}
+
+impl Registry {
+    /// Nobody, with no role. It has no id and is not stored, since any replica can make it again.
+    pub async fn machine_session(&self, tenant: &str, conversation_id: &str) -> Result<Arc<Session>> {
+        let who = Who { tenant: tenant.into(), subject: String::new(), roles: Vec::new(), owner: false };
+        Ok(Arc::new(Session {
+            conversation_id: conversation_id.into(),
+            caller_kind: MACHINE.into(),
+            expires_at: Utc::now() + TTL,
+            ..self.draft_session(&on_behalf_of(""), who, Need::Use).await?
+        }))
+    }
+
+    /// A new session for the caller of `old`, with the grants, denials and role settings of today.
+    pub async fn renewed_session(&self, old: Session, registered_roles: bool) -> Result<Arc<Session>> {
+        if old.id.is_empty() {
+            return self.machine_session(&old.tenant, &old.conversation_id).await;
+        }
+        let bearer = on_behalf_of(&old.key_id);
+        let roles = if registered_roles { Vec::new() } else { old.roles.clone() };
+        let who = Who { tenant: old.tenant.clone(), subject: old.subject.clone(), roles, owner: old.owner };
+        let Session { roles, grants, deny, permissions, corpus_scope, settings, .. } =
+            self.draft_session(&bearer, who, Need::Use).await?;
+        let (id, expires_at) = (format!("s_{}", random_token()), Utc::now() + TTL);
+        let session = Session { id, expires_at, roles, grants, deny, permissions, corpus_scope, settings, ..old };
+        self.store(&session).await?;
+        self.session(&bearer, &session.id, Need::Use).await.map_err(|status| match reason_of(&status) {
+            Some(Reason::SessionExpired) => denied("the key that made the call has been revoked"),
+            _ => status,
+        })
+    }
+}
