@@ -24,6 +24,7 @@ mod install;
 mod invoke;
 mod leaks;
 mod mirror;
+mod neighbours;
 mod peers;
 mod provider_api;
 mod quickstart;

@@ -252,7 +252,7 @@ async fn a_secret_reaches_its_child_and_no_log_error_or_process_list() {
     assert!(seen.iter().any(|line| line.contains("server.py")));
     run(&session, "u", "for pad in range(2030, 2050): os.write(2, f\"{'.' * pad}{os.environ['TOKEN']}\\n\".encode())")
         .await;
-    for how in ["rpc", "result", "crash"] {
+    for how in ["rpc", "result", "data", "crash"] {
         let answer = format!("{:?}", session.call("u_leak", json!({"how": how})).await);
         assert!(answer.contains("[redacted]"), "{answer}");
         seen.push(answer);

@@ -96,7 +96,7 @@ impl<'a> Gate<'a> {
         if session.audience() == Audience::Owner {
             return Ok(());
         }
-        if session.deny.iter().any(|denial| denial.covers(entry, tool)) {
+        if session.deny.iter().any(|denial| denial.denies(entry, tool)) {
             return Err(denied(format!("`{name}` is on the subject's deny list")));
         }
         if entry.manifest().acl != Acl::Always && !session.grants.iter().any(|grant| grant.covers(entry, tool)) {
@@ -143,6 +143,10 @@ impl<'a> Gate<'a> {
         let Some(tool) = tool else { return Ok(()) };
         if tool.withheld {
             return Err(withheld(entry, tool));
+        }
+        if let Some(name) = &tool.misnamed {
+            let own = &tool.server_name;
+            return Err(unavailable(&format!("its manifest has rules for `{name}`; write the server's name, `{own}`")));
         }
         tool.live.as_ref().and_then(|live| live.fault()).map_or(Ok(()), |fault| Err(unavailable(fault)))
     }

@@ -19,6 +19,7 @@ mod mesh;
 mod ops;
 mod peers;
 mod session;
+mod shares;
 mod sign_in;
 mod signals;
 mod sweep;
@@ -75,6 +76,7 @@ struct State {
     sessions: Fresh<Arc<session::Session>>,
     views: Fresh<Arc<view::View>>,
     running_calls: Arc<Semaphore>,
+    tenant_calls: shares::Shares,
     events: events::Signals,
 }
 
@@ -109,6 +111,7 @@ pub async fn build(
         sessions: Fresh::new(100_000),
         views: Fresh::new(4096),
         running_calls: Arc::new(Semaphore::new(call::MAX_RUNNING)),
+        tenant_calls: shares::Shares::new(call::MAX_RUNNING_PER_TENANT),
         events: events::Signals::default(),
     }));
     if let Some(secret) = admin_key {

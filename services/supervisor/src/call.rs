@@ -49,7 +49,21 @@ pub struct Call {
     pub listing_digest: String,
     pub pinned: bool,
     pub events: mpsc::Sender<Event>,
+    pub stop: Stop,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Stop {
     pub cancelled: CancellationToken,
+    /// Ends only the wait for a child.
+    pub withdrawn: CancellationToken,
+}
+
+impl Default for Stop {
+    fn default() -> Self {
+        let cancelled = CancellationToken::new();
+        Self { withdrawn: cancelled.child_token(), cancelled }
+    }
 }
 
 /// A call without a result.
@@ -132,7 +146,7 @@ impl Call {
                     self.emit(Event::TimedOut(TimedOut {}));
                     break Err(Fault::new(Reason::Timeout, format!("the tool gave no answer within {:?}", self.timeout)));
                 }
-                fault = self.given_up() => break Err(fault),
+                fault = self.given_up(&self.stop.cancelled) => break Err(fault),
                 Some(step) = progress.recv() => if self.events.capacity() > RESERVED_EVENTS {
                     self.emit(Event::Progress(step));
                 },
@@ -203,7 +217,7 @@ impl Call {
     fn without_secrets(&self, result: Box<RawValue>) -> String {
         if self.spec.redactor.finds(result.get())
             && let Ok(mut error) = serde_json::from_str::<Value>(result.get())
-            && error["isError"] == true
+            && reports_trouble(&error)
         {
             self.spec.redactor.json(&mut error);
             return error.to_string();
@@ -215,16 +229,23 @@ impl Call {
         let _ = self.events.try_send(event);
     }
 
-    async fn given_up(&self) -> Fault {
-        self.cancelled.run_until_cancelled(self.events.closed()).await;
+    async fn given_up(&self, stop: &CancellationToken) -> Fault {
+        stop.run_until_cancelled(self.events.closed()).await;
         Fault::new(Reason::Cancelled, "the caller cancelled the call")
     }
 
     async fn unless_given_up<T>(&self, work: impl Future<Output = T>) -> Result<T, Fault> {
         tokio::select! {
             biased;
-            fault = self.given_up() => Err(fault),
+            fault = self.given_up(&self.stop.withdrawn) => Err(fault),
             done = work => Ok(done),
         }
     }
+}
+
+/// True of every result that can be judged a failure or a conflict.
+fn reports_trouble(result: &Value) -> bool {
+    let text = serde_json::from_str(result["content"][0]["text"].as_str().unwrap_or_default()).unwrap_or_default();
+    let says_so = |data: &Value| data["ok"] == false || !data["error"].is_null() || !data["conflict"].is_null();
+    result["isError"] == true || !result.is_object() || says_so(&result["structuredContent"]) || says_so(&text)
 }

@@ -22,11 +22,10 @@ use tokio::{
     time::{Instant, timeout},
 };
 use tokio_stream::wrappers::ReceiverStream;
-use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 use crate::{
-    call::{self, Call},
+    call::{self, Call, Stop},
     folders::Folders,
     logs::Logs,
     mcp::{Fault, MAX_MESSAGE_BYTES, Params, Reply},
@@ -49,7 +48,7 @@ pub struct Supervisor {
     folders: Folders,
     lifecycle: Lifecycle,
     /// By call id.
-    running: Arc<Mutex<HashMap<String, CancellationToken>>>,
+    running: Arc<Mutex<HashMap<String, Stop>>>,
 }
 
 impl Supervisor {
@@ -83,13 +82,13 @@ impl SupervisorService for Supervisor {
         match parse_call(from_mesh(request)?, events.clone()) {
             Ok(call) => {
                 let (pool, running, id) = (self.pool.clone(), self.running.clone(), call.context.call_id.clone());
-                let cancelled = call.cancelled.clone();
-                running.lock().insert(id.clone(), cancelled.clone());
+                let stop = call.stop.clone();
+                running.lock().insert(id.clone(), stop.clone());
                 self.lifecycle.spawn_work(async move {
                     call.run(&pool).await;
                     // The caller may have sent the same call again already.
                     let mut running = running.lock();
-                    if running.get(&id) == Some(&cancelled) {
+                    if running.get(&id) == Some(&stop) {
                         running.remove(&id);
                     }
                 });
@@ -103,8 +102,9 @@ impl SupervisorService for Supervisor {
     }
 
     async fn cancel_call(&self, request: Request<CancelCallRequest>) -> Result<Response<CancelCallResponse>, Status> {
-        if let Some(call) = self.running.lock().get(&from_mesh(request)?.call_id) {
-            call.cancel();
+        let request = from_mesh(request)?;
+        if let Some(stop) = self.running.lock().get(&request.call_id) {
+            if request.only_if_waiting { &stop.withdrawn } else { &stop.cancelled }.cancel();
         }
         Ok(Response::new(CancelCallResponse {}))
     }
@@ -191,7 +191,7 @@ fn parse_call(request: InvokeRequest, events: mpsc::Sender<Event>) -> Result<Cal
         listing_digest: request.listing_digest,
         pinned: request.pinned,
         events,
-        cancelled: CancellationToken::new(),
+        stop: Stop::default(),
     })
 }
 

@@ -252,7 +252,7 @@ impl Pool {
             walk.blocked.insert(lane);
             return None;
         }
-        let places = if spec.one_call_at_a_time() { 1 } else { usize::MAX };
+        let places = spec.places();
         let free = state
             .slots
             .iter_mut()

@@ -87,6 +87,12 @@ impl Spec {
         self.describing || !manifest.host_ops().is_empty() && !manifest.transport.multiplex
     }
 
+    /// How many calls a child takes at once. Servers that keep files seldom lock them, and then lose writes.
+    pub fn places(&self) -> usize {
+        let keeps_files = self.folders().next().is_some() && !self.capability.manifest.transport.multiplex;
+        if keeps_files || self.one_call_at_a_time() { 1 } else { usize::MAX }
+    }
+
     pub fn folders(&self) -> impl Iterator<Item = &FolderName> {
         self.state.iter().chain(&self.workspace)
     }

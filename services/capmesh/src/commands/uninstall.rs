@@ -1,7 +1,9 @@
 //! `capmesh uninstall`: deletes a tenant's own capability.
 
 use capmesh_platform::client;
-use capmesh_proto::registry::v1::{DeleteCapabilityRequest, catalogue_service_client::CatalogueServiceClient};
+use capmesh_proto::registry::v1::{
+    DeleteCapabilityRequest, GetCapabilityRequest, catalogue_service_client::CatalogueServiceClient,
+};
 
 use crate::{client::Connection, output};
 
@@ -20,7 +22,13 @@ pub struct Args {
 
 pub async fn run(Args { id, tenant, purge, connection }: Args) -> anyhow::Result<()> {
     let request = DeleteCapabilityRequest { tenant: tenant.unwrap_or_default(), capability_id: id.clone(), purge };
-    client!(CatalogueServiceClient, connection.registry()?).delete_capability(request).await?;
+    let mut catalogue = client!(CatalogueServiceClient, connection.registry()?);
+    let before = GetCapabilityRequest { tenant: request.tenant.clone(), capability_id: id.clone() };
+    let absent = catalogue.get_capability(before).await.is_err_and(|status| status.code() == tonic::Code::NotFound);
+    catalogue.delete_capability(request).await?;
+    if absent {
+        return Ok(output::line(format!("{id} was not installed. Any data left under exactly that id is removed"))?);
+    }
     let data = if purge { "and removed its data" } else { "and kept its data, which --purge removes" };
     Ok(output::line(format!("Uninstalled {id}, {data}"))?)
 }

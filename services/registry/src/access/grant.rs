@@ -49,6 +49,13 @@ impl Grant {
         self.capability == entry.reference
             && self.tool.as_ref().is_none_or(|name| tool.is_some_and(|tool| tool.server_name == *name))
     }
+
+    /// A denial that was written before the server had listed its tools may hold any of the tool's names.
+    pub fn denies(&self, entry: &Entry, tool: Option<&Tool>) -> bool {
+        let names = |(name, tool): (&String, &Tool)| [&tool.exposed_name, &tool.declared_name].contains(&name);
+        self.covers(entry, tool)
+            || self.capability == entry.reference && self.tool.as_ref().zip(tool).is_some_and(names)
+    }
 }
 
 impl fmt::Display for Grant {

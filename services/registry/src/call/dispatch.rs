@@ -12,10 +12,10 @@ use capmesh_proto::{
     registry::v1::{CallToolResponse, Outcome, ToolProgress},
     supervisor::v1::{CancelCallRequest, InvokeRequest, InvokeResponse, invoke_response::Event},
 };
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Status, Streaming};
 
-use super::{Call, outcome};
+use super::{Call, Via, outcome};
 use crate::{
     Registry, Result,
     gate::{Gate, withheld},
@@ -31,6 +31,8 @@ const CHILD_WAIT: Duration = Duration::from_secs(60);
 const WIND_DOWN: Duration = Duration::from_secs(10);
 /// A server that changes its tools again during each of this many tries gets no call.
 const MAX_TRIES: usize = 3;
+/// How often a call that may still wait for a child looks at its capability's switch.
+const SWITCH_POLL: Duration = Duration::from_millis(200);
 
 /// How a call ended.
 #[expect(clippy::large_enum_variant, reason = "one lives per call, and the large variant is the usual one")]
@@ -137,7 +139,8 @@ impl Dispatch<'_> {
 
     async fn invoke(&self) -> (End, Release) {
         let (entry, started) = (self.gate.entry, Instant::now());
-        let target = match self.gate.target().await {
+        // The wait for a key or a hold may have been long.
+        let target = match self.still_enabled().await.and(self.gate.target().await) {
             Ok(target) => target,
             Err(status) => return (End::Refused(status), Release::Now),
         };
@@ -176,14 +179,21 @@ impl Dispatch<'_> {
         }
         let mut events = registry.peers.supervisor().invoke(request.clone()).await?.into_inner();
         let (abandoned, mut cancelled, mut unchanged) = (self.call.abandoned(), false, false);
+        let mut switched_off = None;
         loop {
             let message = tokio::select! {
                 message = events.message() => message?,
+                () = sleep(SWITCH_POLL), if switched_off.is_none() => {
+                    let refusal = self.still_enabled().await.err();
+                    switched_off = refusal.filter(|refusal| reason_of(refusal) == Some(Reason::CapabilityDisabled));
+                    if switched_off.is_some() {
+                        self.cancel(true).await;
+                    }
+                    continue;
+                }
                 () = abandoned.cancelled(), if !cancelled => {
                     cancelled = true;
-                    let cancel = CancelCallRequest { call_id: self.context.call_id.clone() };
-                    // If this fails, the call runs to its timeout and the stream still tells how it ended.
-                    let _ = registry.peers.supervisor().cancel_call(cancel).await;
+                    self.cancel(false).await;
                     continue;
                 }
             };
@@ -213,12 +223,28 @@ impl Dispatch<'_> {
                     reason if ended.dispatched => End::Lost(fail(reason, ended.message)),
                     Reason::ToolWithheld if unchanged => return Ok(None),
                     Reason::ToolWithheld => End::Refused(withheld(entry, self.tool)),
-                    reason => End::Refused(fail(reason, ended.message)),
+                    reason => End::Refused(switched_off.unwrap_or_else(|| fail(reason, ended.message))),
                 },
                 None => continue,
             };
             return Ok(Some((end, Release::Now)));
         }
+    }
+
+    /// If this fails, the call runs to its timeout and the stream still tells how it ended.
+    async fn cancel(&self, only_if_waiting: bool) {
+        let request = CancelCallRequest { call_id: self.context.call_id.clone(), only_if_waiting };
+        let _ = self.call.registry.peers.supervisor().cancel_call(request).await;
+    }
+
+    async fn still_enabled(&self) -> Result<()> {
+        // A hook tells of the switch, whichever way that stands.
+        if matches!(&self.call.via, Via::Delivery(delivery) if delivery.hook.is_some()) {
+            return Ok(());
+        }
+        let (registry, session) = (&self.call.registry, self.gate.session);
+        let view = registry.view(&session.tenant).await?;
+        view.entry(self.gate.entry.id()).map_or(Ok(()), |entry| Gate::new(registry, session, entry).enabled())
     }
 
     /// UNAVAILABLE promises that the tool did not run, so only a request that was never sent may get it.

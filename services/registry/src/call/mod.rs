@@ -39,6 +39,8 @@ use crate::{
 
 /// Calls that one replica runs at once, those whose callers have gone included.
 pub const MAX_RUNNING: usize = 4096;
+/// Waiting for a key or a hold counts too, which the supervisor's limits never see.
+pub const MAX_RUNNING_PER_TENANT: usize = 1280;
 pub const MAX_ARGUMENT_BYTES: usize = 4 << 20;
 const MAX_CAPABILITIES_BYTES: usize = 4 << 10;
 
@@ -95,6 +97,10 @@ impl Registry {
         // A nested call runs on its outer call's slot.
         let slot = (!matches!(via, Via::Invoke(_))).then(|| self.running_calls.clone().try_acquire_owned());
         let slot = slot.transpose().map_err(busy)?;
+        let share = slot.as_ref().map(|_| self.tenant_calls.of(&session.tenant).try_acquire_owned());
+        let share = share.transpose().map_err(|_| {
+            fail(Reason::Overloaded, format!("the tenant is over the limit of {MAX_RUNNING_PER_TENANT} running calls"))
+        })?;
         let place = self.audit.place().await?;
         let entry = audit::Entry::in_session("call", bearer, &session, Value::Null);
         let caller_gone = CancellationToken::new();
@@ -104,7 +110,7 @@ impl Registry {
         let call = Call { registry: self.clone(), session, request, progress, caller_gone, id, key_id, via };
         let running = self.lifecycle.spawn_work(
             async move {
-                let _slot = slot;
+                let _slot = (slot, share);
                 call.audited(entry, place).await
             }
             .instrument(span),

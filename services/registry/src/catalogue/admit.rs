@@ -204,7 +204,16 @@ impl Registry {
         if let Some(folder) = candidate.folder.clone().filter(|_| declared.manifest.process().is_some()) {
             packages::store(&self.pool, declared.version(), folder).await?;
         }
-        self.peers.store().ensure_schema(EnsureSchemaRequest { capability: declared.wire() }).await?;
+        // A tenant's failed installs must leave no storage behind. The operator's capabilities are published even so.
+        let listed = self.list(candidate).await;
+        if listed.is_ok() || declared.key.origin != Origin::Owner {
+            self.peers.store().ensure_schema(EnsureSchemaRequest { capability: declared.wire() }).await?;
+        }
+        listed
+    }
+
+    async fn list(&self, candidate: &Candidate) -> Result<(), Trouble> {
+        let declared = &candidate.declared;
         // A built-in's code can change under the same manifest.
         if candidate.folder.is_some() && self.is_listed(declared).await? {
             return Ok(());

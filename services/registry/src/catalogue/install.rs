@@ -40,7 +40,8 @@ impl Registry {
             return Err(invalid("a capability for every tenant goes into the operator's directory"));
         }
         self.view(tenant).await?;
-        let turn = timeout(TURN_WAIT, self.catalogue.installs.acquire()).await;
+        let share = self.catalogue.tenant_installs.of(tenant);
+        let turn = timeout(TURN_WAIT, async { (share.acquire().await, self.catalogue.installs.acquire().await) }).await;
         let _turn = turn.map_err(|_| fail(Reason::Overloaded, "other installs are still running"))?;
         let late = |_| fail(Reason::Timeout, format!("the package did not arrive within {UPLOAD_WAIT:?}"));
         let mut archive = timeout(UPLOAD_WAIT, receive(first, rest)).await.map_err(late)??;

@@ -1,6 +1,6 @@
 //! Keeps what each version's server offers: once for everyone, and again for a tenant whose own child differs.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{
     capability::Declared,
@@ -24,6 +24,8 @@ use crate::{
 const DESCRIBE_WAIT: Duration = Duration::from_secs(180);
 /// How long a failed try with the same secrets stands.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
+/// How long a subject's own resources and prompts are remembered.
+const PERSONAL_TTL: Duration = Duration::from_secs(60);
 
 impl Registry {
     pub(super) async fn is_listed(&self, declared: &Declared) -> Result<bool> {
@@ -32,12 +34,46 @@ impl Registry {
         Ok(touched.map_err(db_error)?.rows_affected() > 0)
     }
 
-    /// Asks a fresh child what it offers, and keeps that as accepted: for everyone, unless a tenant is named.
-    pub(super) async fn describe(&self, declared: &Declared, target: Target, tenant: &str) -> Result<()> {
-        let with_secrets = !target.secrets.is_empty();
+    async fn ask_fresh_child(&self, target: Target, tenant: &str) -> Result<Listing> {
         let request = DescribeRequest { target: Some(target), tenant: tenant.into() };
         let response = self.peers.supervisor().describe(patient(request, DESCRIBE_WAIT)).await?;
-        let listing = response.into_inner().listing.ok_or_else(|| internal("the supervisor gave no listing"))?;
+        response.into_inner().listing.ok_or_else(|| internal("the supervisor gave no listing"))
+    }
+
+    /// The resources and prompts that the session's server has. Those seen with a subject's secrets are never stored.
+    pub async fn offer_for(&self, gate: &Gate<'_>) -> Option<Arc<Offer>> {
+        let shared = gate.entry.listed.as_ref()?.accepted.clone();
+        let usable = gate.admit(None).is_ok() && gate.dependencies(None).await.is_ok();
+        let target = if usable { gate.target().await.ok() } else { None };
+        let Some(target) = target.filter(|target| target.personal) else { return Some(shared) };
+        let (tenant, offers) = (&gate.session.tenant, &self.catalogue.personal);
+        let key = sha256_hex(json!([gate.entry.declared.version(), tenant, target.secrets]).to_string());
+        offers.remove_if(&key, |(asked, _)| asked.elapsed() > PERSONAL_TTL);
+        let ask = async {
+            let listing = self.ask_fresh_child(target, tenant).await?;
+            Result::<_>::Ok((Instant::now(), Arc::new(Offer::new(listing))))
+        };
+        let asked = offers.get_or_insert_async(&key, ask).await;
+        let failed = |cause: &tonic::Status| {
+            tracing::warn!(capability = gate.entry.id(), tenant, cause = cause.message(), "cannot list resources");
+        };
+        asked.inspect_err(failed).ok().map(|(_, offer)| offer)
+    }
+
+    /// Keeps what a fresh child offers as accepted: for everyone, unless a tenant is named.
+    pub(super) async fn describe(&self, declared: &Declared, target: Target, tenant: &str) -> Result<()> {
+        let (with_secrets, personal) = (!target.secrets.is_empty(), target.personal);
+        let mut listing = self.ask_fresh_child(target, tenant).await?;
+        if personal {
+            // The whole tenant sees this row, and all but the tools may tell of the subject's account.
+            let plain = sqlx::query_scalar(
+                "SELECT accepted FROM listings WHERE version = $1 AND tenant IN ('', $2) AND NOT with_secrets LIMIT 1",
+            );
+            let plain: Option<Vec<u8>> =
+                plain.bind(declared.version()).bind(tenant).fetch_optional(&self.pool).await.map_err(db_error)?;
+            let plain = Listing::decode(plain.unwrap_or_default().as_slice()).map_err(internal)?;
+            listing = Listing { tools_json: listing.tools_json, digest: listing.digest, ..plain };
+        }
         let encoded = listing.encode_to_vec();
         for difference in drift(&declared.manifest, &Offer::new(listing)) {
             tracing::warn!(capability = declared.key.id, "drift: {difference}");

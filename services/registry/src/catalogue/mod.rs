@@ -10,7 +10,7 @@ mod listings;
 mod loader;
 pub mod packages;
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use capmesh_platform::{
@@ -24,18 +24,21 @@ use tokio::{
 };
 
 use self::{admit::Candidate, loader::Loader};
-use crate::Result;
+use crate::{Result, shares::Shares, view::Offer};
 
 /// How long after start-up a request still waits for the first load, rather than see a part of the catalogue.
 const FIRST_LOAD_WAIT: Duration = Duration::from_secs(20);
 const WAITING_RELOADS: usize = 8;
-const PARALLEL_INSTALLS: usize = 4;
+const PARALLEL_INSTALLS: usize = 8;
 
 pub struct Catalogue {
     loaded: watch::Receiver<bool>,
     started: Instant,
     reloads: mpsc::Sender<oneshot::Sender<Result<()>>>,
     installs: Semaphore,
+    tenant_installs: Shares,
+    /// By a digest of the subject's secrets.
+    personal: Cache<String, (Instant, Arc<Offer>)>,
     /// Recent tries to list a server with someone's secrets.
     tries: Cache<String, (Instant, Result<()>)>,
 }
@@ -53,6 +56,8 @@ pub fn prepare(builtins: &[&str], dir: Option<PathBuf>, lifecycle: &Lifecycle) -
         started: Instant::now(),
         reloads,
         installs: Semaphore::new(PARALLEL_INSTALLS),
+        tenant_installs: Shares::new(1),
+        personal: Cache::new(256),
         tries: Cache::new(4096),
     };
     Ok((catalogue, Loader { builtins, dir, requests, loaded: announce, not_ready: Some(lifecycle.not_ready()) }))

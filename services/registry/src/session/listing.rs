@@ -39,8 +39,8 @@ impl Registry {
             instructions.extend(Some(part.prompt).filter(|text| !text.is_empty()));
         }
         // The other audience may have a tool of the same name.
-        let exposed: HashSet<_> = listing.tools.iter().map(|tool| &tool.name).collect();
-        listing.hidden_tools.retain(|hidden| !exposed.contains(&hidden.name));
+        let mut seen: HashSet<_> = listing.tools.iter().map(|tool| tool.name.clone()).collect();
+        listing.hidden_tools.retain(|hidden| seen.insert(hidden.name.clone()));
         listing.prompt = instructions.join("\n\n");
         listing.prompt_hash = sha256_hex(&listing.prompt);
         Ok(listing)

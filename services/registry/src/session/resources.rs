@@ -56,7 +56,8 @@ impl Registry {
         let mut offers = Vec::new();
         for entry in &view.entries {
             let gate = Gate::new(self, session, entry);
-            for definition in entry.listed.iter().flat_map(|listed| kind.of(&listed.accepted)) {
+            let Some(offer) = self.offer_for(&gate).await else { continue };
+            for definition in kind.of(&offer) {
                 if allow(&gate, definition["uri"].as_str().filter(|_| kind == Kind::Resource)).await.is_ok() {
                     offers.push(wire::Offer {
                         capability_id: entry.id().into(),
@@ -96,13 +97,16 @@ impl Registry {
         let mut record = audit::Entry::in_session(action, bearer, session, json!({"name": name}));
         let relayed = async {
             let view = self.view_for(session).await?;
-            let candidates = view.entries.iter().filter(|entry| match (capability_id, &entry.listed) {
-                ("", listed) => listed.as_ref().is_some_and(|listed| serves(&listed.accepted, kind, name)),
-                (id, _) => entry.id() == id,
-            });
             let mut refusal = None;
-            for entry in candidates {
+            for entry in &view.entries {
                 let gate = Gate::new(self, session, entry);
+                let wanted = match capability_id {
+                    "" => self.offer_for(&gate).await.is_some_and(|offer| serves(&offer, kind, name)),
+                    id => entry.id() == id,
+                };
+                if !wanted {
+                    continue;
+                }
                 if let Err(status) = allow(&gate, uri).await {
                     refusal.get_or_insert(status);
                     continue;

@@ -52,6 +52,8 @@ pub struct Tool {
     /// `None` for a tool that only the manifest names.
     pub live: Option<Arc<LiveTool>>,
     pub withheld: bool,
+    /// A name in the manifest that can only mean this tool, though the rules under it do not reach it.
+    pub misnamed: Option<String>,
 }
 
 /// Whether the server's word about its tools counts only once an owner has accepted it.
@@ -101,6 +103,11 @@ impl Entry {
             let wanted: Vec<_> = tools.iter().map(|tool| tool.exposed_name.clone()).collect();
             let names = taken.propose(self.id(), self.has_raw_names(), &wanted)?;
             tools.iter_mut().zip(names).for_each(|(tool, name)| tool.exposed_name = name);
+        }
+        let strays: Vec<_> = named(self.manifest()).into_iter().filter(|name| self.live(name).is_none()).collect();
+        for tool in tools.iter_mut().flatten().filter(|tool| tool.live.is_some() && !strays.is_empty()) {
+            let spellings = [loosely(&tool.server_name), loosely(&format!("{}{}", self.id(), tool.server_name))];
+            tool.misnamed = strays.iter().find(|name| spellings.contains(&loosely(name))).map(|name| name.to_string());
         }
         for (tools, taken) in tools.iter().zip(taken) {
             taken.take(self.id(), tools.iter().map(|tool| &tool.exposed_name));
@@ -169,6 +176,7 @@ impl Entry {
             description: for_owner.map(|tool| tool.description.clone()).unwrap_or_default(),
             rules: self.rules(server_name, for_owner),
             reaches: true,
+            misnamed: None,
             withheld: live.as_ref().zip(self.listed.as_ref()).is_some_and(|(live, listed)| listed.withholds(live)),
             live,
         }
@@ -212,15 +220,28 @@ impl Listed {
     }
 }
 
-/// Where a server's tools differ from its manifest.
-pub fn drift(manifest: &Manifest, offer: &Offer) -> Vec<String> {
+fn loosely(name: &str) -> String {
+    name.to_lowercase().replace(|each: char| !each.is_alphanumeric(), "")
+}
+
+fn listed(manifest: &Manifest) -> BTreeSet<&String> {
     let visitor = manifest.visitor_tools.iter().map(|tool| &tool.name);
-    let listed: BTreeSet<_> = visitor.chain(manifest.owner_tools.iter().map(|tool| &tool.tool)).collect();
-    let mut named = listed.clone();
+    visitor.chain(manifest.owner_tools.iter().map(|tool| &tool.tool)).collect()
+}
+
+/// Every tool that the manifest has a rule for.
+fn named(manifest: &Manifest) -> BTreeSet<&String> {
+    let mut named = listed(manifest);
     named.extend(manifest.internal_tools());
     named.extend(manifest.quotas.iter().flat_map(|quota| &quota.tools));
     named.extend(manifest.claim_gate.iter().flat_map(|gate| &gate.tools));
-    let mut lines: Vec<_> = named
+    named
+}
+
+/// Where a server's tools differ from its manifest.
+pub fn drift(manifest: &Manifest, offer: &Offer) -> Vec<String> {
+    let listed = listed(manifest);
+    let mut lines: Vec<_> = named(manifest)
         .iter()
         .filter(|name| offer.tool(name).is_none())
         .map(|name| format!("the manifest names `{name}`, which the server does not offer"))

@@ -1,5 +1,6 @@
 //! What one tenant sees: its capabilities with their tools, its switches and its roles.
 
+mod effort;
 mod entry;
 mod names;
 mod offer;

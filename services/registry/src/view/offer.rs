@@ -4,15 +4,19 @@ use std::sync::{Arc, LazyLock};
 
 use capmesh_platform::{
     cipher::sha256_hex,
-    error::{internal, invalid_fields},
+    error::{Reason, fail, internal, invalid_fields},
 };
 use capmesh_proto::supervisor::v1::Listing;
-use jsonschema::Validator;
+use jsonschema::{PatternOptions, Validator};
 use prost::Message;
 use quick_cache::sync::Cache;
 use serde_json::Value;
 
+use super::effort::{MAX_BACKTRACKS, MAX_STEPS, Targets};
 use crate::{Result, input::MAX_NAME_BYTES};
+
+/// The validator keeps an error for each step that fails, so a longer check gives no paths.
+const MAX_EXPLAINED_STEPS: usize = 100_000;
 
 /// Most tenants see the same listings, so each is compiled once.
 static PARSED: LazyLock<Cache<String, Arc<Offer>>> = LazyLock::new(|| Cache::new(1024));
@@ -31,6 +35,7 @@ pub struct LiveTool {
     /// The MCP object.
     pub definition: Value,
     validator: Result<Validator, String>,
+    targets: Targets,
 }
 
 impl Offer {
@@ -64,10 +69,12 @@ impl LiveTool {
         let validator = if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
             Err(format!("its name must be 1 to {MAX_NAME_BYTES} printable bytes"))
         } else {
-            jsonschema::validator_for(&definition["inputSchema"])
+            jsonschema::options()
+                .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKS))
+                .build(&definition["inputSchema"])
                 .map_err(|error| format!("its input schema cannot be used: {error}"))
         };
-        Some(Self { name, definition, validator })
+        Some(Self { name, targets: Targets::of(&definition["inputSchema"]), definition, validator })
     }
 
     /// Why no call of this tool can be checked.
@@ -78,8 +85,16 @@ impl LiveTool {
     /// The error gives each field's path, and never its value.
     pub fn check(&self, arguments: &Value) -> Result<()> {
         let validator = self.validator.as_ref().map_err(internal)?;
+        let Some(steps) = self.targets.steps(&self.definition["inputSchema"], arguments) else {
+            let message =
+                format!("checking the arguments against the input schema is over the limit of {MAX_STEPS} steps");
+            return Err(fail(Reason::LimitExceeded, message));
+        };
         if validator.is_valid(arguments) {
             return Ok(());
+        }
+        if steps > MAX_EXPLAINED_STEPS {
+            return Err(invalid_fields([("/".into(), "does not fit the input schema".into())]));
         }
         Err(invalid_fields(validator.iter_errors(arguments).map(|error| {
             let mut path = error.instance_path().to_string();
