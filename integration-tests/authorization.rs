@@ -200,7 +200,8 @@ impl Scene {
         let path = format!("/capmesh.{}", name(method)).parse().unwrap();
         let mut responses =
             grpc.streaming(request, path, ProstCodec::<DynamicMessage, ()>::default()).await?.into_inner();
-        while responses.message().await?.is_some() {}
+        let endless = method.name() == "WatchSignals";
+        while !endless && responses.message().await?.is_some() {}
         Ok(())
     }
 }

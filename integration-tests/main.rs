@@ -38,6 +38,7 @@ mod sessions;
 mod settings;
 mod sign_in;
 mod storage;
+mod surfaces;
 mod tables;
 mod tenant_user;
 mod unruly;

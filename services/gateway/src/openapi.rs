@@ -72,6 +72,7 @@ fn operation(tool: &Tool, schemas: &mut Map<String, Value>) -> Value {
         "requestBody": {"required": true, "content": keep("input", &tool.input_schema_json)},
         "responses": {
             "200": {"description": "The tool succeeded.", "content": keep("output", &tool.output_schema_json)},
+            "202": {"description": "The call waits for approval. The body has its `call_id`."},
             "default": {"description": "The call was refused, or the tool failed.", "content": content("Error")},
         },
     })

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use axum::{
+    Json,
     extract::{Path, Request, State},
     http::{HeaderValue, StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
 use capmesh_proto::registry::v1::{CallToolRequest, CallToolResponse, Outcome};
 use serde::de::IgnoredAny;
+use serde_json::json;
 
 use crate::{
     Gateway,
@@ -45,6 +47,9 @@ fn answer(call: &CallToolResponse) -> Response {
     let problem = |status, text| Problem::new(status, text).with("call_id", &*call.call_id);
     let mut response = match (call.outcome(), call.code.as_str()) {
         (Outcome::Succeeded, _) => ([(CONTENT_TYPE, "application/json")], data(&call.result_json)).into_response(),
+        (Outcome::Pending, _) => {
+            (StatusCode::ACCEPTED, Json(json!({"status": "pending", "call_id": call.call_id}))).into_response()
+        }
         (Outcome::Conflict, code) => problem(StatusCode::CONFLICT, &call.message).with("code", code).into_response(),
         (Outcome::Failed, "not_found") => problem(StatusCode::NOT_FOUND, "not found").into_response(),
         (Outcome::Failed, "invalid_args") => problem(StatusCode::BAD_REQUEST, "invalid input").into_response(),
