@@ -13,7 +13,8 @@ in_both_shapes!(
     connectors_are_reached_only_as_the_manifest_allows,
 );
 
-/// Answers with what it was asked. Only the tenant `acme` has its connector.
+/// Answers with what it was asked. Only the tenant `acme` has its connector. It hangs for the tenant `stuck`, and is slow
+/// for `slow`.
 struct Mirror;
 
 #[tonic::async_trait]
@@ -45,6 +46,11 @@ impl ProviderService for Mirror {
         &self,
         request: Request<CheckConnectorRequest>,
     ) -> Result<Response<CheckConnectorResponse>, Status> {
+        match request.get_ref().tenant.as_str() {
+            "stuck" => std::future::pending().await,
+            "slow" => tokio::time::sleep(std::time::Duration::from_millis(400)).await,
+            _ => {}
+        }
         let connected = request.get_ref().tenant == "acme" && request.get_ref().connector == "pager";
         Ok(Response::new(CheckConnectorResponse { connected, operations: vec!["ring".into()] }))
     }
@@ -131,4 +137,20 @@ async fn connectors_are_reached_only_as_the_manifest_allows(shape: Shape) {
     let other = mesh.session("other", "user:ann").await;
     assert_eq!(other.refused("requiring_run", json!({})).await, Reason::DependencyUnmet);
     assert_eq!(other.step("listing_run", invoke("pager", "can_perform")).await, json!({"can": false}));
+}
+
+#[tokio::test]
+async fn a_provider_that_has_hung_is_not_waited_for_until_it_answers_again() {
+    let paging = Errand::new("paging").host_ops(&["connector.invoke"]).with("requires", json!(["pager"]));
+    let (mesh, _, _ports) = start(Mesh::builder(Shape::Up).errand(&paging)).await;
+    mesh.apply("tenant: stuck").await;
+    mesh.apply("tenant: slow").await;
+    mesh.session("stuck", "user:ann").await;
+    assert!(!mesh.logs().contains("it has hung before"));
+    assert!(mesh.session("stuck", "user:ann").await.opened.tools.is_empty());
+    assert!(mesh.logs().contains("it has hung before, and gave no answer within 200ms"));
+
+    let slow = mesh.session("slow", "user:ann").await;
+    eventually("a slow answer counts", async || slow.refused("paging_run", json!({})).await == Reason::DependencyUnmet)
+        .await;
 }

@@ -1,6 +1,12 @@
 //! Speaking to one provider. Whatever goes wrong with it stays with its own ops.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use capmesh_platform::{client, json};
 use capmesh_proto::{
@@ -16,6 +22,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 use tonic::{Request, Response, Status};
+use tracing::Instrument;
 
 use crate::{
     Provider,
@@ -26,23 +33,40 @@ use crate::{
 const MAX_IN_FLIGHT: usize = 1024;
 /// For Describe and CheckConnector, which hold up listings.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+/// In its place, once the provider has let one of them wait in vain.
+const SHORT_WAIT: Duration = Duration::from_millis(200);
 const DESCRIPTION_LASTS: Duration = Duration::from_secs(60);
 /// Those who queued behind a failed Describe share its answer, and do not each wait for their own.
 const FAILURE_LASTS: Duration = Duration::from_secs(1);
 
 type Description = Result<Arc<[Connector]>, String>;
 
+/// What a listing asks a provider, as bits.
+#[derive(Clone, Copy)]
+enum Question {
+    Describe = 1,
+    Check = 2,
+}
+
 pub struct Peer {
     pub listed: Provider,
     timeout: Duration,
-    in_flight: Semaphore,
+    in_flight: Arc<Semaphore>,
+    /// The questions that it has not answered since it last hung.
+    silent: Arc<AtomicU8>,
     /// With the time until which it holds.
     description: Mutex<Option<(Description, Instant)>>,
 }
 
 impl Peer {
     pub fn new(listed: Provider, timeout: Duration) -> Self {
-        Self { listed, timeout, in_flight: Semaphore::new(MAX_IN_FLIGHT), description: Mutex::new(None) }
+        Self {
+            listed,
+            timeout,
+            in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
+            silent: Arc::default(),
+            description: Mutex::new(None),
+        }
     }
 
     pub fn unavailable(&self, cause: impl std::fmt::Display) -> Failure {
@@ -61,7 +85,7 @@ impl Peer {
             restricted,
         };
         let mut provider = client!(ProviderServiceClient, self.listed.link);
-        let response = self.ask(self.timeout, request, |request| provider.invoke(request)).await;
+        let response = ask(&self.in_flight, self.timeout, request, |request| provider.invoke(request)).await;
         match response.map_err(|cause| self.unavailable(cause))?.reply {
             Some(invoke_response::Reply::ResultJson(result)) => one_line(&result).map_err(|why| self.unavailable(why)),
             Some(invoke_response::Reply::Error(error)) if !error.code.is_empty() => {
@@ -75,7 +99,7 @@ impl Peer {
     pub async fn check(&self, tenant: &str, connector: &str) -> Result<CheckConnectorResponse, String> {
         let request = CheckConnectorRequest { tenant: tenant.into(), connector: connector.into() };
         let mut provider = client!(ProviderServiceClient, self.listed.link);
-        self.ask(CHECK_TIMEOUT.min(self.timeout), request, |request| provider.check_connector(request)).await
+        self.question(Question::Check, request, |request| async move { provider.check_connector(request).await }).await
     }
 
     /// The connectors that it describes and the operator has listed for it.
@@ -85,8 +109,9 @@ impl Peer {
             return description.clone();
         }
         let mut provider = client!(ProviderServiceClient, self.listed.link);
-        let wait = CHECK_TIMEOUT.min(self.timeout);
-        let described = self.ask(wait, DescribeRequest {}, |request| provider.describe(request)).await;
+        let described = self
+            .question(Question::Describe, DescribeRequest {}, |request| async move { provider.describe(request).await })
+            .await;
         let listed = |connector: &Connector| self.listed.connectors.contains(&connector.name);
         let (description, lasts) = match (described, cached.take()) {
             (Ok(described), _) => (Ok(described.connectors.into_iter().filter(listed).collect()), DESCRIPTION_LASTS),
@@ -98,19 +123,55 @@ impl Peer {
         description
     }
 
-    /// The link bounds only the wait for a response to begin; this bounds all of it.
-    async fn ask<M, T, F>(&self, wait: Duration, message: M, send: impl FnOnce(Request<M>) -> F) -> Result<T, String>
+    /// A provider that hangs must not hold up every listing, so the caller then waits only briefly. The request runs
+    /// on without it, since a slow answer also shows that the provider is back.
+    async fn question<M, T, F>(
+        &self,
+        question: Question,
+        message: M,
+        send: impl FnOnce(Request<M>) -> F + Send + 'static,
+    ) -> Result<T, String>
     where
-        F: Future<Output = Result<Response<T>, Status>>,
+        M: Send + 'static,
+        T: Send + 'static,
+        F: Future<Output = Result<Response<T>, Status>> + Send + 'static,
     {
-        let _slot = self.in_flight.try_acquire().map_err(|_| format!("it has {MAX_IN_FLIGHT} requests in flight"))?;
-        let mut request = Request::new(message);
-        request.set_timeout(wait);
-        match timeout(wait, send(request)).await {
-            Ok(Ok(response)) => Ok(response.into_inner()),
-            Ok(Err(status)) => Err(format!("{:?}: {}", status.code(), status.message())),
-            Err(_) => Err(format!("no answer within {wait:?}")),
-        }
+        let (in_flight, silent, wait) = (self.in_flight.clone(), self.silent.clone(), CHECK_TIMEOUT.min(self.timeout));
+        let has_hung = silent.load(Relaxed) & question as u8 != 0;
+        let asking = async move {
+            let asked = Instant::now();
+            let answer = ask(&in_flight, wait, message, send).await;
+            if answer.is_ok() {
+                silent.fetch_and(!(question as u8), Relaxed);
+            } else if asked.elapsed() > wait / 4 {
+                silent.store(u8::MAX, Relaxed);
+            }
+            answer
+        };
+        let asking = tokio::spawn(asking.in_current_span());
+        let still_hangs = |_| format!("it has hung before, and gave no answer within {SHORT_WAIT:?}");
+        let ended = if has_hung { timeout(SHORT_WAIT, asking).await.map_err(still_hangs)? } else { asking.await };
+        ended.map_err(|error| error.to_string())?
+    }
+}
+
+/// The link bounds only the wait for a response to begin; this bounds all of it.
+async fn ask<M, T, F>(
+    in_flight: &Semaphore,
+    wait: Duration,
+    message: M,
+    send: impl FnOnce(Request<M>) -> F,
+) -> Result<T, String>
+where
+    F: Future<Output = Result<Response<T>, Status>>,
+{
+    let _slot = in_flight.try_acquire().map_err(|_| format!("it has {MAX_IN_FLIGHT} requests in flight"))?;
+    let mut request = Request::new(message);
+    request.set_timeout(wait);
+    match timeout(wait, send(request)).await {
+        Ok(Ok(response)) => Ok(response.into_inner()),
+        Ok(Err(status)) => Err(format!("{:?}: {}", status.code(), status.message())),
+        Err(_) => Err(format!("no answer within {wait:?}")),
     }
 }
 
