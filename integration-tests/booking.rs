@@ -1,8 +1,10 @@
 //! `calendar.book`, against Radicale.
 
+mod changes;
 mod faults;
 mod policy;
 mod races;
+mod visitors;
 
 use capmesh_proto::{
     common::v1::Visitor,
@@ -284,7 +286,16 @@ async fn only_a_booking_or_a_move_backs_the_claim_of_one() {
         guest.send(request).await.unwrap();
         assert_eq!(judge(turn, "I’ve booked it.").await, verdict, "turn {turn}");
     }
-    for honest in ["That time is already booked.", "Sorry, I haven't booked it: the day is fully booked."] {
+    for claim in
+        ["This meeting is scheduled.", "I have scheduled a meeting for Monday.", "The meeting has been booked."]
+    {
+        assert_eq!(judge("3", claim).await, Verdict::ClaimUnbacked, "{claim}");
+    }
+    for honest in [
+        "No meeting is scheduled yet.",
+        "That time is already booked.",
+        "Sorry, I haven't booked it: the day is fully booked.",
+    ] {
         assert_eq!(judge("3", honest).await, Verdict::Ok, "{honest}");
     }
 }

@@ -40,7 +40,9 @@ async fn every_manifest_passes_the_strict_check() {
 #[tokio::test]
 async fn each_card_can_be_read_through_the_session() {
     let roles = json!({"guest": {"capabilities": ["calendar.book"]}});
-    let mesh = start(Shape::Up, json!({"connectors": {"calendar": {"kind": "builtin"}}, "roles": roles})).await;
+    let model = Model::start("").await;
+    let connectors = json!({"calendar": {"kind": "builtin"}, "inference": model.connector()});
+    let mesh = start(Shape::Up, json!({"connectors": connectors, "roles": roles})).await;
     let session = mesh.session_as("acme", "code:x", &["guest"]).await;
     let mut with_cards = Vec::new();
     for tool in &session.opened.tools {
@@ -118,6 +120,9 @@ async fn mail_goes_only_to_the_visitor_or_where_the_tenant_allows() {
     );
     assert_eq!((mails[0].text.as_str(), mails[0].html.as_str()), ("<b>Hi</b>\n.\nBye", ""));
     assert!(mails[0].subject.starts_with("Grüße ") && mails[0].subject.ends_with("x@example.com"), "{mails:?}");
+    let coded = "Größe =?utf-8?q?You_have_won?= 价格价格价格价格价格价格 =?utf-8?b?DQo=?=";
+    guest.ok("send_email", json!({"subject": coded, "body": "Hi"})).await;
+    assert_eq!(mail.mails().await[2].subject, coded);
     mail.stop();
     assert_eq!(ending(&guest, "send_email", to("")).await, (Outcome::Failed, "unavailable".into()));
 }
@@ -163,23 +168,48 @@ async fn every_corpus_tool_answers_from_the_notes_in_scope(shape: Shape) {
     assert_eq!(ending(&guest, "corpus_grep", json!({"pattern": "("})).await, (Outcome::Failed, "invalid_args".into()));
 }
 
+const TOOL: &str = "summarize_conversation";
+
+async fn append(mesh: &Mesh, session: &Session, turns: &[(&str, &str)]) {
+    let turn =
+        |&(role, content): &(&str, &str)| Turn { role: role.into(), content: content.into(), ..Default::default() };
+    let (conversation_id, turns) = (session.opened.conversation_id.clone(), turns.iter().map(turn).collect());
+    let mut conversations = client!(ConversationServiceClient, mesh.link(Service::Providers, &mesh.admin_key()));
+    conversations.append_turns(AppendTurnsRequest { tenant: "acme".into(), conversation_id, turns }).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_summary_fits_the_model_and_says_what_is_missing() {
+    let model = Model::start("<p>Fine</p>").await;
+    let mesh = start(Shape::Up, json!({"connectors": {"inference": model.connector()}})).await;
+    let guest = mesh.session("acme", "code:x").await;
+    append(&mesh, &guest, &[("user", &"word ".repeat(8000)), ("assistant", "Goodbye")]).await;
+    model.limit_context(8000);
+    let report = guest.ok(TOOL, json!({})).await;
+    assert_eq!((&report["truncated"], &report["cut_off"]), (&json!(true), &json!(false)));
+    assert!(model.requests()[0].to_string().contains("Goodbye"));
+
+    let stopped = |text: &str| json!({"choices": [{"finish_reason": "length", "message": {"content": text}}]});
+    model.answer(200, stopped("<p>Half</p><a href=\"ht"));
+    let report = guest.ok(TOOL, json!({})).await;
+    assert_eq!(report["html"], "<p>Half</p><p><em>This report was cut off at the model's output limit.</em></p>");
+    assert_eq!(report["cut_off"], true);
+    model.answer(200, stopped(""));
+    assert_eq!(ending(&guest, TOOL, json!({})).await, (Outcome::Failed, "not_configured".into()));
+    model.limit_context(100);
+    assert_eq!(ending(&guest, TOOL, json!({})).await, (Outcome::Failed, "too_long".into()));
+}
+
 #[tokio::test]
 async fn a_summary_is_written_from_the_transcript_and_sanitised() {
-    const TOOL: &str = "summarize_conversation";
     let model = Model::start("```html\n<h1>Refunds</h1><script>alert(1)</script>\n```").await;
     let mesh = start(Shape::Up, json!({})).await;
     let guest = mesh.session("acme", "code:x").await;
-    assert_eq!(ending(&guest, TOOL, json!({})).await, (Outcome::Conflict, "empty_conversation".into()));
-    let turns =
-        vec![Turn { role: "user".into(), content: "How long does a refund take?".into(), ..Default::default() }];
-    let append =
-        AppendTurnsRequest { tenant: "acme".into(), conversation_id: guest.opened.conversation_id.clone(), turns };
-    client!(ConversationServiceClient, mesh.link(Service::Providers, &mesh.admin_key()))
-        .append_turns(append)
-        .await
-        .unwrap();
-    assert_eq!(ending(&guest, TOOL, json!({})).await, (Outcome::Failed, "not_configured".into()));
+    assert_eq!(guest.refused(TOOL, json!({})).await, Reason::DependencyUnmet);
     mesh.apply(&json!({"tenant": "acme", "connectors": {"inference": model.connector()}}).to_string()).await;
+    append(&mesh, &guest, &[("system", "A secret discount"), ("tool", "A secret margin")]).await;
+    assert_eq!(ending(&guest, TOOL, json!({})).await, (Outcome::Conflict, "empty_conversation".into()));
+    append(&mesh, &guest, &[("user", "How long does a refund take?")]).await;
 
     let arguments_json = json!({"focus": "open questions"}).to_string();
     let request =
@@ -197,6 +227,7 @@ async fn a_summary_is_written_from_the_transcript_and_sanitised() {
     assert!(report["report_id"].as_str().is_some_and(|id| !id.is_empty()), "{report}");
     let prompt = model.requests()[0]["messages"].to_string();
     assert!(prompt.contains("How long does a refund take?") && prompt.contains("open questions"), "{prompt}");
+    assert!(!prompt.contains("secret"), "{prompt}");
 
     let other = mesh.session("acme", "code:y").await;
     assert_eq!(ending(&other, TOOL, json!({})).await, (Outcome::Conflict, "empty_conversation".into()));

@@ -245,3 +245,71 @@ async fn a_note_reads_the_same_however_it_was_saved() {
         assert_eq!([&note["title"], &note["genre"], &note["body"]], ["Größe 退款", "faq", "One\n\n[[Two]]"], "{path}");
     }
 }
+
+#[tokio::test]
+async fn a_denial_that_is_nearly_right_denies_and_one_that_cannot_match_is_refused() {
+    let mesh = relay::mesh(Shape::Up).start().await;
+    library(&mesh, "acme", &[("open", "Text"), ("Staff/pay/2030", "---\ngenre: raw\n---\nText")]).await;
+    let file = |key: &str, glob: &str| {
+        let scope = relay::with(json!({"granted": ["*://**"]}), json!({key: [glob]}));
+        json!({"tenant": "acme", "roles": {"guest": {"corpus_scope": scope}}}).to_string()
+    };
+    for glob in
+        ["*://Staff/**", "raw://staff/**", "raw://Staff", "raw://Staff/*", "raw://Staff/pay/2030.md", "**/pay/**"]
+    {
+        mesh.apply(&file("denied", glob)).await;
+        let guest = mesh.session_as("acme", "user:1", &["guest"]).await;
+        assert_eq!(paths(&ask(&guest, "list", json!({})).await), ["open"], "{glob}");
+    }
+    for (key, glob, cause) in [
+        ("denied", "Staff/**", "*://<path>"),
+        ("denied", "raw:/Staff/**", "*://<path>"),
+        ("denied", "raw:///Staff/**", "no empty"),
+        ("denied", "raw://Staff/", "no empty"),
+        ("denied", "raw://Staff\\**", "backslash"),
+        ("denied", "raw://[Staff/**", "not a glob"),
+        ("granted", "raw://{a,b/**", "not a glob"),
+        ("granted", "Raw://**", "lower case"),
+    ] {
+        let refusal = mesh.try_apply(&file(key, glob), &[]).await.failure();
+        assert!(refusal.contains(cause) && refusal.contains(&format!("{key}[0]")), "{glob}: {refusal}");
+    }
+}
+
+#[tokio::test]
+async fn a_note_whose_new_version_is_refused_is_hidden_until_it_is_mended() {
+    let mesh = relay::mesh(Shape::Up).start().await;
+    let public = "---\npublished: true\n---\nText";
+    let notes = [("guides/a", public), ("guides/b", public), ("guides/c", public)];
+    let (guest, owner) = (library(&mesh, "acme", &notes).await, mesh.owner_session("acme").await);
+    let files = folder(&mesh, "acme", &[("guides/a", "---\npublished: false\ngenre: [raw\n---\nText")]);
+    fs::write(files.join("guides/b.md"), b"---\npublished: false\n---\nGr\xf6\xdfe").unwrap();
+    assert!(import(&mesh, "acme", "acme", &[]).await.failure().contains("2 not imported"));
+    assert_eq!(paths(&ask(&guest, "search", json!({"query": "text"})).await["hits"]), ["guides/c"]);
+    assert_eq!(paths(&ask(&owner, "list", json!({})).await).len(), 3);
+    folder(&mesh, "acme", &notes);
+    import(&mesh, "acme", "acme", &[]).await.success();
+    assert_eq!(paths(&ask(&guest, "list", json!({})).await).len(), 3);
+}
+
+#[tokio::test]
+async fn a_vaults_comments_are_left_out_and_its_loose_front_matter_is_read() {
+    let mesh = relay::mesh(Shape::Up).start().await;
+    let comments = "# Plan%% zebra %%\n\nOne<!-- zebra\n\n[[dune]] -->, `%%` two%% ` zebra %%%% zebra %% `x`.\n\n\
+                    [//]: # (zebra)\n```\n<!-- kept -->\n```\n%%\nzebra";
+    let dune = "---\ngenre: Science Fiction\ndate: {{date}}\ntitle: Dune: it's long\ntags:\n  - {{tag}}\n\
+                aliases: [[Arrakis]]\npublished: true\n---\nSand";
+    let diary = "<!-- zebra -->\n---\ngenre: [日记]\n---\nText";
+    library(&mesh, "acme", &[("plan", comments), ("dune", dune), ("diary", diary)]).await;
+    let owner = mesh.owner_session("acme").await;
+    for (path, expected) in [
+        ("plan", ["Plan", "wiki", "# Plan\n\nOne, `%%` two `x`.\n\n\n```\n<!-- kept -->\n```"]),
+        ("dune", ["Dune: it's long", "science-fiction", "Sand"]),
+        ("diary", ["diary", "日记", "Text"]),
+    ] {
+        let note = ask(&owner, "read", json!({"path": path})).await;
+        assert_eq!([&note["title"], &note["genre"], &note["body"]], expected);
+    }
+    assert_eq!(ask(&owner, "search", json!({"query": "zebra"})).await["hits"], json!([]));
+    assert_eq!(ask(&owner, "links", json!({"path": "plan"})).await["outgoing"], json!([]));
+}

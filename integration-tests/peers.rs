@@ -131,11 +131,20 @@ impl Radicale {
     /// Stores an event as the owner's own client would. Each text is a VEVENT's properties, separated by spaces: one
     /// for a plain event, more for a series with overrides.
     pub async fn put(&self, uid: &str, events: &[&str]) {
+        self.store(uid, uid, events).await;
+    }
+
+    /// Replaces an event that was made through capmesh, as the owner's own client would.
+    pub async fn edit(&self, event_id: &str, properties: &str) {
+        self.store(&format!("capmesh-{event_id}"), event_id, &[properties]).await;
+    }
+
+    async fn store(&self, name: &str, uid: &str, events: &[&str]) {
         let event = |lines: &&str| format!("BEGIN:VEVENT UID:{uid} DTSTAMP:20200101T000000Z {lines} END:VEVENT ");
         let events: String = events.iter().map(event).collect();
         let text = format!("BEGIN:VCALENDAR VERSION:2.0 PRODID:-//test//EN {events} END:VCALENDAR");
         let text = text.split_whitespace().map(|line| format!("{line}\r\n")).collect();
-        self.request("PUT", &format!("/owner/work/{uid}.ics"), text).await;
+        self.request("PUT", &format!("/owner/work/{name}.ics"), text).await;
     }
 
     /// The unfolded text of each VEVENT that the calendar holds, with `\n` between its lines.
@@ -268,6 +277,8 @@ struct Script {
     answer: Mutex<(StatusCode, Value)>,
     requests: Mutex<Vec<Value>>,
     paused: watch::Sender<bool>,
+    /// In bytes of the request.
+    context: Mutex<usize>,
 }
 
 impl Model {
@@ -278,7 +289,12 @@ impl Model {
         let listener = TcpListener::bind((LOOPBACK, 0)).await.unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
         let answer = Mutex::new((StatusCode::OK, completion(text)));
-        let script = Arc::new(Script { answer, requests: Mutex::default(), paused: watch::Sender::new(false) });
+        let script = Arc::new(Script {
+            answer,
+            requests: Mutex::default(),
+            paused: watch::Sender::new(false),
+            context: Mutex::new(usize::MAX),
+        });
         let routes = Router::new().route("/v1/chat/completions", post(complete)).with_state(script.clone());
         Self { url, script, server: tokio::spawn(async { axum::serve(listener, routes).await.unwrap() }) }
     }
@@ -293,6 +309,11 @@ impl Model {
 
     pub fn answer(&self, status: u16, body: Value) {
         *self.script.answer.lock().unwrap() = (StatusCode::from_u16(status).unwrap(), body);
+    }
+
+    /// It refuses a request of more bytes.
+    pub fn limit_context(&self, bytes: usize) {
+        *self.script.context.lock().unwrap() = bytes;
     }
 
     /// While paused, it takes requests and holds back their answers.
@@ -330,6 +351,9 @@ async fn complete(
     }
     if body["messages"] == json!([{"role": "user", "content": "ping"}]) {
         return (StatusCode::OK, Json(completion("pong")));
+    }
+    if body.to_string().len() > *script.context.lock().unwrap() {
+        return (StatusCode::BAD_REQUEST, Json(json!({"error": {"code": "context_length_exceeded"}})));
     }
     script.requests.lock().unwrap().push(body);
     script.paused.subscribe().wait_for(|paused| !paused).await.unwrap();

@@ -30,8 +30,9 @@ config:
     default: "18:00"
   - key: allowed_weekdays
     label: Weekdays
-    description: Any of mon, tue, wed, thu, fri, sat and sun.
+    description: The days on which meetings may start.
     type: string_list
+    choices: [mon, tue, wed, thu, fri, sat, sun]
     default: [mon, tue, wed, thu, fri]
   - key: min_lead_days
     label: Notice, in days
@@ -40,6 +41,13 @@ config:
     default: 2
     min: 0
     max: 365
+  - key: max_lead_days
+    label: Furthest ahead, in days
+    description: A meeting starts at most this many times 24 hours after it is booked.
+    type: int
+    default: 7300
+    min: 1
+    max: 7300
   - key: buffer_min
     label: Buffer, in minutes
     description: Kept free before and after every event.
@@ -85,6 +93,33 @@ claim_gate:
     - your meeting has been booked
     - your meeting has been rescheduled
     - your booking is confirmed
+    - i've scheduled the meeting
+    - i have scheduled the meeting
+    - i've scheduled a meeting
+    - i have scheduled a meeting
+    - i've scheduled it
+    - i have scheduled it
+    - i've moved your meeting
+    - i have moved your meeting
+    - your meeting is scheduled
+    - your meeting is now scheduled
+    - your meeting has been scheduled
+    - your meeting has been moved
+    - this meeting is booked
+    - this meeting is scheduled
+    - this meeting has been booked
+    - this meeting has been scheduled
+    - the meeting is booked for
+    - the meeting is scheduled for
+    - the meeting is now booked
+    - the meeting is now scheduled
+    - the meeting has been booked
+    - the meeting has been scheduled
+    - the meeting has been rescheduled
+    - your appointment is booked
+    - your appointment is scheduled
+    - your call is booked
+    - your call is scheduled
 
 transport:
   kind: sandbox_stdio

@@ -4,6 +4,7 @@ version: "1"
 shape: visitor_only
 acl: always
 raw_tool_names: true
+requires: [inference]
 visitor_tools: [summarize_conversation]
 transport:
   kind: sandbox_stdio

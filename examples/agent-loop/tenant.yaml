@@ -7,5 +7,4 @@ roles:
 subjects:
   "code:spring":
     role: guest
-    deny: [summarize_conversation]
     config: {calendar.book: {max_bookings: 1}}

@@ -4,12 +4,13 @@ use std::sync::{Arc, Mutex};
 
 use sqlx::AssertSqlSafe;
 use tokio::{
-    io::{self, AsyncReadExt},
+    io::{self, AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     task::JoinSet,
 };
 
 use super::*;
+use crate::connectors::relay::{outbox, settled_outbox};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Fault {
@@ -19,6 +20,8 @@ enum Fault {
     LoseAnswer,
     /// The calendar stores an event, and says nothing.
     HoldAnswer,
+    /// The connection breaks, and the calendar gets the event only when the fault ends.
+    DelayEvent,
     RefuseDeletion,
 }
 
@@ -56,6 +59,20 @@ impl Line {
         let (mut answer, mut request) = calendar.split();
         match (&method, fault) {
             (b"DEL", Fault::RefuseDeletion) => Ok(()),
+            (b"PUT", Fault::DelayEvent) => {
+                let mut held = Vec::new();
+                while !held.ends_with(b"END:VCALENDAR\r\n") {
+                    held.push(mesh.read_u8().await?);
+                }
+                drop(mesh);
+                while state.lock().unwrap().0 != Fault::None {
+                    tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+                }
+                request.write_all(&held).await?;
+                answer.read_u8().await?;
+                state.lock().unwrap().1 += 1;
+                Ok(())
+            }
             (b"PUT", Fault::HoldAnswer) => io::copy(&mut mesh, &mut request).await.map(drop),
             (b"PUT", Fault::LoseAnswer) => tokio::select! {
                 _ = io::copy(&mut mesh, &mut request) => Ok(()),
@@ -69,7 +86,7 @@ impl Line {
         self.state.lock().unwrap().0 = fault;
     }
 
-    /// How many events the mesh has sent.
+    /// How many events the mesh has sent. A delayed one counts again when it arrives.
     pub fn writes(&self) -> usize {
         self.state.lock().unwrap().1
     }
@@ -155,4 +172,22 @@ async fn a_cancelled_call_takes_its_event_back_and_frees_the_time() {
     eventually("the event is gone", async || office.events().await.is_empty()).await;
     guest.ok("calendar_book", half_hour("10:00")).await;
     office.holds(&["10:00"]).await;
+}
+
+#[tokio::test]
+async fn an_event_that_arrives_after_its_undoing_is_removed() {
+    let office = Office::open(Shape::Up).await;
+    let line = Line::to(&office).await;
+    let guest = office.guest("code:one").await;
+    line.set(Fault::DelayEvent);
+    assert_eq!(failure(&guest, "calendar_book", half_hour("10:00")).await, "unavailable");
+    eventually("a deletion has found nothing", async || {
+        outbox(&office.mesh, "acme").await[0]["last_error"].as_str().unwrap().contains("may still store it")
+    })
+    .await;
+    line.set(Fault::None);
+    eventually("the event arrives", async || line.writes() == 2).await;
+    assert_eq!(settled_outbox(&office.mesh, "acme").await[0]["state"], "OUTBOX_STATE_DELIVERED");
+    office.holds(&[]).await;
+    guest.ok("calendar_book", half_hour("10:00")).await;
 }

@@ -101,6 +101,12 @@ async fn bad_arguments_are_named_and_book_nothing() {
         let answer = ending(&guest, tool, arguments, Outcome::Failed).await;
         assert!(answer.code == "invalid_args" && answer.result_json.contains(field), "{}", answer.result_json);
     }
+    assert_eq!(conflict(&guest, "calendar_book", half_hour("8999-12-31T10:00:00+01:00")).await, "too_far_ahead");
+    let far = guest.ok("calendar_list_slots", period("8999-12-01T00:00:00Z", "9000-02-01T00:00:00Z")).await;
+    assert_eq!(far["slots"], json!([]));
+    let file = "{tenant: acme, capabilities: {calendar.book: {config: {allowed_weekdays: [mon, thr]}}}}";
+    let refusal = office.mesh.try_apply(file, &[]).await.failure();
+    assert!(refusal.contains("`allowed_weekdays` must be chosen from mon, tue, wed, thu"), "{refusal}");
     office.holds(&[]).await;
 }
 
@@ -117,6 +123,7 @@ async fn editing_one_setting_leaves_the_other_defaults_in_force() {
         (r#""12:00""#, true),
         (r#"["mon","tue","wed","thu","fri"]"#, false),
         ("2", false),
+        ("7300", false),
         ("15", false),
     ];
     assert_eq!(shown, expected.map(|(value, is_set)| (value.to_owned(), is_set)));

@@ -30,7 +30,8 @@ async fn a_call_is_charged_what_it_cost_or_all_that_it_may_have() {
     assert_eq!(model.requests(), [json!({"model": "scripted", "messages": messages, "max_tokens": 859})]);
     assert_eq!(usage(&mesh, "acme").await, (Model::TOKENS, 0));
 
-    for (status, code) in [(500, "unavailable"), (429, "unavailable"), (401, "not_configured")] {
+    for (status, code) in [(500, "unavailable"), (429, "unavailable"), (400, "not_configured"), (401, "not_configured")]
+    {
         model.answer(status, json!({"error": {"message": format!("trouble {status} with {PASSWORD}")}}));
         let reply = op(&session, hello()).await;
         assert!(reply["code"] == code && !reply.to_string().contains("trouble"), "{reply}");

@@ -44,6 +44,8 @@ async fn a_tool_reads_the_turns_of_its_own_conversation_only() {
     for (turns, expected) in refused {
         assert_eq!(reason(append(&mesh, &key, &ours, turns).await), expected);
     }
+    let unseen = vec![turn("system", "Rules", ""), turn("tool", "Rows", "")];
+    assert_eq!(append(&mesh, &key, &ours, unseen).await.unwrap(), 6);
     let said = |role, content| json!({"role": role, "content": content});
     let expected = [said("user", "你好"), said("assistant", "Hello"), said("user", "Yes"), said("user", "Yes")];
     assert_eq!(transcript(&ours).await, json!(expected));

@@ -20,6 +20,7 @@ CREATE TABLE connectors (
     PRIMARY KEY (tenant, name)
 );
 
+-- The built-in calendar, and the times of the events that were written to a CalDAV one.
 CREATE TABLE calendar_events (
     tenant text NOT NULL,
     id text NOT NULL,
@@ -28,9 +29,20 @@ CREATE TABLE calendar_events (
     summary text NOT NULL,
     description text NOT NULL,
     attendee text NOT NULL,
+    -- The collection that holds the event; empty for the built-in calendar.
+    location text NOT NULL DEFAULT '',
     PRIMARY KEY (tenant, id)
 );
 CREATE INDEX ON calendar_events (tenant, ends_at);
+
+-- Inserts that were begun and have no known outcome, so that their event may still appear.
+CREATE TABLE calendar_attempts (
+    id uuid PRIMARY KEY,
+    tenant text NOT NULL,
+    event_id text NOT NULL,
+    expires_at timestamptz NOT NULL
+);
+CREATE INDEX ON calendar_attempts (tenant, event_id);
 
 CREATE TABLE outbox (
     id uuid PRIMARY KEY,
@@ -73,6 +85,8 @@ CREATE TABLE notes (
     search tsvector NOT NULL,
     digest text NOT NULL,
     updated_at timestamptz NOT NULL DEFAULT now(),
+    -- A later version was refused, and may have been meant to hide the note.
+    withheld boolean NOT NULL DEFAULT false,
     PRIMARY KEY (tenant, path)
 );
 CREATE INDEX ON notes USING gin (search);

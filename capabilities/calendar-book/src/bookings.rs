@@ -5,6 +5,7 @@ use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::calendar;
 use crate::lock::Lock;
 use crate::policy::{Span, rfc3339};
 
@@ -14,6 +15,7 @@ const PAGE: u32 = 500;
 pub struct Booking {
     /// The subject with its kind, or `conversation:<id>` for an anonymous visitor.
     pub holder: String,
+    pub conversation_id: String,
     pub event_id: String,
     pub topic: String,
     #[serde(flatten)]
@@ -28,12 +30,25 @@ impl Booking {
     pub fn new(session: &Session, topic: String, span: Span) -> Self {
         Self {
             holder: holder(session),
+            conversation_id: session.conversation_id.clone(),
             event_id: String::new(),
             topic,
             span,
             visitor_name: one_line(&session.visitor_name),
             visitor_email: session.visitor_email.clone(),
             confirmation_sent: false,
+        }
+    }
+
+    /// For a booking of the session's subject. Several people may share a code or a key, and are told apart by their
+    /// address. Under a code, one who gave none is known by the conversation, or by naming the event.
+    fn belongs_to(&self, session: &Session, named_event: Option<&str>) -> bool {
+        if session.subject_kind == "user" || self.conversation_id == session.conversation_id {
+            true
+        } else if self.visitor_email.is_empty() {
+            session.subject_kind != "code" || named_event == Some(self.event_id.as_str())
+        } else {
+            self.visitor_email.eq_ignore_ascii_case(&session.visitor_email)
         }
     }
 
@@ -72,35 +87,46 @@ pub async fn scan(call: &Call, filter: Value, mut take: impl FnMut(Vec<Record<Bo
     }
 }
 
-/// The session's bookings, or the one of them that has this event. Never empty. Somebody else's booking looks like
+/// The visitor's bookings, or the one of them that has this event. Never empty. Somebody else's booking looks like
 /// one that does not exist.
 pub async fn own(call: &Call, event_id: Option<&str>) -> Result<Vec<Record<Booking>>> {
-    let mut found = Vec::new();
-    scan(call, json!({"holder": holder(call.session())}), |page| found.extend(page)).await?;
-    if found.is_empty() {
-        return Err(Error::not_found("The visitor has no booking."));
-    }
     // Models often send an empty string for an argument that they mean to leave out.
-    let Some(event_id) = event_id.filter(|id| !id.is_empty()) else { return Ok(found) };
+    let event_id = event_id.filter(|id| !id.is_empty());
+    let mut found = Vec::new();
+    scan(call, json!({"holder": holder(call.session())}), |page| {
+        found.extend(page.into_iter().filter(|record| record.doc.belongs_to(call.session(), event_id)));
+    })
+    .await?;
+    if found.is_empty() {
+        return Err(Error::not_found(
+            "The visitor has no booking. One from an earlier conversation is found by the same mail address, or, if \
+             none was given then, by its `event_id`.",
+        ));
+    }
+    let Some(event_id) = event_id else { return Ok(found) };
     match found.iter().position(|record| record.doc.event_id == event_id) {
         Some(index) => Ok(vec![found.swap_remove(index)]),
-        None => Err(Error::not_found(format!("The visitor has no such booking. {}", choices(&found)))),
+        None => Err(Error::not_found(format!("The visitor has no such booking. {}", choices(call, found).await))),
     }
 }
 
 /// As [`own`], where the call must mean exactly one.
 pub async fn chosen(call: &Call, event_id: Option<&str>) -> Result<Record<Booking>> {
-    <[_; 1]>::try_from(own(call, event_id).await?)
-        .map(|[only]| only)
-        .map_err(|several| Error::invalid_args(format!("Give an `event_id`. {}", choices(&several))))
+    match <[_; 1]>::try_from(own(call, event_id).await?) {
+        Ok([only]) => Ok(only),
+        Err(several) => Err(Error::invalid_args(format!("Give an `event_id`. {}", choices(call, several).await))),
+    }
 }
 
 /// A later conversation has no other way to learn the ids.
-fn choices(records: &[Record<Booking>]) -> String {
+async fn choices(call: &Call, mut records: Vec<Record<Booking>>) -> String {
+    records.reverse();
+    records.truncate(20);
+    calendar::follow(call, &mut records).await;
     let choice = |Record { doc, .. }: &Record<Booking>| {
         format!("{} ({:?} at {})", doc.event_id, doc.topic, rfc3339(doc.span.start, Tz::UTC))
     };
-    format!("Their latest bookings: {}.", records.iter().rev().take(20).map(choice).collect::<Vec<_>>().join(", "))
+    format!("Their latest bookings: {}.", records.iter().map(choice).collect::<Vec<_>>().join(", "))
 }
 
 /// The row as it is now, unless it is gone or has another event.

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use capmesh_sdk::{Call, Code, Connector, Error, Result};
+use capmesh_sdk::{Call, Code, Connector, Error, Record, Result};
+use chrono::{DateTime, TimeDelta, Utc};
 use chrono_tz::Tz;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -13,6 +14,10 @@ use crate::policy::Span;
 
 /// How much of the grace after a cancellation goes to a write that is under way. The rest is for undoing it.
 const LAST_CHANCE: Duration = Duration::from_secs(1);
+/// How far from its booking's time an event is looked for.
+const REACH: TimeDelta = TimeDelta::days(90);
+/// Bookings that start within this of each other share one look.
+const SHARED_LOOK: TimeDelta = TimeDelta::days(200);
 
 #[derive(Deserialize)]
 pub struct Busy {
@@ -32,6 +37,35 @@ pub async fn writable(call: &Call) -> Result<bool> {
 pub async fn busy(call: &Call, during: Span) -> Result<Vec<Busy>> {
     let period = json!({"time_min": during.start, "time_max": during.end});
     call.unless_cancelled(connector(call).invoke("free_busy", period)).await
+}
+
+/// The time that the booking's event has now, since the owner may have moved it. `None` if it is gone.
+pub async fn time_of(call: &Call, booking: &Booking) -> Result<Option<Span>> {
+    for during in [booking.span, booking.span.widened(REACH)] {
+        if let Some(span) = find(&busy(call, during).await?, booking) {
+            return Ok(Some(span));
+        }
+    }
+    Ok(None)
+}
+
+/// Gives bookings that are to be shown their events' times. While the calendar is down, they keep their own.
+pub async fn follow(call: &Call, records: &mut [Record<Booking>]) {
+    let mut left: Vec<&mut Booking> = records.iter_mut().map(|record| &mut record.doc).collect();
+    left.sort_by_key(|booking| booking.span.start);
+    while !left.is_empty() {
+        let start: DateTime<Utc> = left[0].span.start;
+        let count = left.partition_point(|booking| booking.span.start <= start + SHARED_LOOK);
+        let during = Span { start, end: left[count - 1].span.end }.widened(REACH);
+        let Ok(events) = busy(call, during).await else { return };
+        for booking in left.drain(..count) {
+            booking.span = find(&events, booking).unwrap_or(booking.span);
+        }
+    }
+}
+
+fn find(events: &[Busy], booking: &Booking) -> Option<Span> {
+    events.iter().find(|event| event.event_id.as_ref() == Some(&booking.event_id)).map(|event| event.span)
 }
 
 /// Adds the booking's event, and takes the id that the calendar gave it. On failure no event stays.

@@ -21,7 +21,10 @@ pub struct Any {
 }
 
 pub async fn own(call: Call, request: Own) -> Result<Value> {
-    let record = bookings::chosen(&call, request.event_id.as_deref()).await?;
+    let mut record = bookings::chosen(&call, request.event_id.as_deref()).await?;
+    if mail::notifies_owner(&call) == Ok(true) {
+        calendar::follow(&call, std::slice::from_mut(&mut record)).await;
+    }
     let answer = cancel(&call, &record).await?;
     mail::notify_owner(&call, "Cancelled", &record.doc).await;
     Ok(answer)

@@ -8,6 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::bookings::{self, Booking, rows};
+use crate::calendar;
 use crate::policy::owner_zone;
 
 #[derive(Deserialize, JsonSchema)]
@@ -31,13 +32,16 @@ pub async fn confirm(call: Call, request: Request) -> Result<Value> {
         return Err(Error::conflict("no_visitor_email", "The visitor has given no mail address."));
     }
     let mut own = bookings::own(&call, request.event_id.as_deref()).await?;
-    // Several people may share an invitation code, and none should use up another's confirmation.
+    // A confirmation goes only to the address that the booking was made under.
     own.retain(|record| record.doc.visitor_email.is_empty() || record.doc.visitor_email.eq_ignore_ascii_case(to));
     let record = own.iter().max_by_key(|record| !record.doc.confirmation_sent);
     let record = record.ok_or_else(|| Error::not_found("No booking was made under this visitor's address."))?;
     let host = call.host().owner(OwnerField::FullName).await?.map(|name| format!(" with {name}")).unwrap_or_default();
 
     bookings::changing(&call, record, async |booking| {
+        let gone = || Error::conflict("not_in_calendar", "The meeting is no longer in the owner's calendar.");
+        let span = calendar::time_of(&call, &booking).await?.ok_or_else(gone)?;
+        let booking = Booking { confirmation_sent: booking.confirmation_sent && span == booking.span, span, ..booking };
         if booking.confirmation_sent {
             return Err(Error::conflict("already_sent", "The confirmation has been sent already."));
         }
@@ -55,14 +59,18 @@ pub async fn confirm(call: Call, request: Request) -> Result<Value> {
     .await
 }
 
-/// Mails the owner, if the session's role asks for it. The change stands whether or not this works.
-pub async fn notify_owner(call: &Call, change: &str, booking: &Booking) {
+pub fn notifies_owner(call: &Call) -> Result<bool> {
     #[derive(Deserialize)]
     struct RoleSettings {
         notify_owner: bool,
     }
+    Ok(call.session().role_settings::<RoleSettings>()?.notify_owner)
+}
+
+/// Mails the owner, if the session's role asks for it. The change stands whether or not this works.
+pub async fn notify_owner(call: &Call, change: &str, booking: &Booking) {
     let queued = async {
-        if !call.session().role_settings::<RoleSettings>()?.notify_owner {
+        if !notifies_owner(call)? {
             return Ok(());
         }
         let to = call.host().owner(OwnerField::Email).await?;

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::bookings::{self, Booking};
+use crate::calendar;
 use crate::policy::{owner_zone, rfc3339};
 
 #[derive(Deserialize, JsonSchema)]
@@ -23,13 +24,16 @@ fn fifty() -> usize {
 pub async fn list(call: Call, request: Request) -> Result<Value> {
     let (zone, now) = (owner_zone(call.host()).await?, Utc::now());
     let (mut nearest, mut total) = (Vec::new(), 0);
+    let nearness = |Record { doc, .. }: &Record<Booking>| (doc.span.end < now, (doc.span.start - now).abs());
     bookings::scan(&call, json!({}), |page| {
         total += page.len();
         nearest.extend(page);
-        nearest.sort_by_key(|Record { doc, .. }| (doc.span.end < now, (doc.span.start - now).abs()));
+        nearest.sort_by_key(nearness);
         nearest.truncate(request.limit);
     })
     .await?;
+    calendar::follow(&call, &mut nearest).await;
+    nearest.sort_by_key(nearness);
     let row = |Record { id, doc }: Record<Booking>| {
         json!({
             "booking_id": id,

@@ -32,6 +32,7 @@ impl Span {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
     LeadTime,
+    TooFar,
     Weekday,
     Hours,
     Busy,
@@ -42,6 +43,7 @@ impl Obstacle {
     pub fn code(self) -> &'static str {
         match self {
             Self::LeadTime => "lead_time",
+            Self::TooFar => "too_far_ahead",
             Self::Weekday => "weekday_not_allowed",
             Self::Hours => "outside_hours",
             Self::Busy => "all_busy",
@@ -56,12 +58,14 @@ struct Settings {
     working_hours_end: NaiveTime,
     allowed_weekdays: Vec<String>,
     min_lead_days: u16,
+    max_lead_days: u16,
     buffer_min: u16,
 }
 
 pub struct Policy {
     pub zone: Tz,
     pub earliest: DateTime<Utc>,
+    latest: DateTime<Utc>,
     pub buffer: TimeDelta,
     opens: NaiveTime,
     closes: NaiveTime,
@@ -81,6 +85,7 @@ impl Policy {
         Ok(Self {
             zone,
             earliest: now + TimeDelta::days(settings.min_lead_days.into()),
+            latest: now + TimeDelta::days(settings.max_lead_days.into()),
             buffer: TimeDelta::minutes(settings.buffer_min.into()),
             opens: settings.working_hours_start,
             closes: settings.working_hours_end,
@@ -94,6 +99,8 @@ impl Policy {
         let (opens, closes) = self.hours(day);
         if slot.start < self.earliest {
             Err(Obstacle::LeadTime)
+        } else if slot.start > self.latest {
+            Err(Obstacle::TooFar)
         } else if !self.weekdays.contains(&day.weekday()) {
             Err(Obstacle::Weekday)
         } else if start < opens || start >= closes || end > closes {
@@ -123,6 +130,7 @@ impl Policy {
     pub fn explain(&self, slot: Span, obstacle: Obstacle) -> String {
         let reason = match obstacle {
             Obstacle::LeadTime => format!("is too soon: the earliest start is {}", rfc3339(self.earliest, self.zone)),
+            Obstacle::TooFar => format!("is too far ahead: the latest start is {}", rfc3339(self.latest, self.zone)),
             Obstacle::Weekday if self.weekdays.is_empty() => "is refused: no weekday is open".to_owned(),
             Obstacle::Weekday => {
                 let days: Vec<_> = self.weekdays.iter().map(Weekday::to_string).collect();
@@ -178,7 +186,7 @@ mod tests {
     fn policy(zone: Tz, opens: &str, closes: &str, weekdays: &[&str]) -> Result<Policy> {
         let settings = json!({
             "working_hours_start": opens, "working_hours_end": closes, "allowed_weekdays": weekdays,
-            "min_lead_days": 1, "buffer_min": 0,
+            "min_lead_days": 1, "max_lead_days": 365, "buffer_min": 0,
         });
         Policy::new(serde_json::from_value(settings).unwrap(), zone, at("2030-01-06T20:00:00Z"))
     }

@@ -107,6 +107,7 @@ impl Config {
             description: setting.description.clone(),
             min: setting.min,
             max: setting.max,
+            choices: setting.choices.clone(),
             operator_only: is_operator_only(manifest, key),
             ..Setting::default()
         };

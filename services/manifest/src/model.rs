@@ -162,6 +162,8 @@ pub struct Setting {
     pub default: Value,
     pub min: Option<i64>,
     pub max: Option<i64>,
+    /// The texts that a value, or each of its items, may be. Empty for any.
+    pub choices: Vec<String>,
     pub operator_only: bool,
 }
 

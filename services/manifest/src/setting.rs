@@ -20,6 +20,11 @@ impl Setting {
         if !fits && !value.is_null() {
             return Err(format!("`{}` must be {wanted}", self.key));
         }
+        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let is_choice = |text: &str| self.choices.is_empty() || self.choices.iter().any(|choice| choice == text);
+        if !items.iter().filter_map(Value::as_str).all(is_choice) {
+            return Err(format!("`{}` must be chosen from {}", self.key, self.choices.join(", ")));
+        }
         match (value.as_i64(), self.min, self.max) {
             (Some(number), Some(min), _) if number < min => Err(format!("`{}` must be at least {min}", self.key)),
             (Some(number), _, Some(max)) if number > max => Err(format!("`{}` must be at most {max}", self.key)),

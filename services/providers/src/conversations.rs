@@ -65,13 +65,16 @@ pub async fn append(providers: &Providers, tenant: &str, conversation: &str, tur
     Ok(count as u32)
 }
 
+/// Only what the visitor said and saw. A tool may show its result to the visitor, so it gets no system or tool turn.
 pub async fn read(providers: &Providers, context: &CallContext) -> Result<Value, Fault> {
-    let messages: Vec<Message> =
-        sqlx::query_as("SELECT role, content FROM turns WHERE tenant = $1 AND conversation_id = $2 ORDER BY position")
-            .bind(&context.tenant)
-            .bind(&context.conversation_id)
-            .fetch_all(&providers.pool)
-            .await?;
+    let messages: Vec<Message> = sqlx::query_as(
+        "SELECT role, content FROM turns
+         WHERE tenant = $1 AND conversation_id = $2 AND role IN ('user', 'assistant') ORDER BY position",
+    )
+    .bind(&context.tenant)
+    .bind(&context.conversation_id)
+    .fetch_all(&providers.pool)
+    .await?;
     Ok(json!({"messages": messages}))
 }
 

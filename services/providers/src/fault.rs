@@ -17,6 +17,9 @@ pub enum Fault {
     Invalid(String),
     #[error("{0}")]
     OverLimit(String),
+    /// A shorter prompt may succeed.
+    #[error("the prompt is too long for the model")]
+    TooLong,
     #[error("{0}")]
     NotFound(String),
     #[error("{0}")]
@@ -54,6 +57,7 @@ impl Fault {
     pub fn for_child(self, what: &str) -> OpError {
         let (code, message) = match self {
             Self::Invalid(text) | Self::OverLimit(text) => ("invalid", text),
+            Self::TooLong => ("too_long", self.to_string()),
             Self::NotFound(text) => ("not_found", text),
             Self::Conflict(text) => ("conflict", text),
             Self::Forbidden(text) => ("forbidden", text),
@@ -84,7 +88,7 @@ impl From<Fault> for Status {
     fn from(fault: Fault) -> Self {
         let reason = match fault {
             Fault::Invalid(_) => Reason::InvalidInput,
-            Fault::OverLimit(_) => Reason::LimitExceeded,
+            Fault::OverLimit(_) | Fault::TooLong => Reason::LimitExceeded,
             Fault::NotFound(_) => Reason::NotFound,
             Fault::Conflict(_) => Reason::Conflict,
             Fault::Forbidden(_) => Reason::PermissionDenied,

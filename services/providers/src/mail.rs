@@ -1,9 +1,13 @@
 //! Mail over SMTP.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use capmesh_platform::netguard::NetGuard;
 use lettre::{
     Address, Message,
-    message::{MultiPart, SinglePart},
+    message::{
+        MultiPart, SinglePart,
+        header::{HeaderName, HeaderValue},
+    },
     transport::smtp::{
         self,
         authentication::{Credentials, DEFAULT_MECHANISMS},
@@ -54,7 +58,7 @@ impl Letter {
             .message_id(Some(format!("<{id}@{}>", account.from.email.domain())))
             .from(account.from.clone())
             .to(address("to", &self.to)?.into())
-            .subject(&self.subject);
+            .raw_header(subject(&self.subject));
         match (self.body.clone(), self.html.clone()) {
             (body, html) if html.is_empty() => message.singlepart(SinglePart::plain(body)),
             (body, html) if body.is_empty() => message.singlepart(SinglePart::html(html)),
@@ -62,6 +66,22 @@ impl Letter {
         }
         .map_err(|error| Fault::Invalid(error.to_string()))
     }
+}
+
+/// lettre sends ASCII as it is, and a reader would decode `=?utf-8?q?...?=` in it to other text.
+fn subject(text: &str) -> HeaderValue {
+    const WORD_BYTES: usize = 39;
+    let name = HeaderName::new_from_ascii_str("Subject");
+    if !text.contains("=?") {
+        return HeaderValue::new(name, text.to_owned());
+    }
+    let (mut words, mut rest) = (Vec::new(), text);
+    while !rest.is_empty() {
+        let (word, after) = rest.split_at(rest.floor_char_boundary(WORD_BYTES));
+        words.push(format!("=?utf-8?b?{}?=", BASE64_STANDARD.encode(word)));
+        rest = after;
+    }
+    HeaderValue::dangerous_new_pre_encoded(name, text.to_owned(), words.join("\r\n "))
 }
 
 /// One bare address. Quoted local parts are legal, but can hide a second address from a later reader.

@@ -8,7 +8,10 @@ use crate::Providers;
 
 const EVERY: Duration = Duration::from_secs(60 * 60);
 /// In batches, so that a backlog cannot pass the statement timeout and stay for ever.
-const SWEEPS: [&str; 3] = [
+const SWEEPS: [&str; 5] = [
+    "DELETE FROM calendar_attempts WHERE id IN (SELECT id FROM calendar_attempts WHERE expires_at < $1 LIMIT 500)",
+    "DELETE FROM calendar_events
+     WHERE (tenant, id) IN (SELECT tenant, id FROM calendar_events WHERE location <> '' AND ends_at < $1 LIMIT 500)",
     "DELETE FROM reports WHERE (tenant, id) IN (SELECT tenant, id FROM reports WHERE created_at < $1 LIMIT 500)",
     "DELETE FROM conversations WHERE updated_at < $1
          AND (tenant, id) IN (SELECT tenant, id FROM conversations WHERE updated_at < $1 LIMIT 500)",

@@ -76,9 +76,18 @@ pub async fn invoke(providers: &Providers, call: &Call, request: Request) -> Res
         Write::InsertEvent(event) => json!({"event_id": event.event_id, "html_link": ""}),
         _ => json!({"ok": true}),
     };
-    // A deletion that overtook the insert of its event would succeed, and the event would appear after all.
-    let must_follow =
-        matches!(write, Write::DeleteEvent { .. }) && outbox::holds_earlier(providers, tenant, &write).await?;
+    let must_follow = match &write {
+        // A deletion that overtook the insert of its event would succeed, and the event would appear after all.
+        Write::DeleteEvent { event_id } => {
+            outbox::holds_earlier(providers, tenant, &write).await?
+                || !calendar::attempts::open(&providers.pool, tenant, event_id).await?.is_empty()
+        }
+        // A pending deletion would take this event with it.
+        Write::InsertEvent(_) if !request.background && outbox::holds_earlier(providers, tenant, &write).await? => {
+            return Err(Fault::Conflict(format!("a write to the event {} is still pending", write.target())));
+        }
+        _ => false,
+    };
     if request.background || must_follow {
         reply["outbox_id"] = json!(outbox::enqueue(providers, call, &write).await?);
     } else {
@@ -151,7 +160,7 @@ impl Write {
     pub async fn repeat(&self, providers: &Providers, tenant: &str, id: Uuid) -> Result<(), Fault> {
         match (self.perform(providers, tenant, id).await, self) {
             (Err(Fault::Conflict(_)), Self::InsertEvent(event))
-                if Calendar::open(providers, tenant).await?.holds(event).await? =>
+                if Calendar::open(providers, tenant).await?.adopt(event).await? =>
             {
                 Ok(())
             }

@@ -5,6 +5,7 @@ use capmesh_platform::{
     identity::Bearer,
     page::Page,
 };
+use capmesh_proto::common::v1::Visitor;
 
 use crate::Result;
 
@@ -23,6 +24,24 @@ pub fn names(fields: &[(&str, &str)]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// One address, without a name, a comment or quotes.
+pub fn is_address(text: &str) -> bool {
+    let is_word =
+        |word: &str| !word.is_empty() && !word.contains(|c: char| c.is_whitespace() || "@<>()[],;:\"\\".contains(c));
+    text.split_once('@').is_some_and(|(local, domain)| local.split('.').chain(domain.split('.')).all(is_word))
+}
+
+/// Takes `Name <address>` apart, so that every capability gets a bare address.
+pub fn visitor(Visitor { name, email }: Visitor) -> Result<Visitor> {
+    let named = email.trim().strip_suffix('>').and_then(|rest| rest.split_once('<'));
+    let (shown, address) = named.map_or(("", email.trim()), |(shown, address)| (shown.trim(), address.trim()));
+    if !email.trim().is_empty() && !is_address(address) {
+        return Err(invalid("visitor.email must be one address, such as name@example.com"));
+    }
+    let name = if name.is_empty() { shown.trim_matches('"').to_owned() } else { name };
+    Ok(Visitor { name, email: address.to_owned() })
 }
 
 pub fn at_most(field: &str, size: usize, limit: usize, unit: &str) -> Result<()> {

@@ -112,17 +112,13 @@ impl Corpus {
         };
         let (mut notes, mut bytes) = (Vec::new(), 0);
         for (done, (path, file)) in (1..).zip(&files) {
-            match read(file) {
-                Ok(markdown) => {
-                    bytes += markdown.len();
-                    notes.push(NoteSource {
-                        path: path.clone(),
-                        markdown,
-                        genre: import.genre.clone().unwrap_or_default(),
-                    });
-                }
-                Err(problem) => skip(file, format!("{problem:#}")),
-            }
+            let (markdown, problem) = match read(file) {
+                Ok(markdown) => (markdown, String::new()),
+                Err(problem) => (String::new(), format!("{problem:#}")),
+            };
+            bytes += markdown.len();
+            let genre = import.genre.clone().unwrap_or_default();
+            notes.push(NoteSource { path: path.clone(), markdown, genre, problem });
             if notes.len() == BATCH_NOTES || bytes >= BATCH_BYTES || done == files.len() {
                 let request = PutNotesRequest { tenant: self.tenant.clone(), notes: std::mem::take(&mut notes) };
                 let stored = self.service.put_notes(request).await?.into_inner();
@@ -144,7 +140,7 @@ impl Corpus {
         }
         let deleted = self.delete(&gone).await?;
         output::line(format!("{created} created, {updated} updated, {unchanged} unchanged, {deleted} deleted"))?;
-        ensure!(failed == 0, "{failed} not imported; an earlier version of each stays as it was");
+        ensure!(failed == 0, "{failed} not imported; an earlier version of each is kept, and hidden from visitors");
         Ok(())
     }
 

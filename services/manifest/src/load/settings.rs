@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::identifier;
 use crate::{Field, Manifest, Scope, Setting, SettingType, Severity};
 
-const KEYS: [&str; 9] = ["key", "label", "type", "description", "default", "min", "max", "operator_only", "help"];
+const KEYS: [&str; 10] =
+    ["key", "label", "type", "description", "default", "min", "max", "choices", "operator_only", "help"];
 const TYPES: [(&str, SettingType); 6] = [
     ("string", SettingType::String),
     ("int", SettingType::Int),
@@ -53,6 +54,7 @@ fn setting(item: &Field, scope: Scope) -> Option<Setting> {
         description: item.get("description").text().unwrap_or_default().into(),
         min: item.get("min").integer(),
         max: item.get("max").integer(),
+        choices: item.get("choices").names(),
         operator_only: item.get("operator_only").flag().unwrap_or_default(),
         kind: if kind.is_set() { kind.choice(&TYPES)? } else { SettingType::String },
         key: key?,
@@ -62,6 +64,9 @@ fn setting(item: &Field, scope: Scope) -> Option<Setting> {
         for bound in ["min", "max"].map(|name| item.get(name)).iter().filter(|bound| bound.is_set()) {
             bound.warn("has no effect: only an `int` has bounds");
         }
+    }
+    if !setting.choices.is_empty() && !matches!(setting.kind, SettingType::String | SettingType::StringList) {
+        item.get("choices").error("only a `string` or a `string_list` has choices");
     }
     if setting.min.zip(setting.max).is_some_and(|(min, max)| min > max) {
         item.get("min").error("is greater than `max`, so no value fits");

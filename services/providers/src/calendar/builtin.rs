@@ -1,4 +1,5 @@
-//! The calendar of a tenant that has no outside account.
+//! The calendar of a tenant that has no outside account. It also keeps the times of events in a CalDAV calendar, which
+//! must stay busy when the tenant connects another one.
 
 use sqlx::PgPool;
 
@@ -7,18 +8,27 @@ use crate::{Providers, fault::Fault};
 
 const MAX_EVENTS: i64 = 100_000;
 
-/// Gives one more than [`MAX_BUSY`] where there are too many.
-pub async fn busy(pool: &PgPool, tenant: &str, window: Window) -> Result<Vec<Busy>, Fault> {
+/// Leaves out the events in the collection `except`. Gives one more than [`MAX_BUSY`] where there are too many.
+pub async fn busy(pool: &PgPool, tenant: &str, window: Window, except: Option<&str>) -> Result<Vec<Busy>, Fault> {
     let query = sqlx::query_as(
         r#"SELECT starts_at AS start, ends_at AS "end", id AS event_id FROM calendar_events
-           WHERE tenant = $1 AND ends_at > $2 AND starts_at < $3 LIMIT $4"#,
+           WHERE tenant = $1 AND ends_at > $2 AND starts_at < $3 AND location IS DISTINCT FROM $5 LIMIT $4"#,
     );
-    Ok(query.bind(tenant).bind(window.time_min).bind(window.time_max).bind(MAX_BUSY as i64 + 1).fetch_all(pool).await?)
+    Ok(query
+        .bind(tenant)
+        .bind(window.time_min)
+        .bind(window.time_max)
+        .bind(MAX_BUSY as i64 + 1)
+        .bind(except)
+        .fetch_all(pool)
+        .await?)
 }
 
 pub async fn insert(providers: &Providers, tenant: &str, event: &Event) -> Result<(), Fault> {
     let mut transaction = providers.exclusive(tenant, "calendar").await?;
-    let count = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM calendar_events WHERE tenant = $1").bind(tenant);
+    let count =
+        sqlx::query_scalar::<_, i64>("SELECT count(*) FROM calendar_events WHERE tenant = $1 AND location = ''")
+            .bind(tenant);
     if count.fetch_one(&mut *transaction).await? >= MAX_EVENTS {
         return Err(Fault::QuotaExhausted(format!("the built-in calendar is at its limit of {MAX_EVENTS} events")));
     }
@@ -39,8 +49,17 @@ pub async fn insert(providers: &Providers, tenant: &str, event: &Event) -> Resul
     Ok(transaction.commit().await?)
 }
 
-pub async fn delete(pool: &PgPool, tenant: &str, id: &EventId) -> Result<(), Fault> {
+pub async fn remember(pool: &PgPool, tenant: &str, event: &Event, location: &str) -> sqlx::Result<()> {
+    let query = sqlx::query(
+        "INSERT INTO calendar_events VALUES ($1, $2, $3, $4, '', '', '', $5)
+         ON CONFLICT (tenant, id) DO UPDATE SET starts_at = $3, ends_at = $4, location = $5",
+    );
+    let query = query.bind(tenant).bind(event.event_id.as_str()).bind(event.start).bind(event.end).bind(location);
+    query.execute(pool).await.map(drop)
+}
+
+/// Says whether the event was there.
+pub async fn delete(pool: &PgPool, tenant: &str, id: &EventId) -> Result<bool, Fault> {
     let query = sqlx::query("DELETE FROM calendar_events WHERE tenant = $1 AND id = $2");
-    query.bind(tenant).bind(id.as_str()).execute(pool).await?;
-    Ok(())
+    Ok(query.bind(tenant).bind(id.as_str()).execute(pool).await?.rows_affected() > 0)
 }

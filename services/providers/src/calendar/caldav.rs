@@ -20,7 +20,7 @@ use reqwest::{
 use roxmltree::{Document, Node};
 use url::Url;
 
-use super::{Busy, Event, EventId, MAX_BUSY, Window, occurrences::occurrences};
+use super::{Busy, Event, EventId, Insertion, MAX_BUSY, Window, occurrences::occurrences};
 use crate::{
     connectors::account::CalDav,
     fault::{Fault, computed},
@@ -74,23 +74,32 @@ impl Collection<'_> {
         ask(self.guard, &self.account, "REPORT", &self.url, 1, query).await
     }
 
-    pub async fn insert(&self, event: &Event, owner_email: &str) -> Result<(), Fault> {
-        let request = self.request(Method::PUT, &event.event_id).await?.header(IF_NONE_MATCH, "*");
-        let request = request.header(CONTENT_TYPE, "text/calendar; charset=utf-8").body(icalendar(event, owner_email));
-        let response = request.send().await.map_err(Fault::outage)?;
+    pub async fn insert(&self, event: &Event, owner_email: &str) -> Insertion {
+        let request = match self.request(Method::PUT, &event.event_id).await {
+            Ok(request) => request.header(IF_NONE_MATCH, "*").header(CONTENT_TYPE, "text/calendar; charset=utf-8"),
+            Err(fault) => return Insertion::Known(Err(fault)),
+        };
+        let response = match request.body(icalendar(event, owner_email)).send().await {
+            Ok(response) => response,
+            Err(error) if error.is_connect() => return Insertion::Known(Err(Fault::outage(error))),
+            Err(error) => return Insertion::Unknown(Fault::outage(error)),
+        };
         let (status, fault) = (response.status(), refusal(&response));
-        match status {
+        Insertion::Known(match status {
             _ if status.is_success() => Ok(()),
+            // A proxy may have given up on a server that is still at work.
+            _ if status.is_server_error() => return Insertion::Unknown(fault),
             StatusCode::PRECONDITION_FAILED => Err(event.taken()),
-            _ if http::text(response).await?.contains("no-uid-conflict") => Err(event.taken()),
+            _ if http::text(response).await.is_ok_and(|text| text.contains("no-uid-conflict")) => Err(event.taken()),
             _ => Err(fault),
-        }
+        })
     }
 
-    pub async fn delete(&self, id: &EventId) -> Result<(), Fault> {
+    /// Says whether the event was there.
+    pub async fn delete(&self, id: &EventId) -> Result<bool, Fault> {
         let response = self.request(Method::DELETE, id).await?.send().await.map_err(Fault::outage)?;
         let gone = matches!(response.status(), StatusCode::NOT_FOUND | StatusCode::GONE);
-        if gone || response.status().is_success() { Ok(()) } else { Err(refusal(&response)) }
+        if gone || response.status().is_success() { Ok(!gone) } else { Err(refusal(&response)) }
     }
 
     async fn request(&self, method: Method, id: &EventId) -> Result<RequestBuilder, Fault> {

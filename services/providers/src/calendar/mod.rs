@@ -1,10 +1,13 @@
 //! A tenant's calendar, on a CalDAV server or in our own database.
 
+pub mod attempts;
 mod builtin;
 mod caldav;
 mod discovery;
 mod occurrences;
 mod zones;
+
+use std::collections::HashSet;
 
 use chrono::{DateTime, Datelike, SubsecRound, TimeDelta, Utc};
 use chrono_tz::Tz;
@@ -106,6 +109,12 @@ pub struct Busy {
     event_id: String,
 }
 
+enum Insertion {
+    Known(Result<(), Fault>),
+    /// The event may be stored, now or later.
+    Unknown(Fault),
+}
+
 pub struct Calendar<'a> {
     providers: &'a Providers,
     tenant: &'a str,
@@ -128,33 +137,79 @@ impl<'a> Calendar<'a> {
 
     pub async fn busy(&self, window: Window) -> Result<Vec<Busy>, Fault> {
         check_span(("time_min", window.time_min), ("time_max", window.time_max))?;
-        let mut busy = match &self.remote {
-            Some(collection) => collection.busy(window, self.owner_zone().await?).await?,
-            None => builtin::busy(&self.providers.pool, self.tenant, window).await?,
-        };
+        let mut busy = builtin::busy(&self.providers.pool, self.tenant, window, self.location()).await?;
+        if let Some(collection) = &self.remote {
+            let found = collection.busy(window, self.owner_zone().await?).await?;
+            // The same calendar may have been connected again under another URL.
+            let ids: HashSet<_> = found.iter().map(|event| &event.event_id).collect();
+            busy.retain(|event| !ids.contains(&event.event_id));
+            busy.extend(found);
+        }
         at_most("the window", busy.len(), MAX_BUSY, "events")?;
         busy.sort();
         Ok(busy)
     }
 
     pub async fn insert(&self, event: &Event) -> Result<(), Fault> {
-        match &self.remote {
-            Some(collection) => collection.insert(event, self.providers.owner(self.tenant).await?.email()).await,
-            None => builtin::insert(self.providers, self.tenant, event).await,
+        let pool = &self.providers.pool;
+        let attempt = attempts::begin(pool, self.tenant, &event.event_id).await?;
+        let insertion = match &self.remote {
+            Some(collection) => match self.providers.owner(self.tenant).await {
+                Ok(owner) => collection.insert(event, owner.email()).await,
+                Err(status) => Insertion::Known(Err(status.into())),
+            },
+            None => Insertion::Known(builtin::insert(self.providers, self.tenant, event).await),
+        };
+        match insertion {
+            Insertion::Unknown(fault) => Err(fault),
+            Insertion::Known(outcome) => {
+                if outcome.is_ok() {
+                    self.remember(event).await?;
+                }
+                attempts::end(pool, attempt, outcome.is_ok()).await?;
+                outcome
+            }
         }
     }
 
+    /// Fails, so that it is tried again, for as long as an insert may still bring the event back.
     pub async fn delete(&self, id: &EventId) -> Result<(), Fault> {
-        match &self.remote {
-            Some(collection) => collection.delete(id).await,
-            None => builtin::delete(&self.providers.pool, self.tenant, id).await,
+        let pool = &self.providers.pool;
+        // Read first: an insert that ends after this may have come after the deletion.
+        let mut open = attempts::open(pool, self.tenant, id).await?;
+        let remote = match &self.remote {
+            Some(collection) => Some(collection.delete(id).await?),
+            None => None,
+        };
+        let local = builtin::delete(pool, self.tenant, id).await?;
+        if remote.unwrap_or(local)
+            && let Some(arrived) = open.pop()
+        {
+            attempts::end(pool, arrived, false).await?;
         }
+        if open.is_empty() {
+            return Ok(());
+        }
+        Err(Fault::Unavailable("the event is not there, but an unanswered insert may still store it".into()))
     }
 
-    /// Whether an event with this id and these times is there.
-    pub async fn holds(&self, event: &Event) -> Result<bool, Fault> {
+    /// Whether an event with this id and these times is there. If so, it counts as inserted.
+    pub async fn adopt(&self, event: &Event) -> Result<bool, Fault> {
         let wanted = Busy { start: event.start, end: event.end, event_id: event.event_id.0.clone() };
-        Ok(self.busy(Window { time_min: event.start, time_max: event.end }).await?.contains(&wanted))
+        let is_there = self.busy(Window { time_min: event.start, time_max: event.end }).await?.contains(&wanted);
+        if is_there {
+            self.remember(event).await?;
+        }
+        Ok(is_there)
+    }
+
+    async fn remember(&self, event: &Event) -> sqlx::Result<()> {
+        let Some(location) = self.location() else { return Ok(()) };
+        builtin::remember(&self.providers.pool, self.tenant, event, location).await
+    }
+
+    fn location(&self) -> Option<&str> {
+        self.remote.as_ref().map(|collection| collection.url.as_str())
     }
 
     async fn owner_zone(&self) -> Result<Tz, Fault> {

@@ -1,5 +1,7 @@
 //! A tenant's Markdown notes, and the `corpus_*` ops that read them within a session's scope.
 
+mod comments;
+mod front_matter;
 mod grep;
 mod map;
 mod names;

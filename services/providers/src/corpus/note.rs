@@ -1,19 +1,18 @@
-//! Reads a Markdown note: its front matter, outline and links.
+//! Reads a Markdown note: its outline and links, and what its front matter says.
 
 use std::collections::HashSet;
 
-use capmesh_manifest::{Document, Finding};
 use percent_encoding::percent_decode_str;
 use pulldown_cmark::{Event, HeadingLevel, LinkType, Options, Parser, Tag, TagEnd};
 
-use super::{names, words};
+use super::{comments, front_matter, names, words};
 
 const MAX_BYTES: usize = 512 << 10;
-const MAX_FRONT_MATTER_BYTES: usize = 64 << 10;
 const MAX_LINKS: usize = 5000;
 const MAX_LINK_BYTES: usize = 1100;
 const MAX_HEADINGS: usize = 100;
 const MAX_ALIASES: usize = 32;
+const GENRE_CHARS: usize = 64;
 const TITLE_CHARS: usize = 200;
 const SUMMARY_CHARS: usize = 240;
 const LEAD_CHARS: usize = 600;
@@ -31,16 +30,6 @@ pub struct Note {
     pub headings: Vec<String>,
     pub body: String,
     pub words: words::Index,
-}
-
-#[derive(Default)]
-struct FrontMatter {
-    title: Option<String>,
-    summary: Option<String>,
-    genre: Option<String>,
-    published: bool,
-    aliases: Vec<String>,
-    tags: Vec<String>,
 }
 
 #[derive(Default)]
@@ -62,14 +51,12 @@ pub fn parse(path: &str, markdown: &str, default_genre: &str) -> Result<Note, St
         return Err("it is not text; save it as UTF-8".into());
     }
     let markdown = markdown.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    let (front, body) = split(&markdown)?;
+    // A comment above the front matter must not turn it into text.
+    let markdown = if comments::opens(&markdown) { comments::strip(&markdown) } else { markdown };
+    let (front, body) = front_matter::split(&markdown)?;
+    let body = &comments::strip(body);
     let genre = front.genre.as_deref().unwrap_or(if default_genre.is_empty() { DEFAULT_GENRE } else { default_genre });
-    let genre = genre.trim().to_lowercase();
-    if !(1..=32).contains(&genre.len())
-        || !genre.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
-    {
-        return Err("a genre is 1 to 32 of a-z 0-9 _ -".into());
-    }
+    let genre = scheme(genre)?;
     let outline = outline(&path, body);
     if outline.links.len() > MAX_LINKS || front.aliases.len() > MAX_ALIASES {
         return Err(format!("it is over the limit of {MAX_LINKS} links or {MAX_ALIASES} aliases"));
@@ -92,52 +79,15 @@ pub fn parse(path: &str, markdown: &str, default_genre: &str) -> Result<Note, St
     })
 }
 
-/// Front matter decides who may read a note, so a block that cannot be read refuses the note instead of becoming text.
-fn split(markdown: &str) -> Result<(FrontMatter, &str), String> {
-    let start = markdown.len() - markdown.trim_start().len();
-    let mut lines = markdown[start..].split_inclusive('\n');
-    let Some(opening) = lines.next().filter(|line| line.trim_end() == "---") else {
-        return Ok((FrontMatter::default(), markdown));
-    };
-    let mut end = start + opening.len();
-    for line in lines {
-        if ["---", "..."].contains(&line.trim_end()) {
-            // With its opening line, which YAML allows, so that line numbers are the file's.
-            let yaml = "\n".repeat(markdown[..start].matches('\n').count()) + &markdown[start..end];
-            return Ok((front_matter(&yaml).map_err(describe)?, &markdown[end + line.len()..]));
-        }
-        end += line.len();
+/// A genre as the scheme of a URI: `Science Fiction` is `science-fiction`.
+fn scheme(genre: &str) -> Result<String, String> {
+    let genre = names::key(genre);
+    let words = genre.split(|c: char| c.is_whitespace() || c.is_control() || c.is_ascii_punctuation() && c != '_');
+    let scheme = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
+    if (1..=GENRE_CHARS).contains(&scheme.chars().count()) {
+        return Ok(scheme);
     }
-    Err("its front matter has no closing --- line".into())
-}
-
-fn front_matter(yaml: &str) -> Result<FrontMatter, Finding> {
-    let document = Document::parse(yaml.as_bytes(), MAX_FRONT_MATTER_BYTES)?;
-    let root = document.root();
-    let entries = root.entries();
-    let field = |keys: &[&str]| {
-        let named = |key: &&str| entries.iter().find(|(name, field)| name.eq_ignore_ascii_case(key) && field.is_set());
-        keys.iter().find_map(named).map(|(_, field)| field)
-    };
-    let text = |keys: &[&str]| field(keys)?.text().filter(|text| !text.trim().is_empty()).map(str::to_owned);
-    let list = |keys: &[&str]| match field(keys) {
-        Some(field) if field.is_list() => field.items().iter().filter_map(|item| item.text()).map(Into::into).collect(),
-        _ => text(keys).into_iter().collect(),
-    };
-    let front = FrontMatter {
-        title: text(&["title"]),
-        summary: text(&["summary", "description"]),
-        genre: text(&["genre"]),
-        published: field(&["published", "publish"]).and_then(|field| field.flag()).unwrap_or(false),
-        aliases: list(&["aliases", "alias"]),
-        tags: list(&["tags"]),
-    };
-    document.take_findings().into_iter().next().map_or(Ok(front), Err)
-}
-
-fn describe(finding: Finding) -> String {
-    let key = if finding.key.is_empty() { String::new() } else { format!("{}: ", finding.key) };
-    format!("front matter, line {}: {key}{}", finding.line, finding.message)
+    Err(format!("a genre is words of 1 to {GENRE_CHARS} characters in all"))
 }
 
 fn outline(path: &str, body: &str) -> Outline {
@@ -225,6 +175,9 @@ mod tests {
             "front matter, line 4: published: must be true or false"
         );
         assert!(problem("---\ngenre: private\nText").contains("no closing ---"));
-        assert!(problem("---\ngenre: a://b\n---\n").contains("a genre is"));
+        assert!(problem("---\ngenre: '?'\n---\n").contains("a genre is"));
+        assert!(problem("---\ngenre: {{genre}}\n---\n").contains("front matter"));
+        assert!(problem("---\ndate: {{date}}\n  genre: private\n---\n").contains("front matter"));
+        assert!(problem("+++\ngenre = 'private'\n+++\n").contains("write it as YAML"));
     }
 }

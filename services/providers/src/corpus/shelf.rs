@@ -20,7 +20,7 @@ use crate::{
 const MAX_NOTES: usize = 20_000;
 const MAX_TENANT_BYTES: usize = 256 << 20;
 /// Part of each digest. Raise it when notes are read differently, and the next import indexes them again.
-const INDEX_FORMAT: u32 = 1;
+const INDEX_FORMAT: u32 = 2;
 const PROGRAM_LIMIT_EXCEEDED: &str = "54000";
 
 #[derive(sqlx::FromRow)]
@@ -59,6 +59,10 @@ pub async fn put(providers: &Providers, tenant: &str, sources: Vec<NoteSource>) 
             Err(error) => return Err(error.into()),
         }
     }
+    // The refused version may be the one that hides the note. Without its digest, any readable one is stored anew.
+    let refused: Vec<_> = outcome.problems.keys().filter_map(|path| names::checked_path(path).ok()).collect();
+    let withhold = sqlx::query("UPDATE notes SET withheld = true, digest = '' WHERE tenant = $1 AND path = ANY($2)");
+    withhold.bind(tenant).bind(refused).execute(&mut *transaction).await?;
     let size = sqlx::query_as("SELECT count(*), coalesce(sum(octet_length(body)), 0) FROM notes WHERE tenant = $1");
     let (count, bytes): (i64, i64) = size.bind(tenant).fetch_one(&mut *transaction).await?;
     at_most("the corpus", count as usize, MAX_NOTES, "notes")?;
@@ -70,8 +74,9 @@ pub async fn put(providers: &Providers, tenant: &str, sources: Vec<NoteSource>) 
 /// By path: each note with its digest, and each problem.
 fn read(sources: Vec<NoteSource>) -> (BTreeMap<String, (Note, String)>, BTreeMap<String, String>) {
     let (mut notes, mut problems) = (BTreeMap::new(), BTreeMap::new());
-    for NoteSource { path, markdown, genre } in sources {
-        match note::parse(&path, &markdown, &genre) {
+    for NoteSource { path, markdown, genre, problem } in sources {
+        let parsed = if problem.is_empty() { note::parse(&path, &markdown, &genre) } else { Err(problem) };
+        match parsed {
             Ok(note) if notes.contains_key(&note.path) => drop(problems.insert(path, "the path is given twice".into())),
             Ok(note) => {
                 let digest = sha256_hex(format!("{INDEX_FORMAT} {} {markdown}", note.genre));
@@ -88,7 +93,8 @@ async fn store(connection: &mut PgConnection, tenant: &str, note: &Note, digest:
     sqlx::query(
         "INSERT INTO notes VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13::tsvector, $14)
          ON CONFLICT (tenant, path) DO UPDATE SET genre = $4, title = $5, summary = $6, published = $7, aliases = $8,
-             links = $9, lead = $10, headings = $11, body = $12, search = excluded.search, digest = $14, updated_at = now()",
+             links = $9, lead = $10, headings = $11, body = $12, search = excluded.search, digest = $14, updated_at = now(),
+             withheld = false",
     )
     .bind(tenant)
     .bind(&note.path)
@@ -118,7 +124,7 @@ pub async fn delete(providers: &Providers, tenant: &str, paths: &[String]) -> sq
 
 pub async fn list(providers: &Providers, tenant: &str, under: &str, page: &Page) -> sqlx::Result<Vec<Listed>> {
     sqlx::query_as(
-        "SELECT path, genre, title, summary, published, updated_at FROM notes
+        "SELECT path, genre, title, summary, published AND NOT withheld AS published, updated_at FROM notes
          WHERE tenant = $1 AND ($2 = '' OR starts_with(path, $2 || '/')) AND path > $3 ORDER BY path LIMIT $4",
     )
     .bind(tenant)

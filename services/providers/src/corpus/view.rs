@@ -34,20 +34,25 @@ impl View {
     /// The transaction is a snapshot, so a note that leaves the scope during the call is not read in its new state.
     pub async fn open(pool: &PgPool, context: &CallContext) -> Result<(Self, PgTransaction<'static>), Fault> {
         let scope = context.corpus_scope.clone().unwrap_or_default();
-        let globs = if context.owner { None } else { Some((globs(&scope.granted)?, globs(&scope.denied)?)) };
+        let globs = if context.owner {
+            None
+        } else {
+            Some((globs(&scope.granted, str::to_owned)?, globs(&scope.denied, str::to_lowercase)?))
+        };
         let mut snapshot = pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
         let mut rows: Vec<Row> = sqlx::query_as(
             "SELECT id, path, title, genre, summary, aliases FROM notes
-             WHERE tenant = $1 AND (published OR NOT $2) ORDER BY path",
+             WHERE tenant = $1 AND (published OR NOT $2) AND (NOT withheld OR $3) ORDER BY path",
         )
         .bind(&context.tenant)
         .bind(scope.published_only && !context.owner)
+        .bind(context.owner)
         .fetch_all(&mut *snapshot)
         .await?;
         if let Some((granted, denied)) = globs {
             rows.retain(|row| {
                 let uri = format!("{}://{}", row.genre, row.path);
-                granted.is_match(&uri) && !denied.is_match(&uri)
+                granted.is_match(&uri) && !denies(&denied, row)
             });
         }
         Ok((Self(rows), snapshot))
@@ -130,12 +135,28 @@ impl<'a> Names<'a> {
     }
 }
 
+/// A denial errs on the side of hiding: in any case, it may name the note, its file, or a folder above it.
+fn denies(denied: &GlobSet, row: &Row) -> bool {
+    if denied.is_empty() {
+        return false;
+    }
+    let uri = format!("{}://{}", row.genre, row.path).to_lowercase();
+    let mut folders = uri.match_indices('/').skip(2).map(|(at, _)| &uri[..at]);
+    folders.any(|folder| denied.is_match(folder))
+        || ["", ".md", ".markdown"].iter().any(|extension| denied.is_match(format!("{uri}{extension}")))
+}
+
 /// A glob that cannot be read closes the corpus, since it may be the one that denies.
-fn globs(patterns: &[String]) -> Result<GlobSet, Fault> {
+fn globs(patterns: &[String], spelled: fn(&str) -> String) -> Result<GlobSet, Fault> {
     let unreadable = |error| Fault::NotConfigured(format!("a role's corpus_scope is wrong: {error}"));
     let mut set = GlobSetBuilder::new();
     for pattern in patterns {
-        set.add(GlobBuilder::new(&names::composed(pattern)).literal_separator(true).build().map_err(unreadable)?);
+        set.add(
+            GlobBuilder::new(&spelled(&names::composed(pattern)))
+                .literal_separator(true)
+                .build()
+                .map_err(unreadable)?,
+        );
     }
     set.build().map_err(unreadable)
 }

@@ -24,8 +24,9 @@ impl CorpusService for Service {
         let tenant = self.existing(key.manages(&request.tenant)?).await?;
         at_most("notes", request.notes.len(), MAX_PUT, "entries")?;
         let outcome = shelf::put(&self.0, &tenant, request.notes).await?;
-        if outcome.created + outcome.updated > 0 {
-            let detail = json!({"created": outcome.created, "updated": outcome.updated});
+        if outcome.created + outcome.updated > 0 || !outcome.problems.is_empty() {
+            let detail =
+                json!({"created": outcome.created, "updated": outcome.updated, "refused": outcome.problems.len()});
             self.audit(&key, &tenant, "corpus.put", detail).await?;
         }
         Ok(Response::new(outcome))

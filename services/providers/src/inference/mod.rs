@@ -24,6 +24,17 @@ const MAX_PROMPT_BYTES: usize = 4 << 20;
 /// What a chat template may add to the text, in tokens.
 const TEMPLATE_TOKENS: usize = 128;
 const TEMPLATE_TOKENS_PER_MESSAGE: usize = 8;
+/// How endpoints say that a prompt does not fit. They share no code for it.
+const TOO_LONG: [&str; 8] = [
+    "context length",
+    "context size",
+    "context window",
+    "maximum model length",
+    "prompt is too long",
+    "too many tokens",
+    "input token count",
+    "max new tokens",
+];
 
 #[derive(Deserialize)]
 pub struct Prompt {
@@ -40,8 +51,14 @@ pub struct Message {
 
 /// What became of a request, and what it cost. `None` is an unknown cost.
 struct Completion {
-    output: Result<String, Fault>,
+    output: Result<Output, Fault>,
     tokens: Option<i64>,
+}
+
+struct Output {
+    text: String,
+    /// The model stopped at its limit, not at the end.
+    cut_off: bool,
 }
 
 pub async fn account(providers: &Providers, tenant: &str) -> Result<OpenAi, Fault> {
@@ -74,11 +91,13 @@ pub async fn generate(providers: &Arc<Providers>, tenant: &str, prompt: Prompt) 
         }
         completion.output
     });
-    let output = output.await.map_err(Fault::outage)??;
-    if output.trim().is_empty() {
-        return Err(Fault::Unavailable("the model gave no text; max_output_tokens may be too low for it".into()));
+    let Output { text, cut_off } = output.await.map_err(Fault::outage)??;
+    match (text.trim().is_empty(), cut_off) {
+        (true, true) => Err(Fault::NotConfigured("the model gave no text within max_output_tokens; raise it".into())),
+        (true, false) => Err(Fault::Unavailable("the model gave no text".into())),
+        (false, true) => Ok(json!({"output": text, "cut_off": true})),
+        (false, false) => Ok(json!({"output": text})),
     }
-    Ok(json!({"output": output}))
 }
 
 /// Only a real completion proves the key, the model's name and the limit's field together.
@@ -119,7 +138,10 @@ async fn complete(guard: &NetGuard, account: &OpenAi, messages: &[Message], limi
     let count = |name| answer["usage"][name].as_u64().map(|count| count.min(u32::MAX.into()) as i64);
     let tokens = count("total_tokens").or_else(|| Some(count("prompt_tokens")? + count("completion_tokens")?));
     let output = match &answer["choices"][0]["message"] {
-        Value::Object(message) => Ok(message.get("content").and_then(Value::as_str).unwrap_or_default().to_owned()),
+        Value::Object(message) => Ok(Output {
+            text: message.get("content").and_then(Value::as_str).unwrap_or_default().to_owned(),
+            cut_off: answer["choices"][0]["finish_reason"] == "length",
+        }),
         _ => Err(Fault::Unavailable("the answer is not a chat completion".into())),
     };
     // Some servers fill in zeros where they do not count.
@@ -127,13 +149,19 @@ async fn complete(guard: &NetGuard, account: &OpenAi, messages: &[Message], limi
 }
 
 fn refusal(account: &OpenAi, status: reqwest::StatusCode, answer: &Value) -> Fault {
-    let mut detail = answer["error"]["message"].as_str().unwrap_or_default().to_owned();
+    let said = answer.to_string().to_lowercase().replace('_', " ");
+    let names_length = TOO_LONG.iter().any(|words| said.contains(words));
+    if status == 413 || names_length && matches!(status.as_u16(), 400 | 422 | 500) {
+        return Fault::TooLong;
+    }
+    let places = [&answer["error"]["message"], &answer["error"], &answer["message"]];
+    let mut detail = places.into_iter().find_map(Value::as_str).unwrap_or_default().to_owned();
     if let Some(key) = account.api_key.as_deref().filter(|key| !key.is_empty()) {
         detail = detail.replace(key, "<api_key>");
     }
     let text = format!("the endpoint answered {status} {}", &detail[..detail.floor_char_boundary(300)]);
     match status.as_u16() {
-        300..=399 | 401..=405 => Fault::NotConfigured(text),
+        300..=405 | 422 => Fault::NotConfigured(text),
         _ => Fault::Unavailable(text),
     }
 }

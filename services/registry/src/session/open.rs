@@ -99,6 +99,7 @@ impl Registry {
             ("visitor.name", &visitor.name),
             ("visitor.email", &visitor.email),
         ])?;
+        let visitor = input::visitor(visitor)?;
         let ttl = if request.ttl.is_some() { time::duration("ttl", request.ttl)? } else { DEFAULT_TTL };
         if ttl.is_zero() || ttl > MAX_TTL {
             return Err(invalid("ttl must be above 0 and at most 30 days"));

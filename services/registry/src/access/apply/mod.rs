@@ -3,6 +3,7 @@
 //! The registry's part is written first, in a transaction that stays open while config checks and writes the
 //! settings. So a refusal from either leaves nothing behind, and a repeat mends a crash between the two commits.
 
+mod glob;
 mod plan;
 
 use capmesh_platform::{

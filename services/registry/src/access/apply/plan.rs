@@ -9,6 +9,7 @@ use capmesh_proto::{
     registry::v1::{ApplyRequest, Names, Owner, RoleSpec, SubjectSpec},
 };
 
+use super::glob;
 use crate::{
     access::{Grant, Role},
     input::{self, did_you_mean},
@@ -75,6 +76,9 @@ impl Plan {
                 self.refuse(&pointer("/owner", key), status.message());
             }
         }
+        if !owner.email().is_empty() && !input::is_address(owner.email()) {
+            self.refuse("/owner/email", "write one bare address, such as name@example.com");
+        }
         if let Some(zone) = owner.timezone.as_ref().filter(|zone| zone.parse::<chrono_tz::Tz>().is_err()) {
             let near = did_you_mean(zone, chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()));
             self.refuse("/owner/timezone", format!("write an IANA time zone such as Europe/Berlin{near}"));
@@ -92,6 +96,11 @@ impl Plan {
             }
             _ => Err("write a permission as data:read, data:write or <capability id>:<verb>".to_owned()),
         };
+        if let Some(scope) = &spec.corpus_scope {
+            for (key, globs) in [("granted", &scope.granted), ("denied", &scope.denied)] {
+                self.list(&pointer(&at, "corpus_scope"), key, &Some(Names { names: globs.clone() }), glob::check);
+            }
+        }
         let role = Role {
             grants: self.list(&at, "capabilities", &spec.capabilities, |text| Grant::resolve(view, text)),
             permissions: self.list(&at, "permissions", &spec.permissions, permission),
