@@ -132,13 +132,24 @@ impl Mesh {
 
     /// A second, healthy process of one service in the split shape, with an admin's link to it. Dropping it ends it.
     pub async fn replica(&self, service: Service) -> (tokio::process::Child, Link) {
-        let (port, mut command) = (Port::reserve(), self.command());
-        command.arg("serve").arg(format!("{service:?}").to_lowercase()).stderr(Stdio::null());
-        command.envs(&self.setup.env).env("CAPMESH_LISTEN", port.address().to_string());
-        let child = tokio::process::Command::from(command).kill_on_drop(true).spawn().unwrap();
+        let port = Port::reserve();
+        let child = self.spawn_replica(service, &port);
         let link = Link::remote(&port.address().to_string(), &self.admin_key()).unwrap();
         eventually("the replica is healthy", async || is_serving(link.clone(), "").await).await;
         (child, link)
+    }
+
+    /// As [`Self::replica`], on a port that the others may have been given, and without the wait.
+    pub fn spawn_replica(&self, service: Service, port: &Port) -> tokio::process::Child {
+        self.replica_command(service, &port.address().to_string()).spawn().unwrap()
+    }
+
+    pub fn replica_command(&self, service: Service, address: &str) -> tokio::process::Command {
+        let log = File::options().create(true).append(true).open(self.home().join("replicas.log")).unwrap();
+        let mut command = tokio::process::Command::from(self.command());
+        command.arg("serve").arg(format!("{service:?}").to_lowercase()).stderr(log);
+        command.envs(&self.setup.env).env("CAPMESH_LISTEN", address).kill_on_drop(true);
+        command
     }
 
     /// The binary, as the mesh's user, in its home, with a bare environment. It dies with the calling thread.
@@ -265,7 +276,8 @@ impl Mesh {
             let bytes = fs::read(self.log_path(service)).unwrap_or_default();
             format!("---- {service:?}\n{}", String::from_utf8_lossy(&bytes))
         };
-        self.services().into_iter().map(log).collect()
+        let replicas = fs::read_to_string(self.home().join("replicas.log")).map(|log| format!("---- replicas\n{log}"));
+        self.services().into_iter().map(log).chain(replicas).collect()
     }
 
     fn log_path(&self, service: Service) -> PathBuf {
@@ -286,7 +298,7 @@ impl Drop for Mesh {
     }
 }
 
-async fn is_serving(link: Link, name: &str) -> bool {
+pub async fn is_serving(link: Link, name: &str) -> bool {
     let answer = HealthClient::new(link).check(HealthCheckRequest { service: name.into() }).await;
     answer.is_ok_and(|answer| answer.get_ref().status() == ServingStatus::Serving)
 }

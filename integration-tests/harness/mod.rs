@@ -40,9 +40,9 @@ pub use capmesh_platform::error::Reason;
 pub use capmesh_proto::registry::v1::{KeyKind, Outcome};
 pub use client::{Output, Session, reason, structured};
 pub use http::{Answer, Http, Replica};
-pub use mesh::{Mesh, Service, Shape};
+pub use mesh::{Mesh, Service, Shape, is_serving};
 pub use postgres::{Binaries, Postgres};
-pub use run::{Port, scratch_dir};
+pub use run::{Port, scratch_dir, url as database_url};
 pub use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 

@@ -112,6 +112,9 @@ impl<'a> Fields<'a> {
 }
 
 #[cfg(test)]
+mod properties;
+
+#[cfg(test)]
 mod tests {
     use super::*;
 

@@ -15,6 +15,13 @@ use crate::error::{Reason, fail, internal, invalid};
 const STARTUP_WAIT: Duration = Duration::from_secs(60);
 const ACQUIRE_WAIT: Duration = Duration::from_secs(10);
 const STATEMENT_TIMEOUT: &str = "30s";
+/// PostgreSQL drops a replica that has vanished within half a minute, and so frees the rows that it had locked.
+const DEAD_CLIENT: [(&str, &str); 4] = [
+    ("tcp_keepalives_idle", "10"),
+    ("tcp_keepalives_interval", "5"),
+    ("tcp_keepalives_count", "4"),
+    ("tcp_user_timeout", "30000"),
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum DatabaseError {
@@ -39,6 +46,7 @@ impl Database {
     /// Waits for the server, migrates `schema`, and gives a pool whose search path is that schema.
     pub async fn open(&self, schema: &'static str, mut migrator: Migrator) -> Result<PgPool, DatabaseError> {
         let options = self.options.clone().application_name(schema).options([("search_path", schema)]);
+        let options = options.options(DEAD_CLIENT);
         let deadline = Instant::now() + STARTUP_WAIT;
         let mut connection = loop {
             match options.connect().await {

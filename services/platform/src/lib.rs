@@ -11,6 +11,7 @@ mod lifecycle;
 mod link;
 pub mod netguard;
 pub mod page;
+mod replicas;
 mod serve;
 pub mod subject;
 pub mod time;

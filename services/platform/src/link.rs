@@ -1,25 +1,28 @@
 //! How one service reaches another: over the network, or straight into a tower service of the same process.
 
 use std::{
-    error::Error,
+    net::SocketAddr,
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
 
 use futures::future::BoxFuture;
 use http::{HeaderValue, Request, Response, header::AUTHORIZATION};
-use tokio::{sync::watch, time::timeout};
+use hyper_util::rt::TokioIo;
+use tokio::{net::TcpStream, sync::watch, time::timeout};
 use tonic::{
-    ConnectError, Status,
+    Status,
     body::Body,
     transport::{Channel, Endpoint},
 };
-use tower::{Service, ServiceExt};
+use tower::{Service, service_fn};
 
 use crate::{
     Lifecycle,
     error::{Reason, fail, invalid},
     layers::{Stack, requested_timeout},
+    replicas::{Replica, Replicas, first_to_take},
 };
 
 /// The wait for a response to begin, unless the request sets its own with `Request::set_timeout`.
@@ -51,24 +54,35 @@ pub struct Link {
 #[derive(Clone)]
 enum Route {
     Remote {
-        channel: Channel,
-        address: String,
+        replicas: Arc<Replicas>,
+        affinity: Option<Arc<str>>,
     },
+    One(Arc<Replica>),
     /// Empty until the process has built all of its services.
     Local(watch::Receiver<Option<Stack>>),
 }
 
 impl Link {
-    /// `address` is `host:port`, `http://host:port` or `unix:PATH`. Connects on first use, and again after a break.
-    pub fn remote(address: &str, key: &str) -> Result<Self, Status> {
-        let has_scheme = address.starts_with("unix:") || address.contains("://");
-        let uri = if has_scheme { address.to_owned() } else { format!("http://{address}") };
-        let channel = Endpoint::from_shared(uri)
-            .map_err(|_| invalid(format!("`{address}` is not an address: write host:port or unix:PATH")))?
-            .connect_timeout(CONNECT_WAIT)
-            .http2_keep_alive_interval(KEEPALIVE)
-            .connect_lazy();
-        Self::new(Route::Remote { channel, address: address.to_owned() }, key)
+    /// `addresses` are a service's replicas, joined by commas: each `host:port`, `http://host:port`, `unix:PATH` or
+    /// `dns:///name:port`. Connects on first use, and again after a break.
+    pub fn remote(addresses: &str, key: &str) -> Result<Self, Status> {
+        Self::new(Route::Remote { replicas: Replicas::new(addresses)?, affinity: None }, key)
+    }
+
+    /// A link whose requests go to the same replica as all others with these names, for as long as that one is ready.
+    pub fn with_affinity(&self, names: &[&str]) -> Self {
+        let mut link = self.clone();
+        if let Route::Remote { affinity, .. } = &mut link.route {
+            *affinity = Some(names.join("\n").into());
+        }
+        link
+    }
+
+    /// One link to each replica, ready or not. There is at least one.
+    pub async fn each_replica(&self) -> Result<Vec<Self>, Status> {
+        let Route::Remote { replicas, .. } = &self.route else { return Ok(vec![self.clone()]) };
+        let to = |replica| Self { route: Route::One(replica), ..self.clone() };
+        Ok(replicas.members().await?.into_iter().map(to).collect())
     }
 
     pub(crate) fn local(stack: watch::Receiver<Option<Stack>>, key: &str) -> Result<Self, Status> {
@@ -111,16 +125,8 @@ impl Service<Request<Body>> for Link {
 impl Route {
     async fn send(self, request: Request<Body>) -> Result<Response<Body>, Status> {
         match self {
-            Self::Remote { channel, address } => channel.oneshot(request).await.map_err(|error| {
-                let causes: Vec<&dyn Error> =
-                    std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source()).collect();
-                let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-                if causes.iter().any(|cause| cause.is::<ConnectError>()) {
-                    fail(Reason::ServiceUnavailable, format!("cannot reach {address}: {cause}"))
-                } else {
-                    fail(Reason::Internal, format!("the connection to {address} broke: {cause}"))
-                }
-            }),
+            Self::Remote { replicas, affinity } => replicas.send(affinity.as_deref(), request).await,
+            Self::One(replica) => first_to_take(&[replica], request).await,
             Self::Local(mut built) => {
                 let stack = built.wait_for(Option::is_some).await.ok().and_then(|stack| stack.clone());
                 let stack = stack.ok_or_else(|| fail(Reason::ServiceUnavailable, "the process did not start"))?;
@@ -128,4 +134,19 @@ impl Route {
             }
         }
     }
+}
+
+/// A channel to one address. With `at`, it connects there and not to wherever the address's name leads.
+pub(crate) fn dial(address: &str, at: Option<SocketAddr>) -> Result<Channel, Status> {
+    let has_scheme = address.starts_with("unix:") || address.contains("://");
+    let uri = if has_scheme { address.to_owned() } else { format!("http://{address}") };
+    let endpoint = Endpoint::from_shared(uri)
+        .map_err(|_| invalid(format!("`{address}` is not an address: write host:port or unix:PATH")))?
+        .connect_timeout(CONNECT_WAIT)
+        .http2_keep_alive_interval(KEEPALIVE);
+    let Some(at) = at else { return Ok(endpoint.connect_lazy()) };
+    Ok(endpoint.connect_with_connector_lazy(service_fn(move |_| async move {
+        let stream = TcpStream::connect(at).await?;
+        stream.set_nodelay(true).map(|()| TokioIo::new(stream))
+    })))
 }

@@ -3,10 +3,15 @@
 use capmesh_platform::{Link, Mesh, client};
 use capmesh_proto::{
     config::v1::settings_service_client::SettingsServiceClient,
-    hostdesk::v1::hostdesk_service_client::HostdeskServiceClient, quota::v1::hold_service_client::HoldServiceClient,
+    hostdesk::v1::hostdesk_service_client::HostdeskServiceClient,
+    quota::v1::hold_service_client::HoldServiceClient,
     store::v1::schema_service_client::SchemaServiceClient,
-    supervisor::v1::supervisor_service_client::SupervisorServiceClient,
+    supervisor::v1::{InspectRequest, LogLine, RetireRequest, supervisor_service_client::SupervisorServiceClient},
 };
+use futures::future::join_all;
+use tonic::Response;
+
+use crate::{Reply, Result};
 
 pub struct Peers(Mesh);
 
@@ -23,6 +28,11 @@ impl Peers {
         client!(HoldServiceClient, self.0.quota)
     }
 
+    /// The quota replica at which this tenant's calls of this capability wait in line.
+    pub fn quota_line(&self, tenant: &str, capability_id: &str) -> HoldServiceClient<Link> {
+        client!(HoldServiceClient, self.0.quota.with_affinity(&[tenant, capability_id]))
+    }
+
     pub fn store(&self) -> SchemaServiceClient<Link> {
         client!(SchemaServiceClient, self.0.store)
     }
@@ -31,8 +41,49 @@ impl Peers {
         client!(HostdeskServiceClient, self.0.hostdesk)
     }
 
-    pub fn supervisor(&self) -> SupervisorServiceClient<Link> {
-        client!(SupervisorServiceClient, self.0.supervisor)
+    /// The supervisor that has this tenant's children of this capability.
+    pub fn supervisor(&self, tenant: &str, capability_id: &str) -> SupervisorServiceClient<Link> {
+        client!(SupervisorServiceClient, self.0.supervisor.with_affinity(&[tenant, capability_id]))
+    }
+
+    /// Every supervisor's answer, of which there is at least one. Any of them may have children from before a failover.
+    pub async fn each_supervisor<T, F: Future<Output = Reply<T>>>(
+        &self,
+        ask: impl Fn(SupervisorServiceClient<Link>) -> F,
+    ) -> Vec<Result<T>> {
+        let links = match self.0.supervisor.each_replica().await {
+            Ok(links) => links,
+            Err(status) => return vec![Err(status)],
+        };
+        let asked: Vec<_> = links.iter().map(|link| ask(client!(SupervisorServiceClient, link))).collect();
+        join_all(asked).await.into_iter().map(|reply| reply.map(Response::into_inner)).collect()
+    }
+
+    /// Fails if any supervisor does.
+    pub async fn retire(&self, request: RetireRequest) -> Result<()> {
+        let answers = self.each_supervisor(|mut supervisor| {
+            let request = request.clone();
+            async move { supervisor.retire(request).await }
+        });
+        answers.await.into_iter().try_for_each(|answer| answer.map(drop))
+    }
+
+    /// The newest lines that the supervisors have, oldest first. Fails only if none answers.
+    pub async fn log_lines(&self, request: InspectRequest) -> Result<Vec<LogLine>> {
+        let answers = self.each_supervisor(|mut supervisor| {
+            let request = request.clone();
+            async move { supervisor.inspect(request).await }
+        });
+        let mut answers = answers.await;
+        if answers.iter().any(Result::is_ok) {
+            answers.retain(Result::is_ok);
+        }
+        let mut lines = Vec::new();
+        for answer in answers {
+            lines.extend(answer?.lines);
+        }
+        lines.sort_by_key(|line| line.time.map(|time| (time.seconds, time.nanos)));
+        Ok(lines.split_off(lines.len().saturating_sub(request.lines as usize)))
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Each of these is `<kind>/<group>/<name>/data`. A child sees only `data`. The directory around it carries a lock
 //! while it is in use, also against other supervisors on a shared volume, and its mtime is the last use.
+//! Whoever waits for the lock leaves a mark there, which asks the holder to let go.
 
 use std::{
     fs::{self, DirBuilder, File, Permissions, TryLockError},
@@ -22,9 +23,11 @@ const STATE: &str = "state";
 const WORKSPACES: &str = "workspaces";
 const PACKAGES: &str = "packages";
 const SOCKETS: &str = "sockets";
+const WANTED: &str = "wanted";
 const PACKAGE_TTL: Duration = Duration::from_secs(24 * 3600);
 const LOCK_WAIT: Duration = Duration::from_secs(5);
 const LOCK_RETRY: Duration = Duration::from_millis(20);
+const WANTED_POLL: Duration = Duration::from_millis(500);
 
 /// A writable folder, relative to the supervisor's directory.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,6 +54,19 @@ fn label(name: &str, rest: &[&str]) -> String {
 pub struct Held {
     lock: File,
     pub data: PathBuf,
+    /// Where the mark would be, for a folder that only one can hold.
+    wanted: Option<PathBuf>,
+}
+
+/// Resolves when another supervisor waits for one of the folders: their calls have moved there.
+pub async fn wanted(held: &[Held]) {
+    let marks: Vec<_> = held.iter().filter_map(|held| held.wanted.as_ref()).collect();
+    if marks.is_empty() {
+        return std::future::pending().await;
+    }
+    while !marks.iter().any(|mark| mark.exists()) {
+        tokio::time::sleep(WANTED_POLL).await;
+    }
 }
 
 impl Drop for Held {
@@ -75,7 +91,12 @@ impl Folders {
 
     /// Takes a folder for one child, and makes it on first use.
     pub async fn writable(&self, name: &FolderName) -> io::Result<Held> {
-        let held = hold(self.0.join(&name.0), File::try_lock).await?;
+        let folder = self.0.join(&name.0);
+        let mark = folder.join(WANTED);
+        let ask = |lock: &File| lock.try_lock().inspect_err(|_| drop(File::create(&mark)));
+        let mut held = hold(folder, ask).await?;
+        let _ = fs::remove_file(&mark);
+        held.wanted = Some(mark);
         private_dir(&held.data)?;
         // The last child may have locked itself out.
         fs::set_permissions(&held.data, Permissions::from_mode(0o700))?;
@@ -121,7 +142,7 @@ impl Folders {
     }
 }
 
-async fn hold(folder: PathBuf, try_lock: fn(&File) -> Result<(), TryLockError>) -> io::Result<Held> {
+async fn hold(folder: PathBuf, try_lock: impl Fn(&File) -> Result<(), TryLockError>) -> io::Result<Held> {
     let retry = async {
         loop {
             private_dir(&folder)?;
@@ -133,7 +154,7 @@ async fn hold(folder: PathBuf, try_lock: fn(&File) -> Result<(), TryLockError>) 
                 // The sweep may have removed it between the opening and the lock.
                 Ok(()) if lock.metadata()?.nlink() > 0 => {
                     lock.set_modified(SystemTime::now())?;
-                    return Ok(Held { lock, data: folder.join("data") });
+                    return Ok(Held { lock, data: folder.join("data"), wanted: None });
                 }
                 Ok(()) | Err(TryLockError::WouldBlock) => tokio::time::sleep(LOCK_RETRY).await,
                 Err(TryLockError::Error(error)) => return Err(error),

@@ -14,7 +14,7 @@ use crate::{
     Settings,
     child::{Child, Handle},
     egress::{self, Proxy},
-    folders::{Folders, Held},
+    folders::{self, Folders, Held},
     logs::{Journal, Logs},
     mcp::{Connection, Era, Fault, Outgoing, stdio},
     packages::Packages,
@@ -215,6 +215,9 @@ async fn supervise(
         }
     };
     let asked = async {
+        if hang_up.run_until_cancelled(folders::wanted(&held)).await.is_some() {
+            outdated.cancel();
+        }
         hang_up.cancelled().await;
         tokio::time::sleep(EXIT_WAIT).await;
     };

@@ -335,3 +335,6 @@ impl Lines<'_> {
 fn refusal(code: &str, error: impl ToString) -> String {
     json!({"error": error.to_string(), "code": code}).to_string()
 }
+
+#[cfg(test)]
+mod properties;

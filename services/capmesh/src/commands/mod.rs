@@ -15,6 +15,7 @@ mod demo;
 mod doctor;
 mod events;
 mod explain;
+mod health;
 mod import;
 mod install;
 mod keys;
@@ -61,6 +62,8 @@ pub enum Command {
     Logs(logs::Args),
     /// Check that this machine can run sandboxes and PostgreSQL
     Doctor(doctor::Args),
+    /// Check that a running service is ready
+    Health(health::Args),
     /// Check a capability's manifest and files
     Check(check::Args),
     /// Make a tenant's roles, subjects and settings match a file
@@ -106,6 +109,7 @@ impl Command {
             Self::Capabilities(args) => block_on(capabilities::run(args)),
             Self::Logs(args) => block_on(logs::run(args)),
             Self::Doctor(args) => block_on(doctor::run(args)),
+            Self::Health(args) => block_on(health::run(args)),
             Self::Check(args) => check::run(args),
             Self::Apply(args) => block_on(apply::run(args)),
             Self::Connectors(args) => block_on(connectors::run(args)),

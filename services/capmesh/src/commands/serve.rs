@@ -98,7 +98,7 @@ pub struct Common {
     /// 127.0.0.1:7416 for the providers and 127.0.0.1:7417 for the gateway
     #[arg(long, env = "CAPMESH_LISTEN", value_name = "ADDR")]
     listen: Option<String>,
-    /// Where the registry listens
+    /// Where the registry listens. Each of these takes replicas: a list with commas, or dns:///NAME:PORT
     #[arg(long, env = "CAPMESH_REGISTRY_ADDRESS", value_name = "ADDR", default_value = process::REGISTRY_ADDRESS)]
     registry_address: String,
     /// Where config listens
@@ -249,7 +249,10 @@ impl Process {
             supervisor: link(Role::Supervisor)?,
             lifecycle: lifecycle.clone(),
         };
-        let public = process::bind(common.listen.as_deref().unwrap_or(common.address(own))).await?;
+        let listen = common.listen.as_deref().unwrap_or(common.address(own));
+        let names_replicas = listen.contains(',') || listen.starts_with("dns:///");
+        anyhow::ensure!(!names_replicas, "`{listen}` names several replicas: give --listen with this one's address");
+        let public = process::bind(listen).await?;
         Ok(Self { host, mesh, mesh_key, routes: Routes::default(), public, internal: Vec::new() })
     }
 

@@ -2,6 +2,8 @@
 
 mod commands;
 mod gates;
+#[cfg(test)]
+mod properties;
 mod sandbox;
 mod settings;
 mod tables;

@@ -4,7 +4,7 @@ use crate::*;
 
 const MINIMAL: &str = "id: a.b\ntransport: {kind: stdio, command: x}\n";
 
-const FULL: &str = r#"
+pub(super) const FULL: &str = r#"
 id: shelf.keep
 title: Keep things
 version: 1

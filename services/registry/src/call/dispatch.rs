@@ -132,7 +132,8 @@ impl Dispatch<'_> {
             ttl: wire_duration(lifetime + WIND_DOWN),
             wait: wire_duration(self.call.via.at_most(lifetime)),
         };
-        let response = self.call.registry.peers.quota().reserve(patient(request, lifetime + WIND_DOWN)).await?;
+        let mut quota = self.call.registry.peers.quota_line(&self.context.tenant, self.gate.entry.id());
+        let response = quota.reserve(patient(request, lifetime + WIND_DOWN)).await?;
         self.context.limits = response.into_inner().limits;
         Ok(())
     }
@@ -177,7 +178,8 @@ impl Dispatch<'_> {
         if self.call.abandoned().is_cancelled() {
             return Ok(Some((End::Refused(fail(Reason::Cancelled, "the caller gave up")), Release::Now)));
         }
-        let mut events = registry.peers.supervisor().invoke(request.clone()).await?.into_inner();
+        let mut supervisor = registry.peers.supervisor(&self.context.tenant, entry.id());
+        let mut events = supervisor.invoke(request.clone()).await?.into_inner();
         let (abandoned, mut cancelled, mut unchanged) = (self.call.abandoned(), false, false);
         let mut switched_off = None;
         loop {
@@ -187,13 +189,13 @@ impl Dispatch<'_> {
                     let refusal = self.still_enabled().await.err();
                     switched_off = refusal.filter(|refusal| reason_of(refusal) == Some(Reason::CapabilityDisabled));
                     if switched_off.is_some() {
-                        self.cancel(true).await;
+                        self.cancel(true);
                     }
                     continue;
                 }
                 () = abandoned.cancelled(), if !cancelled => {
                     cancelled = true;
-                    self.cancel(false).await;
+                    self.cancel(false);
                     continue;
                 }
             };
@@ -232,9 +234,16 @@ impl Dispatch<'_> {
     }
 
     /// If this fails, the call runs to its timeout and the stream still tells how it ended.
-    async fn cancel(&self, only_if_waiting: bool) {
+    fn cancel(&self, only_if_waiting: bool) {
         let request = CancelCallRequest { call_id: self.context.call_id.clone(), only_if_waiting };
-        let _ = self.call.registry.peers.supervisor().cancel_call(request).await;
+        let registry = self.call.registry.clone();
+        tokio::spawn(async move {
+            let cancelling = registry.peers.each_supervisor(|mut supervisor| {
+                let request = request.clone();
+                async move { supervisor.cancel_call(request).await }
+            });
+            cancelling.await;
+        });
     }
 
     async fn still_enabled(&self) -> Result<()> {
@@ -265,7 +274,13 @@ impl Dispatch<'_> {
 }
 
 async fn settle(registry: &Registry, request: Option<SettleRequest>) -> Option<Vec<QuotaState>> {
-    let settled = registry.peers.quota().settle(request?).await;
+    let request = request?;
+    let mut quota = registry.peers.quota_line(&request.context.as_ref()?.tenant, &request.capability.as_ref()?.id);
+    // Settling twice does no harm, and a replica that dies under it would leave the subject's unit held.
+    let settled = match quota.settle(request.clone()).await {
+        Err(cause) if reason_of(&cause) == Some(Reason::Internal) => quota.settle(request).await,
+        settled => settled,
+    };
     let settled =
         settled.inspect_err(|cause| tracing::warn!(cause = cause.message(), "a call's holds are left to expire"));
     settled.ok().map(|response| response.into_inner().quotas)

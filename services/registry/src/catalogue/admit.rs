@@ -229,7 +229,7 @@ impl Registry {
     /// Idle eviction ends the children of old versions too, so a failure here costs only memory for a while.
     pub(super) async fn retire_others(&self, declared: &Declared) {
         let request = RetireRequest { capability: declared.wire(), keep_version: true, purge: false };
-        if let Err(cause) = self.peers.supervisor().retire(request).await {
+        if let Err(cause) = self.peers.retire(request).await {
             tracing::warn!(capability = declared.key.id, cause = cause.message(), "cannot retire old children");
         }
     }

@@ -108,7 +108,7 @@ impl CatalogueService for Registry {
             tenant: tenant.unwrap_or_default(),
             lines: if request.lines == 0 { DEFAULT_LINES } else { request.lines },
         };
-        let lines = self.peers.supervisor().inspect(inspect).await?.into_inner().lines.into_iter();
+        let lines = self.peers.log_lines(inspect).await?.into_iter();
         let lines =
             lines.map(|line| LogEntry { time: line.time, tenant: line.tenant, stream: line.stream, text: line.text });
         Ok(Response::new(GetLogsResponse { lines: lines.collect() }))

@@ -151,11 +151,8 @@ impl Registry {
             id: id.into(),
             ..Default::default()
         });
-        let retired = self
-            .peers
-            .supervisor()
-            .retire(RetireRequest { capability: capability.clone(), keep_version: false, purge })
-            .await;
+        let retired =
+            self.peers.retire(RetireRequest { capability: capability.clone(), keep_version: false, purge }).await;
         if purge {
             retired?;
             self.peers.store().purge_schema(PurgeSchemaRequest { capability }).await?;

@@ -34,9 +34,9 @@ impl Registry {
         Ok(touched.map_err(db_error)?.rows_affected() > 0)
     }
 
-    async fn ask_fresh_child(&self, target: Target, tenant: &str) -> Result<Listing> {
+    async fn ask_fresh_child(&self, id: &str, target: Target, tenant: &str) -> Result<Listing> {
         let request = DescribeRequest { target: Some(target), tenant: tenant.into() };
-        let response = self.peers.supervisor().describe(patient(request, DESCRIBE_WAIT)).await?;
+        let response = self.peers.supervisor(tenant, id).describe(patient(request, DESCRIBE_WAIT)).await?;
         response.into_inner().listing.ok_or_else(|| internal("the supervisor gave no listing"))
     }
 
@@ -50,7 +50,7 @@ impl Registry {
         let key = sha256_hex(json!([gate.entry.declared.version(), tenant, target.secrets]).to_string());
         offers.remove_if(&key, |(asked, _)| asked.elapsed() > PERSONAL_TTL);
         let ask = async {
-            let listing = self.ask_fresh_child(target, tenant).await?;
+            let listing = self.ask_fresh_child(gate.entry.id(), target, tenant).await?;
             Result::<_>::Ok((Instant::now(), Arc::new(Offer::new(listing))))
         };
         let asked = offers.get_or_insert_async(&key, ask).await;
@@ -63,7 +63,7 @@ impl Registry {
     /// Keeps what a fresh child offers as accepted: for everyone, unless a tenant is named.
     pub(super) async fn describe(&self, declared: &Declared, target: Target, tenant: &str) -> Result<()> {
         let (with_secrets, personal) = (!target.secrets.is_empty(), target.personal);
-        let mut listing = self.ask_fresh_child(target, tenant).await?;
+        let mut listing = self.ask_fresh_child(&declared.key.id, target, tenant).await?;
         if personal {
             // The whole tenant sees this row, and all but the tools may tell of the subject's account.
             let plain = sqlx::query_scalar(

@@ -14,6 +14,7 @@ use capmesh_proto::{
     supervisor::v1::RetireRequest,
 };
 use futures::{StreamExt, stream};
+use sqlx::PgExecutor;
 use tokio::{
     sync::{mpsc, oneshot, watch},
     task::spawn_blocking,
@@ -22,7 +23,7 @@ use tokio::{
 use tonic::Status;
 
 use super::admit::{Candidate, Rejected, Slot, Trouble};
-use crate::{Registry, Result};
+use crate::{Registry, Result, Transaction};
 
 const PARALLEL: usize = 8;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -31,6 +32,13 @@ const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 type Waiter = oneshot::Sender<Result<()>>;
+
+/// What is left to do of one reading of the directory.
+struct Reading {
+    candidates: Vec<Candidate>,
+    /// The mesh's count of reloads then. A later reload, through any replica, outdates the reading.
+    reloads: i64,
+}
 
 pub struct Loader {
     pub(super) builtins: Vec<Candidate>,
@@ -43,10 +51,10 @@ pub struct Loader {
 impl Loader {
     pub async fn run(mut self, registry: Registry) {
         // `None` until the directory has been read.
-        let mut pending: Option<Vec<Candidate>> = None;
+        let mut pending: Option<Reading> = None;
         let (mut waiter, mut pause): (Option<Waiter>, _) = (None, FIRST_PAUSE);
         loop {
-            let round = round(&registry, &self.builtins, self.dir.clone(), &mut pending);
+            let round = round(&registry, &self.builtins, self.dir.clone(), waiter.is_some(), &mut pending);
             // A request need not wait for a retry, which may hang on a server for a while.
             let outcome = tokio::select! {
                 outcome = round => outcome,
@@ -69,7 +77,7 @@ impl Loader {
                 let _ = waiter.send(outcome);
             }
             tokio::select! {
-                () = sleep(pause), if pending.as_ref().is_none_or(|pending| !pending.is_empty()) => {
+                () = sleep(pause), if pending.as_ref().is_none_or(|pending| !pending.candidates.is_empty()) => {
                     pause = LONGEST_PAUSE.min(pause * 2);
                 }
                 request = self.requests.recv() => {
@@ -86,29 +94,53 @@ async fn round(
     registry: &Registry,
     builtins: &[Candidate],
     dir: Option<PathBuf>,
-    pending: &mut Option<Vec<Candidate>>,
+    asked: bool,
+    pending: &mut Option<Reading>,
 ) -> Result<()> {
-    let candidates = match pending {
-        Some(candidates) => candidates.clone(),
-        None => scan(registry, builtins, dir).await?,
-    };
-    let settling =
-        stream::iter(candidates).map(|candidate| async move { (settle(registry, &candidate).await, candidate) });
-    let mut settled: Vec<_> = settling.buffer_unordered(PARALLEL).collect().await;
-    settled.retain(|(again, _)| !matches!(again, Ok(false)));
-    let outage = settled.iter().find_map(|(again, _)| again.clone().err());
-    *pending = Some(settled.into_iter().map(|(_, candidate)| candidate).collect());
-    outage.map_or(Ok(()), Err)
+    if asked {
+        sqlx::query("UPDATE reloads SET count = count + 1").execute(&registry.pool).await.map_err(db_error)?;
+    }
+    loop {
+        let (candidates, read_at) = match pending {
+            Some(reading) => (reading.candidates.clone(), reading.reloads),
+            None => scan(registry, builtins, dir.clone()).await.map(|read| (read.candidates, read.reloads))?,
+        };
+        let settling = stream::iter(candidates)
+            .map(|candidate| async move { (settle(registry, &candidate, read_at).await, candidate) });
+        let mut settled: Vec<_> = settling.buffer_unordered(PARALLEL).collect().await;
+        if reloads(&registry.pool).await? != read_at {
+            *pending = None;
+            continue;
+        }
+        settled.retain(|(again, _)| !matches!(again, Ok(false)));
+        let outage = settled.iter().find_map(|(again, _)| again.clone().err());
+        let candidates = settled.into_iter().map(|(_, candidate)| candidate).collect();
+        *pending = Some(Reading { candidates, reloads: read_at });
+        return outage.map_or(Ok(()), Err);
+    }
+}
+
+async fn reloads(database: impl PgExecutor<'_>) -> Result<i64> {
+    sqlx::query_scalar("SELECT count FROM reloads").fetch_one(database).await.map_err(db_error)
+}
+
+/// An outdated reading must not be published over what another replica has read since.
+async fn begin_unless_reloaded(registry: &Registry, read_at: i64) -> Result<Option<Transaction>> {
+    let mut transaction = registry.begin_change(SHARED_TENANT).await?;
+    Ok((reloads(&mut *transaction).await? == read_at).then_some(transaction))
 }
 
 /// Publishes what reading alone can tell, and removes what is gone. Its data stays.
-async fn scan(registry: &Registry, builtins: &[Candidate], dir: Option<PathBuf>) -> Result<Vec<Candidate>> {
+async fn scan(registry: &Registry, builtins: &[Candidate], dir: Option<PathBuf>) -> Result<Reading> {
+    let reloads = reloads(&registry.pool).await?;
     // A replica without a directory serves what the others have published.
     let origins: &[Origin] = if dir.is_some() { &[Origin::Builtin, Origin::Managed] } else { &[Origin::Builtin] };
     let folders = spawn_blocking(move || dir.map_or(Ok(Vec::new()), read_folders)).await.map_err(internal)?;
     let folders = folders
         .map_err(|error| fail(Reason::CheckFailed, format!("cannot read the capabilities directory: {error}")))?;
-    let mut transaction = registry.begin_change(SHARED_TENANT).await?;
+    let Some(mut transaction) = begin_unless_reloaded(registry, reloads).await? else {
+        return Ok(Reading { candidates: Vec::new(), reloads });
+    };
     let rows: Vec<(String, String, String, bool)> =
         sqlx::query_as("SELECT origin, source, id, resolved FROM capabilities WHERE tenant = ''")
             .fetch_all(&mut *transaction)
@@ -169,13 +201,9 @@ async fn scan(registry: &Registry, builtins: &[Candidate], dir: Option<PathBuf>)
     registry.commit_change(SHARED_TENANT, transaction).await?;
     for capability in gone {
         // Idle eviction ends its children anyway.
-        let _ = registry
-            .peers
-            .supervisor()
-            .retire(RetireRequest { capability: Some(capability), ..Default::default() })
-            .await;
+        let _ = registry.peers.retire(RetireRequest { capability: Some(capability), ..Default::default() }).await;
     }
-    Ok(candidates)
+    Ok(Reading { candidates, reloads })
 }
 
 /// Every folder with a manifest, by name. Hidden ones are work in progress.
@@ -198,7 +226,7 @@ fn read_folders(dir: PathBuf) -> io::Result<Vec<(Slot, Result<Candidate, Rejecte
 }
 
 /// Gives the candidate its verdict, and says whether to try it again.
-async fn settle(registry: &Registry, candidate: &Candidate) -> Result<bool, Status> {
+async fn settle(registry: &Registry, candidate: &Candidate, reloads: i64) -> Result<bool, Status> {
     let (slot, id, version) = (&candidate.slot, &candidate.declared.key.id, candidate.declared.version());
     let (problem, again) = match registry.admit(candidate).await {
         Ok(()) => (None, false),
@@ -206,7 +234,7 @@ async fn settle(registry: &Registry, candidate: &Candidate) -> Result<bool, Stat
         Err(Trouble::Unavailable(problem)) => (Some(problem), true),
         Err(Trouble::Outage(cause)) => return Err(cause),
     };
-    let mut transaction = registry.begin_change(SHARED_TENANT).await?;
+    let Some(mut transaction) = begin_unless_reloaded(registry, reloads).await? else { return Ok(true) };
     match &problem {
         None => candidate.publish(&mut *transaction, true, "").await?,
         Some(problem) => {

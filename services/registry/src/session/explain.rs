@@ -83,7 +83,7 @@ impl Registry {
     /// Why a capability's children do not start now, if the supervisor knows of a reason.
     pub async fn failing(&self, entry: &Entry, tenant: &str) -> Option<String> {
         let request = InspectRequest { capability: entry.declared.wire(), tenant: tenant.into(), lines: 0 };
-        match self.peers.supervisor().inspect(request).await {
+        match self.peers.supervisor(tenant, entry.id()).inspect(request).await {
             Ok(response) => Some(response.into_inner().failing).filter(|cause| !cause.is_empty()),
             Err(status) => Some(format!("the supervisor does not answer: {}", status.message())),
         }

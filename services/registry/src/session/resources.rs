@@ -118,7 +118,8 @@ impl Registry {
                     method: method.into(),
                     params_json: params.to_string(),
                 };
-                let response = self.peers.supervisor().relay(patient(request, RELAY_WAIT)).await?;
+                let mut supervisor = self.peers.supervisor(&session.tenant, entry.id());
+                let response = supervisor.relay(patient(request, RELAY_WAIT)).await?;
                 return Ok((entry.id().to_owned(), response.into_inner().result_json));
             }
             Err(refusal.unwrap_or_else(|| not_found(format!("no capability offers `{name}`"))))

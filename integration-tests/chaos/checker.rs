@@ -1,0 +1,213 @@
+//! Compares what the clients were told, what the children did, and what the database holds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::LIMIT;
+
+/// What a client may hear during a fault. Anything else would blame the caller for it.
+const FAIR: [&str; 12] = [
+    "OUTCOME_SUCCEEDED",
+    "OUTCOME_FAILED",
+    "OUTCOME_UNKNOWN",
+    "QUOTA_EXHAUSTED",
+    "CAPABILITY_CRASHED",
+    "CAPABILITY_UNAVAILABLE",
+    "SERVICE_UNAVAILABLE",
+    "CHECK_FAILED",
+    "OVERLOADED",
+    "INTERNAL",
+    "connection lost",
+    "no answer",
+];
+
+/// A call's arguments, and the document that it stores in the collection named after its tool.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub struct Write {
+    pub tenant: String,
+    pub subject: String,
+    pub tool: String,
+    pub key: String,
+}
+
+impl Write {
+    fn meter(&self) -> [&str; 3] {
+        [&self.tenant, &self.subject, &self.tool]
+    }
+}
+
+/// From a child, past the mesh.
+#[derive(Clone, Deserialize)]
+pub struct Report {
+    event: String,
+    child: String,
+    write: Write,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Row {
+    id: String,
+    tenant: String,
+    subject: String,
+    collection: String,
+    doc: Write,
+}
+
+/// The store's own count, which limits are checked against.
+#[derive(Deserialize)]
+pub struct Count {
+    tenant: String,
+    subject: String,
+    collection: String,
+    records: usize,
+}
+
+#[derive(Default)]
+pub struct History {
+    pub verdicts: BTreeMap<String, usize>,
+    /// With the id of the row.
+    pub acknowledged: Vec<(Write, String)>,
+    /// What each of those got when it was sent again.
+    pub replays: Vec<(String, Option<String>)>,
+    pub exhausted: Vec<Write>,
+    pub reports: Vec<Report>,
+    pub rows: Vec<Row>,
+    pub counts: Vec<Count>,
+    pub strays: Vec<String>,
+}
+
+fn tally<T: Ord>(items: impl Iterator<Item = T>) -> BTreeMap<T, usize> {
+    let mut counts = BTreeMap::new();
+    items.for_each(|item| *counts.entry(item).or_default() += 1);
+    counts
+}
+
+impl History {
+    fn runs(&self) -> impl Iterator<Item = &Write> {
+        self.reports.iter().filter(|report| report.event == "ran").map(|report| &report.write)
+    }
+
+    pub fn summary(&self) -> String {
+        let acknowledged = tally(self.acknowledged.iter().map(|(write, _)| write)).len();
+        let (runs, rows, verdicts) = (self.runs().count(), self.rows.len(), &self.verdicts);
+        format!("{runs} runs, {rows} rows, {acknowledged} writes acknowledged; answers: {verdicts:?}")
+    }
+
+    /// Each begins with the promise that was broken.
+    pub fn violations(&self) -> Vec<String> {
+        let mut found = Vec::new();
+        let by_id: BTreeMap<_, _> = self.rows.iter().map(|row| (&row.id, &row.doc)).collect();
+        for (index, (write, id)) in self.acknowledged.iter().enumerate() {
+            if by_id.get(id) != Some(&write) {
+                found.push(format!("write lost: {write:?}, acknowledged as {id}"));
+            }
+            let replay = self.replays.get(index);
+            if replay.is_none_or(|(_, replayed)| replayed.as_ref() != Some(id)) {
+                found.push(format!("result lost: {write:?} was {id}, and then {replay:?}"));
+            }
+        }
+
+        let rows = tally(self.rows.iter().map(|row| [&*row.tenant, &row.subject, &row.collection]));
+        let charged = tally(self.runs().filter(|write| write.tool == "spend").map(Write::meter));
+        for (what, meters) in [("rows", &rows), ("calls", &charged)] {
+            let over = meters.iter().filter(|(_, used)| **used > LIMIT);
+            found.extend(over.map(|(meter, used)| format!("limit exceeded: {used} {what} of {meter:?}")));
+        }
+        for report in self.reports.iter().filter(|report| report.event != "ran") {
+            found.push(format!("limit exceeded: {:?} ran, and {}", report.write, report.event));
+        }
+        // A charge may outlast a call that never ran, but a row quota is spent only by rows.
+        for write in self.exhausted.iter().filter(|write| write.tool == "keep") {
+            if rows.get(&write.meter()).is_none_or(|used| *used < LIMIT) {
+                found.push(format!("refused below the limit: {write:?}"));
+            }
+        }
+        let counted = self.counts.iter().filter(|count| !count.subject.is_empty());
+        let counted: BTreeMap<_, _> =
+            counted.map(|count| ([&*count.tenant, &count.subject, &count.collection], count.records)).collect();
+        for meter in BTreeSet::from_iter(rows.keys().chain(counted.keys())) {
+            let (rows, counted) = (rows.get(meter), counted.get(meter));
+            if rows != counted {
+                found.push(format!("miscounted: {meter:?} has {rows:?} rows, and a count of {counted:?}"));
+            }
+        }
+
+        let runs = tally(self.runs());
+        for (what, keys) in [("runs", &runs), ("rows", &tally(self.rows.iter().map(|row| &row.doc)))] {
+            let repeated = keys.iter().filter(|(_, times)| **times > 1);
+            found.extend(repeated.map(|(write, times)| format!("key run twice: {times} {what} of {write:?}")));
+        }
+        for row in &self.rows {
+            if [&*row.tenant, &row.subject, &row.collection] != row.doc.meter() {
+                found.push(format!("wrong tenant or subject: {:?} is of {} in {}", row.doc, row.subject, row.tenant));
+            }
+            if !runs.contains_key(&row.doc) {
+                found.push(format!("row from nowhere: {:?}", row.doc));
+            }
+        }
+        let served = BTreeSet::from_iter(self.reports.iter().map(|report| (&report.child, &report.write.tenant)));
+        let shared = tally(served.iter().map(|(child, _)| child)).into_iter().filter(|(_, tenants)| *tenants > 1);
+        found.extend(shared.map(|(child, tenants)| format!("shared child: {child} served {tenants} tenants")));
+
+        found.extend(self.strays.iter().map(|process| format!("stray process: {process}")));
+        let unfair = self.verdicts.iter().filter(|(verdict, _)| !FAIR.contains(&verdict.as_str()));
+        found.extend(unfair.map(|(verdict, times)| format!("unfair answer: {verdict}, {times} times")));
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn write(tool: &str, key: usize) -> Write {
+        Write { tenant: "acme".into(), subject: "user:1".into(), tool: tool.into(), key: key.to_string() }
+    }
+
+    fn report(event: &str, write: Write) -> Report {
+        Report { event: event.into(), child: "child".into(), write }
+    }
+
+    /// One subject that has kept this many rows.
+    fn kept(records: usize) -> History {
+        let Write { tenant, subject, tool: collection, .. } = write("keep", 0);
+        let mut history = History::default();
+        for (doc, id) in (0..records).map(|key| (write("keep", key), format!("row{key}"))) {
+            history.acknowledged.push((doc.clone(), id.clone()));
+            history.replays.push((FAIR[0].into(), Some(id.clone())));
+            history.reports.push(report("ran", doc.clone()));
+            let (tenant, subject, collection) = (tenant.clone(), subject.clone(), collection.clone());
+            history.rows.push(Row { id, tenant, subject, collection, doc });
+        }
+        history.counts.push(Count { tenant, subject, collection, records });
+        history
+    }
+
+    #[test]
+    fn each_kind_of_damage_is_found() {
+        assert_eq!(kept(LIMIT).violations(), [""; 0]);
+        let finds = |expected: &str, damage: fn(&mut History)| {
+            let mut history = kept(LIMIT);
+            damage(&mut history);
+            let found = history.violations();
+            assert!(found.iter().any(|violation| violation.starts_with(expected)), "no `{expected}` in {found:#?}");
+        };
+        finds("write lost", |history| drop(history.rows.pop()));
+        finds("result lost", |history| history.replays[0].1 = None);
+        finds("limit exceeded", |history| *history = kept(LIMIT + 1));
+        finds("limit exceeded", |history| history.reports.push(report("found no room", write("keep", 9))));
+        finds("limit exceeded", |history| {
+            history.reports.extend((0..=LIMIT).map(|key| report("ran", write("spend", key))));
+        });
+        finds("refused below", |history| *history = History { exhausted: vec![write("keep", 9)], ..kept(LIMIT - 1) });
+        finds("miscounted", |history| history.counts[0].records -= 1);
+        finds("key run twice", |history| history.reports.push(history.reports[0].clone()));
+        finds("key run twice", |history| history.rows.push(history.rows[0].clone()));
+        finds("wrong tenant", |history| history.rows[0].tenant = "bolt".into());
+        finds("row from nowhere", |history| history.reports.clear());
+        finds("shared child", |history| history.reports[0].write.tenant = "bolt".into());
+        finds("stray process", |history| history.strays.push("1 bwrap".into()));
+        finds("unfair answer", |history| history.verdicts.extend([("UNAUTHENTICATED".into(), 1)]));
+    }
+}

@@ -1,0 +1,28 @@
+//! `capmesh health`: one health check, for containers and scripts that have no gRPC client.
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use capmesh_platform::Link;
+use tonic::Request;
+use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
+
+use crate::{output, process};
+
+const WAIT: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+#[command(after_help = "Needs no key. Exits with 1 unless the process answers SERVING within 5 seconds.")]
+pub struct Args {
+    /// Where the process serves gRPC
+    #[arg(env = "CAPMESH_LISTEN", value_name = "ADDR", default_value = process::REGISTRY_ADDRESS)]
+    address: String,
+}
+
+pub async fn run(Args { address }: Args) -> anyhow::Result<()> {
+    let mut request = Request::new(HealthCheckRequest::default());
+    request.set_timeout(WAIT);
+    let status = HealthClient::new(Link::remote(&address, "")?).check(request).await?.into_inner().status();
+    ensure!(status == ServingStatus::Serving, "{address} is {}", status.as_str_name());
+    Ok(output::line(status.as_str_name())?)
+}
