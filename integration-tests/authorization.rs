@@ -25,8 +25,10 @@ const RPCS: &[(&str, &str)] = &[
     ("config.v1.ConfigService/GetSettings",                    "admin viewer owner"),
     ("config.v1.ConfigService/SetSettings",                    "admin owner"),
     ("config.v1.SettingsService/*",                            "mesh"),
+    ("config.v1.UpkeepService/*",                              "mesh"),
     ("hostdesk.v1.HostdeskService/*",                          "mesh"),
     ("hostdesk.v1.ProviderService/*",                          "provider"),
+    ("hostdesk.v1.UpkeepService/*",                            "mesh"),
     ("providers.v1.ConnectorService/DeleteConnector",          "admin owner"),
     ("providers.v1.ConnectorService/ListConnectors",           "admin viewer owner"),
     ("providers.v1.ConnectorService/SetConnectors",            "admin owner"),
@@ -40,6 +42,7 @@ const RPCS: &[(&str, &str)] = &[
     ("providers.v1.OutboxService/ListOutboxEntries",           "admin viewer owner"),
     ("providers.v1.ReportService/GetReport",                   "admin viewer backend owner"),
     ("providers.v1.ReportService/ListReports",                 "admin viewer backend owner"),
+    ("providers.v1.UpkeepService/*",                           "provider"),
     ("quota.v1.HoldService/*",                                 "mesh"),
     ("quota.v1.QuotaService/GetQuota",                         "admin viewer backend owner"),
     ("registry.v1.AccessService/Apply",                        "admin owner"),
@@ -52,6 +55,7 @@ const RPCS: &[(&str, &str)] = &[
     ("registry.v1.AccessService/ListSubjects",                 "admin viewer owner"),
     ("registry.v1.AccessService/ListTenants",                  "admin viewer owner"),
     ("registry.v1.AccessService/RevokeKey",                    "admin owner"),
+    ("registry.v1.AccessService/RotateKey",                    "admin owner"),
     ("registry.v1.AccessService/SetCapabilityEnabled",         "admin owner"),
     ("registry.v1.ApprovalService/ApproveCall",                "admin backend owner"),
     ("registry.v1.ApprovalService/DenyCall",                   "admin backend owner"),
@@ -85,6 +89,9 @@ const RPCS: &[(&str, &str)] = &[
     ("registry.v1.SessionService/OpenSession",                 "admin backend subject"),
     ("registry.v1.SessionService/ReadResource",                "admin backend subject"),
     ("registry.v1.SessionService/StreamToolCall",              "admin backend subject"),
+    ("registry.v1.UpkeepService/ExportTenant",                 "admin"),
+    ("registry.v1.UpkeepService/PurgeTenant",                  "admin"),
+    ("registry.v1.UpkeepService/Reseal",                       "admin"),
     ("store.v1.DocumentService/*",                             "mesh"),
     ("store.v1.MeterService/*",                                "mesh"),
     ("store.v1.SchemaService/*",                               "mesh"),
@@ -93,7 +100,9 @@ const RPCS: &[(&str, &str)] = &[
     ("store.v1.StoreService/GetUsage",                         "admin viewer owner"),
     ("store.v1.StoreService/ListRecords",                      "admin viewer owner"),
     ("store.v1.TableService/*",                                "mesh"),
+    ("store.v1.UpkeepService/*",                               "mesh"),
     ("supervisor.v1.SupervisorService/*",                      "mesh"),
+    ("supervisor.v1.UpkeepService/*",                          "mesh"),
 ];
 
 /// Its request names nothing, so another tenant's key gets an answer: its own tenant.
@@ -186,6 +195,7 @@ impl Scene {
             // A tenant reads the logs of its own capabilities only.
             "GetLogs" => values["capability_id"] = "own".into(),
             "GetApproval" | "ApproveCall" | "DenyCall" => values["call_id"] = self.pending_call_id.clone().into(),
+            "PurgeTenant" => values["tenant"] = "gone".into(),
             _ => {}
         }
         let lenient = DeserializeOptions::new().deny_unknown_fields(false);

@@ -112,7 +112,8 @@ impl Load {
     }
 
     async fn send(&self, way: usize, session: &str, write: &Write) -> Reply {
-        let (lost, id) = (("connection lost".to_owned(), None), |result: &Value| result["id"].as_str().map(String::from));
+        let (lost, id) =
+            (("connection lost".to_owned(), None), |result: &Value| result["id"].as_str().map(String::from));
         if let Some(registry) = self.registries.get(way) {
             let request = CallToolRequest {
                 session_id: session.into(),

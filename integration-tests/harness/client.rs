@@ -85,6 +85,7 @@ impl Mesh {
     pub async fn cli_as(&self, key: &str, args: &[&str]) -> Output {
         let mut command = self.command();
         command.args(args).env("CAPMESH_SERVER", self.address(Service::Registry)).env("CAPMESH_KEY", key);
+        command.envs(self.var("CAPMESH_CA_FILE").map(|ca| ("CAPMESH_CA_FILE", ca)));
         for service in self.services() {
             command.env(format!("CAPMESH_{service:?}_ADDRESS").to_uppercase(), self.address(service));
         }

@@ -9,7 +9,7 @@ use std::{
     thread,
 };
 
-use capmesh_platform::{Link, cipher::random_token};
+use capmesh_platform::{Link, cipher::random_token, tls::Dial};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -223,6 +223,14 @@ impl Mesh {
         self.setup.env.insert(name.into(), value.to_string());
     }
 
+    /// Moves CAPMESH_<NAME>_KEY into a file, or makes one, for the processes that start from now on.
+    pub fn key_file(&mut self, name: &str) -> PathBuf {
+        let (variable, path) = (format!("CAPMESH_{name}_KEY"), self.home().join(format!("{name}.key")));
+        fs::write(&path, self.setup.env.remove(&variable).unwrap_or_else(random_token)).unwrap();
+        self.set_env(&format!("{variable}_FILE"), path.display());
+        path
+    }
+
     /// A variable of the processes, such as the split shape's CAPMESH_MESH_KEY.
     pub fn var(&self, name: &str) -> Option<&str> {
         self.setup.env.get(name).map(String::as_str)
@@ -241,9 +249,10 @@ impl Mesh {
         format!("http://{}", self.http.as_ref().expect("a mesh with a gateway").address())
     }
 
-    /// Wrap it with `capmesh_platform::client!`.
+    /// Wrap it with `capmesh_platform::client!`. It speaks TLS if the mesh has the variable CAPMESH_CA_FILE.
     pub fn link(&self, service: Service, key: &str) -> Link {
-        Link::remote(&self.address(service), key).unwrap()
+        let way = self.var("CAPMESH_CA_FILE").map(|ca| Dial::secure(Some(ca.as_ref())).unwrap());
+        Link::over(&way.unwrap_or_default(), &self.address(service), key).unwrap()
     }
 
     pub fn admin_key(&self) -> String {

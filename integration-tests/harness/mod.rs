@@ -26,6 +26,7 @@ mod builder;
 mod client;
 mod http;
 mod mesh;
+mod metrics;
 #[path = "../../services/capmesh/src/postgres.rs"]
 mod postgres;
 mod run;
@@ -41,6 +42,7 @@ pub use capmesh_proto::registry::v1::{KeyKind, Outcome};
 pub use client::{Output, Session, reason, structured};
 pub use http::{Answer, Http, Replica};
 pub use mesh::{Mesh, Service, Shape, is_serving};
+pub use metrics::Metrics;
 pub use postgres::{Binaries, Postgres};
 pub use run::{Port, scratch_dir, url as database_url};
 pub use serde_json::{Value, json};

@@ -3,7 +3,7 @@
 use std::{env, path::PathBuf};
 
 use anyhow::Context;
-use capmesh_platform::Link;
+use capmesh_platform::{Link, tls::Dial};
 use tonic::Status;
 
 use crate::state::StateDir;
@@ -21,6 +21,9 @@ pub struct Connection {
     /// The address of the registry, or of a `capmesh up`. The key comes from CAPMESH_KEY
     #[arg(long, env = "CAPMESH_SERVER", value_name = "ADDR", global = true)]
     server: Option<String>,
+    /// Reach --server over TLS, trusting the authorities in this PEM file. Without it, https://host:port trusts the system's
+    #[arg(long, env = "CAPMESH_CA_FILE", value_name = "FILE", global = true)]
+    ca_file: Option<PathBuf>,
 }
 
 impl Connection {
@@ -37,15 +40,21 @@ impl Connection {
     /// A link to config, quota, the store or the providers. `address` is the command's own `--<service>-address`
     /// (CAPMESH_<SERVICE>_ADDRESS); without one, the service is taken to be where the registry is.
     pub fn service(&self, address: Option<&str>) -> anyhow::Result<Link> {
-        let given = env::var(KEY).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        let given = given_key();
         if let (None, Some(server)) = (&self.state_dir, &self.server) {
             let key = given.with_context(|| format!("--server needs a key in {KEY}"))?;
-            return Ok(Link::remote(address.unwrap_or(server), &key)?);
+            let way = self.ca_file.as_deref().map_or(Ok(Dial::default()), |ca| Dial::secure(Some(ca)));
+            return Ok(Link::over(&way.map_err(anyhow::Error::msg)?, address.unwrap_or(server), &key)?);
         }
         let state = StateDir::find(self.state_dir.as_deref())?;
         let address = address.map_or_else(|| state.address(), |address| Ok(address.to_owned()))?;
         Ok(Link::remote(&address, &given.map_or_else(|| state.existing_admin_key(), Ok)?)?)
     }
+}
+
+/// Without one, a state directory's admin key is used.
+pub fn given_key() -> Option<String> {
+    env::var(KEY).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty())
 }
 
 /// Joins the pages of a list, up to `limit` items. `page` takes a token, and gives the items and the next token.

@@ -6,6 +6,7 @@ mod catalogue;
 mod client;
 mod commands;
 mod input;
+mod logging;
 mod output;
 mod postgres;
 mod process;

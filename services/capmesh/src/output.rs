@@ -93,7 +93,10 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
             causes.push(text);
         }
     }
-    note(format!("error: {}", causes.join(": ")));
+    match causes.join(": ") {
+        text if crate::logging::is_json() => tracing::error!("{text}"),
+        text => note(format!("error: {text}")),
+    }
     ExitCode::FAILURE
 }
 

@@ -1,41 +1,75 @@
-//! What `up` and `serve` both need to run as a server: logs, keys, listeners and signals.
+//! What `up` and `serve` both need to run as a server: flags, keys, listeners and signals.
 
 use std::{
-    env::{self, VarError},
+    env,
     fs::{self, File},
-    io::{self, IsTerminal},
+    io,
     os::fd::AsRawFd,
-    path::{self, Path},
+    path::{self, Path, PathBuf},
+    time::Duration,
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Error, bail, ensure};
 use capmesh_hostdesk::Provider;
-use capmesh_platform::{Lifecycle, Link, Listener, database::Database};
+use capmesh_platform::{
+    Host, Lifecycle, Link, Listener,
+    database::Database,
+    keys::{ADVICE, Keys, MIN_KEY_BYTES},
+    load::Limits,
+    metrics,
+    tls::{MeshFiles, PublicFiles, Tls},
+    trace,
+};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing_subscriber::EnvFilter;
+
+use crate::logging::Logging;
 
 pub const REGISTRY_ADDRESS: &str = "127.0.0.1:7400";
 
 // Keys have no flags, because every local user can read a command line.
 pub const MESH_KEY: &str = "CAPMESH_MESH_KEY";
-pub const ADMIN_KEY: &str = "CAPMESH_ADMIN_KEY";
+const ADMIN_KEY: &str = "CAPMESH_ADMIN_KEY";
 pub const ENCRYPTION_KEY: &str = "CAPMESH_ENCRYPTION_KEY";
 pub const PROVIDER_KEY: &str = "CAPMESH_PROVIDER_KEY";
-const MIN_KEY_BYTES: usize = 32;
-const KEY_ADVICE: &str = "make one with `openssl rand -hex 32`";
 
 const MAX_SOCKET_PATH_BYTES: usize = 107;
 
-pub fn key(variable: &str) -> anyhow::Result<String> {
-    optional_key(variable)?.with_context(|| format!("{variable} is not set: {KEY_ADVICE}"))
+pub fn keys(variable: &str) -> anyhow::Result<Keys> {
+    optional_keys(variable)?.with_context(|| format!("{variable} is not set: {ADVICE}"))
 }
 
-pub fn optional_key(variable: &str) -> anyhow::Result<Option<String>> {
-    match env::var(variable) {
-        Ok(text) => checked_key(variable, &text).map(Some),
-        Err(VarError::NotPresent) => Ok(None),
-        Err(VarError::NotUnicode(_)) => bail!("{variable} is not text: {KEY_ADVICE}"),
+/// The keys in a variable, or in the file that `<variable>_FILE` names, which is followed as it changes.
+pub fn optional_keys(variable: &str) -> anyhow::Result<Option<Keys>> {
+    let keys = match source(variable)? {
+        Some(Source::Text(text)) => Keys::fixed(variable, &text, MIN_KEY_BYTES),
+        Some(Source::File(path)) => Keys::file(&path, MIN_KEY_BYTES),
+        None => return Ok(None),
+    };
+    keys.map(Some).map_err(Error::msg)
+}
+
+pub fn admin_key() -> anyhow::Result<Option<String>> {
+    match source(ADMIN_KEY)? {
+        Some(Source::Text(text)) => checked_key(ADMIN_KEY, &text).map(Some),
+        Some(Source::File(path)) => {
+            let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            checked_key(&path.to_string_lossy(), &encoding_rs::UTF_8.decode(&bytes).0).map(Some)
+        }
+        None => Ok(None),
     }
+}
+
+enum Source {
+    Text(String),
+    File(PathBuf),
+}
+
+fn source(variable: &str) -> anyhow::Result<Option<Source>> {
+    Ok(match (env::var_os(variable), env::var_os(format!("{variable}_FILE"))) {
+        (Some(_), Some(_)) => bail!("set either {variable} or {variable}_FILE"),
+        (Some(text), None) => Some(Source::Text(text.to_string_lossy().into_owned())),
+        (None, path) => path.map(|path| Source::File(path.into())),
+    })
 }
 
 /// A key without the line break that a file or a mounted secret leaves at its end.
@@ -43,37 +77,48 @@ pub fn checked_key(source: &str, text: &str) -> anyhow::Result<String> {
     let key = text.trim();
     ensure!(
         key.len() >= MIN_KEY_BYTES && key.bytes().all(|byte| byte.is_ascii_graphic()),
-        "{source} must hold at least {MIN_KEY_BYTES} printable ASCII characters, without spaces: {KEY_ADVICE}"
+        "{source} must hold at least {MIN_KEY_BYTES} printable ASCII characters, without spaces: {ADVICE}"
     );
     Ok(key.to_owned())
 }
 
+/// The flags of every process that serves.
 #[derive(clap::Args)]
-pub struct Logging {
-    /// What to log on stderr, written like RUST_LOG
-    #[arg(long, env = "CAPMESH_LOG", value_name = "FILTER", default_value = "warn,capmesh=info,rmcp=off,sqlx=error")]
-    log: String,
-    /// How to write each line of the log
-    #[arg(long, env = "CAPMESH_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
-    log_format: LogFormat,
+pub struct Serving {
+    #[command(flatten)]
+    pub logging: Logging,
+    /// Where to serve /metrics, /healthz and /readyz, over plain HTTP and without a key: host:port
+    #[arg(long, env = "CAPMESH_METRICS", value_name = "ADDR")]
+    metrics: Option<String>,
+    /// How long SIGTERM waits for the calls in flight
+    #[arg(long, env = "CAPMESH_DRAIN_TIMEOUT", value_name = "DURATION", default_value = "20s")]
+    #[arg(value_parser = humantime::parse_duration)]
+    drain_timeout: Duration,
+    #[command(flatten)]
+    limits: Limits,
+    #[command(flatten)]
+    tls: PublicFiles,
 }
 
-#[derive(Clone, clap::ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
-
-impl Logging {
-    pub fn install(&self) -> anyhow::Result<()> {
-        let filter = EnvFilter::try_new(&self.log).with_context(|| format!("--log `{}` is not a filter", self.log))?;
-        // Reporting a closed stderr on stderr would panic in whichever task was logging.
-        let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).log_internal_errors(false);
-        match self.log_format {
-            LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
-            LogFormat::Json => logs.json().init(),
+impl Serving {
+    /// Starts traces and metrics, so it comes before any service is built. `name` is the process's in traces.
+    pub async fn host(
+        self,
+        name: &str,
+        (mesh_keys, provider_keys): (&Keys, Option<&Keys>),
+        mesh_tls: MeshFiles,
+        lifecycle: &Lifecycle,
+    ) -> anyhow::Result<(Host, Tls)> {
+        lifecycle.drain_for(self.drain_timeout);
+        trace::install(name).map_err(Error::msg).context("cannot send traces")?;
+        let tls = Tls::open(self.tls, mesh_tls).map_err(Error::msg)?;
+        let host = Host::new(mesh_keys, provider_keys, self.limits, tls.clone(), lifecycle.clone());
+        if let Some(address) = &self.metrics {
+            let bound =
+                metrics::serve(address, lifecycle).await.with_context(|| format!("cannot listen on {address}"))?;
+            tracing::info!(address = %bound, "serving metrics");
         }
-        Ok(())
+        Ok((host, tls))
     }
 }
 
@@ -118,6 +163,11 @@ impl Socket {
 
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// The same, for this user's other processes.
+    pub fn shared_address(&self) -> String {
+        self.address.replacen("unix:/proc/self/", &format!("unix:/proc/{}/", std::process::id()), 1)
     }
 }
 

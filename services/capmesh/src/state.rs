@@ -10,7 +10,10 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use capmesh_platform::cipher::random_token;
+use capmesh_platform::{
+    cipher::random_token,
+    keys::{Keys, MIN_KEY_BYTES},
+};
 use tempfile::NamedTempFile;
 use tokio::time::{Instant, sleep};
 
@@ -19,6 +22,7 @@ use crate::process::checked_key;
 const ADDRESS: &str = "address";
 const URL: &str = "url";
 const ADMIN_KEY: &str = "admin.key";
+const ENCRYPTION_KEY: &str = "encryption.key";
 /// A process that was just killed holds its lock until the kernel has torn it down.
 const LOCK_WAIT: Duration = Duration::from_secs(3);
 
@@ -125,20 +129,22 @@ impl StateDir {
     }
 
     pub fn admin_key(&self) -> anyhow::Result<String> {
-        self.kept_key(ADMIN_KEY)
-    }
-
-    pub fn encryption_key(&self) -> anyhow::Result<String> {
-        self.kept_key("encryption.key")
-    }
-
-    fn kept_key(&self, name: &str) -> anyhow::Result<String> {
-        if let Some(key) = self.read(name)? {
-            return checked_key(&self.0.join(name).to_string_lossy(), &key);
+        if let Some(key) = self.read(ADMIN_KEY)? {
+            return checked_key(&self.0.join(ADMIN_KEY).to_string_lossy(), &key);
         }
         let key = random_token();
-        self.write(name, &key)?;
-        Ok(key)
+        self.keep_admin_key(&key).map(|()| key)
+    }
+
+    pub fn keep_admin_key(&self, key: &str) -> anyhow::Result<()> {
+        self.write(ADMIN_KEY, key)
+    }
+
+    pub fn encryption_keys(&self) -> anyhow::Result<Keys> {
+        if !self.0.join(ENCRYPTION_KEY).try_exists()? {
+            self.write(ENCRYPTION_KEY, &random_token())?;
+        }
+        Keys::file(&self.0.join(ENCRYPTION_KEY), MIN_KEY_BYTES).map_err(anyhow::Error::msg)
     }
 
     fn read(&self, name: &str) -> anyhow::Result<Option<String>> {

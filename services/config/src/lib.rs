@@ -9,11 +9,13 @@ mod public;
 mod resolve;
 mod rows;
 mod secrets;
+mod upkeep;
 mod write;
 
 use capmesh_platform::{Mesh, Routes, cipher::Cipher, route};
 use capmesh_proto::config::v1::{
     config_service_server::ConfigServiceServer, settings_service_server::SettingsServiceServer,
+    upkeep_service_server::UpkeepServiceServer,
 };
 
 #[derive(Clone)]
@@ -25,5 +27,6 @@ struct Config {
 pub fn build(mesh: &Mesh, cipher: Cipher, routes: &mut Routes) {
     let config = Config { mesh: mesh.clone(), cipher };
     route!(routes, SettingsServiceServer, config.clone());
+    route!(routes, UpkeepServiceServer, config.clone());
     route!(routes, ConfigServiceServer, config);
 }

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use capmesh_manifest::{Scope, render_template, template_keys};
 use capmesh_platform::{
-    capability::{Declared, origin_name},
+    capability::{CapabilityKey, Declared, origin_name},
     cipher::{Cipher, CipherError},
     error::{internal, invalid, invalid_fields},
 };
-use capmesh_proto::config::v1::RenderSecretsResponse;
+use capmesh_proto::{common::v1::ResealReport, config::v1::RenderSecretsResponse, store::v1::SettingAddress};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tonic::Status;
@@ -29,6 +29,27 @@ pub struct Sealed {
     version: Option<String>,
 }
 
+impl Sealed {
+    /// Puts it under the first key. False if that changed nothing; `report` then says why.
+    pub fn reseal(
+        &mut self,
+        cipher: &Cipher,
+        of: &CapabilityKey,
+        at: &SettingAddress,
+        report: &mut ResealReport,
+    ) -> bool {
+        let purpose = purpose(of, [&at.tenant, &at.scope, &at.key], self.version.as_deref());
+        let bytes = BASE64_STANDARD.decode(&self.cipher_text).unwrap_or_default();
+        let Some(resealed) = cipher.reseal(&purpose, &bytes, report) else { return false };
+        self.cipher_text = BASE64_STANDARD.encode(resealed);
+        true
+    }
+}
+
+fn purpose<'a>(of: &'a CapabilityKey, [tenant, holder, key]: [&'a str; 3], version: Option<&'a str>) -> [&'a str; 8] {
+    ["setting", origin_name(of.origin), &of.tenant, &of.id, tenant, holder, key, version.unwrap_or_default()]
+}
+
 /// Where a secret belongs.
 pub struct Place<'a> {
     pub declared: &'a Declared,
@@ -44,9 +65,7 @@ impl Place<'_> {
     }
 
     fn purpose(&self) -> [&str; 8] {
-        let capability = &self.declared.key;
-        let (origin, version) = (origin_name(capability.origin), self.version().unwrap_or_default());
-        ["setting", origin, &capability.tenant, &capability.id, self.tenant, &self.holder.0, self.key, version]
+        purpose(&self.declared.key, [self.tenant, &self.holder.0, self.key], self.version())
     }
 
     pub fn seal(&self, cipher: &Cipher, plain: &str) -> Stored {
@@ -159,7 +178,7 @@ impl Config {
 #[cfg(test)]
 mod tests {
     use capmesh_manifest::Manifest;
-    use capmesh_platform::cipher::random_token;
+    use capmesh_platform::keys::Keys;
     use capmesh_proto::common::v1::Origin;
 
     use super::*;
@@ -170,7 +189,7 @@ mod tests {
 
     #[test]
     fn a_secret_opens_only_where_it_was_given() {
-        let cipher = Cipher::new(&random_token()).unwrap();
+        let cipher = Cipher::new(Keys::random());
         let (v1, ann) = (declared(Origin::Managed, "a", "1"), Holder("user:ann".into()));
         let here = Place { declared: &v1, tenant: "acme", holder: &ann, key: "token" };
         let stored = here.seal(&cipher, "s3cret");
@@ -190,7 +209,7 @@ mod tests {
 
     #[test]
     fn relabelling_a_secret_does_not_move_it_to_another_version() {
-        let cipher = Cipher::new(&random_token()).unwrap();
+        let cipher = Cipher::new(Keys::random());
         let (v1, ann) = (declared(Origin::Managed, "a", "1"), Holder("user:ann".into()));
         let here = Place { declared: &v1, tenant: "acme", holder: &ann, key: "token" };
         let Stored::Secret(sealed) = here.seal(&cipher, "s3cret") else { panic!("not sealed") };

@@ -24,7 +24,7 @@ pub fn origin(text: &str) -> Result<Url, String> {
 }
 
 pub async fn guard(State(gateway): State<Arc<Gateway>>, mut request: Request, next: Next) -> Response {
-    let base = match admit(&gateway.settings, request.headers()) {
+    let base = match admit(&gateway.settings, gateway.scheme, request.headers()) {
         Ok(base) => base,
         Err(why) => return Problem::new(StatusCode::FORBIDDEN, "forbidden").with("detail", why).into_response(),
     };
@@ -52,8 +52,8 @@ pub async fn guard(State(gateway): State<Arc<Gateway>>, mut request: Request, ne
 }
 
 /// Gives the [`Base`]. An IP address passes as Host, since only a name can be rebound.
-fn admit(settings: &Settings, headers: &HeaderMap) -> Result<String, &'static str> {
-    let host = headers.get(HOST).and_then(|host| origin(&format!("http://{}", host.to_str().ok()?)).ok());
+fn admit(settings: &Settings, scheme: &str, headers: &HeaderMap) -> Result<String, &'static str> {
+    let host = headers.get(HOST).and_then(|host| origin(&format!("{scheme}://{}", host.to_str().ok()?)).ok());
     let known = |url: &Url| match url.host() {
         Some(Host::Domain(name)) => {
             let named = settings

@@ -13,8 +13,9 @@ mod raw;
 mod rest;
 mod sign_in;
 mod signals;
+mod telemetry;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::{
@@ -23,7 +24,7 @@ use axum::{
     middleware,
     routing::{get, post},
 };
-use capmesh_platform::{Link, Mesh, client};
+use capmesh_platform::{Link, Mesh, client, tls::Tls};
 use capmesh_proto::registry::v1::mesh_service_client::MeshServiceClient;
 pub use mcp::stdio::serve as serve_stdio;
 use quick_cache::sync::Cache;
@@ -61,6 +62,8 @@ pub struct Settings {
 
 struct Gateway {
     settings: Settings,
+    /// "http" or "https".
+    scheme: &'static str,
     /// The only holder of the mesh's credential. It reaches no RPC that acts for a user.
     mesh: MeshServiceClient<Link>,
     /// Has no credential until a request lends it one.
@@ -73,12 +76,14 @@ struct Gateway {
     reading: Semaphore,
 }
 
-/// Starts to serve, and gives the bound address.
-pub async fn start(settings: Settings, mesh: &Mesh) -> anyhow::Result<SocketAddr> {
+/// Starts to serve, and gives the URL of the bound address.
+pub async fn start(settings: Settings, tls: Tls, mesh: &Mesh) -> anyhow::Result<String> {
     let address = settings.http.as_deref().unwrap_or(DEFAULT_ADDRESS);
     let socket = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
     let address = socket.local_addr()?;
+    let scheme = if tls.is_public() { "https" } else { "http" };
     let gateway = Arc::new(Gateway {
+        scheme,
         mesh: client!(MeshServiceClient, mesh.registry),
         registry: mesh.registry.with_key("")?,
         bearers: Cache::new(access::MAX_CREDENTIALS),
@@ -96,10 +101,11 @@ pub async fn start(settings: Settings, mesh: &Mesh) -> anyhow::Result<SocketAddr
         .route(&format!("{}/{{*resource}}", sign_in::METADATA_PATH), get(sign_in::metadata))
         .fallback(async || problem::Problem::new(StatusCode::NOT_FOUND, "not found"))
         .layer(middleware::from_fn_with_state(gateway.clone(), edge::guard))
+        .layer(middleware::from_fn(telemetry::observe))
         .with_state(gateway);
-    mesh.lifecycle.spawn_work(listener::serve(socket, routes, mesh.lifecycle.clone()));
+    mesh.lifecycle.spawn_work(listener::serve(socket, tls, routes, mesh.lifecycle.clone()));
     tracing::info!(%address, "serving MCP and REST");
-    Ok(address)
+    Ok(format!("{scheme}://{address}"))
 }
 
 type Result<T, E = tonic::Status> = std::result::Result<T, E>;

@@ -3,10 +3,11 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use axum::Router;
-use capmesh_platform::Lifecycle;
+use capmesh_platform::{Lifecycle, tls::Tls};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     sync::Semaphore,
     time::sleep,
@@ -21,7 +22,7 @@ const MAX_HEADER_BYTES: usize = 64 << 10;
 /// After this a connection takes no further request, and after twice this it is closed even if its peer reads nothing.
 const MAX_AGE: Duration = Duration::from_secs(30 * 60);
 
-pub async fn serve(socket: TcpListener, routes: Router, lifecycle: Lifecycle) {
+pub async fn serve(socket: TcpListener, tls: Tls, routes: Router, lifecycle: Lifecycle) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let (place, accepted) = tokio::select! {
@@ -30,7 +31,7 @@ pub async fn serve(socket: TcpListener, routes: Router, lifecycle: Lifecycle) {
         };
         match accepted {
             Ok((stream, _)) => {
-                let served = connection(stream, routes.clone(), lifecycle.clone());
+                let served = secured(stream, tls.clone(), routes.clone(), lifecycle.clone());
                 lifecycle.spawn_work(async move { (served.await, drop(place)) });
             }
             Err(error) => {
@@ -41,8 +42,22 @@ pub async fn serve(socket: TcpListener, routes: Router, lifecycle: Lifecycle) {
     }
 }
 
-async fn connection(stream: TcpStream, routes: Router, lifecycle: Lifecycle) {
+async fn secured(stream: TcpStream, tls: Tls, routes: Router, lifecycle: Lifecycle) {
     let _ = stream.set_nodelay(true);
+    if !tls.is_public() {
+        return connection(stream, routes, lifecycle).await;
+    }
+    match tls.accept_http(stream).await {
+        Ok(stream) => connection(stream, routes, lifecycle).await,
+        Err(error) => tracing::debug!(%error, "no TLS handshake"),
+    }
+}
+
+async fn connection(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    routes: Router,
+    lifecycle: Lifecycle,
+) {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_WAIT).max_buf_size(MAX_HEADER_BYTES);
     let service = service_fn(move |request| routes.clone().oneshot(request));

@@ -12,11 +12,14 @@ mod ops;
 mod provider;
 mod registry_ops;
 mod request;
+mod upkeep;
 
 use std::time::Duration;
 
 use capmesh_platform::{Link, Mesh, Routes, route};
-use capmesh_proto::hostdesk::v1::hostdesk_service_server::HostdeskServiceServer;
+use capmesh_proto::hostdesk::v1::{
+    hostdesk_service_server::HostdeskServiceServer, upkeep_service_server::UpkeepServiceServer,
+};
 
 use crate::{directory::Directory, provider::Peer};
 
@@ -55,6 +58,7 @@ struct Desk {
 
 /// `shipped` is the providers service, where the stack has one; `Settings` lists the others.
 pub fn build(settings: Settings, shipped: Option<Provider>, mesh: &Mesh, routes: &mut Routes) -> anyhow::Result<()> {
+    route!(routes, UpkeepServiceServer, upkeep::Upkeep(shipped.as_ref().map(|shipped| shipped.link.clone())));
     let mut peers: Vec<_> = shipped.into_iter().map(|shipped| Peer::new(shipped, SHIPPED_TIMEOUT)).collect();
     for listing in settings.outside_providers.iter().filter(|listing| !listing.is_blank()) {
         let (provider, timeout) = listing.read()?;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use capmesh_platform::Link;
+use capmesh_platform::{Link, keys::Keys};
 
 use crate::Provider;
 
@@ -46,13 +46,12 @@ impl Listing {
         let name = *fields.get("name").context("--provider needs name=NAME")?;
         let address =
             fields.get("address").with_context(|| format!("the provider `{name}` needs address=HOST:PORT"))?;
-        let key = match (fields.get("key"), fields.get("key_file")) {
-            (Some(key), None) => key.to_string(),
-            (None, Some(path)) => std::fs::read_to_string(path)
-                .with_context(|| format!("cannot read {path}, the key of the provider `{name}`"))?,
+        let keys = match (fields.get("key"), fields.get("key_file")) {
+            (Some(key), None) => Keys::fixed("key=", key, 1),
+            (None, Some(path)) => Keys::file(path.as_ref(), 1),
             _ => bail!("the provider `{name}` needs either key=KEY or key_file=PATH"),
         };
-        ensure!(!key.trim().is_empty(), "the key of the provider `{name}` is empty");
+        let keys = keys.map_err(|cause| anyhow!("the key of the provider `{name}`: {cause}"))?;
         let names = |field| -> Vec<String> {
             let list = fields.get(field).into_iter().flat_map(|list| list.split(','));
             list.filter(|name| !name.is_empty()).map(str::to_owned).collect()
@@ -63,7 +62,8 @@ impl Listing {
         let seconds = seconds
             .filter(|seconds| (1..=MAX_TIMEOUT_S).contains(seconds))
             .with_context(|| format!("the provider `{name}` needs a timeout_s from 1 to {MAX_TIMEOUT_S}"))?;
-        let link = Link::remote(address, key.trim())
+        let link = Link::remote(address, "")
+            .map(|link| link.with_keys(&keys))
             .map_err(|status| anyhow!("the provider `{name}`: {}", status.message()))?;
         Ok((Provider { name: name.to_owned(), link, ops, connectors }, Duration::from_secs(seconds)))
     }

@@ -1,6 +1,12 @@
 //! The names of ops, and who may use which.
 
-use capmesh_platform::capability::Declared;
+use std::time::Instant;
+
+use capmesh_platform::{
+    capability::Declared,
+    metrics::Durations,
+    trace::{Kind, Parent},
+};
 use capmesh_proto::common::v1::Origin;
 
 use crate::{
@@ -10,6 +16,9 @@ use crate::{
 };
 
 pub const CONNECTOR_INVOKE: &str = "connector.invoke";
+
+static OPS: Durations<2> =
+    Durations::new("capmesh_host_op_duration_seconds", "Host ops that were served", ["op", "result"]);
 
 #[derive(Clone, Copy)]
 pub enum StoreOp {
@@ -69,7 +78,19 @@ impl Desk {
         if !call.declared.manifest.host_ops().iter().any(|declared| canonical(declared) == wanted) {
             return Err(Failure::not_declared(format!("the manifest's `host_ops` does not name `{name:.128}`")));
         }
-        match self.op(call.declared.key.origin, &name).map_err(Failure::not_declared)? {
+        let op = self.op(call.declared.key.origin, &name).map_err(Failure::not_declared)?;
+        let (began, span) = (Instant::now(), Parent::current().start(Kind::Internal, format_args!("host_op {wanted}")));
+        span.set("capmesh.op", &wanted);
+        let reply = span.scope(self.perform(call, op, name, fields)).await;
+        if let Err(failure) = &reply {
+            span.fail(&failure.code);
+        }
+        OPS.observe([&wanted, if reply.is_ok() { "ok" } else { "error" }], began.elapsed());
+        reply
+    }
+
+    async fn perform(&self, call: &Call, op: Op<'_>, name: String, fields: Fields<'_>) -> Reply {
+        match op {
             Op::Store(op) => self.store_op(call, op, &fields).await,
             Op::Sql => self.sql(call, &fields).await,
             Op::Settings => self.settings(call).await,

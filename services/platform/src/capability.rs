@@ -27,6 +27,13 @@ impl From<&Capability> for CapabilityKey {
     }
 }
 
+impl From<CapabilityKey> for Capability {
+    /// Without version and manifest.
+    fn from(CapabilityKey { origin, tenant, id }: CapabilityKey) -> Self {
+        Self { origin: origin.into(), tenant, id, ..Self::default() }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Declared {
     pub key: CapabilityKey,
@@ -63,6 +70,10 @@ impl Declared {
     pub fn version(&self) -> &str {
         &self.wire.version
     }
+}
+
+pub fn origin_named(name: &str) -> Option<Origin> {
+    [Origin::Builtin, Origin::Managed, Origin::Owner].into_iter().find(|origin| origin_name(*origin) == name)
 }
 
 pub fn origin_name(origin: Origin) -> &'static str {

@@ -62,10 +62,14 @@ impl Database {
         migrator.set_ignore_missing(true);
         migrator.run_direct(None, &mut connection, false).await?;
         connection.close().await?;
-        Ok(PgPoolOptions::new()
+        let pool = PgPoolOptions::new()
             .max_connections(self.connections)
             .acquire_timeout(ACQUIRE_WAIT)
-            .connect_lazy_with(options.options([("statement_timeout", STATEMENT_TIMEOUT)])))
+            .connect_lazy_with(options.options([("statement_timeout", STATEMENT_TIMEOUT)]));
+        let counted = pool.clone();
+        let busy = move || (counted.size() as usize).saturating_sub(counted.num_idle());
+        crate::metrics::gauge(&format!("{schema}_busy_connections"), "PostgreSQL connections in use", busy);
+        Ok(pool)
     }
 
     /// A pool that logs in as another role, and soon closes what it does not use.

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use capmesh_proto::registry::v1::{AuthenticateRequest, mesh_service_client::MeshServiceClient};
 use http::{HeaderMap, Request, Response, header::AUTHORIZATION};
-use ring::digest::{Digest, SHA256, digest};
-use tokio::{sync::Semaphore, time::timeout};
+use ring::digest::{SHA256, digest};
+use tokio::time::timeout;
 use tonic::{Status, body::Body, service::Routes};
 use tower::ServiceExt;
 use tracing::Instrument;
@@ -14,10 +14,11 @@ use crate::{
     Link,
     error::{Reason, fail, reason_of, with_reason},
     identity::Principal,
+    keys::Keys,
+    load::{Load, PLACE, Place},
+    rpc::Rpc,
 };
 
-/// Users' requests that one process works on at once. The mesh's own follow from those, and are never shed.
-const MAX_IN_FLIGHT: usize = 4096;
 /// The deadline of a request that sets none, and the most that it may set.
 const MAX_DEADLINE: Duration = Duration::from_secs(15 * 60);
 /// tonic answers CANCELLED at the deadline itself, so ours comes just before.
@@ -27,31 +28,36 @@ const OPEN_SERVICES: [&str; 2] = ["/grpc.health.v1.", "/grpc.reflection."];
 #[derive(Clone)]
 pub(crate) struct Stack(Arc<Layers>);
 
+/// Marks a request that came over the network, without a service's certificate, where the mesh uses those.
+#[derive(Clone)]
+pub(crate) struct Uncertified;
+
 struct Layers {
     routes: Routes,
-    /// Digests, so that comparing them tells nothing of the keys by its timing.
-    services: Vec<(Digest, Principal)>,
+    services: Vec<(Keys, Principal)>,
     registry: Link,
-    in_flight: Semaphore,
+    load: Load,
 }
 
 impl Stack {
-    pub(crate) fn new(routes: Routes, services: &[(String, Principal)], registry: Link) -> Self {
-        let services = services.iter().map(|(key, who)| (digest(&SHA256, key.as_bytes()), who.clone())).collect();
-        Self(Arc::new(Layers {
-            routes: routes.prepare(),
-            services,
-            registry,
-            in_flight: Semaphore::new(MAX_IN_FLIGHT),
-        }))
+    pub(crate) fn new(routes: Routes, services: Vec<(Keys, Principal)>, registry: Link, load: Load) -> Self {
+        Self(Arc::new(Layers { routes: routes.prepare(), services, registry, load }))
     }
 
-    /// Outermost first: the span covers everything, and the deadline covers authentication too.
+    /// Outermost first: the spans cover everything, and the deadline covers authentication too.
     pub(crate) async fn handle(&self, request: Request<Body>) -> Response<Body> {
-        let span = tracing::info_span!("rpc", method = request.uri().path());
+        let is_open = OPEN_SERVICES.iter().any(|open| request.uri().path().starts_with(open));
+        let service = bearer(request.headers()).ok().and_then(|secret| self.service(secret));
+        let mut rpc = if is_open { Rpc::unobserved() } else { Rpc::served(&request, service.is_none()) };
+        let span = tracing::info_span!("rpc", method = request.uri().path(), trace_id = rpc.span.trace_id());
         let deadline = requested_timeout(request.headers()).map_or(MAX_DEADLINE, |asked| asked.min(MAX_DEADLINE));
-        let answer = timeout(deadline.saturating_sub(DEADLINE_LEAD), self.admit(request)).instrument(span).await;
-        match answer.unwrap_or_else(|_| Err(fail(Reason::Timeout, "the request's deadline has passed"))) {
+        let answer = rpc.span.scope(async {
+            let request = if is_open { request } else { self.admit(request, service, &mut rpc.place).await? };
+            let Ok(response) = PLACE.scope(rpc.place.clone(), self.0.routes.clone().oneshot(request)).await;
+            Ok(response)
+        });
+        let answer = timeout(deadline.saturating_sub(DEADLINE_LEAD), answer).instrument(span).await;
+        rpc.follow(match answer.unwrap_or_else(|_| Err(fail(Reason::Timeout, "the request's deadline has passed"))) {
             Ok(response) => match Status::from_header_map(response.headers()) {
                 Some(status) if status.code() != tonic::Code::Ok && status.details().is_empty() => {
                     with_reason(&status).into_http()
@@ -59,27 +65,34 @@ impl Stack {
                 _ => response,
             },
             Err(status) => status.into_http(),
-        }
+        })
+    }
+
+    fn service(&self, secret: &str) -> Option<Principal> {
+        let shown = digest(&SHA256, secret.as_bytes());
+        self.0.services.iter().find(|(keys, _)| keys.accept(&shown)).map(|(_, service)| service.clone())
     }
 
     /// Shedding comes before authentication, which costs a request to the registry. Both come before the body is read.
-    async fn admit(&self, mut request: Request<Body>) -> Result<Response<Body>, Status> {
-        let mut _slot = None;
-        if !OPEN_SERVICES.iter().any(|open| request.uri().path().starts_with(open)) {
-            let secret = bearer(request.headers())?.to_owned();
-            let shown = digest(&SHA256, secret.as_bytes());
-            let principal = match self.0.services.iter().find(|(known, _)| known.as_ref() == shown.as_ref()) {
-                Some((_, service)) => service.clone(),
-                None => {
-                    let busy = |_| fail(Reason::Overloaded, format!("over the limit of {MAX_IN_FLIGHT} open requests"));
-                    _slot = Some(self.0.in_flight.try_acquire().map_err(busy)?);
-                    self.authenticate(secret).await?
-                }
-            };
-            request.extensions_mut().insert(principal);
-        }
-        let Ok(response) = self.0.routes.clone().oneshot(request).await;
-        Ok(response)
+    async fn admit(
+        &self,
+        mut request: Request<Body>,
+        service: Option<Principal>,
+        place: &mut Option<Place>,
+    ) -> Result<Request<Body>, Status> {
+        let principal = match service {
+            Some(_) if request.extensions().get::<Uncertified>().is_some() => {
+                return Err(fail(Reason::Unauthenticated, "a service's credential counts only over mutual TLS"));
+            }
+            Some(service) => service,
+            None => {
+                let secret = bearer(request.headers())?.to_owned();
+                *place = Some(self.0.load.admit(request.body_mut())?);
+                self.authenticate(secret).await?
+            }
+        };
+        request.extensions_mut().insert(principal);
+        Ok(request)
     }
 
     async fn authenticate(&self, secret: String) -> Result<Principal, Status> {

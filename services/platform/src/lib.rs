@@ -1,4 +1,4 @@
-//! What every service shares: serving, dialling, identity, errors and limits.
+//! What every service shares: serving, dialling, identity, errors, limits and telemetry.
 
 pub mod capability;
 pub mod cipher;
@@ -6,15 +6,23 @@ pub mod database;
 pub mod error;
 pub mod identity;
 pub mod json;
+pub mod keys;
 mod layers;
 mod lifecycle;
 mod link;
+pub mod load;
+pub mod metrics;
 pub mod netguard;
 pub mod page;
 mod replicas;
+mod rpc;
 mod serve;
 pub mod subject;
+pub mod tenant_data;
 pub mod time;
+pub mod tls;
+pub mod trace;
+mod watched;
 
 pub use lifecycle::{Lifecycle, NotReady};
 pub use link::{Link, Mesh};

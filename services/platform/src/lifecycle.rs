@@ -1,11 +1,17 @@
 //! A process's readiness, and the order in which it stops.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
+use futures::FutureExt;
 use tokio::{sync::watch, task::JoinHandle, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-/// The longest wait for calls in flight, and then again for background tasks.
+use crate::{load::PLACE, trace::Parent};
+
+/// The longest wait for background tasks, and by default for calls in flight.
 const DRAIN: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Default)]
@@ -15,6 +21,7 @@ pub struct Lifecycle {
     stopping: CancellationToken,
     work: TaskTracker,
     background: TaskTracker,
+    drain: Arc<OnceLock<Duration>>,
 }
 
 /// Health is NOT_SERVING until every one of these is dropped.
@@ -37,9 +44,20 @@ impl Lifecycle {
         let _ = self.pending.subscribe().wait_for(|pending| *pending == 0).await;
     }
 
-    /// Runs work that may outlive its request. Shutdown waits for it while every service still answers.
+    pub fn is_serving(&self) -> bool {
+        *self.pending.borrow() == 0 && !self.draining.is_cancelled()
+    }
+
+    /// Sets how long shutdown waits for the calls in flight.
+    pub fn drain_for(&self, longest: Duration) {
+        self.drain.get_or_init(|| longest);
+    }
+
+    /// Runs work that may outlive its request, in that request's trace and on its share of the load.
+    /// Shutdown waits for it while every service still answers.
     pub fn spawn_work<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
-        self.work.spawn(work)
+        let place = PLACE.try_with(Clone::clone).ok();
+        self.work.spawn(Parent::current().scope(work).inspect(move |_| drop(place)))
     }
 
     /// Runs a task that watches [`Self::stopping`] and then tidies up. Shutdown waits for it.
@@ -64,14 +82,16 @@ impl Lifecycle {
 
     /// Drains the calls in flight, then stops the background tasks.
     pub async fn shut_down(&self) {
-        for (signal, tracker, what) in
-            [(&self.draining, &self.work, "calls in flight"), (&self.stopping, &self.background, "background tasks")]
-        {
+        for (signal, tracker, longest, what) in [
+            (&self.draining, &self.work, *self.drain.get().unwrap_or(&DRAIN), "calls in flight"),
+            (&self.stopping, &self.background, DRAIN, "background tasks"),
+        ] {
             signal.cancel();
             tracker.close();
-            if timeout(DRAIN, tracker.wait()).await.is_err() {
-                tracing::warn!("gave up on {what} after {DRAIN:?}");
+            if timeout(longest, tracker.wait()).await.is_err() {
+                tracing::warn!("gave up on {what} after {longest:?}");
             }
         }
+        crate::trace::flush().await;
     }
 }

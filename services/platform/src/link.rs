@@ -9,20 +9,18 @@ use std::{
 
 use futures::future::BoxFuture;
 use http::{HeaderValue, Request, Response, header::AUTHORIZATION};
-use hyper_util::rt::TokioIo;
-use tokio::{net::TcpStream, sync::watch, time::timeout};
-use tonic::{
-    Status,
-    body::Body,
-    transport::{Channel, Endpoint},
-};
-use tower::{Service, service_fn};
+use tokio::{sync::watch, time::timeout};
+use tonic::{Status, body::Body, transport::Channel};
+use tower::Service;
 
 use crate::{
     Lifecycle,
     error::{Reason, fail, invalid},
+    keys::Keys,
     layers::{Stack, requested_timeout},
     replicas::{Replica, Replicas, first_to_take},
+    tls::Dial,
+    trace::Parent,
 };
 
 /// The wait for a response to begin, unless the request sets its own with `Request::set_timeout`.
@@ -48,7 +46,13 @@ pub struct Mesh {
 #[derive(Clone)]
 pub struct Link {
     route: Route,
-    credential: HeaderValue,
+    credential: Credential,
+}
+
+#[derive(Clone)]
+enum Credential {
+    Fixed(HeaderValue),
+    Rotating(Keys),
 }
 
 #[derive(Clone)]
@@ -63,10 +67,20 @@ enum Route {
 }
 
 impl Link {
-    /// `addresses` are a service's replicas, joined by commas: each `host:port`, `http://host:port`, `unix:PATH` or
+    /// `addresses` are a service's replicas, joined by commas: each `host:port`, `https://host:port`, `unix:PATH` or
     /// `dns:///name:port`. Connects on first use, and again after a break.
     pub fn remote(addresses: &str, key: &str) -> Result<Self, Status> {
-        Self::new(Route::Remote { replicas: Replicas::new(addresses)?, affinity: None }, key)
+        Self::over(&Dial::default(), addresses, key)
+    }
+
+    /// As [`Self::remote`], with the TLS that `way` asks for.
+    pub fn over(way: &Dial, addresses: &str, key: &str) -> Result<Self, Status> {
+        Self::new(Route::Remote { replicas: Replicas::new(addresses, way)?, affinity: None }, key)
+    }
+
+    /// The same way to the service, showing whichever of these keys is first at the time.
+    pub fn with_keys(self, keys: &Keys) -> Self {
+        Self { credential: Credential::Rotating(keys.clone()), ..self }
     }
 
     /// A link whose requests go to the same replica as all others with these names, for as long as that one is ready.
@@ -85,8 +99,8 @@ impl Link {
         Ok(replicas.members().await?.into_iter().map(to).collect())
     }
 
-    pub(crate) fn local(stack: watch::Receiver<Option<Stack>>, key: &str) -> Result<Self, Status> {
-        Self::new(Route::Local(stack), key)
+    pub(crate) fn local(stack: watch::Receiver<Option<Stack>>, keys: &Keys) -> Self {
+        Self { route: Route::Local(stack), credential: Credential::Rotating(keys.clone()) }
     }
 
     /// The same way to the service, with another credential in place of this one.
@@ -98,7 +112,7 @@ impl Link {
         let mut credential = HeaderValue::try_from(format!("Bearer {key}"))
             .map_err(|_| invalid("a key cannot hold line breaks or other control characters"))?;
         credential.set_sensitive(true);
-        Ok(Self { route, credential })
+        Ok(Self { route, credential: Credential::Fixed(credential) })
     }
 }
 
@@ -112,7 +126,11 @@ impl Service<Request<Body>> for Link {
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
-        request.headers_mut().insert(AUTHORIZATION, self.credential.clone());
+        let credential = match &self.credential {
+            Credential::Fixed(credential) => credential.clone(),
+            Credential::Rotating(keys) => keys.bearer(),
+        };
+        request.headers_mut().insert(AUTHORIZATION, credential);
         let wait = requested_timeout(request.headers()).unwrap_or(DEFAULT_WAIT);
         let route = self.route.clone();
         Box::pin(async move {
@@ -123,11 +141,12 @@ impl Service<Request<Body>> for Link {
 }
 
 impl Route {
-    async fn send(self, request: Request<Body>) -> Result<Response<Body>, Status> {
+    async fn send(self, mut request: Request<Body>) -> Result<Response<Body>, Status> {
         match self {
             Self::Remote { replicas, affinity } => replicas.send(affinity.as_deref(), request).await,
             Self::One(replica) => first_to_take(&[replica], request).await,
             Self::Local(mut built) => {
+                Parent::current().send(request.headers_mut());
                 let stack = built.wait_for(Option::is_some).await.ok().and_then(|stack| stack.clone());
                 let stack = stack.ok_or_else(|| fail(Reason::ServiceUnavailable, "the process did not start"))?;
                 Ok(stack.handle(request).await)
@@ -137,16 +156,7 @@ impl Route {
 }
 
 /// A channel to one address. With `at`, it connects there and not to wherever the address's name leads.
-pub(crate) fn dial(address: &str, at: Option<SocketAddr>) -> Result<Channel, Status> {
-    let has_scheme = address.starts_with("unix:") || address.contains("://");
-    let uri = if has_scheme { address.to_owned() } else { format!("http://{address}") };
-    let endpoint = Endpoint::from_shared(uri)
-        .map_err(|_| invalid(format!("`{address}` is not an address: write host:port or unix:PATH")))?
-        .connect_timeout(CONNECT_WAIT)
-        .http2_keep_alive_interval(KEEPALIVE);
-    let Some(at) = at else { return Ok(endpoint.connect_lazy()) };
-    Ok(endpoint.connect_with_connector_lazy(service_fn(move |_| async move {
-        let stream = TcpStream::connect(at).await?;
-        stream.set_nodelay(true).map(|()| TokioIo::new(stream))
-    })))
+pub(crate) fn dial(way: &Dial, address: &str, at: Option<SocketAddr>) -> Result<Channel, Status> {
+    way.channel(address, at, |to| to.connect_timeout(CONNECT_WAIT).http2_keep_alive_interval(KEEPALIVE))
+        .map_err(invalid)
 }

@@ -32,6 +32,8 @@ use tower::ServiceExt;
 use crate::{
     error::{Reason, fail, invalid},
     link::dial,
+    rpc::Rpc,
+    tls::Dial,
 };
 
 /// Marks a name each of whose IP addresses is a replica, as in gRPC's own naming.
@@ -45,6 +47,7 @@ pub(crate) struct Replicas {
     /// As the operator wrote them.
     addresses: String,
     sources: Vec<Source>,
+    way: Dial,
     /// Nothing is looked up or checked for a link that is never used.
     watching: Once,
     turn: AtomicUsize,
@@ -67,10 +70,10 @@ pub(crate) struct Replica {
 }
 
 impl Replicas {
-    pub(crate) fn new(addresses: &str) -> Result<Arc<Self>, Status> {
+    pub(crate) fn new(addresses: &str, way: &Dial) -> Result<Arc<Self>, Status> {
         let source = |address: &str| {
             let Some(name) = address.strip_prefix(DNS) else {
-                let members = Some(vec![Replica::new(address, None)?]);
+                let members = Some(vec![Replica::new(way, address, None)?]);
                 return Ok(Source { name: None, members: Arc::new(Members::new(members)) });
             };
             if host_and_port(name).is_none() {
@@ -79,7 +82,13 @@ impl Replicas {
             Ok(Source { name: Some(name.to_owned()), members: Arc::new(Members::new(None)) })
         };
         let sources = addresses.split(',').map(str::trim).map(source).collect::<Result<_, Status>>()?;
-        Ok(Arc::new(Self { addresses: addresses.into(), sources, watching: Once::new(), turn: AtomicUsize::new(0) }))
+        Ok(Arc::new(Self {
+            addresses: addresses.into(),
+            sources,
+            way: way.clone(),
+            watching: Once::new(),
+            turn: AtomicUsize::new(0),
+        }))
     }
 
     pub(crate) async fn members(&self) -> Result<Vec<Arc<Replica>>, Status> {
@@ -115,7 +124,9 @@ impl Replicas {
     fn watch(&self) {
         for source in &self.sources {
             match &source.name {
-                Some(name) => drop(tokio::spawn(follow(name.clone(), Arc::downgrade(&source.members)))),
+                Some(name) => {
+                    drop(tokio::spawn(follow(name.clone(), self.way.clone(), Arc::downgrade(&source.members))))
+                }
                 None if self.sources.len() > 1 => source.members.borrow().iter().flatten().for_each(Replica::watch),
                 None => {}
             }
@@ -136,7 +147,7 @@ fn host_and_port(name: &str) -> Option<(String, u16)> {
 }
 
 /// Keeps a name's replicas up to date. A lookup that fails leaves those that are known.
-async fn follow(name: String, members: Weak<Members>) {
+async fn follow(name: String, way: Dial, members: Weak<Members>) {
     let Some(target) = host_and_port(&name) else { return };
     loop {
         let found = timeout(LOOKUP_WAIT, lookup_host(target.clone())).await;
@@ -149,7 +160,7 @@ async fn follow(name: String, members: Weak<Members>) {
             found.dedup();
             let replica = |at: SocketAddr| {
                 let old = known.iter().find(|replica| replica.name == at.to_string()).cloned();
-                old.or_else(|| Replica::new(&name, Some(at)).inspect(Replica::watch).ok())
+                old.or_else(|| Replica::new(&way, &name, Some(at)).inspect(Replica::watch).ok())
             };
             *known = found.into_iter().filter_map(replica).collect();
         });
@@ -159,9 +170,9 @@ async fn follow(name: String, members: Weak<Members>) {
 }
 
 impl Replica {
-    fn new(address: &str, at: Option<SocketAddr>) -> Result<Arc<Self>, Status> {
+    fn new(way: &Dial, address: &str, at: Option<SocketAddr>) -> Result<Arc<Self>, Status> {
         let name = at.map_or_else(|| address.to_owned(), |at| at.to_string());
-        Ok(Arc::new(Self { name, channel: dial(address, at)?, ready: AtomicBool::new(true) }))
+        Ok(Arc::new(Self { name, channel: dial(way, address, at)?, ready: AtomicBool::new(true) }))
     }
 
     /// Finds a replica that is starting, draining, frozen or cut off, which no refused connection would show.
@@ -188,10 +199,13 @@ pub(crate) async fn first_to_take(replicas: &[Arc<Replica>], request: Request<Bo
     for replica in replicas {
         let unread = Arc::new(Mutex::new(Some(body)));
         let lent = Body::new(Lent { unread: unread.clone(), taken: None });
-        let error = match replica.channel.clone().oneshot(Request::from_parts(head.clone(), lent)).await {
-            Ok(response) => return Ok(response),
+        let mut request = Request::from_parts(head.clone(), lent);
+        let mut rpc = Rpc::sent(&mut request, &replica.name);
+        let error = match replica.channel.clone().oneshot(request).await {
+            Ok(response) => return Ok(rpc.follow(response)),
             Err(error) => error,
         };
+        rpc.ended(&Status::unavailable(""));
         let chain = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source());
         let cause = chain.last().map(ToString::to_string).unwrap_or_default();
         let Some(whole) = unread.lock().take() else {
@@ -247,7 +261,7 @@ mod tests {
     #[tokio::test]
     async fn a_bad_address_in_a_list_is_named() {
         for (list, bad) in [("a:1,dns:///b", "`dns:///b`"), ("a:1,,b:2", "``"), ("a:1,b c:2", "`b c:2`")] {
-            let status = Replicas::new(list).err().unwrap();
+            let status = Replicas::new(list, &Dial::default()).err().unwrap();
             assert!(status.message().starts_with(bad), "{}", status.message());
         }
     }

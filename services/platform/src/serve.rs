@@ -9,25 +9,40 @@ use std::{
     time::Duration,
 };
 
-use futures::future::BoxFuture;
+use futures::{Stream, StreamExt, future::BoxFuture};
 use http::{Request, Response};
 use tokio::{
-    net::{TcpListener, UnixListener, UnixStream},
+    net::{TcpListener, TcpStream, UnixListener, UnixStream},
     sync::watch,
+    time::sleep,
 };
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::{
     Status,
     body::Body,
-    transport::{Server, server::TcpIncoming},
+    transport::{
+        Server,
+        server::{TcpConnectInfo, TlsConnectInfo},
+    },
 };
 use tonic_health::ServingStatus;
-use tower::Service;
+use tower::{Service, ServiceExt};
 
-use crate::{Lifecycle, Link, Routes, error::internal, identity::Principal, layers::Stack};
+use crate::{
+    Lifecycle, Link, NotReady, Routes,
+    error::internal,
+    identity::Principal,
+    keys::Keys,
+    layers::{Stack, Uncertified},
+    load::{Limits, Load},
+    tls::Tls,
+};
 
 const KEEPALIVE: Duration = Duration::from_secs(30);
 const STREAMS_PER_CONNECTION: u32 = 8192;
+/// Further connections wait in the kernel's backlog.
+const MAX_HANDSHAKES: usize = 1024;
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub enum Listener {
     Tcp(TcpListener),
@@ -62,20 +77,24 @@ impl Listener {
 /// Hands out local links, takes the routes once every service is built, and serves them.
 pub struct Host {
     stack: watch::Sender<Option<Stack>>,
-    services: Vec<(String, Principal)>,
+    services: Vec<(Keys, Principal)>,
+    limits: Limits,
+    tls: Tls,
+    _starting: NotReady,
     lifecycle: Lifecycle,
 }
 
 impl Host {
     /// `provider_key` is what hostdesk shows to the shipped providers, in a process that holds them.
-    pub fn new(mesh_key: &str, provider_key: Option<&str>, lifecycle: Lifecycle) -> Self {
-        let mut services = vec![(mesh_key.to_owned(), Principal::Mesh)];
-        services.extend(provider_key.map(|key| (key.to_owned(), Principal::Hostdesk)));
-        Self { stack: watch::Sender::new(None), services, lifecycle }
+    pub fn new(mesh_key: &Keys, provider_key: Option<&Keys>, limits: Limits, tls: Tls, lifecycle: Lifecycle) -> Self {
+        // The lesser one first, in case a rotation puts one key into both lists.
+        let mut services = Vec::from_iter(provider_key.map(|key| (key.clone(), Principal::Hostdesk)));
+        services.push((mesh_key.clone(), Principal::Mesh));
+        Self { stack: watch::Sender::new(None), services, limits, tls, _starting: lifecycle.not_ready(), lifecycle }
     }
 
     /// A link to this process's own services. Its requests wait for [`Self::start`].
-    pub fn link(&self, key: &str) -> Result<Link, Status> {
+    pub fn link(&self, key: &Keys) -> Link {
         Link::local(self.stack.subscribe(), key)
     }
 
@@ -91,15 +110,17 @@ impl Host {
     ) -> Result<(), Status> {
         self.add_health(&mut routes).await;
         add_reflection(&mut routes)?;
-        let stack = Stack::new(routes.routes(), &self.services, registry);
+        let stack = Stack::new(routes.routes(), self.services, registry, Load::new(self.limits));
         self.stack.send_replace(Some(stack.clone()));
         for listener in public {
             let lifecycle = self.lifecycle.clone();
-            self.lifecycle.spawn_work(serve(listener, stack.clone(), async move { lifecycle.draining().await }));
+            let stop = async move { lifecycle.draining().await };
+            self.lifecycle.spawn_work(serve(listener, self.tls.clone(), stack.clone(), stop));
         }
         for listener in internal {
             let lifecycle = self.lifecycle.clone();
-            self.lifecycle.spawn_background(serve(listener, stack.clone(), async move { lifecycle.stopping().await }));
+            let stop = async move { lifecycle.stopping().await };
+            self.lifecycle.spawn_background(serve(listener, self.tls.clone(), stack.clone(), stop));
         }
         Ok(())
     }
@@ -132,15 +153,34 @@ fn add_reflection(routes: &mut Routes) -> Result<(), Status> {
     Ok(())
 }
 
-async fn serve(listener: Listener, stack: Stack, stop: impl Future<Output = ()>) {
+async fn serve(listener: Listener, tls: Tls, stack: Stack, stop: impl Future<Output = ()>) {
     // Cancelled calls reset their streams, and between services thousands may do so at once.
     let server = Server::builder()
         .http2_keepalive_interval(Some(KEEPALIVE))
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
         .http2_max_pending_accept_reset_streams(Some(STREAMS_PER_CONNECTION as usize));
     let served = match listener {
+        Listener::Tcp(listener) if tls.is_public() || tls.is_mutual() => {
+            let is_mutual = tls.is_mutual();
+            let stack = stack.map_request(move |mut request: Request<Body>| {
+                let peer = request.extensions().get::<TlsConnectInfo<TcpConnectInfo>>();
+                if is_mutual && peer.and_then(TlsConnectInfo::peer_certs).is_none() {
+                    request.extensions_mut().insert(Uncertified);
+                }
+                request
+            });
+            let handshakes =
+                accepted(listener).map(move |stream| {
+                    let tls = tls.clone();
+                    async move {
+                        tls.accept_grpc(stream).await.inspect_err(|error| tracing::debug!(%error, "no TLS handshake"))
+                    }
+                });
+            let secured = handshakes.buffer_unordered(MAX_HANDSHAKES).filter(|done| std::future::ready(done.is_ok()));
+            server.serve_with_incoming_shutdown(stack, secured, stop).await
+        }
         Listener::Tcp(listener) => {
-            server.serve_with_incoming_shutdown(stack, TcpIncoming::from(listener).with_nodelay(Some(true)), stop).await
+            server.serve_with_incoming_shutdown(stack, accepted(listener).map(io::Result::Ok), stop).await
         }
         Listener::Unix(listener) => {
             server.serve_with_incoming_shutdown(stack, UnixListenerStream::new(listener), stop).await
@@ -149,6 +189,24 @@ async fn serve(listener: Listener, stack: Stack, stop: impl Future<Output = ()>)
     if let Err(error) = served {
         tracing::error!(%error, "a listener failed");
     }
+}
+
+/// Pauses after an error, such as having no descriptor left, where tonic would spin.
+fn accepted(listener: TcpListener) -> impl Stream<Item = TcpStream> {
+    futures::stream::unfold(listener, |listener| async move {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    let _ = stream.set_nodelay(true);
+                    return Some((stream, listener));
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(ACCEPT_RETRY).await;
+                }
+            }
+        }
+    })
 }
 
 impl Service<Request<Body>> for Stack {

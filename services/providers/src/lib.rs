@@ -25,6 +25,8 @@ use sqlx::{PgPool, PgTransaction};
 use tokio::sync::{Notify, Semaphore};
 use tonic::Status;
 
+const SCHEMA: &str = "capmesh_providers";
+
 /// For hostdesk's settings.
 pub const OPS: &[&str] = &[
     "conversation.read",
@@ -76,7 +78,7 @@ pub async fn build(
     guard: NetGuard,
     routes: &mut Routes,
 ) -> anyhow::Result<()> {
-    let pool = database.open("capmesh_providers", sqlx::migrate!("../../migrations/providers")).await?;
+    let pool = database.open(SCHEMA, sqlx::migrate!("../../migrations/providers")).await?;
     let corpus_slots = Semaphore::new(pool.options().get_max_connections().div_ceil(2) as usize);
     let providers = Arc::new(Providers {
         settings,

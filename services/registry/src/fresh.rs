@@ -13,7 +13,7 @@ use quick_cache::sync::Cache;
 
 use crate::Result;
 
-const MAX_AGE: Duration = Duration::from_millis(500);
+pub const MAX_AGE: Duration = Duration::from_millis(500);
 const SHARDS: usize = 64;
 
 pub struct Fresh<V> {

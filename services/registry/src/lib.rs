@@ -18,11 +18,13 @@ mod lease;
 mod mesh;
 mod ops;
 mod peers;
+mod retention;
 mod session;
 mod shares;
 mod sign_in;
 mod signals;
 mod sweep;
+mod upkeep;
 mod view;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
@@ -39,6 +41,8 @@ use tokio::sync::Semaphore;
 
 use crate::fresh::Fresh;
 
+const SCHEMA: &str = "capmesh_registry";
+
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "registry")]
 pub struct Settings {
@@ -49,6 +53,8 @@ pub struct Settings {
     #[arg(long, env = "CAPMESH_IDEMPOTENCY_TTL", value_name = "DURATION", default_value = "7days")]
     #[arg(value_parser = humantime::parse_duration)]
     pub idempotency_ttl: Duration,
+    #[command(flatten)]
+    retention: retention::Retention,
     #[command(flatten)]
     oauth: sign_in::OAuthSettings,
     /// How long a call waits for approval before it expires
@@ -98,7 +104,7 @@ pub async fn build(
     routes: &mut Routes,
 ) -> anyhow::Result<()> {
     let (catalogue, loader) = catalogue::prepare(builtins, settings.capabilities.clone(), &mesh.lifecycle)?;
-    let pool = database.open("capmesh_registry", sqlx::migrate!("../../migrations/registry")).await?;
+    let pool = database.open(SCHEMA, sqlx::migrate!("../../migrations/registry")).await?;
     let registry = Registry(Arc::new(State {
         issuer: sign_in::Issuer::new(&settings.oauth)?,
         settings,
@@ -118,6 +124,7 @@ pub async fn build(
         registry.adopt_admin_key(secret).await?;
     }
     mesh.lifecycle.spawn_until_stopped(loader.run(registry.clone()));
+    mesh.lifecycle.spawn_until_stopped(retention::run(registry.clone()));
     mesh.lifecycle.spawn_until_stopped(sweep::run(registry.pool.clone()));
     events::start(&registry);
     route!(routes, ApprovalServiceServer, registry.clone());
@@ -127,6 +134,7 @@ pub async fn build(
     route!(routes, AccessServiceServer, registry.clone());
     route!(routes, CatalogueServiceServer, registry.clone());
     route!(routes, AuditServiceServer, registry.clone());
+    upkeep::add(&registry, mesh, routes);
     route!(routes, MeshServiceServer, registry);
     Ok(())
 }

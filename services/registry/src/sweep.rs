@@ -8,13 +8,10 @@ const PERIOD: Duration = Duration::from_secs(600);
 
 /// Each removes a bounded batch. A version is spared for an hour, since it is stored before it is published, and
 /// calls may still be running on it after it is replaced.
-const SWEEPS: [&str; 6] = [
+const SWEEPS: &[&str] = &[
     "DELETE FROM signatures WHERE ticket_hash IN (
          SELECT ticket_hash FROM signatures WHERE used_at < now() - interval '1 hour' LIMIT 5000)",
     "DELETE FROM approvals WHERE id IN (SELECT id FROM approvals WHERE kept_until < now() LIMIT 5000)",
-    "DELETE FROM idempotency_keys WHERE expires_at < now() AND running_until < now()
-     AND call_id IN (SELECT call_id FROM idempotency_keys WHERE expires_at < now() LIMIT 5000)",
-    "DELETE FROM sessions WHERE id IN (SELECT id FROM sessions WHERE expires_at < now() - interval '1 day' LIMIT 5000)",
     "DELETE FROM packages WHERE used_at < now() - interval '1 hour' AND version IN (
          SELECT version FROM packages p WHERE used_at < now() - interval '1 hour'
          AND NOT EXISTS (SELECT FROM capabilities WHERE version = p.version) LIMIT 1)",
@@ -26,7 +23,7 @@ pub async fn run(pool: PgPool) {
     loop {
         // Not at start-up, when a version that is about to be published again may look unused.
         tokio::time::sleep(PERIOD).await;
-        for sweep in SWEEPS {
+        for &sweep in SWEEPS {
             loop {
                 match sqlx::query(sweep).execute(&pool).await {
                     Ok(done) if done.rows_affected() > 0 => continue,

@@ -2,6 +2,7 @@
 
 use capmesh_platform::{database::db_error, error::invalid};
 use capmesh_proto::store::v1::{ReadSettingRowsResponse, SettingAddress, SettingRow};
+use futures::{Stream, TryStreamExt, stream};
 use sqlx::{PgPool, Row};
 use tonic::Status;
 
@@ -47,6 +48,38 @@ pub async fn read(
     }
     let next = rows.last().filter(|_| rows.len() < found.len()).and_then(|row| row.address.clone());
     Ok(ReadSettingRowsResponse { rows, next })
+}
+
+/// Every tenant's rows whose value has this field. It reads a page at a time, so a slow reader holds no connection.
+pub fn scan(pool: PgPool, schema: Schema, field: String) -> impl Stream<Item = Result<SettingRow, Status>> {
+    let page = move |after: SettingAddress| {
+        let statement = schema.sql(
+            "SELECT tenant, scope, key, value::text FROM @.settings
+             WHERE value ? $1 AND (tenant, scope, key) > ($2, $3, $4) ORDER BY 1, 2, 3 LIMIT 100",
+        );
+        let (pool, field) = (pool.clone(), field.clone());
+        async move {
+            let query = sqlx::query_as(statement).bind(field).bind(after.tenant).bind(after.scope).bind(after.key);
+            let found: Vec<(String, String, String, String)> = query.fetch_all(&pool).await.map_err(db_error)?;
+            let mut rows = Vec::new();
+            for (tenant, scope, key, value_json) in found {
+                rows.push(SettingRow { address: Some(SettingAddress { tenant, scope, key }), value_json });
+            }
+            let last = rows.last().and_then(|row| row.address.clone());
+            Ok::<_, Status>(last.map(|last| (stream::iter(rows.into_iter().map(Ok)), last)))
+        }
+    };
+    stream::try_unfold(SettingAddress::default(), page).try_flatten()
+}
+
+/// Does nothing if the row no longer has the expected value.
+pub async fn swap(pool: &PgPool, schema: &Schema, row: SettingRow, expected_json: &str) -> Result<(), Status> {
+    let at = row.address.ok_or_else(|| invalid("a setting has no address"))?;
+    let update = schema
+        .sql("UPDATE @.settings SET value = $4::jsonb WHERE (tenant, scope, key) = ($1, $2, $3) AND value = $5::jsonb");
+    let update =
+        sqlx::query(update).bind(at.tenant).bind(at.scope).bind(at.key).bind(row.value_json).bind(expected_json);
+    update.execute(pool).await.map(drop).map_err(db_error)
 }
 
 pub async fn write(pool: &PgPool, mut edits: Vec<(Partition<'_>, Vec<SettingRow>)>) -> Result<(), Status> {

@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use capmesh_manifest::Server;
-use capmesh_platform::error::{Reason, reason_name};
+use capmesh_platform::{
+    error::{Reason, reason_name},
+    trace::{Kind, Parent, Span, TRACEPARENT},
+};
 use capmesh_proto::{
     common::v1::{CallContext, Origin},
     supervisor::v1::{Ended, TimedOut, invoke_response::Event},
@@ -97,7 +100,7 @@ impl Call {
             attempts += 1;
             let lease = self.unless_given_up(pool.lease(&self.spec, deadline)).await??;
             let outcome = match self.check_listing(&lease, deadline).await {
-                Ok(()) => self.dispatch(&lease).await,
+                Ok(()) => self.traced(&lease).await,
                 Err(fault) => Err(fault.into()),
             };
             match outcome {
@@ -125,6 +128,13 @@ impl Call {
             true => Err(Fault::new(Reason::ToolWithheld, "the server's tools have changed since they were accepted")),
             false => Ok(()),
         }
+    }
+
+    /// A child cannot reach a collector, so this span stands for its work, and its host ops hang on it.
+    async fn traced(&self, lease: &Lease) -> Result<String, Failure> {
+        let span = Span::mcp(&Parent::current(), Kind::Client, "tools/call", &self.tool);
+        span.set("network.transport", if lease.child.handle.remote { "tcp" } else { "pipe" });
+        span.scope(self.dispatch(lease)).await.inspect_err(|failure| span.fail(reason_name(failure.fault.reason)))
     }
 
     async fn dispatch(&self, lease: &Lease) -> Result<String, Failure> {
@@ -201,6 +211,7 @@ impl Call {
         params.verbatim.extend(self.input_responses.clone().map(|responses| ("inputResponses", responses)));
         params.fields.extend(self.request_state.clone().map(|state| ("requestState".to_owned(), state.into())));
         params.client_capabilities.clone_from(&self.client_capabilities);
+        params.meta.extend(Parent::current().traceparent().map(|parent| (TRACEPARENT.to_owned(), parent.into())));
         let capability = &self.spec.capability;
         let informed = match &capability.manifest.transport.server {
             Server::Process(_) => call_token.is_some(),

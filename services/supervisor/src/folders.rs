@@ -36,8 +36,20 @@ pub struct FolderName(PathBuf);
 impl FolderName {
     pub fn new(capability: &CapabilityKey, tenant: &str, whose: &[&str], swept: bool) -> Self {
         let kind = if swept { WORKSPACES } else { STATE };
-        Self([kind, &group(capability), &label(tenant, whose)].iter().collect())
+        let name = format!("{}{}", prefix(tenant), hex::encode(&digest(whose.iter().copied())[..16]));
+        Self([kind, &group(capability), &name].iter().collect())
     }
+
+    /// Its kind, its capability's group, and its own name.
+    pub fn parts(&self) -> [String; 3] {
+        let mut parts = self.0.iter().map(|part| part.to_string_lossy().into_owned());
+        std::array::from_fn(|_| parts.next().unwrap_or_default())
+    }
+}
+
+/// How the names of one tenant's folders start, and no other's.
+fn prefix(tenant: &str) -> String {
+    label(tenant, &[]) + "."
 }
 
 fn group(capability: &CapabilityKey) -> String {
@@ -128,6 +140,20 @@ impl Folders {
             }
         });
         let _ = swept.await;
+    }
+
+    /// A tenant's state directories and workspaces, of every capability that has left any.
+    pub fn of_tenant(&self, tenant: &str) -> Vec<FolderName> {
+        let prefix = prefix(tenant);
+        let groups = [STATE, WORKSPACES].into_iter().flat_map(|kind| entries(&self.0.join(kind)));
+        let own = (groups.flat_map(|group| entries(&group)))
+            .filter(|folder| folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix)));
+        own.filter_map(|folder| Some(FolderName(folder.strip_prefix(&self.0).ok()?.into()))).collect()
+    }
+
+    pub async fn remove(&self, name: &FolderName) -> io::Result<()> {
+        let (held, folder) = (self.writable(name).await?, self.0.join(&name.0));
+        spawn_blocking(move || remove_tree(&folder).map(|()| drop(held))).await?
     }
 
     /// Removes a capability's state and workspaces.

@@ -21,12 +21,15 @@ mod sandbox;
 mod session;
 mod settings;
 mod spec;
+mod upkeep;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use capmesh_platform::{Mesh, Routes, netguard::NetGuard, route};
-use capmesh_proto::supervisor::v1::supervisor_service_server::SupervisorServiceServer;
+use capmesh_proto::supervisor::v1::{
+    supervisor_service_server::SupervisorServiceServer, upkeep_service_server::UpkeepServiceServer,
+};
 pub use sandbox::{Confined, Finding, doctor, run_confined};
 pub use settings::Settings;
 
@@ -54,6 +57,12 @@ pub async fn build(
         children.shut_down().await;
     });
     mesh.lifecycle.spawn_until_stopped(tidy(settings, pool.clone(), folders.clone()));
+    pool.add_metrics();
+    route!(
+        routes,
+        UpkeepServiceServer,
+        upkeep::Upkeep { pool: pool.clone(), logs: logs.clone(), folders: folders.clone() }
+    );
     route!(routes, SupervisorServiceServer, grpc::Supervisor::new(pool, logs, folders, mesh.lifecycle.clone()));
     Ok(())
 }

@@ -56,6 +56,10 @@ impl Logs {
         self.0.lock().retain(|(key, _), _| key != capability);
     }
 
+    pub fn forget_tenant(&self, tenant: &str) {
+        self.0.lock().retain(|(_, whose), _| whose != tenant);
+    }
+
     fn push(&self, capability: &CapabilityKey, line: Line) {
         let mut rings = self.0.lock();
         let key = (capability.clone(), line.tenant.clone());

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use capmesh_platform::{capability::CapabilityKey, error::Reason};
+use capmesh_platform::{capability::CapabilityKey, error::Reason, metrics};
 use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
@@ -195,6 +195,31 @@ impl Pool {
         for child in children {
             child.handle.kill("the capability was deleted").await;
         }
+    }
+
+    /// Turns away a tenant's waiting calls, and kills its children amid their calls. Gives the number of both.
+    pub async fn end_tenant(self: &Arc<Self>, tenant: &str, why: &str) -> usize {
+        let waiting = self.change(|state| {
+            let (own, others): (VecDeque<_>, _) =
+                std::mem::take(&mut state.queue).into_iter().partition(|waiter| waiter.spec.tenant == tenant);
+            state.queue = others;
+            own
+        });
+        let children = self.retire(|spec| spec.tenant == tenant);
+        let ended = waiting.len() + children.len();
+        for waiter in waiting {
+            let _ = waiter.answer.send(Err(Fault::unavailable(why)));
+        }
+        for child in children {
+            child.handle.kill(why).await;
+        }
+        ended
+    }
+
+    pub fn add_metrics(self: &Arc<Self>) {
+        let (one, other) = (self.clone(), self.clone());
+        metrics::gauge("capmesh_children", "Children and remote connections", move || one.state.lock().slots.len());
+        metrics::gauge("capmesh_waiting_calls", "Calls that wait for a child", move || other.state.lock().queue.len());
     }
 
     /// Ends the children that have been idle for too long, and forgets old failures.

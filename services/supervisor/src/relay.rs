@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use capmesh_platform::{Link, capability::Declared, client, time::wire_duration};
+use capmesh_platform::{Link, capability::Declared, client, time::wire_duration, trace::Parent};
 use capmesh_proto::{
     common::v1::CallContext,
     hostdesk::v1::{DispatchRequest, DispatchResponse, hostdesk_service_client::HostdeskServiceClient},
@@ -82,6 +82,8 @@ struct Call {
     over: CancellationToken,
     /// A nested call runs on this call's place within the tenant's limits, so it makes one at a time.
     place: Semaphore,
+    /// The host's own word, as the context is.
+    trace: Parent,
 }
 
 struct Connection {
@@ -167,7 +169,15 @@ impl Relay {
         }
         let (token, ops) = (uuid::Uuid::new_v4().simple().to_string(), TaskTracker::new());
         let over = CancellationToken::new();
-        let call = Call { context, deadline, overtime, ops: ops.clone(), over: over.clone(), place: Semaphore::new(1) };
+        let call = Call {
+            context,
+            deadline,
+            overtime,
+            ops: ops.clone(),
+            over: over.clone(),
+            place: Semaphore::new(1),
+            trace: Parent::current(),
+        };
         state.calls.insert(token.clone(), Arc::new(call));
         Ok(Binding { relay: self.clone(), token, over, ops })
     }
@@ -248,9 +258,11 @@ impl Relay {
             self.reply(Ok(hostdesk.dispatch(self.request(&call, context, request_json)).await))
         };
         // Dropping the request is what cancels the nested call, on whichever replica it runs.
-        call.over.run_until_cancelled(nested).await.unwrap_or_else(|| match Instant::now() < call.deadline {
-            true => refusal("cancelled", "the call that asked for this one has ended"),
-            false => refusal("timeout", "the call that asked for this one is past its deadline"),
+        call.over.run_until_cancelled(call.trace.scope(nested)).await.unwrap_or_else(|| {
+            match Instant::now() < call.deadline {
+                true => refusal("cancelled", "the call that asked for this one has ended"),
+                false => refusal("timeout", "the call that asked for this one is past its deadline"),
+            }
         })
     }
 
@@ -258,10 +270,10 @@ impl Relay {
         let request = self.request(call, call.context.clone(), request_json);
         let mut hostdesk = client!(HostdeskServiceClient, self.hostdesk);
         // A task of its own, so that the op counts as in flight even if the child dies meanwhile.
-        let dispatched = tokio::spawn(async move {
+        let dispatched = tokio::spawn(call.trace.scope(async move {
             let _in_flight = in_flight;
             hostdesk.dispatch(request).await
-        });
+        }));
         self.reply(dispatched.await)
     }
 

@@ -1,17 +1,20 @@
-//! `capmesh keys`: create, list and revoke keys.
+//! `capmesh keys`: create, list, rotate and revoke keys.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::Context;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use capmesh_platform::{client, identity::kind_name};
+use capmesh_platform::{client, identity::kind_name, time::wire_duration};
 use capmesh_proto::registry::v1::{
-    CreateKeyRequest, Key, KeyKind, ListKeysRequest, ListKeysResponse, RevokeKeyRequest,
+    CreateKeyRequest, Key, KeyKind, ListKeysRequest, ListKeysResponse, RevokeKeyRequest, RotateKeyRequest,
     access_service_client::AccessServiceClient,
 };
 
 use crate::{
-    client::{Connection, pages},
+    client::{Connection, given_key, pages},
     output::{self, Format},
 };
 
@@ -52,6 +55,14 @@ enum Action {
         tenant: Option<String>,
         #[command(flatten)]
         format: Format,
+    },
+    /// Give a key a new secret and print it, alone, on stdout. Its sessions stay open
+    Rotate {
+        /// The key's id, from `keys list`. Without one, the key in use; a state directory's admin.key is then rewritten
+        id: Option<String>,
+        /// How long its earlier secrets still work. Give 0s if one has leaked
+        #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = humantime::parse_duration)]
+        grace: Duration,
     },
     /// Revoke a key, and close the sessions that it opened
     Revoke {
@@ -130,6 +141,14 @@ pub async fn run(Args { action, connection }: Args) -> anyhow::Result<()> {
                 ["ID", "KIND", "TENANT", "SUBJECT", "CREATED", "REVOKED", "LABEL"],
                 keys.into_iter().map(row),
             )?)
+        }
+        Action::Rotate { id, grace } => {
+            let kept_in = connection.local_state()?.filter(|_| id.is_none() && given_key().is_none());
+            let request = RotateKeyRequest { key_id: id.unwrap_or_default(), grace: wire_duration(grace) };
+            let secret = access.rotate_key(request).await?.into_inner().secret;
+            // Both are tried, since the secret cannot be had again.
+            let (kept, shown) = (kept_in.map_or(Ok(()), |state| state.keep_admin_key(&secret)), output::line(&secret));
+            kept.and(shown.map_err(Into::into))
         }
         Action::Revoke { id } => {
             let revoked = access.revoke_key(RevokeKeyRequest { key_id: id.clone() }).await?.into_inner();

@@ -23,7 +23,10 @@ mod logs;
 mod mcp;
 mod new;
 mod reload;
+mod reseal;
+mod restore;
 mod serve;
+mod tenants;
 mod tools;
 mod uninstall;
 mod up;
@@ -48,7 +51,7 @@ pub enum Command {
     Explain(explain::Args),
     /// Offer a session's tools to an MCP client, over stdin and stdout
     Mcp(mcp::Args),
-    /// Create, list and revoke keys
+    /// Create, list, rotate and revoke keys
     Keys(keys::Args),
     /// Show calls, refusals and admin changes, newest first
     Audit(audit::Args),
@@ -86,6 +89,12 @@ pub enum Command {
     Reload(reload::Args),
     /// Show how a server has changed its tools, and release them
     Accept(accept::Args),
+    /// Export or purge all of a tenant's data
+    Tenants(tenants::Args),
+    /// Encrypt every stored secret again, with the first encryption key
+    Reseal(reseal::Args),
+    /// Fill a new state directory's PostgreSQL from a dump
+    Restore(restore::Args),
     /// Take a tour of the built-in capabilities, on a temporary mesh
     Demo,
     /// Serve one built-in capability over MCP, as the supervisor does inside a sandbox
@@ -121,6 +130,9 @@ impl Command {
             Self::Reload(args) => block_on(reload::run(args)),
             Self::Accept(args) => block_on(accept::run(args)),
             Self::New(args) => new::run(args).map(Termination::report),
+            Self::Tenants(args) => block_on(tenants::run(args)),
+            Self::Reseal(args) => block_on(reseal::run(args)),
+            Self::Restore(args) => block_on(restore::run(args)),
             Self::Demo => block_on(demo::run()),
             Self::Builtin { id } => crate::builtins::run(&id).map(Termination::report),
         }

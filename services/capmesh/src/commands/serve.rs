@@ -3,12 +3,17 @@
 use std::path::PathBuf;
 
 use capmesh_platform::{
-    Host, Lifecycle, Link, Listener, Mesh, Routes, cipher::Cipher, database::Database, netguard::NetGuard,
+    Host, Lifecycle, Link, Listener, Mesh, Routes,
+    cipher::Cipher,
+    database::Database,
+    keys::Keys,
+    netguard::NetGuard,
+    tls::{MeshFiles, Tls},
 };
 
 use crate::{
     builtins,
-    process::{self, ADMIN_KEY, Connections, ENCRYPTION_KEY, Logging, MESH_KEY, PROVIDER_KEY, Signals, Socket},
+    process::{self, Connections, ENCRYPTION_KEY, MESH_KEY, PROVIDER_KEY, Serving, Signals, Socket},
     state::StateArgs,
 };
 
@@ -93,7 +98,7 @@ pub enum Service {
 }
 
 #[derive(clap::Args)]
-pub struct Common {
+struct Addresses {
     /// Where to serve gRPC: host:port or unix:PATH. The default is this service's own address below, or
     /// 127.0.0.1:7416 for the providers and 127.0.0.1:7417 for the gateway
     #[arg(long, env = "CAPMESH_LISTEN", value_name = "ADDR")]
@@ -116,8 +121,16 @@ pub struct Common {
     /// Where the supervisor listens
     #[arg(long, env = "CAPMESH_SUPERVISOR_ADDRESS", value_name = "ADDR", default_value = "127.0.0.1:7415")]
     supervisor_address: String,
+}
+
+#[derive(clap::Args)]
+pub struct Common {
     #[command(flatten)]
-    logging: Logging,
+    addresses: Addresses,
+    #[command(flatten)]
+    serving: Serving,
+    #[command(flatten)]
+    mesh_tls: MeshFiles,
 }
 
 #[derive(clap::Args)]
@@ -138,7 +151,7 @@ pub struct Bridge {
     bridge: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Role {
     Registry,
     Config,
@@ -154,7 +167,8 @@ enum Role {
 struct Process {
     host: Host,
     mesh: Mesh,
-    mesh_key: String,
+    mesh_keys: Keys,
+    tls: Tls,
     routes: Routes,
     public: Listener,
     internal: Vec<Listener>,
@@ -171,11 +185,11 @@ pub async fn run(service: Service) -> anyhow::Result<()> {
 
 /// `socket` keeps the bridge's address valid for as long as the process runs.
 async fn start(service: Service, socket: &mut Option<Socket>, lifecycle: &Lifecycle) -> anyhow::Result<String> {
-    let cipher = || anyhow::Ok(Cipher::new(&process::key(ENCRYPTION_KEY)?)?);
+    let cipher = || process::keys(ENCRYPTION_KEY).map(Cipher::new);
     match service {
         Service::Registry { common, tables, builtins, settings } => {
             let mut this = Process::new(Role::Registry, common, lifecycle).await?;
-            let (builtins, admin_key) = (builtins.manifests()?, process::optional_key(ADMIN_KEY)?);
+            let (builtins, admin_key) = (builtins.manifests()?, process::admin_key()?);
             let (admin_key, database) = (admin_key.as_deref(), tables.database()?);
             capmesh_registry::build(settings, &builtins, admin_key, &this.mesh, &database, &mut this.routes).await?;
             this.start().await
@@ -199,7 +213,9 @@ async fn start(service: Service, socket: &mut Option<Socket>, lifecycle: &Lifecy
             let mut this = Process::new(Role::Hostdesk, common, lifecycle).await?;
             this.internal.push(process::bind(socket.insert(bridge.socket()?).address()).await?);
             let shipped = match providers_address {
-                Some(address) => Some(process::shipped_providers(Link::remote(&address, &provider_key()?)?)),
+                Some(address) => Some(process::shipped_providers(
+                    Link::over(&this.tls.dial(), &address, "")?.with_keys(&provider_keys(&this.mesh_keys)?),
+                )),
                 None => None,
             };
             capmesh_hostdesk::build(settings, shipped, &this.mesh, &mut this.routes)?;
@@ -207,7 +223,8 @@ async fn start(service: Service, socket: &mut Option<Socket>, lifecycle: &Lifecy
         }
         Service::Supervisor { common, bridge, net_guard, settings } => {
             let mut this = Process::new(Role::Supervisor, common, lifecycle).await?;
-            this.mesh.hostdesk = Link::remote(socket.insert(bridge.socket()?).address(), &this.mesh_key)?;
+            this.mesh.hostdesk =
+                Link::remote(socket.insert(bridge.socket()?).address(), "")?.with_keys(&this.mesh_keys);
             let dir = bridge.state.create()?.supervisor();
             capmesh_supervisor::build(settings, &dir, net_guard, &this.mesh, &mut this.routes).await?;
             this.start().await
@@ -220,26 +237,30 @@ async fn start(service: Service, socket: &mut Option<Socket>, lifecycle: &Lifecy
         }
         Service::Gateway { common, settings } => {
             let this = Process::new(Role::Gateway, common, lifecycle).await?;
-            capmesh_gateway::start(settings, &this.mesh).await?;
+            capmesh_gateway::start(settings, this.tls.clone(), &this.mesh).await?;
             this.start().await
         }
     }
 }
 
-fn provider_key() -> anyhow::Result<String> {
-    let key = process::key(PROVIDER_KEY)?;
-    anyhow::ensure!(key != process::key(MESH_KEY)?, "{PROVIDER_KEY} must differ from {MESH_KEY}");
-    Ok(key)
+fn provider_keys(mesh_keys: &Keys) -> anyhow::Result<Keys> {
+    let keys = process::keys(PROVIDER_KEY)?;
+    anyhow::ensure!(!keys.overlap(mesh_keys), "{PROVIDER_KEY} must differ from {MESH_KEY}");
+    Ok(keys)
 }
 
 impl Process {
     async fn new(own: Role, common: Common, lifecycle: &Lifecycle) -> anyhow::Result<Self> {
-        common.logging.install()?;
-        let mesh_key = process::key(MESH_KEY)?;
-        let provider_key = (own == Role::Providers).then(provider_key).transpose()?;
-        let host = Host::new(&mesh_key, provider_key.as_deref(), lifecycle.clone());
-        let link =
-            |role| if role == own { host.link(&mesh_key) } else { Link::remote(common.address(role), &mesh_key) };
+        let Common { addresses, serving, mesh_tls } = common;
+        serving.logging.install()?;
+        let mesh_keys = process::keys(MESH_KEY)?;
+        let provider_keys = (own == Role::Providers).then(|| provider_keys(&mesh_keys)).transpose()?;
+        let name = format!("capmesh-{own:?}").to_lowercase();
+        let (host, tls) = serving.host(&name, (&mesh_keys, provider_keys.as_ref()), mesh_tls, lifecycle).await?;
+        let link = |role| match role == own {
+            true => Ok(host.link(&mesh_keys)),
+            false => Link::over(&tls.dial(), addresses.address(role), "").map(|link| link.with_keys(&mesh_keys)),
+        };
         let mesh = Mesh {
             registry: link(Role::Registry)?,
             config: link(Role::Config)?,
@@ -249,11 +270,11 @@ impl Process {
             supervisor: link(Role::Supervisor)?,
             lifecycle: lifecycle.clone(),
         };
-        let listen = common.listen.as_deref().unwrap_or(common.address(own));
+        let listen = addresses.listen.as_deref().unwrap_or(addresses.address(own));
         let names_replicas = listen.contains(',') || listen.starts_with("dns:///");
         anyhow::ensure!(!names_replicas, "`{listen}` names several replicas: give --listen with this one's address");
         let public = process::bind(listen).await?;
-        Ok(Self { host, mesh, mesh_key, routes: Routes::default(), public, internal: Vec::new() })
+        Ok(Self { host, mesh, mesh_keys, tls, routes: Routes::default(), public, internal: Vec::new() })
     }
 
     async fn start(self) -> anyhow::Result<String> {
@@ -263,7 +284,7 @@ impl Process {
     }
 }
 
-impl Common {
+impl Addresses {
     fn address(&self, role: Role) -> &str {
         match role {
             Role::Registry => &self.registry_address,

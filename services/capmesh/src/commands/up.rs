@@ -3,16 +3,12 @@
 use std::{fs, future::pending};
 
 use anyhow::Context;
-use capmesh_platform::{
-    Host, Lifecycle, Link, Mesh, Routes,
-    cipher::{Cipher, random_token},
-    netguard::NetGuard,
-};
+use capmesh_platform::{Lifecycle, Link, Mesh, Routes, cipher::Cipher, keys::Keys, netguard::NetGuard, tls::MeshFiles};
 
 use crate::{
     builtins,
     postgres::{self, Postgres},
-    process::{self, Connections, Logging, Signals, Socket},
+    process::{self, Connections, Serving, Signals, Socket},
     state::{StateArgs, StateDir},
 };
 
@@ -32,7 +28,7 @@ pub struct Args {
     #[command(flatten)]
     connections: Connections,
     #[command(flatten)]
-    logging: Logging,
+    serving: Serving,
     #[command(flatten)]
     net_guard: NetGuard,
     #[command(flatten)]
@@ -52,7 +48,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    args.logging.install()?;
+    args.serving.logging.install()?;
     let mut signals = Signals::listen()?;
     let state = args.state.create()?;
     let _claim = state.claim().await?;
@@ -94,18 +90,19 @@ async fn start(
     let internal = process::bind(bridge.address()).await?;
     let database = args.connections.to(database_url)?;
     let admin_key = state.admin_key()?;
-    let cipher = Cipher::new(&match process::optional_key(process::ENCRYPTION_KEY)? {
-        Some(key) => key,
-        None => state.encryption_key()?,
-    })?;
+    let cipher = Cipher::new(match process::optional_keys(process::ENCRYPTION_KEY)? {
+        Some(keys) => keys,
+        None => state.encryption_keys()?,
+    });
     if args.registry.capabilities.is_none() {
         let dir = args.registry.capabilities.insert(state.capabilities());
         fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
     }
 
-    let (mesh_key, provider_key) = (random_token(), random_token());
-    let host = Host::new(&mesh_key, Some(&provider_key), lifecycle.clone());
-    let local = host.link(&mesh_key)?;
+    let (mesh_key, provider_key) = (Keys::random(), Keys::random());
+    let (host, tls) =
+        args.serving.host("capmesh", (&mesh_key, Some(&provider_key)), MeshFiles::default(), lifecycle).await?;
+    let local = host.link(&mesh_key);
     let mesh = Mesh {
         registry: local.clone(),
         config: local.clone(),
@@ -115,8 +112,8 @@ async fn start(
         supervisor: local.clone(),
         lifecycle: lifecycle.clone(),
     };
-    let bridged = Mesh { hostdesk: Link::remote(bridge.address(), &mesh_key)?, ..mesh.clone() };
-    let shipped = process::shipped_providers(host.link(&provider_key)?);
+    let bridged = Mesh { hostdesk: Link::remote(bridge.address(), "")?.with_keys(&mesh_key), ..mesh.clone() };
+    let shipped = process::shipped_providers(host.link(&provider_key));
 
     let mut routes = Routes::default();
     capmesh_store::build(args.store, &mesh, &database, &mut routes).await?;
@@ -128,11 +125,12 @@ async fn start(
     capmesh_registry::build(args.registry, &builtins, Some(&admin_key), &mesh, &database, &mut routes).await?;
 
     if args.gateway.http.is_some() {
-        state.publish_url(&format!("http://{}", capmesh_gateway::start(args.gateway, &mesh).await?))?;
+        state.publish_url(&capmesh_gateway::start(args.gateway, tls.clone(), &mesh).await?)?;
     }
 
     let address = public.address()?;
     host.start(routes, local, vec![public], vec![internal]).await?;
-    state.publish_address(&address)?;
+    // The certificate need not name the bound address, so local commands take the socket, which serves the same.
+    state.publish_address(&if tls.is_public() { bridge.shared_address() } else { address.clone() })?;
     Ok(address)
 }

@@ -14,6 +14,7 @@ use std::{future::pending, sync::Arc};
 use capmesh_platform::{
     cipher::sha256_hex,
     error::{Reason, internal, reason_of},
+    trace::{self, Parent, Span},
 };
 use capmesh_proto::registry::v1::ForwardRequest;
 use serde_json::{Value, json};
@@ -64,6 +65,7 @@ impl Peer {
     ) -> impl Future<Output = ()> + use<> {
         let mut cancellation = self.tag("request", &request.id).map(|tag| self.signals.expect(tag));
         let stateless = request.stateless(announced).map(|own| own.map(|own| self.abilities = own).is_some());
+        let span = span_of(&request);
         async move {
             let id = request.id.clone();
             let answered =
@@ -75,7 +77,12 @@ impl Peer {
                 }
             };
             tokio::select! {
-                result = answered => drop(out.send(Outgoing::response(&id, result)).await),
+                result = span.scope(answered) => {
+                    if let Err(error) = &result {
+                        span.fail(&error.code.to_string());
+                    }
+                    drop(out.send(Outgoing::response(&id, result)).await);
+                }
                 _ = cancelled => {}
             }
         }
@@ -149,6 +156,13 @@ impl Exchange {
             (Err(refusal), None) => Err(refusal.into()),
         }
     }
+}
+
+/// MCP carries a trace in `_meta`, and that one wins over the transport's.
+fn span_of(request: &Request) -> Span {
+    let parent = Some(Parent::received(|name| request.meta.get(name))).filter(Parent::is_set);
+    let tool = request.params.get::<String>("name").filter(|_| request.method == "tools/call").unwrap_or_default();
+    Span::mcp(&parent.unwrap_or_else(Parent::current), trace::Kind::Server, &request.method, &tool)
 }
 
 fn server_info() -> Value {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use account::{Account, without_secrets};
 use capmesh_platform::{database::db_error, error::invalid_fields, json::pointer, page::Page};
+use capmesh_proto::common::v1::ResealReport;
 use chrono::{DateTime, Utc};
 use serde_json::{Map, Value};
 use tonic::Status;
@@ -178,6 +179,29 @@ pub async fn delete(providers: &Providers, tenant: &str, name: &str) -> Result<(
     match query.execute(&providers.pool).await?.rows_affected() {
         0 => Err(Fault::NotFound(absent(name))),
         _ => Ok(()),
+    }
+}
+
+/// Puts every tenant's connectors under the first encryption key.
+pub async fn reseal(providers: &Providers) -> sqlx::Result<ResealReport> {
+    let (mut report, mut after) = (providers.cipher.report("connectors"), (String::new(), String::new()));
+    loop {
+        let page = sqlx::query_as(
+            "SELECT tenant, name, sealed FROM connectors WHERE (tenant, name) > ($1, $2) ORDER BY 1, 2 LIMIT 100",
+        );
+        let page: Vec<(String, String, Vec<u8>)> =
+            page.bind(&after.0).bind(&after.1).fetch_all(&providers.pool).await?;
+        if page.is_empty() {
+            return Ok(report);
+        }
+        for (tenant, name, old) in page {
+            if let Some(new) = providers.cipher.reseal(&purpose(&tenant, &name), &old, &mut report) {
+                let swap = sqlx::query("UPDATE connectors SET sealed = $4 WHERE (tenant, name, sealed) = ($1, $2, $3)");
+                swap.bind(&tenant).bind(&name).bind(old).bind(new).execute(&providers.pool).await?;
+                report.resealed += 1;
+            }
+            after = (tenant, name);
+        }
     }
 }
 

@@ -4,6 +4,7 @@ mod connectors;
 mod corpus;
 mod provider;
 mod records;
+mod upkeep;
 
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ use capmesh_proto::{
         connector_service_server::ConnectorServiceServer, conversation_service_server::ConversationServiceServer,
         corpus_service_server::CorpusServiceServer, inference_service_server::InferenceServiceServer,
         outbox_service_server::OutboxServiceServer, report_service_server::ReportServiceServer,
+        upkeep_service_server::UpkeepServiceServer,
     },
     registry::v1::{RecordChangeRequest, mesh_service_client::MeshServiceClient},
 };
@@ -40,6 +42,7 @@ pub fn add(providers: Arc<Providers>, routes: &mut Routes) {
     route!(routes, ConversationServiceServer, service.clone());
     route!(routes, ReportServiceServer, service.clone());
     route!(routes, OutboxServiceServer, service.clone());
+    route!(routes, UpkeepServiceServer, service.clone());
     route!(routes, InferenceServiceServer, service);
 }
 

@@ -144,6 +144,11 @@ impl AccessService for Registry {
         Ok(Response::new(ListKeysResponse { keys, next_page_token }))
     }
 
+    async fn rotate_key(&self, request: Request<RotateKeyRequest>) -> Reply<RotateKeyResponse> {
+        let (bearer, request) = from_key(request)?;
+        self.rotate(&bearer, request).await.map(Response::new)
+    }
+
     async fn revoke_key(&self, request: Request<RevokeKeyRequest>) -> Reply<RevokeKeyResponse> {
         let (bearer, request) = from_key(request)?;
         Ok(Response::new(RevokeKeyResponse { sessions_closed: self.revoke(&bearer, &request.key_id).await? }))

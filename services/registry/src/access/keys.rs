@@ -53,7 +53,8 @@ impl Registry {
     pub async fn stored_key(&self, hash: &str) -> Result<Option<Key>> {
         let row = sqlx::query_as::<_, Row>(
             "SELECT * FROM keys WHERE revoked_at IS NULL AND (hash = $1 OR id = (
-                 SELECT key_id FROM signatures WHERE ticket_hash = $1 AND used_at > now() - interval '5 minutes'))",
+                 SELECT key_id FROM signatures WHERE ticket_hash = $1 AND used_at > now() - interval '5 minutes'
+             ) OR id = (SELECT key_id FROM retired_secrets WHERE hash = $1 AND valid_until > now()))",
         );
         Ok(row.bind(hash).fetch_optional(&self.pool).await.map_err(db_error)?.map(Key::from))
     }
@@ -65,6 +66,10 @@ impl Registry {
     }
 
     pub async fn adopt_admin_key(&self, secret: &str) -> Result<()> {
+        if self.is_retired(secret).await? {
+            tracing::warn!("the configured admin key has been rotated, and ends with its grace; configure the new one");
+            return Ok(());
+        }
         let request = CreateKeyRequest { kind: KeyKind::Admin.into(), label: "start-up".into(), ..Default::default() };
         if insert(&self.pool, &request, secret).await?.revoked_at.is_some() {
             tracing::warn!("the configured admin key has been revoked, and stays so; configure a new one");

@@ -4,6 +4,7 @@ mod apply;
 mod grant;
 mod grpc;
 mod keys;
+mod rotation;
 
 use capmesh_platform::database::db_error;
 use capmesh_proto::{common::v1::CorpusScope, registry::v1::Owner};

@@ -8,6 +8,7 @@ use capmesh_platform::{
     Lifecycle,
     error::{Reason, fail},
     identity::Bearer,
+    metrics,
 };
 use chrono::{DateTime, Utc};
 use serde_json::Value;
@@ -91,6 +92,8 @@ impl Log {
     pub fn start(pool: PgPool, lifecycle: &Lifecycle) -> Self {
         let (sender, receiver) = mpsc::channel(QUEUE);
         lifecycle.spawn_background(write_groups(pool, receiver, lifecycle.clone()));
+        let queue = sender.clone();
+        metrics::gauge("capmesh_audit_queue", "Audit entries unwritten or reserved", move || QUEUE - queue.capacity());
         Self(sender)
     }
 

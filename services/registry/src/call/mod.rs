@@ -3,6 +3,7 @@
 mod dispatch;
 mod idempotency;
 pub mod outcome;
+mod telemetry;
 mod via;
 
 use std::sync::Arc;
@@ -163,7 +164,8 @@ impl Call {
     async fn audited(self, entry: audit::Entry, place: audit::Place) -> End {
         let started = Instant::now();
         let mut trace = Trace { entry, version: String::new(), durable: false };
-        let end = self.run(&mut trace).await.unwrap_or_else(End::Refused);
+        let span = telemetry::begin();
+        let end = span.scope(self.run(&mut trace)).await.unwrap_or_else(End::Refused);
         let result = match &end {
             End::Answered(response) => Ok(response),
             End::Refused(status) | End::Lost(status) => Err(status),
@@ -182,6 +184,7 @@ impl Call {
             detail[name] = id.into();
         }
         entry.detail = detail.to_string();
+        telemetry::end(span, &entry, started.elapsed());
         tracing::debug!(capability = entry.capability_id, tool = entry.tool, result = entry.result, "call ended");
         if !durable {
             place.queue(entry);

@@ -162,7 +162,7 @@ impl Registry {
         let stored = sqlx::query(
             "WITH conversation AS (
                  INSERT INTO conversations (tenant, id, holder) VALUES ($2, $8, $9)
-                 ON CONFLICT (tenant, id) DO UPDATE SET holder = $9 WHERE conversations.holder = $9 RETURNING id
+                 ON CONFLICT (tenant, id) DO UPDATE SET used_until = DEFAULT WHERE conversations.holder = $9 RETURNING id
              )
              INSERT INTO sessions (id, tenant, subject, roles, key_id, frozen, expires_at)
              SELECT $1, $2, $3, $4, $5, $6, $7 FROM conversation",

@@ -4,6 +4,7 @@ mod documents;
 mod internal;
 mod public;
 mod tables;
+mod upkeep;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use capmesh_proto::{
         document_service_server::DocumentServiceServer, meter_service_server::MeterServiceServer,
         schema_service_server::SchemaServiceServer, setting_row_service_server::SettingRowServiceServer,
         store_service_server::StoreServiceServer, table_service_server::TableServiceServer,
+        upkeep_service_server::UpkeepServiceServer,
     },
 };
 use tonic::{Response, Status};
@@ -36,6 +38,7 @@ pub fn add(store: Arc<Store>, tables: Arc<Tables>, mesh: &Mesh, routes: &mut Rou
     route!(routes, MeterServiceServer, api.clone());
     route!(routes, SettingRowServiceServer, api.clone());
     route!(routes, TableServiceServer, api.clone());
+    route!(routes, UpkeepServiceServer, api.clone());
     route!(routes, StoreServiceServer, api);
 }
 

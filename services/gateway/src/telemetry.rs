@@ -1,0 +1,49 @@
+//! A request's span and metric, under OpenTelemetry's names. Both end when the response begins.
+
+use std::time::Instant;
+
+use axum::{extract::Request, middleware::Next, response::Response};
+use capmesh_platform::{
+    metrics::{Durations, OTHER},
+    trace::{Kind, Parent},
+};
+use tracing::Instrument;
+
+static REQUESTS: Durations<3> = Durations::new(
+    "http_server_request_duration_seconds",
+    "HTTP requests, until their response begins",
+    ["http_request_method", "http_route", "http_response_status_code"],
+);
+const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+
+/// Empty for all but the routes that serve tools.
+fn route(path: &str) -> &'static str {
+    match path {
+        "/mcp" => "/mcp",
+        "/api/openapi.json" => "/api/openapi.json",
+        _ if path.starts_with("/mcp/") => "/mcp/{capability}",
+        _ if path.starts_with("/api/plugins/") => "/api/plugins/{capability}/capabilities/{tool}",
+        _ => "",
+    }
+}
+
+pub async fn observe(request: Request, next: Next) -> Response {
+    let began = Instant::now();
+    let method = METHODS.into_iter().find(|known| request.method() == *known).unwrap_or(OTHER);
+    let route = route(request.uri().path());
+    let name = format!("{} {route}", if method == OTHER { "HTTP" } else { method });
+    let span = Parent::in_headers(request.headers()).start(Kind::Server, format_args!("{}", name.trim_end()));
+    let logged = tracing::info_span!("http", route, trace_id = span.trace_id());
+    let response = span.scope(next.run(request)).instrument(logged).await;
+    let status = response.status();
+    REQUESTS.observe([method, route, status.as_str()], began.elapsed());
+    span.set("http.request.method", method);
+    if !route.is_empty() {
+        span.set("http.route", route);
+    }
+    span.set_number("http.response.status_code", status.as_u16().into());
+    if status.is_server_error() {
+        span.fail(status.as_str());
+    }
+    response
+}

@@ -1,0 +1,195 @@
+//! Export and purge of one tenant's rows.
+//!
+//! The tables come from PostgreSQL's catalogue, so a new one with a `tenant` column is covered as soon as it exists.
+//! One without that column needs a [`Rule`], and until it has one both operations fail.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use serde_json::json;
+use sqlx::{AssertSqlSafe, PgConnection, PgPool};
+use tokio::{sync::mpsc, time::timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, Streaming};
+
+use crate::{
+    database::db_error,
+    error::{Reason, fail, internal, invalid},
+    identity::{SHARED_TENANT, check_tenant},
+};
+
+/// How long one service's part of a purge or of a resealing may take.
+const UPKEEP_WAIT: Duration = Duration::from_secs(14 * 60);
+const CHUNK_BYTES: usize = 1 << 20;
+/// An export holds a connection and a snapshot, so its reader must keep reading.
+const READER_WAIT: Duration = Duration::from_secs(60);
+
+/// By table name; a table may have a [`Rule::Omit`] beside one other rule. In a condition, `$1` is the tenant.
+pub type Rules = [(&'static str, Rule)];
+
+pub enum Rule {
+    /// It holds nothing of any tenant.
+    Shared,
+    /// The tenant's rows are those that meet this condition.
+    Where(&'static str),
+    /// These rows are exported, but other tenants may share them, so they are not purged.
+    Borrowed(&'static str),
+    /// This path of each row, such as `{hash}`, is left out of an export.
+    Omit(&'static str),
+}
+
+pub fn check(tenant: &str) -> Result<(), Status> {
+    if tenant == SHARED_TENANT {
+        return Err(invalid("\"*\" is no tenant: it holds what all of them inherit"));
+    }
+    check_tenant(tenant).map_err(invalid)
+}
+
+/// A request for another service's part.
+pub fn patient<T>(message: T) -> tonic::Request<T> {
+    let mut request = tonic::Request::new(message);
+    request.set_timeout(UPKEEP_WAIT);
+    request
+}
+
+pub type Chunks<T> = BoxStream<'static, Result<T, Status>>;
+
+/// Takes an export's lines, and passes them on in chunks.
+pub struct Export {
+    pub tenant: String,
+    service: &'static str,
+    pending: Vec<u8>,
+    chunks: mpsc::Sender<Vec<u8>>,
+}
+
+impl Export {
+    /// Runs `write` apart from the request. The stream ends with its error, if it has one.
+    pub fn stream<T: Send + 'static, F>(
+        service: &'static str,
+        tenant: String,
+        message: fn(Vec<u8>) -> T,
+        write: impl FnOnce(Self) -> F,
+    ) -> Result<Chunks<T>, Status>
+    where
+        F: Future<Output = Result<Self, Status>> + Send + 'static,
+    {
+        check(&tenant)?;
+        let (chunks, received) = mpsc::channel(1);
+        let written = write(Self { tenant, service, pending: Vec::new(), chunks });
+        let written = tokio::spawn(async move { written.await?.flush().await });
+        let failure = futures::stream::once(written).filter_map(async |end| end.map_err(internal).flatten().err());
+        Ok(ReceiverStream::new(received).map(message).map(Ok).chain(failure.map(Err)).boxed())
+    }
+
+    /// `capability` is empty for a service's own table.
+    pub async fn row(&mut self, capability: &str, table: &str, row_json: &str) -> Result<(), Status> {
+        let (service, capability, table) = (json!(self.service), json!(capability), json!(table));
+        let line = format!(r#"{{"service":{service},"capability":{capability},"table":{table},"row":{row_json}}}"#);
+        self.bytes((line + "\n").as_bytes()).await
+    }
+
+    /// Another service's export.
+    pub async fn relay<T>(&mut self, mut part: Streaming<T>, chunk: fn(T) -> Vec<u8>) -> Result<(), Status> {
+        loop {
+            let next = timeout(UPKEEP_WAIT, part.message()).await;
+            let next = next.map_err(|_| fail(Reason::Timeout, "a service's part of the export has stalled"))??;
+            let Some(bytes) = next.map(chunk) else { return Ok(()) };
+            self.bytes(&bytes).await?;
+        }
+    }
+
+    async fn bytes(&mut self, bytes: &[u8]) -> Result<(), Status> {
+        for piece in bytes.chunks(CHUNK_BYTES) {
+            self.pending.extend_from_slice(piece);
+            if self.pending.len() >= CHUNK_BYTES {
+                self.flush().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The tenant's rows in one schema, as of one moment.
+    pub async fn schema(&mut self, pool: &PgPool, schema: &str, capability: &str, rules: &Rules) -> Result<(), Status> {
+        // Not the pool's own any more: a slow reader must not starve the calls, and may leave amid a result.
+        let mut connection = pool.acquire().await.map_err(db_error)?.detach();
+        let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0";
+        sqlx::raw_sql(begin).execute(&mut connection).await.map_err(db_error)?;
+        for table in tables(&mut connection, schema, rules).await? {
+            let select =
+                format!("SELECT (to_jsonb(_row.*) #- $2::text[])::text FROM {} _row WHERE {}", table.sql, table.rows);
+            let select = sqlx::query_scalar::<_, String>(AssertSqlSafe(select));
+            let mut rows = select.bind(self.tenant.clone()).bind(table.omit).fetch(&mut connection);
+            while let Some(row) = rows.try_next().await.map_err(db_error)? {
+                self.row(capability, &table.name, &row).await?;
+            }
+        }
+        sqlx::Connection::close(connection).await.map_err(db_error)
+    }
+
+    async fn flush(&mut self) -> Result<(), Status> {
+        let sent = self.chunks.send_timeout(std::mem::take(&mut self.pending), READER_WAIT).await;
+        sent.map_err(|_| fail(Reason::Timeout, format!("nobody read the export for {READER_WAIT:?}")))
+    }
+}
+
+/// Removes the tenant's rows from one schema, all or none, and counts them.
+pub async fn purge(pool: &PgPool, schema: &str, rules: &Rules, tenant: &str) -> Result<u64, Status> {
+    check(tenant)?;
+    let mut transaction = pool.begin().await.map_err(db_error)?;
+    let mut tables = tables(&mut transaction, schema, rules).await?;
+    tables.retain(|table| table.purged);
+    if tables.is_empty() {
+        return Ok(0);
+    }
+    let patience = format!("SET LOCAL statement_timeout = {}", UPKEEP_WAIT.as_millis());
+    sqlx::raw_sql(AssertSqlSafe(patience)).execute(&mut *transaction).await.map_err(db_error)?;
+    // One statement, so every condition sees every row, and foreign keys are checked only at its end.
+    let (deletes, counts): (Vec<_>, Vec<_>) = (tables.iter().enumerate())
+        .map(|(at, Table { sql, rows, .. })| {
+            (format!("_{at} AS (DELETE FROM {sql} WHERE {rows} RETURNING 1)"), format!("(SELECT count(*) FROM _{at})"))
+        })
+        .unzip();
+    let delete = AssertSqlSafe(format!("WITH {} SELECT {}", deletes.join(", "), counts.join(" + ")));
+    let delete = sqlx::query_scalar(delete).persistent(false).bind(tenant);
+    let removed: i64 = delete.fetch_one(&mut *transaction).await.map_err(db_error)?;
+    transaction.commit().await.map_err(db_error)?;
+    Ok(removed.unsigned_abs())
+}
+
+struct Table {
+    name: String,
+    /// Qualified and quoted by PostgreSQL.
+    sql: String,
+    rows: String,
+    omit: &'static str,
+    purged: bool,
+}
+
+async fn tables(connection: &mut PgConnection, schema: &str, rules: &Rules) -> Result<Vec<Table>, Status> {
+    // A capability's declared table has `tenant_id`, and may use the name `tenant` for a column of its own.
+    let found = sqlx::query_as::<_, (String, String, Option<String>)>(
+        "SELECT relname::text, format('%I.%I', nspname, relname),
+             (SELECT max(attname::text) FROM pg_attribute WHERE attrelid = c.oid AND attname IN ('tenant', 'tenant_id'))
+         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+         WHERE nspname = $1 AND relkind IN ('r', 'p') AND NOT relispartition AND relname <> '_sqlx_migrations'
+         ORDER BY relname",
+    );
+    let mut tables = Vec::new();
+    for (name, sql, column) in found.bind(schema).fetch_all(connection).await.map_err(db_error)? {
+        let own = || rules.iter().filter(|(table, _)| *table == name).map(|(_, rule)| rule);
+        let rule = own().find(|rule| !matches!(rule, Rule::Omit(_)));
+        let omit = own().find_map(|rule| if let Rule::Omit(path) = rule { Some(*path) } else { None }).unwrap_or("{}");
+        let rows = match (rule, column) {
+            (Some(Rule::Shared), _) => continue,
+            (Some(Rule::Where(condition) | Rule::Borrowed(condition)), _) => (*condition).to_owned(),
+            (_, Some(column)) => format!("{column} = $1"),
+            (_, None) => {
+                let unknown =
+                    format!("nothing says whose rows the table {sql} holds: it needs a `tenant` column or a rule");
+                return Err(fail(Reason::Internal, unknown));
+            }
+        };
+        tables.push(Table { name, sql, rows, omit, purged: !matches!(rule, Some(Rule::Borrowed(_))) });
+    }
+    Ok(tables)
+}

@@ -1,0 +1,87 @@
+//! Has every stored secret put under the first encryption key. The registry itself never holds one of those.
+
+use capmesh_platform::{
+    capability::{CapabilityKey, origin_named},
+    client,
+    database::db_error,
+    error::internal,
+    tenant_data::patient,
+};
+use capmesh_proto::{
+    common::v1::{Origin, ResealReport},
+    config::v1::{self as config, upkeep_service_client::UpkeepServiceClient as Config},
+    hostdesk::v1::{self as hostdesk, upkeep_service_client::UpkeepServiceClient as Hostdesk},
+};
+use sqlx::AssertSqlSafe;
+
+use super::Upkeep;
+use crate::Result;
+
+/// Each table that keeps sessions, its column that does, the type of its id, and the rows that may still be used.
+const SESSIONS: [[&str; 4]; 2] = [
+    ["sessions", "frozen", "text", "NOT closed AND expires_at > now()"],
+    ["approvals", "session", "uuid", "approved IS NULL AND expires_at > now()"],
+];
+
+/// A row's id, tenant and subject, and what it keeps by capability reference.
+type Row = (String, String, String, sqlx::types::Json<std::collections::BTreeMap<String, String>>);
+
+impl Upkeep {
+    pub(super) async fn reseal_all(&self) -> Result<Vec<ResealReport>> {
+        let settings = client!(Config, self.mesh.config).reseal(patient(config::ResealRequest {})).await?;
+        let settings = settings.into_inner().report.unwrap_or_default();
+        let key_fingerprint = settings.key_fingerprint.clone();
+        let mut sessions = ResealReport { kind: "sessions".into(), key_fingerprint, ..Default::default() };
+        for table in SESSIONS {
+            self.reseal_table(table, &mut sessions).await?;
+        }
+        self.registry.sessions.invalidate_all();
+        let connectors = client!(Hostdesk, self.mesh.hostdesk).reseal(patient(hostdesk::ResealRequest {})).await?;
+        Ok([settings, sessions].into_iter().chain(connectors.into_inner().report).collect())
+    }
+
+    async fn reseal_table(&self, [table, column, id_type, live]: [&str; 4], report: &mut ResealReport) -> Result<()> {
+        let select = format!(
+            "SELECT id::text, tenant, {column} ->> 'subject', {column} -> 'secrets' FROM {table}
+             WHERE ($1::text IS NULL OR id > $1::{id_type}) AND {live} AND {column} -> 'secrets' <> '{{}}'
+             ORDER BY {table}.id LIMIT 100"
+        );
+        let update = format!(
+            "UPDATE {table} SET {column} = jsonb_set({column}, ARRAY['secrets', $2], to_jsonb($3)) WHERE id = $1::{id_type}"
+        );
+        let (pool, mut after) = (&self.registry.pool, None::<String>);
+        loop {
+            let page = sqlx::query_as(AssertSqlSafe(select.clone())).bind(after.take());
+            let page: Vec<Row> = page.fetch_all(pool).await.map_err(db_error)?;
+            for (id, tenant, subject, secrets) in page {
+                for (reference, sealed) in secrets.0 {
+                    let request = config::ResealSessionRequest {
+                        capability: Some(capability(&reference, &tenant)?.into()),
+                        tenant: tenant.clone(),
+                        subject: subject.clone(),
+                        sealed: hex::decode(sealed).map_err(internal)?,
+                    };
+                    let response = client!(Config, self.mesh.config).reseal_session(request).await?.into_inner();
+                    let counts = response.report.unwrap_or_default();
+                    if counts.resealed > 0 {
+                        let update = sqlx::query(AssertSqlSafe(update.clone())).bind(&id).bind(reference);
+                        update.bind(hex::encode(response.sealed)).execute(pool).await.map_err(db_error)?;
+                    }
+                    report.resealed += counts.resealed;
+                    report.current += counts.current;
+                    report.unreadable += counts.unreadable;
+                }
+                after = Some(id);
+            }
+            if after.is_none() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn capability(reference: &str, tenant: &str) -> Result<CapabilityKey> {
+    let parts = reference.split_once(':').and_then(|(origin, id)| Some((origin_named(origin)?, id)));
+    let (origin, id) = parts.ok_or_else(|| internal(format!("a session keeps secrets for `{reference}`")))?;
+    Ok(CapabilityKey { origin, tenant: if origin == Origin::Owner { tenant } else { "" }.into(), id: id.into() })
+}

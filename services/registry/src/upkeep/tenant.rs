@@ -1,0 +1,85 @@
+//! Export and purge of one tenant.
+
+use capmesh_platform::{
+    client,
+    error::{Reason, fail},
+    tenant_data::{self, Export, Rule, Rules, patient},
+};
+use capmesh_proto::{
+    hostdesk::v1::{self as hostdesk, upkeep_service_client::UpkeepServiceClient as Hostdesk},
+    store::v1::{self as store, upkeep_service_client::UpkeepServiceClient as Store},
+    supervisor::v1::{self as supervisor, upkeep_service_client::UpkeepServiceClient as Supervisor},
+};
+
+use super::Upkeep;
+use crate::{Result, SCHEMA, fresh};
+
+const OF_ITS_KEYS: &str = "key_id IN (SELECT id FROM keys WHERE tenant = $1)";
+const OF_ITS_CAPABILITIES: &str = "version IN (SELECT version FROM capabilities WHERE tenant = $1)";
+const RULES: &Rules = &[
+    ("approvals", Rule::Omit("{session,secrets}")),
+    ("event_head", Rule::Shared),
+    ("keys", Rule::Omit("{hash}")),
+    // The sweep removes a package that nobody refers to.
+    ("package_chunks", Rule::Borrowed(OF_ITS_CAPABILITIES)),
+    ("packages", Rule::Borrowed(OF_ITS_CAPABILITIES)),
+    ("reloads", Rule::Shared),
+    ("retired_secrets", Rule::Where(OF_ITS_KEYS)),
+    ("retired_secrets", Rule::Omit("{hash}")),
+    ("sessions", Rule::Omit("{frozen,secrets}")),
+    ("signatures", Rule::Where(OF_ITS_KEYS)),
+    ("signatures", Rule::Omit("{ticket_hash}")),
+    ("tenants", Rule::Where("id = $1")),
+];
+const MAX_PASSES: usize = 20;
+
+impl Upkeep {
+    pub(super) async fn export(&self, export: &mut Export) -> Result<()> {
+        let tenant = export.tenant.clone();
+        export.schema(&self.registry.pool, SCHEMA, "", RULES).await?;
+        let request = store::ExportTenantRequest { tenant: tenant.clone() };
+        let part = client!(Store, self.mesh.store).export_tenant(request).await?;
+        export.relay(part.into_inner(), |piece| piece.chunk).await?;
+        let request = hostdesk::ExportTenantRequest { tenant: tenant.clone() };
+        let part = client!(Hostdesk, self.mesh.hostdesk).export_tenant(request).await?;
+        export.relay(part.into_inner(), |piece| piece.chunk).await?;
+        for link in self.mesh.supervisor.each_replica().await? {
+            let request = supervisor::ExportTenantRequest { tenant: tenant.clone() };
+            let part = client!(Supervisor, link).export_tenant(request).await?;
+            export.relay(part.into_inner(), |piece| piece.chunk).await?;
+        }
+        Ok(())
+    }
+
+    /// Calls that are under way, and replicas that still have a copy of the tenant, write after a pass has gone by.
+    /// So passes follow each other until one finds nothing.
+    pub(super) async fn purge(&self, tenant: &str) -> Result<u64> {
+        let mut removed = 0;
+        for _ in 0..MAX_PASSES {
+            match self.pass(tenant).await? {
+                0 => return Ok(removed),
+                more => removed += more,
+            }
+            tokio::time::sleep(2 * fresh::MAX_AGE).await;
+        }
+        Err(fail(Reason::Conflict, format!("something still writes for `{tenant}`; stop it, and purge again")))
+    }
+
+    /// The registry's rows go first, which shuts the tenant out. Its children go before the data that they write.
+    async fn pass(&self, tenant: &str) -> Result<u64> {
+        let registry = &self.registry;
+        registry.audit.flush().await?;
+        let mut removed = tenant_data::purge(&registry.pool, SCHEMA, RULES, tenant).await?;
+        registry.keys.invalidate_all();
+        registry.sessions.invalidate_all();
+        registry.views.invalidate(tenant);
+        for link in self.mesh.supervisor.each_replica().await? {
+            let request = patient(supervisor::PurgeTenantRequest { tenant: tenant.into() });
+            removed += client!(Supervisor, link).purge_tenant(request).await?.into_inner().removed;
+        }
+        let request = patient(hostdesk::PurgeTenantRequest { tenant: tenant.into() });
+        removed += client!(Hostdesk, self.mesh.hostdesk).purge_tenant(request).await?.into_inner().removed;
+        let request = patient(store::PurgeTenantRequest { tenant: tenant.into() });
+        Ok(removed + client!(Store, self.mesh.store).purge_tenant(request).await?.into_inner().removed)
+    }
+}

@@ -1,0 +1,89 @@
+//! `UpkeepService`: work that goes through every capability's schemas.
+
+use capmesh_platform::{
+    capability::{CapabilityKey, origin_name, origin_named},
+    database::db_error,
+    error::internal,
+    identity::from_mesh,
+    tenant_data::{self, Chunks, Export, Rule, Rules},
+};
+use capmesh_proto::{
+    common::v1::Origin,
+    store::v1::{upkeep_service_server::UpkeepService, *},
+};
+use futures::{StreamExt, TryStreamExt, stream};
+use sqlx::PgPool;
+use tonic::{Request, Response, Status};
+
+use super::{Api, Reply, key};
+use crate::{schema::Schema, setting_rows};
+
+const RULES: &Rules = &[("settings", Rule::Omit("{value,secret,cipher_text}"))];
+
+#[tonic::async_trait]
+impl UpkeepService for Api {
+    type ExportTenantStream = Chunks<ExportTenantResponse>;
+    type ScanSettingRowsStream = Chunks<ScanSettingRowsResponse>;
+
+    async fn export_tenant(&self, request: Request<ExportTenantRequest>) -> Reply<Self::ExportTenantStream> {
+        let (tenant, pool) = (from_mesh(request)?.tenant, self.store.pool.clone());
+        let write = |mut export: Export| async move {
+            for key in capabilities(&pool, Some(&export.tenant)).await? {
+                let name = format!("{}:{}", origin_name(key.origin), key.id);
+                export.schema(&pool, &Schema::of(&key)?.to_string(), &name, RULES).await?;
+                export.schema(&pool, &Schema::of_tables(&key)?.to_string(), &name, &[]).await?;
+            }
+            Ok(export)
+        };
+        Export::stream("store", tenant, |chunk| ExportTenantResponse { chunk }, write).map(Response::new)
+    }
+
+    async fn purge_tenant(&self, request: Request<PurgeTenantRequest>) -> Reply<PurgeTenantResponse> {
+        let (tenant, pool, mut removed) = (from_mesh(request)?.tenant, &self.store.pool, 0);
+        tenant_data::check(&tenant)?;
+        for key in capabilities(pool, Some(&tenant)).await? {
+            if key.origin == Origin::Owner {
+                // The tables first: a purge that is repeated finds them only through the other schema's row.
+                self.tables.purge(&key).await?;
+                self.store.purge(&key).await?;
+                removed += 1;
+                continue;
+            }
+            for schema in [Schema::of(&key)?, Schema::of_tables(&key)?] {
+                removed += tenant_data::purge(pool, &schema.to_string(), &[], &tenant).await?;
+            }
+        }
+        Ok(Response::new(PurgeTenantResponse { removed }))
+    }
+
+    async fn scan_setting_rows(&self, request: Request<ScanSettingRowsRequest>) -> Reply<Self::ScanSettingRowsStream> {
+        let (field, pool) = (from_mesh(request)?.field, &self.store.pool);
+        let mut scans = Vec::new();
+        for key in capabilities(pool, None).await? {
+            let rows = setting_rows::scan(pool.clone(), Schema::of(&key)?, field.clone());
+            let named = move |row| ScanSettingRowsResponse { capability: Some(key.clone().into()), row: Some(row) };
+            scans.push(rows.map_ok(named).boxed());
+        }
+        Ok(Response::new(stream::iter(scans).flatten().boxed()))
+    }
+
+    async fn swap_setting_row(&self, request: Request<SwapSettingRowRequest>) -> Reply<SwapSettingRowResponse> {
+        let SwapSettingRowRequest { capability, row, expected_json } = from_mesh(request)?;
+        let schema = Schema::of(&key(&capability)?)?;
+        setting_rows::swap(&self.store.pool, &schema, row.unwrap_or_default(), &expected_json).await?;
+        Ok(Response::new(SwapSettingRowResponse {}))
+    }
+}
+
+/// Those that have storage, loaded or not. With a tenant, only those that can hold its rows.
+async fn capabilities(pool: &PgPool, tenant: Option<&str>) -> Result<Vec<CapabilityKey>, Status> {
+    let rows = sqlx::query_as::<_, (String, String, String)>(
+        "SELECT origin, tenant, capability_id FROM schemas WHERE tenant IN ('', coalesce($1, tenant)) ORDER BY name",
+    );
+    let rows = rows.bind(tenant).fetch_all(pool).await.map_err(db_error)?;
+    let key = |(origin, tenant, id): (String, String, String)| {
+        let origin = origin_named(&origin).ok_or_else(|| internal(format!("a schema has the origin `{origin}`")))?;
+        Ok(CapabilityKey { origin, tenant, id })
+    };
+    rows.into_iter().map(key).collect()
+}
