@@ -47,8 +47,10 @@ const RPCS: &[(&str, &str)] = &[
     ("quota.v1.QuotaService/GetQuota",                         "admin viewer backend owner"),
     ("registry.v1.AccessService/Apply",                        "admin owner"),
     ("registry.v1.AccessService/CreateKey",                    "admin owner"),
+    ("registry.v1.AccessService/CreateSignInCode",             "admin viewer owner"),
     ("registry.v1.AccessService/DeleteRole",                   "admin owner"),
     ("registry.v1.AccessService/DeleteSubject",                "admin owner"),
+    ("registry.v1.AccessService/GetOwnKey",                    "admin viewer backend owner subject"),
     ("registry.v1.AccessService/GetTenant",                    "admin viewer owner"),
     ("registry.v1.AccessService/ListKeys",                     "admin viewer owner"),
     ("registry.v1.AccessService/ListRoles",                    "admin viewer owner"),
@@ -61,6 +63,7 @@ const RPCS: &[(&str, &str)] = &[
     ("registry.v1.ApprovalService/DenyCall",                   "admin backend owner"),
     ("registry.v1.ApprovalService/GetApproval",                "admin viewer backend owner"),
     ("registry.v1.ApprovalService/ListApprovals",              "admin viewer backend owner"),
+    ("registry.v1.AuditService/GetCallStats",                  "admin viewer owner"),
     ("registry.v1.AuditService/ListAuditEntries",              "admin viewer owner"),
     ("registry.v1.CatalogueService/AcceptToolChanges",         "admin owner"),
     ("registry.v1.CatalogueService/DeleteCapability",          "admin owner"),
@@ -105,8 +108,8 @@ const RPCS: &[(&str, &str)] = &[
     ("supervisor.v1.UpkeepService/*",                          "mesh"),
 ];
 
-/// Its request names nothing, so another tenant's key gets an answer: its own tenant.
-const LIST_TENANTS: &str = "registry.v1.AccessService/ListTenants";
+/// Their requests name nothing, so another tenant's key gets an answer: about itself.
+const ABOUT_THE_KEY: [&str; 3] = ["ListTenants", "GetOwnKey", "CreateSignInCode"];
 
 const TENANT: &str = "
 roles: {guest: {capabilities: [diary]}, spare: {}}
@@ -290,7 +293,7 @@ async fn every_rpc_answers_only_the_keys_that_it_should(shape: Shape) {
             let reasons = if unknown { &[Reason::Unauthenticated][..] } else { &refusals };
             expect(&format!("a {kind} key"), scene.send(&method, Some(key)).await, reasons);
         }
-        for (kind, key) in strangers.iter().filter(|_| rpc != LIST_TENANTS) {
+        for (kind, key) in strangers.iter().filter(|_| !ABOUT_THE_KEY.contains(&method.name())) {
             expect(&format!("a stranger's {kind} key"), scene.send(&method, Some(key)).await, &refusals);
         }
 
@@ -298,8 +301,8 @@ async fn every_rpc_answers_only_the_keys_that_it_should(shape: Shape) {
         for (kind, key) in keys.iter().filter(|(kind, _)| allowed.contains(kind)) {
             if let Err(status) = scene.send(&method, Some(key)).await {
                 let refused = reason_of(&status).is_none_or(|reason| refusals.contains(&reason));
-                let of_the_request =
-                    ["Authenticate", "SignIn"].contains(&method.name()) || ["mesh", "provider"].contains(kind) && by_id;
+                let of_the_request = ["Authenticate", "SignIn", "RedeemSignInCode"].contains(&method.name())
+                    || ["mesh", "provider"].contains(kind) && by_id;
                 let turned_away = refused || [Code::Unauthenticated, Code::Unimplemented].contains(&status.code());
                 if turned_away && !of_the_request {
                     faults.push(format!("{rpc} must admit a {kind} key, and gave {status:?}"));

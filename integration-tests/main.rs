@@ -13,6 +13,7 @@ mod catalogue;
 mod chaos;
 mod cli;
 mod connectors;
+mod console;
 mod corpus;
 mod demo;
 mod durability;

@@ -77,6 +77,11 @@ async fn dev_up_prints_lines_that_work_when_pasted() {
     let output = Output::of(shell(&pasted.join("\n"), home.path())).await.success();
     assert!(output.contains("note_add of notes.keep is exposed") && output.contains("OUTCOME_SUCCEEDED"), "{output}");
 
+    let (console, code) = welcome.lines().find_map(|line| line.split_once("#code=")).unwrap();
+    let mut redeem = Command::new("curl");
+    redeem.args(["-fsS", "--noproxy", "*", "-d", code, &format!("{console}sign-in")]);
+    assert!(Output::of(redeem).await.json()["token"].is_string());
+
     kill(Pid::from_raw(dev.id().unwrap() as i32), Signal::SIGINT).unwrap();
     assert!(wait_for("it stops", async || dev.try_wait().unwrap()).await.success());
 }

@@ -10,7 +10,8 @@ function render({ slots, can_book }) {
     const onclick = ({ target }) => {
       main.querySelector(".chosen")?.classList.remove("chosen");
       target.classList.add("chosen");
-      say(`I'd like ${minutes} minutes on ${day} at ${label}, ${zone} time (${start}).`);
+      const call = { name: "calendar_book", arguments: { duration_min: minutes, preferred_times: [start] } };
+      say(`I'd like ${minutes} minutes on ${day} at ${label}, ${zone} time (${start}).`, call);
     };
     return el("button", { onclick, disabled: !can_book, ariaLabel: `${day}, ${label}` }, label);
   };

@@ -24,12 +24,16 @@ function request(method, params) {
   return new Promise((resolve, reject) => pending.set(id, { resolve, reject }));
 }
 
-/** Sends `text` as the person's next message. The card's controls stay off unless the chat refuses it. */
-async function say(text) {
+/**
+ * Sends `text` as the person's next message. The card's controls stay off unless the chat refuses it.
+ * `call`, as `{name, arguments}`, is the call that would answer it, for a chat that has no model.
+ */
+async function say(text, call) {
   const controls = [...main.querySelectorAll("button, input")];
   for (const control of controls) control.disabled = true;
   main.querySelector(".problem")?.remove();
-  const reply = await request("ui/message", { role: "user", content: [{ type: "text", text }] }).catch(() => null);
+  const message = { role: "user", content: [{ type: "text", text }], ...(call && { _meta: { "capmesh/suggestedCall": call } }) };
+  const reply = await request("ui/message", message).catch(() => null);
   if (reply && !reply.isError) return;
   for (const control of controls) control.disabled = false;
   main.append(problem(`The chat did not take this. Type it instead: ${text}`));

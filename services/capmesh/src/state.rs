@@ -123,6 +123,11 @@ impl StateDir {
         })
     }
 
+    /// The gateway's origin, if the mesh that runs here has one.
+    pub fn url(&self) -> anyhow::Result<Option<String>> {
+        self.read(URL)
+    }
+
     /// For clients, which never make a key.
     pub fn existing_admin_key(&self) -> anyhow::Result<String> {
         self.read(ADMIN_KEY)?.with_context(|| format!("{} has no {ADMIN_KEY}: set CAPMESH_KEY", self.0.display()))

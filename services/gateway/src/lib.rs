@@ -1,9 +1,11 @@
 //! The gateway offers the registry's sessions over HTTP, as [`mcp`] and as [`rest`]. It only translates.
+//! It also serves the [`console`], which reaches the rest of the public API through [`rpc`].
 //!
 //! A request passes [`edge`] (Host and Origin) and [`sign_in`], and is then served through an [`access::Access`],
 //! which holds the user's own credential and no other. Replicas share nothing but [`signals`].
 
 mod access;
+mod console;
 mod edge;
 mod listener;
 mod mcp;
@@ -11,6 +13,7 @@ mod openapi;
 mod problem;
 mod raw;
 mod rest;
+mod rpc;
 mod sign_in;
 mod signals;
 mod telemetry;
@@ -26,6 +29,7 @@ use axum::{
 };
 use capmesh_platform::{Link, Mesh, client, tls::Tls};
 use capmesh_proto::registry::v1::mesh_service_client::MeshServiceClient;
+pub use edge::origin;
 pub use mcp::stdio::serve as serve_stdio;
 use quick_cache::sync::Cache;
 use tokio::{net::TcpListener, sync::Semaphore};
@@ -39,7 +43,7 @@ const MAX_REQUEST_BYTES: usize = 5 << 20;
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "gateway")]
 pub struct Settings {
-    /// Where to serve MCP and REST: host:port. `up` serves them only with this flag [default: 127.0.0.1:7401]
+    /// Where to serve MCP, REST and the console: host:port. `up` serves them only with this flag [default: 127.0.0.1:7401]
     #[arg(long, env = "CAPMESH_HTTP", value_name = "ADDR", num_args = 0..=1, default_missing_value = DEFAULT_ADDRESS)]
     pub http: Option<String>,
     /// The origin at which clients reach the gateway, such as https://tools.example.com
@@ -58,6 +62,9 @@ pub struct Settings {
     /// The most sessions, one for each conversation, that a credential may use within --http-session-age
     #[arg(long, env = "CAPMESH_HTTP_SESSIONS_PER_KEY", value_name = "N", default_value_t = 256)]
     http_sessions_per_key: usize,
+    /// Serve neither /console nor /api/rpc, so that nothing can be managed over HTTP
+    #[arg(long, env = "CAPMESH_NO_CONSOLE")]
+    no_console: bool,
 }
 
 struct Gateway {
@@ -68,6 +75,7 @@ struct Gateway {
     mesh: MeshServiceClient<Link>,
     /// Has no credential until a request lends it one.
     registry: Link,
+    bridge: rpc::Bridge,
     /// By the digest of the Authorization header.
     bearers: Cache<String, Arc<sign_in::Known>>,
     sessions: access::Sessions,
@@ -77,7 +85,7 @@ struct Gateway {
 }
 
 /// Starts to serve, and gives the URL of the bound address.
-pub async fn start(settings: Settings, tls: Tls, mesh: &Mesh) -> anyhow::Result<String> {
+pub async fn start(settings: Settings, tls: Tls, mesh: &Mesh, providers: &Link) -> anyhow::Result<String> {
     let address = settings.http.as_deref().unwrap_or(DEFAULT_ADDRESS);
     let socket = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
     let address = socket.local_addr()?;
@@ -86,13 +94,16 @@ pub async fn start(settings: Settings, tls: Tls, mesh: &Mesh) -> anyhow::Result<
         scheme,
         mesh: client!(MeshServiceClient, mesh.registry),
         registry: mesh.registry.with_key("")?,
+        bridge: rpc::Bridge::new(mesh, providers)?,
         bearers: Cache::new(access::MAX_CREDENTIALS),
         sessions: access::Sessions::new(settings.http_session_age, settings.http_sessions_per_key),
         signals: signals::Signals::shared(client!(MeshServiceClient, mesh.registry), &mesh.lifecycle),
         reading: Semaphore::new(sign_in::MAX_READING_BYTES),
         settings,
     });
+    let management = console::routes().route("/api/rpc/{service}/{method}", post(rpc::call));
     let routes = Router::new()
+        .merge(if gateway.settings.no_console { Router::new() } else { management })
         .route("/mcp", post(mcp::http::post))
         .route("/mcp/{capability}", post(mcp::http::post))
         .route("/api/plugins/{capability}/capabilities/{tool}", post(rest::call))

@@ -25,13 +25,13 @@ use crate::{Gateway, MAX_REQUEST_BYTES, Result, access::Access, edge::Base, prob
 
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 pub const MAX_READING_BYTES: usize = 256 << 20;
-const BODY_WAIT: Duration = Duration::from_secs(60);
+pub const BODY_WAIT: Duration = Duration::from_secs(60);
 /// This only chooses the session. The registry checks the credential again in each RPC, so a revocation does not wait.
 const KNOWN_FOR: Duration = Duration::from_millis(500);
 
 /// A credential that the registry has accepted.
 pub struct Known {
-    key: Key,
+    pub key: Key,
     user_id: String,
     /// Shows that credential.
     link: Link,
@@ -86,7 +86,7 @@ impl Gateway {
         Ok(Arc::new(Known { key: key.unwrap_or_default(), user_id, link: self.registry.with_key(&token)?, since }))
     }
 
-    async fn check_bearer(&self, authorization: String) -> Result<Arc<Known>> {
+    pub async fn check_bearer(&self, authorization: String) -> Result<Arc<Known>> {
         let name = sha256_hex(&authorization);
         if let Some(known) = self.bearers.get(&name).filter(|known| known.since.elapsed() < KNOWN_FOR) {
             return Ok(known);
@@ -96,7 +96,7 @@ impl Gateway {
         Ok(known)
     }
 
-    async fn read(&self, body: Body) -> Result<Vec<u8>, Problem> {
+    pub async fn read(&self, body: Body) -> Result<Vec<u8>, Problem> {
         let read = async {
             let (mut chunks, mut bytes, mut _held) = (body.into_data_stream(), Vec::new(), Vec::new());
             while let Some(chunk) = chunks.next().await {

@@ -22,6 +22,11 @@ impl MeshService for Registry {
         self.check_authorization(from_mesh(request)?).await.map(Response::new)
     }
 
+    async fn redeem_sign_in_code(&self, request: Request<RedeemSignInCodeRequest>) -> Reply<RedeemSignInCodeResponse> {
+        let code = from_mesh(request)?.code;
+        Ok(Response::new(RedeemSignInCodeResponse { token: self.redeem_code(&code).await? }))
+    }
+
     async fn get_issuer(&self, request: Request<GetIssuerRequest>) -> Reply<GetIssuerResponse> {
         from_mesh(request)?;
         Ok(Response::new(GetIssuerResponse { issuer: self.issuer.iter().map(Issuer::name).collect() }))

@@ -9,6 +9,8 @@ const PERIOD: Duration = Duration::from_secs(600);
 /// Each removes a bounded batch. A version is spared for an hour, since it is stored before it is published, and
 /// calls may still be running on it after it is replaced.
 const SWEEPS: &[&str] = &[
+    "DELETE FROM sign_in_links WHERE code_hash IN (
+         SELECT code_hash FROM sign_in_links WHERE expires_at < now() LIMIT 5000)",
     "DELETE FROM signatures WHERE ticket_hash IN (
          SELECT ticket_hash FROM signatures WHERE used_at < now() - interval '1 hour' LIMIT 5000)",
     "DELETE FROM approvals WHERE id IN (SELECT id FROM approvals WHERE kept_until < now() LIMIT 5000)",

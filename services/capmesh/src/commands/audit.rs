@@ -29,6 +29,9 @@ pub struct Args {
     /// Only this action, such as call, session.open or key.create
     #[arg(long, value_name = "ACTION")]
     action: Option<String>,
+    /// Only this outcome or refusal, such as FAILED or QUOTA_EXHAUSTED
+    #[arg(long, value_name = "RESULT")]
+    result: Option<String>,
     /// Only entries since a UTC time (2030-01-31T09:00:00Z), or of an age up to this (90m, 2days)
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     since: Option<SystemTime>,
@@ -49,6 +52,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         session_id: args.session.unwrap_or_default(),
         capability_id: args.capability.unwrap_or_default(),
         action: args.action.unwrap_or_default(),
+        result: args.result.unwrap_or_default(),
         since: args.since.map(Into::into),
         page_size: args.limit.min(MAX_SIZE),
         page_token: String::new(),

@@ -10,6 +10,7 @@ mod call;
 mod capabilities;
 mod check;
 mod connectors;
+mod console;
 mod corpus;
 mod demo;
 mod doctor;
@@ -51,6 +52,8 @@ pub enum Command {
     Explain(explain::Args),
     /// Offer a session's tools to an MCP client, over stdin and stdout
     Mcp(mcp::Args),
+    /// Print a link that signs in to the console once
+    Console(console::Args),
     /// Create, list, rotate and revoke keys
     Keys(keys::Args),
     /// Show calls, refusals and admin changes, newest first
@@ -111,6 +114,7 @@ impl Command {
             Self::Call(args) => block_on(call::run(args)),
             Self::Explain(args) => block_on(explain::run(args)),
             Self::Mcp(args) => block_on(mcp::run(args)),
+            Self::Console(args) => block_on(console::run(args)),
             Self::Keys(args) => block_on(keys::run(args)),
             Self::Audit(args) => block_on(audit::run(args)),
             Self::Approvals(args) => block_on(approvals::run(args)),

@@ -87,11 +87,14 @@ pub enum Service {
         #[command(flatten)]
         settings: capmesh_providers::Settings,
     },
-    /// MCP and REST over HTTP. Its gRPC address serves only health
+    /// MCP, REST and the console over HTTP. Its gRPC address serves only health
     #[command(after_help = "Keys: CAPMESH_MESH_KEY.")]
     Gateway {
         #[command(flatten)]
         common: Common,
+        /// Where `serve providers` listens. The console manages connectors there
+        #[arg(long, env = "CAPMESH_PROVIDERS_ADDRESS", value_name = "ADDR", default_value = PROVIDERS_ADDRESS)]
+        providers_address: String,
         #[command(flatten)]
         settings: capmesh_gateway::Settings,
     },
@@ -235,9 +238,10 @@ async fn start(service: Service, socket: &mut Option<Socket>, lifecycle: &Lifecy
             capmesh_providers::build(settings, &this.mesh, &database, cipher()?, net_guard, &mut this.routes).await?;
             this.start().await
         }
-        Service::Gateway { common, settings } => {
+        Service::Gateway { common, providers_address, settings } => {
             let this = Process::new(Role::Gateway, common, lifecycle).await?;
-            capmesh_gateway::start(settings, this.tls.clone(), &this.mesh).await?;
+            let providers = Link::over(&this.tls.dial(), &providers_address, "")?;
+            capmesh_gateway::start(settings, this.tls.clone(), &this.mesh, &providers).await?;
             this.start().await
         }
     }

@@ -125,7 +125,7 @@ async fn start(
     capmesh_registry::build(args.registry, &builtins, Some(&admin_key), &mesh, &database, &mut routes).await?;
 
     if args.gateway.http.is_some() {
-        state.publish_url(&capmesh_gateway::start(args.gateway, tls.clone(), &mesh).await?)?;
+        state.publish_url(&capmesh_gateway::start(args.gateway, tls.clone(), &mesh, &local).await?)?;
     }
 
     let address = public.address()?;

@@ -149,6 +149,15 @@ impl AccessService for Registry {
         self.rotate(&bearer, request).await.map(Response::new)
     }
 
+    async fn get_own_key(&self, request: Request<GetOwnKeyRequest>) -> Reply<GetOwnKeyResponse> {
+        Ok(Response::new(GetOwnKeyResponse { key: Some(from_key(request)?.0.0) }))
+    }
+
+    async fn create_sign_in_code(&self, request: Request<CreateSignInCodeRequest>) -> Reply<CreateSignInCodeResponse> {
+        let (bearer, _) = from_key(request)?;
+        self.mint_code(&bearer).await.map(Response::new)
+    }
+
     async fn revoke_key(&self, request: Request<RevokeKeyRequest>) -> Reply<RevokeKeyResponse> {
         let (bearer, request) = from_key(request)?;
         Ok(Response::new(RevokeKeyResponse { sessions_closed: self.revoke(&bearer, &request.key_id).await? }))

@@ -49,12 +49,13 @@ impl From<Row> for Key {
 }
 
 impl Registry {
-    /// The key whose secret has this hash, or which signed the request that got a ticket with it.
+    /// The key whose secret has this hash, or for which a signed request's ticket or a link's token with it stands.
     pub async fn stored_key(&self, hash: &str) -> Result<Option<Key>> {
         let row = sqlx::query_as::<_, Row>(
             "SELECT * FROM keys WHERE revoked_at IS NULL AND (hash = $1 OR id = (
-                 SELECT key_id FROM signatures WHERE ticket_hash = $1 AND used_at > now() - interval '5 minutes'
-             ) OR id = (SELECT key_id FROM retired_secrets WHERE hash = $1 AND valid_until > now()))",
+                 SELECT key_id FROM signatures WHERE ticket_hash = $1 AND used_at > now() - interval '5 minutes')
+                 OR id = (SELECT key_id FROM retired_secrets WHERE hash = $1 AND valid_until > now())
+                 OR hash = (SELECT key_hash FROM sign_in_links WHERE token_hash = $1 AND expires_at > now()))",
         );
         Ok(row.bind(hash).fetch_optional(&self.pool).await.map_err(db_error)?.map(Key::from))
     }

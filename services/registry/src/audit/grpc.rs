@@ -3,7 +3,10 @@
 use capmesh_platform::{database::db_error, identity::from_key, page::Page, time};
 use capmesh_proto::{
     common::v1::Caller,
-    registry::v1::{AuditEntry, ListAuditEntriesRequest, ListAuditEntriesResponse, audit_service_server::AuditService},
+    registry::v1::{
+        AuditEntry, GetCallStatsRequest, GetCallStatsResponse, ListAuditEntriesRequest, ListAuditEntriesResponse,
+        audit_service_server::AuditService,
+    },
 };
 use sqlx::QueryBuilder;
 use tonic::{Request, Response};
@@ -24,6 +27,7 @@ impl AuditService for Registry {
             ("session_id", &request.session_id),
             ("capability_id", &request.capability_id),
             ("action", &request.action),
+            ("result", &request.result),
         ];
         let page = Page::new(request.page_size, &request.page_token, ("audit", filters))?;
         let mut query = QueryBuilder::new("SELECT * FROM audit_log WHERE id < ");
@@ -42,6 +46,12 @@ impl AuditService for Registry {
             entries: entries.into_iter().map(wire).collect(),
             next_page_token,
         }))
+    }
+
+    async fn get_call_stats(&self, request: Request<GetCallStatsRequest>) -> Reply<GetCallStatsResponse> {
+        let (bearer, request) = from_key(request)?;
+        let tenant = bearer.reads(&request.tenant)?;
+        self.call_stats(&tenant, time::duration("step", request.step)?, request.steps).await.map(Response::new)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The audit log. One task commits entries in groups; whoever needs theirs on disk waits for its group.
 
 mod grpc;
+mod stats;
 
 use std::time::Duration;
 

@@ -141,7 +141,8 @@ impl Registry {
     }
 
     async fn entry_info(&self, view: &View, entry: &Entry) -> CapabilityInfo {
-        let failing = self.failing(entry, if view.tenant == SHARED_TENANT { "" } else { &view.tenant }).await;
+        let (children, failing) =
+            self.children(entry, if view.tenant == SHARED_TENANT { "" } else { &view.tenant }).await;
         let listed = entry.listed.as_ref();
         let (status, problem) = match failing {
             _ if !entry.resolved => (CapabilityStatus::Loading, String::new()),
@@ -165,6 +166,8 @@ impl Registry {
             enabled: entry.enabled,
             withheld: listed.map(|listed| listed.changes()).unwrap_or_default(),
             change_digest: listed.map(change_digest).unwrap_or_default(),
+            reach: Some(super::reach::of(entry.manifest())),
+            children,
         }
     }
 }

@@ -9,6 +9,7 @@ mod install;
 mod listings;
 mod loader;
 pub mod packages;
+mod reach;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 

@@ -81,11 +81,18 @@ impl Registry {
     }
 
     /// Why a capability's children do not start now, if the supervisor knows of a reason.
-    pub async fn failing(&self, entry: &Entry, tenant: &str) -> Option<String> {
+    async fn failing(&self, entry: &Entry, tenant: &str) -> Option<String> {
+        self.children(entry, tenant).await.1
+    }
+
+    /// The number of a capability's live children, and what [`Self::failing`] gives.
+    pub async fn children(&self, entry: &Entry, tenant: &str) -> (u32, Option<String>) {
         let request = InspectRequest { capability: entry.declared.wire(), tenant: tenant.into(), lines: 0 };
         match self.peers.supervisor(tenant, entry.id()).inspect(request).await {
-            Ok(response) => Some(response.into_inner().failing).filter(|cause| !cause.is_empty()),
-            Err(status) => Some(format!("the supervisor does not answer: {}", status.message())),
+            Ok(response) => {
+                (response.get_ref().children, Some(response.into_inner().failing).filter(|cause| !cause.is_empty()))
+            }
+            Err(status) => (0, Some(format!("the supervisor does not answer: {}", status.message()))),
         }
     }
 }

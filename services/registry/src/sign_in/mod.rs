@@ -1,6 +1,7 @@
 //! The three ways to sign in: a bearer key, an OAuth access token, and a Sigv1 signature. Each ends in a [`Key`].
 
 mod jwks;
+mod link;
 mod oauth;
 mod sigv1;
 
