@@ -136,7 +136,7 @@ async fn replicas_start_together_and_follow_changes_after_losing_the_database() 
     let id = sqlx::query_scalar("SELECT id::text FROM capmesh_registry.keys WHERE subject = 'code:a'");
     let id = id.fetch_one(&database).await.unwrap();
     sqlx::query(cut_off).execute(&database).await.unwrap();
-    mesh.access(&mesh.admin_key()).revoke_key(RevokeKeyRequest { id }).await.unwrap();
+    mesh.access(&mesh.admin_key()).revoke_key(RevokeKeyRequest { key_id: id }).await.unwrap();
     a_second().await;
     assert_eq!(reason(session.get().await), Reason::Unauthenticated);
 

@@ -140,7 +140,7 @@ async fn a_call_with_a_host_op_is_one_connected_trace(shape: Shape) {
     ] {
         let trace = collector.trace(number);
         assert_eq!(path(&trace, named(&trace, insert)), [top, &below[..]].concat());
-        assert!(trace.iter().all(|(_, span)| path(&trace, span).first().is_some()), "every span hangs on the caller's");
+        assert!(trace.iter().all(|(_, span)| !path(&trace, span).is_empty()), "every span hangs on the caller's");
     }
 
     let trace = collector.trace(1);

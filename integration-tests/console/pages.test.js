@@ -110,20 +110,20 @@ test("a capability that speaks HTML is shown as text, and its changed tool can b
   await go(page, "Settings");
   await seeText(markup("Title"), "<b>Label</b>", "<b>Help</b>", "<b>Default</b>");
   await actAs(page, "An anonymous visitor");
-  await call(page, "show");
+  await call(page, "markup_show");
   await seeText(markup("Description"), markup("Argument"), markup("Result"));
-  await call(page, "count", { amount: 1 });
+  await call(page, "markup_count", { amount: 1 });
   await seeText(markup("Halfway"));
 
-  await see(await call(page, "change"), "Succeeded");
-  await see(await call(page, "show"), "Tool withheld");
+  await see(await call(page, "markup_change"), "Succeeded");
+  await page.getByRole("button", { name: "Why markup_show is hidden" }).waitFor();
   await go(page, "Capabilities", "Title");
   await seeText(markup("Title"), markup("Log"), markup("Changed"), "*.example.com", "example.org:8443");
   assert.match(await page.locator("del").textContent(), /<b>Description/);
   await press(page, "Accept changes");
   await see(page, "The changes are accepted");
   await go(page, "Playground");
-  await see(await call(page, "show"), "Succeeded");
+  await see(await call(page, "markup_show"), "Succeeded");
 });
 
 test("a card reaches its own tools through the pipeline, and neither the key nor the network", async (t) => {
@@ -135,7 +135,7 @@ test("a card reaches its own tools through the pipeline, and neither the key nor
   await Promise.all([once(tcp, "listening"), once(udp, "listening")]);
   t.after(() => [tcp, udp].forEach((socket) => socket.close()));
   await actAs(page, "An anonymous visitor");
-  const card = (await call(page, "card")).frameLocator("iframe").getByText("An empty card");
+  const card = (await call(page, "markup_card")).frameLocator("iframe").getByText("An empty card");
 
   const callTool = (name, values) =>
     card.evaluate((_, params) => new Promise((resolve) => {
@@ -171,9 +171,9 @@ test("a card reaches its own tools through the pipeline, and neither the key nor
 test("a call waits for approval with its arguments, and runs only once approved", async (t) => {
   const { page } = await signIn(t, withMarkup().key);
   await actAs(page, "An anonymous visitor");
-  await call(page, "refund", { amount: 0 });
+  await call(page, "markup_refund", { amount: 0 });
   await see(page.locator(".editor .field .error"), "minimum");
-  for (const amount of ["9007199254740993", "7"]) await see(await call(page, "refund", { amount }), "Pending");
+  for (const amount of ["9007199254740993", "7"]) await see(await call(page, "markup_refund", { amount }), "Pending");
 
   await go(page, "Approvals");
   const pending = (amount) => region(page, "refund").filter({ hasText: `"amount": ${amount}` });

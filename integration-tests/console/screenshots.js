@@ -49,7 +49,7 @@ await page.keyboard.press("Escape");
 capmesh(["install", `${import.meta.dirname}/../fixtures/markup`, "--tenant", "acme"]);
 await go(page, "Monitor");
 await go(page, "Playground");
-for (const [tool, values] of [["refund", { amount: 120 }], ["change"], ["show"]]) {
+for (const [tool, values] of [["markup_refund", { amount: 120 }], ["markup_change"]]) {
   await (await call(page, tool, values)).getByText("Running").waitFor({ state: "detached" });
 }
 await visit("capabilities", "Capabilities");

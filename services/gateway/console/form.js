@@ -76,7 +76,9 @@ function place(error, whole) {
   const fields = /** @type {HTMLElement[]} */ ([...whole.querySelectorAll("[data-at]")]);
   fields.sort((one, other) => String(other.dataset.at).length - String(one.dataset.at).length);
   const placed = (error instanceof Refusal ? error.violations : []).map(({ field: at, description }) => {
-    const found = fields.find((each) => `${at}/`.startsWith(`${each.dataset.at}/`));
+    // A missing field is reported at the object that lacks it.
+    const path = [at, /^missing field `(\w+)`/.exec(description)?.[1]].filter(Boolean).join("/");
+    const found = fields.find((each) => `${path}/`.startsWith(`${each.dataset.at}/`));
     found?.querySelector(".error")?.append(span("", prose(description)));
     found?.querySelector("[aria-describedby]")?.setAttribute("aria-invalid", "true");
     return found;

@@ -55,7 +55,7 @@ function editorFor(schema, value, at) {
   }
   if (type === "array" && schema.items?.type === "string") {
     const control = listInput(Array.isArray(value) ? value.map(text) : []);
-    return { control, hint: "One a line.", json: () => JSON.stringify(lines(control.value)) };
+    return { control, hint: "One per line.", json: () => JSON.stringify(lines(control.value)) };
   }
   const control = h("textarea", { className: "mono", rows: 3, spellcheck: false, value: JSON.stringify(value) ?? "" });
   const json = () => {

@@ -21,6 +21,7 @@ const PROVIDERS_ADDRESS: &str = "127.0.0.1:7416";
 const GATEWAY_ADDRESS: &str = "127.0.0.1:7417";
 
 #[derive(clap::Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "a process parses one")]
 pub enum Service {
     /// The catalogue, tenants, keys, sessions, the call pipeline and audit
     #[command(after_help = "Keys: CAPMESH_MESH_KEY; CAPMESH_ADMIN_KEY, if set, becomes the first admin key.")]

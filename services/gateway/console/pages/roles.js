@@ -40,8 +40,8 @@ async function edit(view, known, role) {
   const fields = {
     name: field("Name", name, { at: "/name", help: role?.shared && "Saving gives this tenant its own copy of the shared role." }),
     whole: field("Capabilities", whole.control),
-    single: field("Single tools", single, { help: "One a line, as capability/tool." }),
-    permissions: field("Permissions", permissions, { help: "One a line, such as data:read." }),
+    single: field("Single tools", single, { help: "One per line, as capability/tool." }),
+    permissions: field("Permissions", permissions, { help: "One per line, such as data:read." }),
   };
   formDialog(role ? `Edit ${role.name}` : "New role", Object.values(fields), submit("Save"), async () => {
     const id = role?.name ?? name.value.trim();

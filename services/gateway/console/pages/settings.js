@@ -94,7 +94,7 @@ function settingRow(view, setting, scope, reset) {
     (setHere || setting.problem) && !control.disabled && button("Reset", reset, { className: "text", ariaLabel: `Reset ${label}` }),
   );
   const range = [setting.min && `at least ${setting.min}`, setting.max && `at most ${setting.max}`].filter(Boolean).join(", ");
-  const help = [setting.description, setting.type === "string_list" && " One a line.", range && [" ", prose(`${range}.`)]];
+  const help = [setting.description, setting.type === "string_list" && " One per line.", range && [" ", prose(`${range}.`)]];
   const node = field(label, control, { help, at: pointer(setting.key), after });
   if (setting.problem) fill(/** @type {Element} */ (node.querySelector(".error")), prose(setting.problem));
   return { node, control, json, edited: () => json() !== first };

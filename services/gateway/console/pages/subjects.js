@@ -61,7 +61,7 @@ async function edit(view, it) {
   const roles = checklist(known.map((role) => [role.name]), it?.roles ?? [], "There are no roles yet.");
   const deny = listInput(it?.deny ?? []);
   const fields = {
-    deny: field("Denied", deny, { help: "Capabilities or tools that it never gets, one a line." }),
+    deny: field("Denied", deny, { help: "Capabilities or tools that it never gets, one per line." }),
     name: field("Subject", name, { help: "code:<id>, api_key:<id> or user:<id>" }),
   };
   formDialog(it ? `Edit ${it.subject}` : "New subject", [fields.name, field("Roles", roles.control), fields.deny], submit("Save"), async () => {

@@ -27,6 +27,8 @@ const RULES: &Rules = &[
     ("retired_secrets", Rule::Where(OF_ITS_KEYS)),
     ("retired_secrets", Rule::Omit("{hash}")),
     ("sessions", Rule::Omit("{frozen,secrets}")),
+    // Only hashes, which stand for nothing once their key is gone.
+    ("sign_in_links", Rule::Shared),
     ("signatures", Rule::Where(OF_ITS_KEYS)),
     ("signatures", Rule::Omit("{ticket_hash}")),
     ("tenants", Rule::Where("id = $1")),
