@@ -52,3 +52,4 @@ mod tenant_data;
 mod tenant_user;
 mod tls;
 mod unruly;
+mod warm;

@@ -27,7 +27,7 @@ impl Builder {
     pub(super) fn new(shape: Shape) -> Self {
         let home = scratch_dir();
         fs::create_dir(home.path().join("capabilities")).unwrap();
-        let env = [("CAPMESH_NO_BUILTINS".into(), "true".into())].into();
+        let env = [("CAPMESH_NO_BUILTINS".into(), "true".into()), ("CAPMESH_SPARES".into(), "0".into())].into();
         let state_dir = home.path().join("state");
         Self {
             shape,

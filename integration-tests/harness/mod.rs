@@ -14,7 +14,8 @@
 //! }
 //! ```
 //!
-//! - [`Builder`] chooses the capabilities, `CAPMESH_*` variables, user and database. Built-ins are off unless asked for.
+//! - [`Builder`] chooses the capabilities, `CAPMESH_*` variables, user and database. Built-ins and spare children are
+//!   off unless asked for.
 //! - [`Mesh`] has the processes (`mesh.rs`: signals, restarts, logs) and the ways to use them (`client.rs`: typed
 //!   clients, keys, sessions, the CLI). Dropping it ends them, and prints their logs if the test has failed.
 //! - Helpers panic on whatever a test does not ask to see. Wait with [`eventually`], never with a sleep.

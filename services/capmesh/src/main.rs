@@ -16,6 +16,9 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A host for MCP tools: sandboxed, with quota, settings and storage enforced
 #[derive(Parser)]
 #[command(name = "capmesh", version)]

@@ -1,26 +1,35 @@
 //! Short-lived copies of what is in the database.
 //!
-//! A change made through this replica shows at once, and one made through another within [`MAX_AGE`]. When the
-//! database cannot be read, copies run out and every gate closes.
+//! A change made through this replica shows at once, and one made through another within [`MAX_AGE`]. An older copy
+//! counts only while [`notices`](crate::notices) vouch that it has not changed. When the database cannot be read,
+//! copies run out and every gate closes.
 
 use std::{
     hash::{BuildHasher, RandomState},
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::{Duration, Instant},
 };
 
 use quick_cache::sync::Cache;
 
-use crate::Result;
+use crate::{Result, notices::Heard};
 
 pub const MAX_AGE: Duration = Duration::from_millis(500);
-const SHARDS: usize = 64;
+/// Bounds the effect of a change that gave no notice, such as one by hand with triggers off.
+const MAX_VOUCHED_AGE: Duration = Duration::from_secs(600);
+const SHARDS: usize = 4096;
 
 pub struct Fresh<V> {
     copies: Cache<String, Kept<V>>,
     /// A copy counts only under the epoch in which its read began, so a slow read cannot undo an invalidation.
-    epochs: [AtomicU64; SHARDS],
+    epochs: Vec<AtomicU64>,
     hasher: RandomState,
+    heard: Arc<Heard>,
+    /// False for a value that can end without a notice.
+    noticed: fn(&V) -> bool,
 }
 
 #[derive(Clone)]
@@ -31,15 +40,16 @@ struct Kept<V> {
 }
 
 impl<V: Clone> Fresh<V> {
-    pub fn new(capacity: usize) -> Self {
-        Self { copies: Cache::new(capacity), epochs: [const { AtomicU64::new(0) }; SHARDS], hasher: RandomState::new() }
+    pub fn new(capacity: usize, heard: &Arc<Heard>, noticed: fn(&V) -> bool) -> Self {
+        let epochs = std::iter::repeat_with(AtomicU64::default).take(SHARDS).collect();
+        Self { copies: Cache::new(capacity), epochs, hasher: RandomState::new(), heard: heard.clone(), noticed }
     }
 
     /// `read` gets the outdated copy, if there is one, and may find that it still holds.
     pub async fn get<F: Future<Output = Result<V>>>(&self, key: &str, read: impl FnOnce(Option<V>) -> F) -> Result<V> {
         let epoch = self.epoch(key).load(Ordering::SeqCst);
         let outdated = match self.copies.get(key) {
-            Some(kept) if kept.epoch == epoch && kept.read_at.elapsed() < MAX_AGE => return Ok(kept.value),
+            Some(kept) if kept.epoch == epoch && self.holds(&kept) => return Ok(kept.value),
             other => other.map(|kept| kept.value),
         };
         let read_at = Instant::now();
@@ -59,6 +69,11 @@ impl<V: Clone> Fresh<V> {
         }
     }
 
+    fn holds(&self, kept: &Kept<V>) -> bool {
+        let age = kept.read_at.elapsed();
+        age < MAX_AGE || age < MAX_VOUCHED_AGE && (self.noticed)(&kept.value) && self.heard.all_since(kept.read_at)
+    }
+
     fn epoch(&self, key: &str) -> &AtomicU64 {
         &self.epochs[self.hasher.hash_one(key) as usize % SHARDS]
     }
@@ -70,7 +85,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_read_that_began_before_a_change_is_not_kept() {
-        let fresh = Fresh::new(8);
+        let fresh = Fresh::new(8, &Arc::default(), |_| true);
         let overtaken = fresh.get("key", |_| async {
             fresh.invalidate("key");
             Ok("old")

@@ -16,6 +16,7 @@ mod gate;
 mod input;
 mod lease;
 mod mesh;
+mod notices;
 mod ops;
 mod peers;
 mod retention;
@@ -76,13 +77,15 @@ struct State {
     lifecycle: Lifecycle,
     audit: audit::Log,
     catalogue: catalogue::Catalogue,
-    /// By the secret's hash.
-    keys: Fresh<Key>,
+    heard: Arc<notices::Heard>,
+    /// By the secret's hash. True for a key's own secret, and false for what stands in for it for a while.
+    keys: Fresh<(Key, bool)>,
     issuer: Option<sign_in::Issuer>,
     sessions: Fresh<Arc<session::Session>>,
     views: Fresh<Arc<view::View>>,
     running_calls: Arc<Semaphore>,
     tenant_calls: shares::Shares,
+    turns: shares::Shares,
     events: events::Signals,
 }
 
@@ -105,6 +108,7 @@ pub async fn build(
 ) -> anyhow::Result<()> {
     let (catalogue, loader) = catalogue::prepare(builtins, settings.capabilities.clone(), &mesh.lifecycle)?;
     let pool = database.open(SCHEMA, sqlx::migrate!("../../migrations/registry")).await?;
+    let heard = Arc::default();
     let registry = Registry(Arc::new(State {
         issuer: sign_in::Issuer::new(&settings.oauth)?,
         settings,
@@ -113,9 +117,11 @@ pub async fn build(
         peers: peers::Peers::new(mesh),
         lifecycle: mesh.lifecycle.clone(),
         catalogue,
-        keys: Fresh::new(100_000),
-        sessions: Fresh::new(100_000),
-        views: Fresh::new(4096),
+        keys: Fresh::new(100_000, &heard, |(_, own_secret)| *own_secret),
+        sessions: Fresh::new(100_000, &heard, |_| true),
+        views: Fresh::new(16_384, &heard, |_| true),
+        heard,
+        turns: shares::Shares::new(call::TURNS),
         running_calls: Arc::new(Semaphore::new(call::MAX_RUNNING)),
         tenant_calls: shares::Shares::new(call::MAX_RUNNING_PER_TENANT),
         events: events::Signals::default(),
@@ -124,6 +130,7 @@ pub async fn build(
         registry.adopt_admin_key(secret).await?;
     }
     mesh.lifecycle.spawn_until_stopped(loader.run(registry.clone()));
+    mesh.lifecycle.spawn_until_stopped(notices::follow(registry.clone()));
     mesh.lifecycle.spawn_until_stopped(retention::run(registry.clone()));
     mesh.lifecycle.spawn_until_stopped(sweep::run(registry.pool.clone()));
     events::start(&registry);

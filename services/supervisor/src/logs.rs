@@ -82,12 +82,18 @@ impl Logs {
 pub struct Journal {
     logs: Arc<Logs>,
     spec: Arc<Spec>,
+    tenant: Mutex<String>,
     last_words: Mutex<String>,
 }
 
 impl Journal {
     pub fn new(logs: Arc<Logs>, spec: Arc<Spec>) -> Arc<Self> {
-        Arc::new(Self { logs, spec, last_words: Mutex::default() })
+        Arc::new(Self { logs, tenant: spec.tenant.clone().into(), spec, last_words: Mutex::default() })
+    }
+
+    /// From now on a spare's lines are this tenant's.
+    pub fn give_to(&self, tenant: &str) {
+        tenant.clone_into(&mut self.tenant.lock());
     }
 
     pub fn redactor(&self) -> &Redactor {
@@ -133,7 +139,7 @@ impl Journal {
             let excess = words.ceil_char_boundary(words.len().saturating_sub(QUOTED_BYTES));
             words.drain(..excess);
         }
-        let line = Line { time: SystemTime::now(), tenant: self.spec.tenant.clone(), stream, text };
+        let line = Line { time: SystemTime::now(), tenant: self.tenant.lock().clone(), stream, text };
         self.logs.push(&self.spec.capability.key, line);
     }
 }

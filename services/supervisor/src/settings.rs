@@ -25,6 +25,9 @@ pub struct Settings {
     /// Calls of one tenant that wait for a child
     #[arg(long, env = "CAPMESH_TENANT_QUEUE", value_name = "N", default_value_t = 1024, value_parser = count())]
     pub tenant_queue: usize,
+    /// Children that are kept started for a slow server's next new tenant, for each such server
+    #[arg(long, env = "CAPMESH_SPARES", value_name = "N", default_value_t = 1)]
+    pub spares: usize,
     /// How long a child stays warm without a call
     #[arg(long, env = "CAPMESH_CHILD_IDLE", value_name = "TIME", default_value = "10m", value_parser = parse_duration)]
     pub child_idle: Duration,

@@ -81,6 +81,28 @@ impl Spec {
         Ok(spec)
     }
 
+    /// A child that belongs to no tenant yet, and could become this one. There is none where a start takes anything of
+    /// the tenant's: secrets, a folder or the package.
+    pub fn spare(&self) -> Option<Self> {
+        let (capability, owner) = (&self.capability, &self.capability.key);
+        let common = self.secrets.is_empty() && self.folders().next().is_none() && owner.tenant.is_empty();
+        (common && !self.describing && capability.manifest.process().is_some()).then(|| Self {
+            key: digest(["spare", owner.origin.as_str_name(), &owner.id, capability.version()]),
+            capability: capability.clone(),
+            tenant: String::new(),
+            secrets: BTreeMap::new(),
+            redactor: Redactor::new(std::iter::empty::<&String>()),
+            describing: false,
+            nested: false,
+            state: None,
+            workspace: None,
+        })
+    }
+
+    pub fn is_spare(&self) -> bool {
+        self.tenant.is_empty() && !self.describing
+    }
+
     /// A host op says nothing of its call, so the child must have only one.
     pub fn one_call_at_a_time(&self) -> bool {
         let manifest = &self.capability.manifest;

@@ -24,7 +24,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Print events, oldest first, one a line: cursor, time, tenant, source, type and payload
+    /// Print events, oldest first, one per line: cursor, time, tenant, source, type and payload
     List {
         /// Start after the event with this cursor
         #[arg(long, value_name = "CURSOR")]

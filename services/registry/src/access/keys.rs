@@ -21,6 +21,7 @@ use crate::{Registry, Result, audit, input};
 #[derive(sqlx::FromRow)]
 struct Row {
     id: String,
+    hash: String,
     kind: String,
     tenant: String,
     subject: String,
@@ -50,14 +51,16 @@ impl From<Row> for Key {
 
 impl Registry {
     /// The key whose secret has this hash, or for which a signed request's ticket or a link's token with it stands.
-    pub async fn stored_key(&self, hash: &str) -> Result<Option<Key>> {
+    /// True in the first case.
+    pub async fn stored_key(&self, hash: &str) -> Result<Option<(Key, bool)>> {
         let row = sqlx::query_as::<_, Row>(
             "SELECT * FROM keys WHERE revoked_at IS NULL AND (hash = $1 OR id = (
                  SELECT key_id FROM signatures WHERE ticket_hash = $1 AND used_at > now() - interval '5 minutes')
                  OR id = (SELECT key_id FROM retired_secrets WHERE hash = $1 AND valid_until > now())
                  OR hash = (SELECT key_hash FROM sign_in_links WHERE token_hash = $1 AND expires_at > now()))",
         );
-        Ok(row.bind(hash).fetch_optional(&self.pool).await.map_err(db_error)?.map(Key::from))
+        let row = row.bind(hash).fetch_optional(&self.pool).await.map_err(db_error)?;
+        Ok(row.map(|row| (row.hash == hash, row)).map(|(own, row)| (row.into(), own)))
     }
 
     pub async fn signing_key(&self, id: &str) -> Result<Option<Key>> {

@@ -42,6 +42,8 @@ use crate::{
 pub const MAX_RUNNING: usize = 4096;
 /// Waiting for a key or a hold counts too, which the supervisor's limits never see.
 pub const MAX_RUNNING_PER_TENANT: usize = 1280;
+/// How many of a tenant's calls start in one round of the runtime's queue.
+pub const TURNS: usize = 4;
 pub const MAX_ARGUMENT_BYTES: usize = 4 << 20;
 const MAX_CAPABILITIES_BYTES: usize = 4 << 10;
 
@@ -112,6 +114,7 @@ impl Registry {
         let running = self.lifecycle.spawn_work(
             async move {
                 let _slot = (slot, share);
+                call.take_turn().await;
                 call.audited(entry, place).await
             }
             .instrument(span),
@@ -161,6 +164,13 @@ impl Registry {
 }
 
 impl Call {
+    /// A flood waits here, where it costs nothing, and not in front of other tenants' work.
+    async fn take_turn(&self) {
+        let turns = self.registry.turns.of(&self.session.tenant);
+        let _turn = turns.acquire().await;
+        tokio::task::yield_now().await;
+    }
+
     async fn audited(self, entry: audit::Entry, place: audit::Place) -> End {
         let started = Instant::now();
         let mut trace = Trace { entry, version: String::new(), durable: false };

@@ -23,11 +23,11 @@ impl Registry {
         let read = |_| async {
             match (self.stored_key(&hash).await?, &self.issuer) {
                 (Some(key), _) => Ok(key),
-                (None, Some(issuer)) if secret.contains('.') => issuer.key_for(secret, &self.pool).await,
+                (None, Some(issuer)) if secret.contains('.') => Ok((issuer.key_for(secret, &self.pool).await?, false)),
                 (None, _) => Err(refused("the key is unknown or revoked")),
             }
         };
-        self.keys.get(&hash, read).await
+        Ok(self.keys.get(&hash, read).await?.0)
     }
 
     pub async fn check_authorization(&self, request: SignInRequest) -> Result<SignInResponse> {

@@ -12,12 +12,25 @@ use super::{Connection, Fault, MAX_MESSAGE_BYTES, Outgoing};
 use crate::logs::Pace;
 
 const READ_BYTES: usize = 64 << 10;
+/// Messages that wait together leave in one write, until it has this size.
+const WRITE_BYTES: usize = 4 << 10;
 
 pub async fn write(mut queue: mpsc::Receiver<Outgoing>, mut stdin: ChildStdin) {
-    while let Some(Outgoing { mut text, ticket }) = queue.recv().await {
-        text.push('\n');
-        if ticket.depart() && stdin.write_all(text.as_bytes()).await.is_err() {
-            ticket.turn_back();
+    while let Some(first) = queue.recv().await {
+        let (mut lines, mut tickets) = (String::new(), Vec::new());
+        for Outgoing { text, ticket } in [first].into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok())) {
+            if ticket.depart() {
+                tickets.push((lines.len(), ticket));
+                lines.extend([&text, "\n"]);
+            }
+            if lines.len() >= WRITE_BYTES {
+                break;
+            }
+        }
+        let mut rest = lines.as_bytes();
+        if stdin.write_all_buf(&mut rest).await.is_err() {
+            let written = lines.len() - rest.len();
+            tickets.iter().filter(|(start, _)| *start >= written).for_each(|(_, ticket)| ticket.turn_back());
         }
     }
 }

@@ -5,6 +5,7 @@ use std::{
     fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::{Arc, LazyLock},
     time::{Duration, Instant},
 };
 
@@ -16,7 +17,7 @@ use crate::folders::entries;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// A look at a large folder takes long, so the pause is this many times the look.
+/// A look at a large folder takes long, and so do looks at many sandboxes. The pause is this many times all of them.
 const PAUSE_PER_LOOK: u32 = 20;
 /// The least that a file or directory counts for, which also bounds their number.
 const BLOCK: u64 = 4096;
@@ -89,7 +90,8 @@ impl Watch {
     }
 
     pub async fn next(&mut self) -> Alarm {
-        let mut pause = SHORTEST_PAUSE;
+        static WATCHING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+        let (mut pause, watching) = (SHORTEST_PAUSE, WATCHING.clone());
         loop {
             tokio::time::sleep(pause).await;
             let watch = self.clone();
@@ -99,7 +101,10 @@ impl Watch {
             });
             match look.await {
                 Ok((Some(alarm), _)) => return alarm,
-                Ok((None, took)) => pause = (took * PAUSE_PER_LOOK).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
+                Ok((None, took)) => {
+                    let sandboxes = Arc::strong_count(&watching) as u32 - 1;
+                    pause = (took * PAUSE_PER_LOOK * sandboxes).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+                }
                 Err(error) => return Alarm::Breach(format!("its limits could not be checked: {error}")),
             }
         }

@@ -2,6 +2,9 @@
 //!
 //! All decisions are made in [`Pool::schedule`], which walks the waiting calls from the oldest after every change.
 
+mod slots;
+mod spares;
+
 use std::{
     collections::{HashMap, HashSet, VecDeque},
     sync::Arc,
@@ -16,6 +19,7 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+use self::slots::{Slot, Slots};
 use crate::{
     Settings,
     child::Child,
@@ -41,39 +45,10 @@ pub struct Pool {
 
 #[derive(Default)]
 struct State {
-    slots: HashMap<u64, Slot>,
+    slots: Slots,
     next_slot: u64,
     queue: VecDeque<Waiter>,
     failing: HashMap<Key, Failing>,
-}
-
-/// A child, from before its start until nothing of it is left and no call holds it.
-struct Slot {
-    spec: Arc<Spec>,
-    /// `None` while it starts.
-    child: Option<Arc<Child>>,
-    leases: usize,
-    last_used: Instant,
-    /// Takes no more calls, and stops once it has none.
-    retiring: bool,
-    stop: CancellationToken,
-}
-
-impl Slot {
-    fn ready(&self) -> bool {
-        !self.retiring && self.child.as_ref().is_some_and(|child| child.usable())
-    }
-
-    fn starting(&self) -> bool {
-        !self.retiring && self.child.is_none()
-    }
-
-    fn retire(&mut self) {
-        self.retiring = true;
-        if self.leases == 0 {
-            self.stop.cancel();
-        }
-    }
 }
 
 struct Waiter {
@@ -271,25 +246,26 @@ impl Pool {
         if walk.blocked.contains(&lane) {
             return None;
         }
-        let calls: usize =
-            state.slots.values().filter(|slot| slot.spec.tenant == spec.tenant).map(|slot| slot.leases).sum();
+        let calls: usize = state.slots.of(&spec.tenant).map(|(_, slot)| slot.leases).sum();
         if calls >= self.settings.tenant_calls && !spec.nested {
             walk.blocked.insert(lane);
             return None;
         }
         let places = spec.places();
-        let free = state
-            .slots
-            .iter_mut()
-            .filter(|(_, slot)| slot.spec.key == spec.key && slot.ready() && slot.leases < places);
-        if let Some((&id, slot)) = free.max_by_key(|(_, slot)| slot.last_used) {
+        let free = state.slots.like(spec).filter(|(_, slot)| slot.leases < places && slot.ready());
+        let mut free = free.max_by_key(|(_, slot)| slot.last_used).map(|(id, _)| id);
+        if free.is_none() && state.slots.like(spec).all(|(_, slot)| slot.retiring) {
+            free = self.adopt_spare(state, spec);
+        }
+        if let Some(id) = free {
+            let slot = state.slots.get_mut(&id)?;
             let child = slot.child.clone()?;
             slot.leases += 1;
             slot.last_used = Instant::now();
             return Some(Ok(Lease { pool: self.clone(), slot: id, child }));
         }
 
-        let own = || state.slots.values().filter(|slot| slot.spec.key == spec.key);
+        let own = || state.slots.like(spec).map(|(_, slot)| slot);
         let (starting, ready) =
             (own().filter(|slot| slot.starting()).count(), own().filter(|slot| slot.ready()).count());
         let promised = walk.promised.entry(spec.key).or_default();
@@ -337,7 +313,8 @@ impl Pool {
         let victims = state.slots.iter_mut().filter(|(id, slot)| {
             !walk.claimed.contains(id) && (own(slot) || !tenant_full) && (slot.child.is_some() || slot.retiring)
         });
-        let victim = victims.min_by_key(|(_, slot)| (slot.leases > 0, !slot.retiring, slot.last_used));
+        let victim =
+            victims.min_by_key(|(_, slot)| (slot.leases > 0, !slot.retiring, !slot.spec.is_spare(), slot.last_used));
         if let Some((&id, slot)) = victim.filter(|(_, slot)| slot.leases == 0 || waiter.since.elapsed() > PATIENCE) {
             slot.retire();
             walk.claimed.insert(id);
@@ -363,16 +340,17 @@ impl Pool {
 
     /// One slot's life.
     async fn keep(self: Arc<Self>, id: u64, spec: Arc<Spec>, stop: CancellationToken) {
-        let mut failure = None;
+        let (mut failure, began) = (None, Instant::now());
         match stop.run_until_cancelled(self.launcher.start(&spec)).await {
             Some(Ok(child)) => {
                 let child = Arc::new(child);
                 self.change(|state| {
                     state.failing.remove(&spec.key);
-                    state
-                        .slots
-                        .entry(id)
-                        .and_modify(|slot| (slot.child, slot.last_used) = (Some(child.clone()), Instant::now()));
+                    let Some(slot) = state.slots.get_mut(&id) else { return };
+                    (slot.child, slot.last_used) = (Some(child.clone()), Instant::now());
+                    if !slot.retiring && !spec.is_spare() && began.elapsed() > spares::SLOW_START {
+                        self.add_spares(state, &spec);
+                    }
                 });
                 child.handle.outdated.run_until_cancelled(stop.cancelled()).await;
                 self.change(|state| state.slots.get_mut(&id).map(Slot::retire));

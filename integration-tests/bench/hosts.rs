@@ -1,0 +1,142 @@
+//! Starts what is measured: meshes, peers and relays, all on loopback and in front of the same echo server.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use capmesh_platform::{Link, cipher::random_token};
+use capmesh_proto::registry::v1::{ApplyRequest, OpenSessionRequest, session_service_client::SessionServiceClient};
+use tokio::{net::TcpStream, process::Command};
+
+use crate::{
+    clients::{Caller, Mcp},
+    harness::*,
+};
+
+/// Where `./dev bench` has installed the peers.
+pub fn installed(path: &str) -> PathBuf {
+    Path::new(&env::var("CAPMESH_BENCH_DIR").expect("run this with ./dev bench")).join(path)
+}
+
+/// `capmesh up` with its own PostgreSQL, which flushes every commit.
+pub fn up() -> Builder {
+    Mesh::builder(Shape::Up).private_postgres().gateway().env("CAPMESH_SPARES", 1)
+}
+
+impl Builder {
+    /// The echo server as a capability that a role must grant. `keys` are added to its manifest.
+    pub fn echo(self, id: &str, keys: Value) -> Self {
+        let server = self.capabilities_dir().with_file_name("echo-server");
+        if !server.exists() {
+            fs::copy(env::current_exe().unwrap(), &server).unwrap();
+        }
+        let mut manifest = json!({"id": id, "title": id, "acl": "role_granted", "raw_tool_names": id == "echo"});
+        let host_ops = Vec::from_iter(keys.get("quota").map(|_| "capstore.insert"));
+        let sandbox = json!({"mounts": [server], "host_ops": host_ops});
+        manifest["transport"] =
+            json!({"kind": "sandbox_stdio", "command": server, "args": ["echo"], "sandbox": sandbox});
+        manifest.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+        self.capability(id, &manifest.to_string(), &[])
+    }
+}
+
+impl Mesh {
+    /// Gives every tenant a role `member` with these capabilities.
+    pub async fn grant(&self, ids: &[&str]) {
+        self.apply(&json!({"tenant": "*", "roles": {"member": {"capabilities": ids}}}).to_string()).await;
+    }
+
+    /// Makes a tenant with the member `user:1`, and gives that subject's key.
+    pub async fn member(&self, tenant: &str) -> String {
+        self.apply(&json!({"tenant": tenant, "subjects": {"user:1": {"role": "member"}}}).to_string()).await;
+        self.key(KeyKind::Subject, tenant, "user:1").await
+    }
+
+    pub async fn member_session(&self, tenant: &str) -> Session {
+        self.open(&self.member(tenant).await, OpenSessionRequest::default()).await.unwrap()
+    }
+
+    /// Makes the tenant `t<number>` if need be, and opens sessions in it. Much faster than [`Self::member_session`].
+    pub async fn populate(&self, admin: &Link, number: usize, sessions: usize) -> Session {
+        let tenant = format!("t{number}");
+        let mut access = capmesh_proto::registry::v1::access_service_client::AccessServiceClient::new(admin.clone());
+        access.apply(ApplyRequest { tenant: tenant.clone(), ..Default::default() }).await.unwrap();
+        let (mut client, mut last) = (SessionServiceClient::new(admin.clone()), None);
+        for user in 0..sessions {
+            let (tenant, subject, roles) = (tenant.clone(), format!("user:{user}"), vec!["member".into()]);
+            let request = OpenSessionRequest { tenant, subject, roles, ..Default::default() };
+            last = Some(client.open_session(request).await.unwrap().into_inner());
+        }
+        let opened = last.unwrap();
+        Session { id: opened.session_id.clone(), opened, client }
+    }
+}
+
+/// A peer or a relay. Dropping it ends it.
+pub struct Host {
+    pub name: &'static str,
+    process: tokio::process::Child,
+    port: Port,
+}
+
+impl Host {
+    async fn start(name: &'static str, command: impl FnOnce(&Port) -> Command) -> Self {
+        let port = Port::reserve();
+        let mut command = command(&port);
+        let process = command.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn();
+        let mut process = process.unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
+        eventually(&format!("{name} listens"), async || {
+            assert!(process.try_wait().unwrap().is_none(), "{name} ended: {command:?}");
+            TcpStream::connect(port.address()).await.is_ok()
+        })
+        .await;
+        Self { name, process, port }
+    }
+
+    pub async fn peers() -> [Self; 2] {
+        let echo = env::current_exe().unwrap();
+        let context_forge = Self::start("ContextForge translate", |port| {
+            let mut command = Command::new(installed("python/bin/python"));
+            command.args(["-m", "mcpgateway.translate", "--expose-streamable-http", "--logLevel", "error"]);
+            command.args(["--host", "127.0.0.1", "--port", &port.address().port().to_string()]);
+            command.args(["--stdio", &format!("'{}' echo", echo.display())]).current_dir(installed(""));
+            command.envs(["JWT_SECRET_KEY", "AUTH_ENCRYPTION_SECRET"].map(|name| (name, random_token())));
+            command
+        });
+        let mcp_proxy = Self::start("mcp-proxy (npm)", |port| {
+            let mut command = Command::new(installed("npm/node_modules/.bin/mcp-proxy"));
+            command.args(["--host", "127.0.0.1", "--port", &port.address().port().to_string(), "--"]);
+            command.arg(&echo).arg("echo");
+            command
+        });
+        [context_forge.await, mcp_proxy.await]
+    }
+
+    pub async fn relay(name: &'static str, next: &str) -> Self {
+        let command = |port: &Port| {
+            let mut command = Command::new(env::current_exe().unwrap());
+            command.args(["relay", &port.address().to_string(), next]);
+            command
+        };
+        Self::start(name, command).await
+    }
+
+    pub fn address(&self) -> String {
+        self.port.address().to_string()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id().unwrap()
+    }
+
+    pub fn mcp(&self) -> Mcp {
+        Mcp::new(&format!("http://{}", self.address()), "")
+    }
+
+    pub fn grpc(&self) -> Caller {
+        let client = SessionServiceClient::new(Link::remote(&self.address(), "").unwrap());
+        Caller::Grpc { client, session_id: String::new(), tool: "echo".into() }
+    }
+}

@@ -1,0 +1,48 @@
+//! The benchmark behind `./dev bench`. docs/performance.md has its method.
+//!
+//! The same binary is also the echo server and the bare relay that it measures.
+
+mod calls;
+mod chart;
+mod clients;
+mod echo;
+#[allow(unused_macros, reason = "only tests run in both shapes")]
+#[path = "../harness/mod.rs"]
+mod harness;
+mod hosts;
+mod load;
+mod memory;
+mod relay;
+mod scale;
+mod sessions;
+
+const PARTS: [&str; 7] = ["calls", "sessions", "first-call", "rows", "tenants", "memory", "flood"];
+
+fn main() {
+    let args: Vec<_> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    let args: Vec<_> = args.iter().map(String::as_str).collect();
+    match args.as_slice() {
+        ["echo"] => echo::serve(),
+        ["relay", listen, next] => tokio::runtime::Runtime::new().unwrap().block_on(relay::serve(listen, next)),
+        [] => measure(&PARTS),
+        parts => measure(parts),
+    }
+}
+
+/// On one thread, so that the driver never takes more than one core from what it measures.
+#[tokio::main(flavor = "current_thread")]
+async fn measure(parts: &[&str]) {
+    assert!(parts.iter().all(|part| PARTS.contains(part)), "the parts are {PARTS:?}");
+    for part in parts {
+        println!("\n## {part}\n");
+        match *part {
+            "calls" => calls::against_peers().await,
+            "sessions" => sessions::opening().await,
+            "first-call" => sessions::first_call().await,
+            "rows" => scale::rows().await,
+            "tenants" => scale::tenants().await,
+            "memory" => memory::idle_and_warm().await,
+            _ => calls::beside_a_flood().await,
+        }
+    }
+}
