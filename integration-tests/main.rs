@@ -25,6 +25,8 @@ mod gateway;
 mod holds;
 mod install;
 mod invoke;
+mod issuing;
+mod job_loop;
 mod leaks;
 mod mirror;
 mod neighbours;

@@ -1,4 +1,4 @@
-//! The audit log, events, and calls of other capabilities' tools.
+//! The audit log, events, issued subjects, and calls of other capabilities' tools.
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -48,6 +48,17 @@ pub enum Outcome {
     Unknown,
 }
 
+/// What [`Host::issue_subject`] gives.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[non_exhaustive]
+pub struct Issued {
+    /// `code:<id>`, as [`Session::subject`](crate::Session::subject) gives it in that code's sessions.
+    pub subject: String,
+    pub role: String,
+    /// The key had issued this subject before.
+    pub replayed: bool,
+}
+
 impl Invoked {
     /// The data of a call that succeeded. Any other outcome is an error, which `?` passes on with the tool's own code.
     pub fn data<T: DeserializeOwned>(&self) -> Result<T> {
@@ -91,6 +102,12 @@ impl Host {
     /// As [`Self::invoke`], with an idempotency key.
     pub async fn invoke_once(&self, tool: &str, arguments: impl Serialize, key: &str) -> Result<Invoked, HostError> {
         self.op("capability.invoke", json!({"tool": tool, "arguments": to_json(arguments)?, "key": key})).await
+    }
+
+    /// `subject.issue`, in an owner session: one invitation code for each `key`. The role's `issued_by` must name this
+    /// capability; `None` means the only such role.
+    pub async fn issue_subject(&self, key: &str, role: Option<&str>) -> Result<Issued, HostError> {
+        self.op("subject.issue", json!({"key": key, "role": role})).await
     }
 }
 

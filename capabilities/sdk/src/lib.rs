@@ -18,12 +18,12 @@ mod tool;
 
 pub use call::Call;
 pub use card::Card;
-pub use commands::{Event, Invoked, Outcome};
+pub use commands::{Event, Invoked, Issued, Outcome};
 pub use error::{Code, Error, HostError, Result};
 pub use host::{Connector, Host, OwnerField};
 pub use server::Server;
 pub use session::{Caller, CorpusScope, Session};
-pub use sql::Rows;
+pub use sql::{Paging, RowId, Rows};
 pub use store::{Collection, Page, Record};
 pub use tool::{NoArguments, Tool};
 

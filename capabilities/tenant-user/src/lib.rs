@@ -4,7 +4,7 @@ mod outbox;
 mod read;
 mod write;
 
-use capmesh_sdk::{Error, Server, Tool};
+use capmesh_sdk::{Error, RowId, Server, Tool};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -46,12 +46,8 @@ struct Settings {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct OneUser {
-    user_id: UserId,
+    user_id: RowId,
 }
-
-/// The `id` of a user.
-#[derive(Deserialize, JsonSchema)]
-struct UserId(#[schemars(regex(pattern = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"))] String);
 
 fn no_such_user() -> Error {
     Error::not_found("No user has this id.")

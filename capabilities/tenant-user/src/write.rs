@@ -1,13 +1,13 @@
 //! The tools that change a user. Each is one statement, and the host runs a tenant's writes one at a time, so what a
 //! statement checks still holds when it writes.
 
-use capmesh_sdk::{Call, Code, Error, HostError, Result};
+use capmesh_sdk::{Call, Code, Error, HostError, Result, RowId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::outbox::{self, Change};
-use crate::{OneUser, Settings, USER, UserId, no_such_user};
+use crate::{OneUser, Settings, USER, no_such_user};
 
 /// A condition on the user's row under which a change is a conflict.
 struct Guard {
@@ -45,7 +45,7 @@ pub struct NewUser {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WithRole {
-    user_id: UserId,
+    user_id: RowId,
     #[schemars(length(min = 1, max = 128))]
     role: String,
 }
@@ -53,7 +53,7 @@ pub struct WithRole {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WithSecurityRole {
-    user_id: UserId,
+    user_id: RowId,
     security_role: SecurityRole,
 }
 
@@ -160,7 +160,7 @@ struct Edit {
 }
 
 impl Edit {
-    async fn apply(self, call: &Call, user_id: UserId, guard: Option<Guard>) -> Result<Value> {
+    async fn apply(self, call: &Call, user_id: RowId, guard: Option<Guard>) -> Result<Value> {
         let Self { event, needed, sql, value } = self;
         let when = guard.as_ref().map_or("false", |guard| guard.when);
         let steps = format!(

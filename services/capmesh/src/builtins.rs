@@ -20,10 +20,13 @@ macro_rules! builtin {
 }
 
 const BUILTINS: &[Builtin] = &[
+    builtin!("applications", capmesh_applications),
     builtin!("ask_visitor", capmesh_ask_visitor),
     builtin!("calendar.book", capmesh_calendar_book),
     builtin!("corpus.retrieval", capmesh_corpus_retrieval),
+    builtin!("jobs", capmesh_jobs),
     builtin!("mail.send", capmesh_mail_send),
+    builtin!("resume", capmesh_resume),
     builtin!("summarize_conversation", capmesh_summarize_conversation),
     builtin!("tenant-user", capmesh_tenant_user),
 ];

@@ -41,6 +41,7 @@ enum Op<'a> {
     Audit,
     Publish,
     Invoke,
+    Issue,
     Connector,
     Provided(&'a Peer),
 }
@@ -64,7 +65,15 @@ fn canonical(name: &str) -> String {
 /// Names that no provider can take, whether or not the host serves them yet.
 pub fn is_reserved(name: &str) -> bool {
     let name = canonical(name);
-    let single = [CONNECTOR_INVOKE, "owner.meta", "data.query", "audit.record", "events.publish", "capability.invoke"];
+    let single = [
+        CONNECTOR_INVOKE,
+        "owner.meta",
+        "data.query",
+        "audit.record",
+        "events.publish",
+        "capability.invoke",
+        "subject.issue",
+    ];
     name.starts_with("capstore.") || name.starts_with("capconfig.") || single.contains(&name.as_str())
 }
 
@@ -98,6 +107,7 @@ impl Desk {
             Op::Audit => self.record_action(call, &fields).await,
             Op::Publish => self.publish_event(call, &fields).await,
             Op::Invoke => self.invoke_tool(call, &fields).await,
+            Op::Issue => self.issue_subject(call, &fields).await,
             Op::Connector => self.connector_op(call, &fields).await,
             Op::Provided(peer) => peer.invoke(call, &name, fields.to_json()?, false).await,
         }
@@ -126,6 +136,7 @@ impl Desk {
             "audit.record" => Op::Audit,
             "events.publish" => Op::Publish,
             "capability.invoke" => Op::Invoke,
+            "subject.issue" => Op::Issue,
             CONNECTOR_INVOKE => Op::Connector,
             _ => Op::Provided(self.directory.offering(name).ok_or(format!("nobody offers the host op `{name}`"))?),
         };

@@ -1,4 +1,4 @@
-//! The ops that the registry serves: `audit.record`, `events.publish` and `capability.invoke`.
+//! The ops that the registry serves: `audit.record`, `events.publish`, `capability.invoke` and `subject.issue`.
 
 use std::time::Duration;
 
@@ -8,7 +8,8 @@ use capmesh_platform::{
     time::duration,
 };
 use capmesh_proto::registry::v1::{
-    InvokeToolRequest, PublishEventRequest, RecordActionRequest, op_service_client::OpServiceClient,
+    InvokeToolRequest, IssueSubjectRequest, PublishEventRequest, RecordActionRequest,
+    op_service_client::OpServiceClient,
 };
 use serde_json::json;
 use tonic::{Request, Status};
@@ -66,6 +67,22 @@ impl Desk {
         let result = one_line(result).map_err(|why| Failure::unavailable("the tool's result", why))?;
         let (call_id, replayed) = (json!(response.call_id), response.replayed);
         Ok(format!(r#"{{"call_id":{call_id},"outcome":{outcome},"replayed":{replayed},"result":{result}}}"#))
+    }
+
+    pub async fn issue_subject(&self, call: &Call, fields: &Fields<'_>) -> Reply {
+        let request = IssueSubjectRequest {
+            capability: call.declared.wire(),
+            context: Some(call.context.clone()),
+            key: fields.required("key", "text")?,
+            role: fields.optional("role", "text")?.unwrap_or_default(),
+        };
+        let answer = client!(OpServiceClient, self.mesh.registry).issue_subject(request).await;
+        let issued = answer.map_err(|status| match reason_of(&status) {
+            Some(Reason::PermissionDenied) => refusal(status),
+            _ => status.into(),
+        })?;
+        let issued = issued.into_inner();
+        Ok(json!({"subject": issued.subject, "role": issued.role, "replayed": issued.replayed}).to_string())
     }
 }
 

@@ -39,6 +39,7 @@ impl Document {
     pub fn take_findings(&self) -> Vec<Finding> {
         let mut findings = self.findings.take();
         findings.sort_by_key(|finding| finding.line);
+        findings.dedup();
         findings
     }
 }

@@ -15,6 +15,8 @@ pub struct Manifest {
     pub title: String,
     pub shape: Shape,
     pub acl: Acl,
+    /// `enabled_by_default: false`.
+    pub off_by_default: bool,
     pub raw_tool_names: bool,
     /// `connector` or `connector:operation`.
     pub requires: Vec<String>,
@@ -61,6 +63,11 @@ impl Manifest {
     /// The tools that receive events and hooks. Only the host calls them.
     pub fn internal_tools(&self) -> impl Iterator<Item = &String> {
         self.events.subscribes.iter().map(|subscription| &subscription.tool).chain(self.hooks.values())
+    }
+
+    /// The settings that add hosts to `sandbox.egress`.
+    pub fn egress_settings(&self) -> impl Iterator<Item = &Setting> {
+        self.config.iter().filter(|setting| setting.lists_egress)
     }
 
     /// As the manifest spells them.
@@ -165,6 +172,8 @@ pub struct Setting {
     /// The texts that a value, or each of its items, may be. Empty for any.
     pub choices: Vec<String>,
     pub operator_only: bool,
+    /// `sandbox.egress` names this list, so each item is a host that the child may reach.
+    pub lists_egress: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

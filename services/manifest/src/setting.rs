@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Setting, SettingType};
+use crate::{EgressRule, Setting, SettingType};
 
 impl Setting {
     /// Checks a value against the declaration. `null` stands for "unset" and always passes.
@@ -24,6 +24,10 @@ impl Setting {
         let is_choice = |text: &str| self.choices.is_empty() || self.choices.iter().any(|choice| choice == text);
         if !items.iter().filter_map(Value::as_str).all(is_choice) {
             return Err(format!("`{}` must be chosen from {}", self.key, self.choices.join(", ")));
+        }
+        let hosts = value.as_array().filter(|_| self.lists_egress).into_iter().flatten();
+        if let Some(index) = hosts.map(Value::as_str).position(|host| host.and_then(EgressRule::parse).is_none()) {
+            return Err(format!("`{}`: item {} must be {}", self.key, index + 1, EgressRule::WANTED));
         }
         match (value.as_i64(), self.min, self.max) {
             (Some(number), Some(min), _) if number < min => Err(format!("`{}` must be at least {min}", self.key)),

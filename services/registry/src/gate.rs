@@ -5,10 +5,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use capmesh_manifest::Acl;
-use capmesh_platform::error::{Reason, denied, fail, reason_name, reason_of};
+use capmesh_platform::{
+    error::{Reason, denied, fail, reason_name, reason_of},
+    json,
+};
 use capmesh_proto::{
     common::v1::{CallContext, QuotaState},
-    config::v1::{RenderSecretsRequest, RenderSecretsResponse},
+    config::v1::{RenderSecretsRequest, RenderSecretsResponse, ResolveRequest},
     hostdesk::v1::CheckRequirementsRequest,
     quota::v1::MeasureRequest,
     registry::v1::CapabilityState,
@@ -184,7 +187,20 @@ impl<'a> Gate<'a> {
     /// What the supervisor runs for this session. Ask only once the dependencies are met.
     pub async fn target(&self) -> Result<Target> {
         let RenderSecretsResponse { rendered, plain, personal, .. } = self.secrets().await?.clone();
-        Ok(Target { capability: self.entry.declared.wire(), secrets: rendered, redact: plain, personal })
+        let egress = self.egress().await.map_err(|cause| self.unreadable("settings", &cause))?;
+        Ok(Target { capability: self.entry.declared.wire(), secrets: rendered, redact: plain, personal, egress })
+    }
+
+    /// The hosts that the tenant's settings add to `sandbox.egress`.
+    async fn egress(&self) -> Result<Vec<String>> {
+        if self.entry.manifest().egress_settings().next().is_none() {
+            return Ok(Vec::new());
+        }
+        let request = ResolveRequest { capability: self.entry.declared.wire(), context: Some(self.context()) };
+        let resolved = self.registry.peers.config().resolve(request).await?.into_inner();
+        let values = json::object("the settings", &resolved.values_json, usize::MAX)?;
+        let lists = self.entry.manifest().egress_settings().filter_map(|setting| values.get(&setting.key)?.as_array());
+        Ok(lists.flatten().filter_map(|host| host.as_str().map(str::to_owned)).collect())
     }
 
     pub async fn state(&self) -> CapabilityState {

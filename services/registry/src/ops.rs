@@ -3,7 +3,7 @@
 use capmesh_manifest::is_id;
 use capmesh_platform::{
     capability::Declared,
-    error::{internal, invalid},
+    error::{denied, internal, invalid},
     identity::from_mesh,
     json,
     time::duration,
@@ -12,7 +12,7 @@ use capmesh_proto::{
     common::v1::{CallContext, Lineage},
     registry::v1::{op_service_server::OpService, *},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 use tonic::{Request, Response};
 
@@ -40,16 +40,7 @@ impl OpService for Registry {
         let detail = json!({"call_id": context.call_id, "target": request.target, "detail": given.get("detail")});
         // None of the host's own actions has a colon, and no id has one, so a child can pass for nobody.
         let action = format!("{}:{}", declared.key.id, request.action);
-        let caller = context.caller.unwrap_or_default();
-        let entry = audit::Entry {
-            subject: context.subject,
-            caller_kind: caller.kind,
-            caller_user_id: caller.user_id,
-            session_id: lineage.session_id,
-            conversation_id: context.conversation_id,
-            turn_id: lineage.turn_id,
-            ..audit::Entry::new(&action, &context.tenant, &lineage.key_id, detail).about(&declared.key.id)
-        };
+        let entry = entry(&action, &declared, context, lineage, detail);
         self.audit.place().await?.commit(entry).await?;
         Ok(Response::new(RecordActionResponse {}))
     }
@@ -84,6 +75,39 @@ impl OpService for Registry {
         let nested = Nested { manifest: declared.manifest, outer_call_id: context.call_id, lineage, deadline };
         let response = self.call(&bearer, session, call, Via::Invoke(nested.into())).await.into_result()?;
         Ok(Response::new(InvokeToolResponse { response: Some(response) }))
+    }
+
+    async fn issue_subject(&self, request: Request<IssueSubjectRequest>) -> Reply<IssueSubjectResponse> {
+        let request = from_mesh(request)?;
+        let (declared, (context, lineage)) = (Declared::from_wire(request.capability)?, parts(request.context)?);
+        // Only an owner registers subjects. A visitor who could would get a fresh allowance with each.
+        if !context.owner {
+            return Err(denied("a subject can be issued only in an owner session"));
+        }
+        input::names(&[("`key`", &request.key), ("`role`", &request.role)])?;
+        if request.key.is_empty() {
+            return Err(invalid("`key` cannot be empty: name what the subject is for"));
+        }
+        let (tenant, call_id) = (context.tenant.clone(), context.call_id.clone());
+        let record = |subject: &str, role: &str| {
+            let detail = json!({"call_id": call_id, "subject": subject, "role": role});
+            entry("subject.issue", &declared, context, lineage, detail)
+        };
+        self.issue(&tenant, &declared.key, &request.key, &request.role, record).await.map(Response::new)
+    }
+}
+
+/// What a capability did during a call, in the name of that call's caller.
+fn entry(action: &str, declared: &Declared, context: CallContext, lineage: Lineage, detail: Value) -> audit::Entry {
+    let caller = context.caller.unwrap_or_default();
+    audit::Entry {
+        subject: context.subject,
+        caller_kind: caller.kind,
+        caller_user_id: caller.user_id,
+        session_id: lineage.session_id,
+        conversation_id: context.conversation_id,
+        turn_id: lineage.turn_id,
+        ..audit::Entry::new(action, &context.tenant, &lineage.key_id, detail).about(&declared.key.id)
     }
 }
 

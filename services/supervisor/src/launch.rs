@@ -140,7 +140,7 @@ impl Launcher {
             limits: self.settings.limits(process.sandbox.limits),
             ..Plan::default()
         };
-        let rules = &process.sandbox.egress;
+        let rules = &spec.egress;
         if !rules.is_empty() {
             plan.network = Network::Proxied;
             plan.files.push(egress::NODE_PRELOAD);

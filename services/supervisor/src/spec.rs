@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use capmesh_manifest::EgressRule;
 use capmesh_platform::{capability::Declared, error::invalid};
 use capmesh_proto::{common::v1::CallContext, supervisor::v1::Target};
 use ring::digest::{Context, SHA256};
@@ -17,6 +18,8 @@ pub struct Spec {
     pub tenant: String,
     pub secrets: BTreeMap<String, String>,
     pub redactor: Redactor,
+    /// The manifest's hosts, and those that the tenant's settings add.
+    pub egress: Vec<EgressRule>,
     /// The child serves no call, and has no lasting folder.
     pub describing: bool,
     /// Another call waits for this one in `capability.invoke`, and lends it its place within the tenant's limits.
@@ -30,8 +33,10 @@ impl Spec {
         let target = target.ok_or_else(|| invalid("the request has no target"))?;
         let capability = Declared::from_wire(target.capability)?;
         let secrets: BTreeMap<_, _> = target.secrets.into_iter().collect();
-        let owner = &capability.key;
-        let names = [owner.origin.as_str_name(), &owner.tenant, &owner.id, capability.version(), &tenant];
+        let listed = capability.manifest.process().into_iter().flat_map(|process| process.sandbox.egress.clone());
+        let egress = listed.chain(target.egress.iter().filter_map(|host| EgressRule::parse(host))).collect();
+        let (owner, added) = (&capability.key, target.egress.join(" "));
+        let names = [owner.origin.as_str_name(), &owner.tenant, &owner.id, capability.version(), &tenant, &added];
         let key = digest(names.into_iter().chain(secrets.iter().flat_map(|(name, value)| [&**name, &**value])));
         let redactor = Redactor::new(target.redact.iter().chain(secrets.values()));
         Ok(Self {
@@ -40,6 +45,7 @@ impl Spec {
             tenant,
             secrets,
             redactor,
+            egress,
             describing: true,
             nested: false,
             state: None,
@@ -82,16 +88,18 @@ impl Spec {
     }
 
     /// A child that belongs to no tenant yet, and could become this one. There is none where a start takes anything of
-    /// the tenant's: secrets, a folder or the package.
+    /// the tenant's: secrets, a folder, hosts or the package.
     pub fn spare(&self) -> Option<Self> {
         let (capability, owner) = (&self.capability, &self.capability.key);
         let common = self.secrets.is_empty() && self.folders().next().is_none() && owner.tenant.is_empty();
+        let common = common && capability.manifest.egress_settings().next().is_none();
         (common && !self.describing && capability.manifest.process().is_some()).then(|| Self {
             key: digest(["spare", owner.origin.as_str_name(), &owner.id, capability.version()]),
             capability: capability.clone(),
             tenant: String::new(),
             secrets: BTreeMap::new(),
             redactor: Redactor::new(std::iter::empty::<&String>()),
+            egress: self.egress.clone(),
             describing: false,
             nested: false,
             state: None,

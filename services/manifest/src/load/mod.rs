@@ -1,6 +1,7 @@
 //! From a manifest's bytes to the model, with everything that is wrong on the way.
 
 mod commands;
+mod egress;
 mod gates;
 #[cfg(test)]
 mod properties;
@@ -22,12 +23,13 @@ pub const PERMISSIONS: [&str; 2] = ["data:read", "data:write"];
 pub const RESERVED_COLLECTIONS: [&str; 5] =
     ["capconfig", "capconfig_role", "capconfig_code", "capconfig_key", "capconfig_user"];
 
-const KEYS: [&str; 22] = [
+const KEYS: [&str; 23] = [
     "id",
     "title",
     "version",
     "shape",
     "acl",
+    "enabled_by_default",
     "raw_tool_names",
     "requires",
     "visitor_tools",
@@ -116,6 +118,7 @@ fn read(root: &Field, trust: Trust) -> Manifest {
         title: root.get("title").text().unwrap_or_default().into(),
         shape: root.get("shape").choice(&shapes).unwrap_or_default(),
         acl: acl(&root.get("acl")),
+        off_by_default: root.get("enabled_by_default").flag() == Some(false),
         raw_tool_names: root.get("raw_tool_names").flag().unwrap_or_default(),
         requires: requirements(&root.get("requires")),
         connectors: connectors.is_set().then(|| connector_verbs(&connectors)),
@@ -132,6 +135,7 @@ fn read(root: &Field, trust: Trust) -> Manifest {
     manifest.quotas = gates::quotas(root, &manifest);
     manifest.claim_gate = gates::claim_gate(&root.get("claim_gate"), &manifest);
     manifest.transport = transport::read(&root.get("transport"), &manifest, trust);
+    egress::mark_settings(&root.get("transport").get("sandbox").get("egress"), &mut manifest);
     commands::read(root, &mut manifest);
     manifest
 }

@@ -2,11 +2,8 @@
 
 use std::path::{Component, Path};
 
-use url::Host;
-
-use super::{Trust, is_id, list_of};
-use crate::finding::excerpt;
-use crate::{EgressRule, Field, Limits, Sandbox, Severity};
+use super::{Trust, egress, is_id, list_of};
+use crate::{Field, Limits, Sandbox, Severity};
 
 const KEYS: [&str; 9] =
     ["plugin_dir", "host_ops", "allow_net", "workspace", "state", "isolation", "egress", "limits", "mounts"];
@@ -25,7 +22,7 @@ pub(super) fn read(field: &Field, trust: Trust) -> Sandbox {
         workspace: flag("workspace"),
         state: flag("state"),
         per_subject: field.get("isolation").choice(&[("tenant", false), ("subject", true)]).unwrap_or_default(),
-        egress: field.get("egress").items().iter().filter_map(egress).collect(),
+        egress: field.get("egress").items().iter().filter_map(egress::rule).collect(),
         limits: limits(&field.get("limits")),
         mounts: list_of(
             &field.get("mounts"),
@@ -33,7 +30,7 @@ pub(super) fn read(field: &Field, trust: Trust) -> Sandbox {
             is_mountable,
         ),
     };
-    if sandbox.allow_net && !sandbox.egress.is_empty() {
+    if sandbox.allow_net && !field.get("egress").items().is_empty() {
         field.get("egress").error("limits nothing while `allow_net` opens the whole network; keep one");
     }
     if trust == Trust::Owner {
@@ -70,29 +67,4 @@ fn limits(field: &Field) -> Limits {
         limit
     };
     Limits { memory_mb: limit("memory_mb"), processes: limit("processes"), workspace_mb: limit("workspace_mb") }
-}
-
-fn egress(item: &Field) -> Option<EgressRule> {
-    let wanted = "a host such as api.example.com, *.example.com or example.com:8443, with no scheme or path";
-    let text = item.required_text(wanted)?;
-    let rule = egress_rule(text);
-    if rule.is_none() {
-        item.error(format!("`{}` must be {wanted}", excerpt(text)));
-    }
-    rule
-}
-
-fn egress_rule(text: &str) -> Option<EgressRule> {
-    let (host, port) = match text.rsplit_once(':') {
-        Some((host, port)) if !text.ends_with(']') => (host, Some(port.parse().ok().filter(|port| *port != 0)?)),
-        _ => (text, None),
-    };
-    let below = host.strip_prefix("*.");
-    let host = match Host::parse(below.unwrap_or(host).trim_end_matches('.')).ok()? {
-        Host::Domain(name) if name.split('.').all(is_id) => name,
-        Host::Ipv4(address) if below.is_none() => address.to_string(),
-        Host::Ipv6(address) if below.is_none() => address.to_string(),
-        _ => return None,
-    };
-    Some(EgressRule { host, subdomains: below.is_some(), port })
 }

@@ -59,6 +59,7 @@ fn setting(item: &Field, scope: Scope) -> Option<Setting> {
         kind: if kind.is_set() { kind.choice(&TYPES)? } else { SettingType::String },
         key: key?,
         default: Value::Null,
+        lists_egress: false,
     };
     if setting.kind != SettingType::Int {
         for bound in ["min", "max"].map(|name| item.get(name)).iter().filter(|bound| bound.is_set()) {

@@ -259,6 +259,25 @@ fn a_bad_transport_is_refused_and_the_id_is_still_known() {
 }
 
 #[test]
+fn egress_takes_hosts_only_from_a_tenant_wide_list() {
+    let text = |settings: &str| {
+        format!("id: a\n{settings}\ntransport: {{kind: stdio, command: x, sandbox: {{egress: ['{{h}}']}}}}")
+    };
+    let list = "config: [{key: h, type: string_list}]";
+    let manifest = clean(&text(list));
+    let setting = manifest.egress_settings().next().unwrap();
+    assert!(setting.check(&json!(["a.example:81"])).is_ok() && setting.check(&json!(["*"])).is_err());
+    for (settings, expected) in [
+        ("config: [{key: h}]", "must be a `string_list` setting"),
+        ("config: [{key: h, type: string_list, default: [a/b]}]", "item 1 must be a host"),
+        (&format!("{list}\nrole_{list}"), "only in `config`"),
+        (&format!("{list}\ncode_config: [{{key: t, type: secret}}]"), "where a subject's secret goes"),
+    ] {
+        assert_refused(text(settings), Trust::Operator, expected);
+    }
+}
+
+#[test]
 fn a_tenant_may_not_write_what_reaches_the_host() {
     for (keys, key) in [
         ("kind: stdio, command: x, sandbox: {allow_net: true}", "allow_net"),

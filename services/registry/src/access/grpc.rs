@@ -87,6 +87,7 @@ impl AccessService for Registry {
                 capabilities: role.grants.iter().flatten().map(Grant::to_string).collect(),
                 permissions: role.permissions.clone().unwrap_or_default(),
                 corpus_scope: role.corpus_scope.clone().map(Into::into),
+                issued_by: role.issued_by.iter().flatten().map(|issuer| id_in(issuer).to_owned()).collect(),
             })
             .collect();
         let next_page_token = page.finish(&mut roles, |role| role.name.clone());

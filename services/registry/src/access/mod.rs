@@ -3,6 +3,7 @@
 mod apply;
 mod grant;
 mod grpc;
+mod issue;
 mod keys;
 mod rotation;
 
@@ -21,6 +22,8 @@ pub struct Role {
     pub grants: Option<Vec<Grant>>,
     pub permissions: Option<Vec<String>>,
     pub corpus_scope: Option<Reach>,
+    /// References to the capabilities that may issue subjects with this role.
+    pub issued_by: Option<Vec<String>>,
 }
 
 impl Role {
@@ -29,6 +32,7 @@ impl Role {
             grants: self.grants.or(shared.grants),
             permissions: self.permissions.or(shared.permissions),
             corpus_scope: self.corpus_scope.or(shared.corpus_scope),
+            issued_by: self.issued_by.or(shared.issued_by),
         }
     }
 }

@@ -45,6 +45,7 @@ struct Served<'a> {
     version: &'a str,
     manifest: String,
     hooks: Vec<&'a str>,
+    off_by_default: bool,
 }
 
 /// A folder whose manifest or files cannot be used.
@@ -123,7 +124,8 @@ impl Candidate {
     pub async fn publish(&self, database: impl PgExecutor<'_>, resolved: bool, problem: &str) -> Result<()> {
         let manifest = self.declared.wire().map(|wire| wire.manifest_json);
         let hooks = self.declared.manifest.hooks.keys().map(String::as_str).collect();
-        let served = Some(Served { version: self.declared.version(), manifest: manifest.unwrap_or_default(), hooks });
+        let (version, off_by_default) = (self.declared.version(), self.declared.manifest.off_by_default);
+        let served = Some(Served { version, manifest: manifest.unwrap_or_default(), hooks, off_by_default });
         self.slot.write(database, &self.declared.key.id, served, resolved, problem, &self.warnings).await
     }
 }
@@ -170,10 +172,12 @@ impl Slot {
         warnings: &[String],
     ) -> Result<()> {
         sqlx::query(
-            "INSERT INTO capabilities (origin, tenant, source, id, version, manifest, resolved, problem, warnings, hooks)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+            "INSERT INTO capabilities
+                 (origin, tenant, source, id, version, manifest, resolved, problem, warnings, hooks, off_by_default)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
              ON CONFLICT (tenant, origin, source) DO UPDATE
-             SET id = $4, version = $5, manifest = $6, resolved = $7, problem = $8, warnings = $9, hooks = $10",
+             SET id = $4, version = $5, manifest = $6, resolved = $7, problem = $8, warnings = $9, hooks = $10,
+                 off_by_default = $11",
         )
         .bind(origin_name(self.origin))
         .bind(&self.tenant)
@@ -185,6 +189,7 @@ impl Slot {
         .bind(printable(problem))
         .bind(warnings.iter().map(|warning| printable(warning)).collect::<Vec<_>>())
         .bind(served.as_ref().map_or(&[][..], |served| &served.hooks))
+        .bind(served.as_ref().is_some_and(|served| served.off_by_default))
         .execute(database)
         .await
         .map(drop)

@@ -101,7 +101,7 @@ impl Registry {
                 capability: declared.wire(),
                 secrets: secrets.rendered,
                 redact: secrets.plain,
-                personal: false,
+                ..Target::default()
             };
             self.describe(declared, target, tenant).await?;
         }
@@ -137,6 +137,7 @@ impl Registry {
                 "DELETE FROM idempotency_keys WHERE tenant = $1 AND capability = $2",
                 "DELETE FROM approvals WHERE tenant = $1 AND capability = $2",
                 "DELETE FROM deliveries WHERE tenant = $1 AND capability = $2",
+                "DELETE FROM issued_subjects WHERE tenant = $1 AND capability = $2",
             ] {
                 sqlx::query(sql).bind(tenant).bind(&capability).execute(&mut *transaction).await.map_err(db_error)?;
             }

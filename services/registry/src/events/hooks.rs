@@ -18,7 +18,7 @@ const QUEUE_CHANGED: &str = "
         SELECT DISTINCT ON (t.id, reference) t.id AS tenant, reference AS capability, c.hooks, coalesce((
             SELECT enabled FROM switches s WHERE s.tenant IN ('*', t.id) AND s.capability = reference
             ORDER BY s.tenant = t.id DESC LIMIT 1
-        ), true) AS enabled
+        ), NOT c.off_by_default) AS enabled
         FROM tenants t JOIN capabilities c ON c.tenant IN ('', t.id), concat(c.origin, ':', c.id) reference
         WHERE ($1 = '*' OR t.id = $1) AND t.id <> '*' AND c.resolved AND c.hooks <> '{}'
     ), changed AS (

@@ -118,8 +118,8 @@ fn fill(mut view: View, rows: Vec<Row>, switches: &HashMap<String, bool>) -> Res
         };
         let reference = reference(origin, &row.id);
         let mut entry = Entry {
+            enabled: switches.get(&reference).copied().unwrap_or(!declared.manifest.off_by_default),
             declared,
-            enabled: switches.get(&reference).copied().unwrap_or(true),
             reference,
             resolved: row.resolved,
             problem: row.problem,

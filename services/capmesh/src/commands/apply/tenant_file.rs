@@ -58,12 +58,13 @@ fn capability(field: &Field) -> CapabilitySpec {
 }
 
 fn role(field: &Field) -> RoleSpec {
-    field.known_keys(&["capabilities", "permissions", "config", "corpus_scope"], Severity::Error);
+    field.known_keys(&["capabilities", "permissions", "config", "corpus_scope", "issued_by"], Severity::Error);
     RoleSpec {
         capabilities: names(&field.get("capabilities")),
         permissions: names(&field.get("permissions")),
         config_json: each(&field.get("config"), settings),
         corpus_scope: Some(field.get("corpus_scope")).filter(Field::is_set).as_ref().map(corpus_scope),
+        issued_by: names(&field.get("issued_by")),
     }
 }
 

@@ -135,7 +135,11 @@ impl Writer<'_> {
             (
                 "subject",
                 plan.subjects.keys().collect(),
-                "DELETE FROM subjects WHERE tenant = $1 AND subject <> ALL($2) RETURNING subject",
+                // No file knows of an issued subject, so it stays as long as its roles do.
+                "DELETE FROM subjects s WHERE tenant = $1 AND subject <> ALL($2) AND NOT (
+                     EXISTS (SELECT FROM issued_subjects i WHERE i.tenant = $1 AND i.subject = s.subject)
+                     AND s.roles <@ ARRAY(SELECT name COLLATE \"default\" FROM roles WHERE tenant IN ('*', $1))
+                 ) RETURNING subject",
             ),
         ];
         for (what, kept, sql) in removals {
@@ -211,6 +215,7 @@ impl Writer<'_> {
             new.grants.map(|grants| format!(", capabilities {}", listed(&grants))),
             new.permissions.map(|permissions| format!(", permissions {}", listed(&permissions))),
             new.corpus_scope.map(|reach| format!(", corpus_scope {}", json!(reach))),
+            new.issued_by.map(|all| format!(", issued_by {}", listed(&Vec::from_iter(all.iter().map(|it| id_in(it)))))),
         ];
         let parts = parts.into_iter().flatten().collect::<String>().replacen(',', ":", 1);
         self.changes.push(format!("{} role {name}{parts}", verb(old.is_some())));

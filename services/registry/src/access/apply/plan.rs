@@ -101,10 +101,12 @@ impl Plan {
                 self.list(&pointer(&at, "corpus_scope"), key, &Some(Names { names: globs.clone() }), glob::check);
             }
         }
+        let issuer = |id: &str| view.entry(id).map(|entry| entry.reference.clone()).ok_or_else(|| view.why_absent(id));
         let role = Role {
             grants: self.list(&at, "capabilities", &spec.capabilities, |text| Grant::resolve(view, text)),
             permissions: self.list(&at, "permissions", &spec.permissions, permission),
             corpus_scope: spec.corpus_scope.clone().map(Into::into),
+            issued_by: self.list(&at, "issued_by", &spec.issued_by, issuer),
         };
         self.roles.insert(name.into(), role);
         self.scoped_settings(view, &at, Scope::Role(name.into()), &spec.config_json);
