@@ -173,6 +173,12 @@ async fn the_gates_are_checked_again_on_approval() {
         assert_eq!(owner.sees(&id).await.state(), ApprovalState::Pending, "{change}");
         mesh.apply(TENANT).await;
     }
+    assert!(mesh.audit_text().await.contains("approval.reopen"));
+    // The session still has the role that its subject lost before the call.
+    mesh.apply("tenant: acme\nsubjects: {'code:a': {role: idle}}").await;
+    let demoted = ask(&session, payment()).await;
+    assert_eq!(reason(owner.approve(&demoted).await), Reason::PermissionDenied);
+    mesh.apply(TENANT).await;
     assert_eq!(payments(&mesh).await, 0);
 
     // Waiting takes no quota, and needs no open session.

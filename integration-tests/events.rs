@@ -284,6 +284,14 @@ async fn a_stream_resumes_without_gaps_or_repeats_and_shows_one_tenant() {
     sell(&session, json!({"n": 100})).await;
     assert_eq!(reason(next(&mut stream).await), Reason::Unauthenticated);
 
+    let leaked = mesh.key(KeyKind::Owner, "acme", "").await;
+    let mut stream = open(&mesh, &leaked, &read[79].cursor, true).await.unwrap();
+    assert!(next(&mut stream).await.is_ok());
+    let rotation = RotateKeyRequest { key_id: String::new(), grace: Some(Default::default()) };
+    mesh.access(&leaked).rotate_key(rotation).await.unwrap();
+    sell(&session, json!({"n": 101})).await;
+    assert_eq!(reason(next(&mut stream).await), Reason::Unauthenticated);
+
     mesh.set_env("CAPMESH_EVENT_RETENTION", "1ms");
     mesh.restart().await;
     let admin = mesh.admin_key();

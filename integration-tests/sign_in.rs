@@ -59,6 +59,8 @@ async fn only_a_live_key_of_a_subject_or_owner_signs_in() {
     assert_eq!(caller(&audited(&mesh, &user, "look").await), ("user", "42"));
     let entry = audited(&mesh, &robot, "look").await;
     assert_eq!(caller(&entry), ("machine", ""));
+    let by_backend = mesh.session("acme", "api_key:robot").await.call("desk_look", json!({})).await.unwrap();
+    assert_eq!(caller(&audit_entry(&mesh, &by_backend.call_id).await), ("machine", ""));
     let over_mcp = robot.mcp("/mcp", "tools/call", json!({"name": "desk_look"})).await.json();
     assert_eq!(
         caller(&audit_entry(&mesh, over_mcp["result"]["_meta"]["capmesh/call"]["id"].as_str().unwrap()).await),
@@ -121,6 +123,7 @@ async fn an_access_token_gives_what_it_claims_and_no_more() {
     };
     let mut wanted = json!({
         "stranger": token(&rs256, json!({"sub": "42", "roles": ["root", "editor"]})),
+        "program": token(&rs256, json!({"sub": "cron", "client_id": "cron", "roles": ["editor"]})),
         "promoted": token(&rs256, json!({"roles": "editor root"})),
         "another issuer": token(&rs256, json!({"iss": "https://other.example"})),
         "another audience": token(&rs256, json!({"aud": "other"})),
@@ -134,7 +137,7 @@ async fn an_access_token_gives_what_it_claims_and_no_more() {
         "algorithm is not allowed": token(&json!({"alg": "RS512"}), json!({})),
         "fits none": token(&json!({"alg": "RS256", "kid": "ES256"}), json!({})),
     });
-    let refusals: Vec<_> = wanted.as_object().unwrap().keys().skip(2).cloned().collect();
+    let refusals: Vec<_> = wanted.as_object().unwrap().keys().skip(3).cloned().collect();
     let algorithms = ["RS256", "RS384", "PS256", "ES256", "ES384", "EdDSA"];
     algorithms.iter().for_each(|alg| wanted[alg] = token(&json!({"alg": alg}), json!({})));
     let made = minted(wanted);
@@ -170,6 +173,7 @@ async fn an_access_token_gives_what_it_claims_and_no_more() {
     assert_eq!(bearing("stranger").tools("/mcp").await, ["desk_edit"]);
     let stranger = audited(&mesh, &bearing("stranger"), "edit").await;
     assert!(stranger.subject.starts_with("user:oauth-") && caller(&stranger) == ("user", ""), "{stranger:?}");
+    assert_eq!(caller(&audited(&mesh, &bearing("program"), "edit").await), ("machine", ""));
     let session = mesh.open(text("RS256"), OpenSessionRequest::default()).await.unwrap();
     assert_eq!(session.opened.expires_at.unwrap().seconds, now + 900);
 

@@ -153,6 +153,9 @@ async fn every_surface_gives_the_same_verdict() {
     mesh.kill(Service::Quota).await;
     each(&[Case("once/run", json!({}), "", "CHECK_FAILED", Unavailable, 503, "unavailable")]).await;
 
+    let unfit = json!({"result": {"error": "invalid_args", "detail": "Too long."}});
+    assert_eq!(callers[0].http.rest("plain", "run", unfit).await.json()["detail"], "Too long.");
+
     // A child has no credential of its own to get wrong. Signing in comes before every other check.
     let stranger = mesh.http("unknown");
     let request = callers[0].session.request("absent_run", json!({}));

@@ -124,6 +124,7 @@ async fn values_keep_their_types_keys_are_per_tenant_and_limits_hold() {
         (ADD, json!(["\0"]), "0x00"),
         ("SELECT nope FROM items", Value::Null, "\"nope\" does not exist"),
         ("SELECT 1, 2", Value::Null, "two columns are called"),
+        ("SELECT 'NaN'::float8", Value::Null, "not finite"),
         ("SELECT 'infinity'::date", Value::Null, "out of range"),
         ("SELECT interval '1 day'", Value::Null, "cast it"),
         ("SELECT repeat('x', 6000)", Value::Null, "limit of 5000 bytes"),

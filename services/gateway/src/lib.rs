@@ -82,6 +82,7 @@ struct Gateway {
     signals: Arc<signals::Signals>,
     /// Bytes of the bodies that are being read.
     reading: Semaphore,
+    reading_unverified: Semaphore,
 }
 
 /// Starts to serve, and gives the URL of the bound address.
@@ -98,6 +99,7 @@ pub async fn start(settings: Settings, tls: Tls, mesh: &Mesh, providers: &Link) 
         bearers: Cache::new(access::MAX_CREDENTIALS),
         sessions: access::Sessions::new(settings.http_session_age, settings.http_sessions_per_key),
         signals: signals::Signals::shared(client!(MeshServiceClient, mesh.registry), &mesh.lifecycle),
+        reading_unverified: Semaphore::new(sign_in::MAX_UNVERIFIED_BYTES),
         reading: Semaphore::new(sign_in::MAX_READING_BYTES),
         settings,
     });

@@ -45,14 +45,18 @@ pub async fn call(
 
 fn answer(call: &CallToolResponse) -> Response {
     let problem = |status, text| Problem::new(status, text).with("call_id", &*call.call_id);
+    let explained = |problem: Problem| {
+        let detail = Object::parse(&data(&call.result_json)).unwrap_or_default().get::<String>("detail");
+        detail.into_iter().fold(problem, |problem, detail| problem.with("detail", detail)).into_response()
+    };
     let mut response = match (call.outcome(), call.code.as_str()) {
         (Outcome::Succeeded, _) => ([(CONTENT_TYPE, "application/json")], data(&call.result_json)).into_response(),
         (Outcome::Pending, _) => {
             (StatusCode::ACCEPTED, Json(json!({"status": "pending", "call_id": call.call_id}))).into_response()
         }
         (Outcome::Conflict, code) => problem(StatusCode::CONFLICT, &call.message).with("code", code).into_response(),
-        (Outcome::Failed, "not_found") => problem(StatusCode::NOT_FOUND, "not found").into_response(),
-        (Outcome::Failed, "invalid_args") => problem(StatusCode::BAD_REQUEST, "invalid input").into_response(),
+        (Outcome::Failed, "not_found") => explained(problem(StatusCode::NOT_FOUND, "not found")),
+        (Outcome::Failed, "invalid_args") => explained(problem(StatusCode::BAD_REQUEST, "invalid input")),
         (Outcome::Unknown, _) => problem(StatusCode::BAD_GATEWAY, "outcome unknown").into_response(),
         (Outcome::InputRequired, _) => problem(StatusCode::PRECONDITION_REQUIRED, "input required").into_response(),
         _ => problem(StatusCode::INTERNAL_SERVER_ERROR, "internal error").into_response(),

@@ -19,12 +19,17 @@ use capmesh_proto::{
 };
 use futures::StreamExt;
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
 
 use crate::{Gateway, MAX_REQUEST_BYTES, Result, access::Access, edge::Base, problem::Problem};
 
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 pub const MAX_READING_BYTES: usize = 256 << 20;
+/// Apart, so that strangers cannot crowd out those who have signed in.
+pub const MAX_UNVERIFIED_BYTES: usize = 64 << 20;
 pub const BODY_WAIT: Duration = Duration::from_secs(60);
 /// This only chooses the session. The registry checks the credential again in each RPC, so a revocation does not wait.
 const KNOWN_FOR: Duration = Duration::from_millis(500);
@@ -58,7 +63,7 @@ impl Gateway {
         let authorization = header(&headers, "authorization").unwrap_or_default();
         // Only a signature needs the body of someone who is still unknown.
         let (known, body) = if authorization.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("sigv1 ")) {
-            let body = self.read(body).await?;
+            let body = read(&self.reading_unverified, body).await?;
             let signed = SignInRequest {
                 authorization,
                 method: request.method.to_string(),
@@ -97,27 +102,30 @@ impl Gateway {
     }
 
     pub async fn read(&self, body: Body) -> Result<Vec<u8>, Problem> {
-        let read = async {
-            let (mut chunks, mut bytes, mut _held) = (body.into_data_stream(), Vec::new(), Vec::new());
-            while let Some(chunk) = chunks.next().await {
-                let chunk = chunk.map_err(|_| invalid("the body broke off"))?;
-                if bytes.len() + chunk.len() > MAX_REQUEST_BYTES {
-                    let detail = format!("the body is over the limit of {MAX_REQUEST_BYTES} bytes");
-                    let problem = Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "invalid input");
-                    return Err(problem.with("reason", "LIMIT_EXCEEDED").with("detail", detail));
-                }
-                let busy = |_| fail(Reason::Overloaded, "too many bodies are being read");
-                _held.push(self.reading.try_acquire_many(chunk.len() as u32).map_err(busy)?);
-                bytes.extend_from_slice(&chunk);
-            }
-            Ok(bytes)
-        };
-        let late = |_| {
-            Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout")
-                .with("detail", format!("the body took over {BODY_WAIT:?}"))
-        };
-        timeout(BODY_WAIT, read).await.map_err(late)?
+        read(&self.reading, body).await
     }
+}
+
+async fn read(budget: &Semaphore, body: Body) -> Result<Vec<u8>, Problem> {
+    let read = async {
+        let (mut chunks, mut bytes, mut _held) = (body.into_data_stream(), Vec::new(), Vec::new());
+        while let Some(chunk) = chunks.next().await {
+            let chunk = chunk.map_err(|_| invalid("the body broke off"))?;
+            if bytes.len() + chunk.len() > MAX_REQUEST_BYTES {
+                let detail = format!("the body is over the limit of {MAX_REQUEST_BYTES} bytes");
+                let problem = Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "invalid input");
+                return Err(problem.with("reason", "LIMIT_EXCEEDED").with("detail", detail));
+            }
+            let busy = |_| fail(Reason::Overloaded, "too many bodies are being read");
+            _held.push(budget.try_acquire_many(chunk.len() as u32).map_err(busy)?);
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(bytes)
+    };
+    let late = |_| {
+        Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout").with("detail", format!("the body took over {BODY_WAIT:?}"))
+    };
+    timeout(BODY_WAIT, read).await.map_err(late)?
 }
 
 /// Empty if absent.

@@ -39,7 +39,7 @@ impl Registry {
 
     pub(super) async fn approve(self, mut decision: Decision) -> Result<Stored> {
         let stored = self.undecided(&mut decision).await?;
-        let session = self.renewed_session(stored.session.0, stored.registered_roles).await?;
+        let session = self.renewed_session(stored.session.0).await?;
         let stored = self.record(&decision, stored.id, true).await?;
         let request = CallToolRequest {
             capability_id: id_in(&stored.capability).into(),
@@ -56,7 +56,12 @@ impl Registry {
         match lease::hold(&self.pool, renewal, id, self.call(&bearer, session, request, via)).await {
             End::Answered(response) => self.finish(id, response.outcome(), Some(response.result_json)).await,
             End::Lost(_) => self.finish(id, Outcome::Unknown, None).await,
-            End::Refused(refusal) => self.reopen(id).await.and(Err(refusal)),
+            End::Refused(refusal) => {
+                let reopened = self.reopen(id).await?;
+                let detail = json!({"call_id": id, "reason": crate::gate::reason(&refusal)});
+                let entry = audit::Entry::in_session("approval.reopen", &decision.bearer, &reopened.session, detail);
+                self.audit.place().await?.commit(entry.about(id_in(&reopened.capability))).await.and(Err(refusal))
+            }
         }
     }
 
@@ -131,12 +136,12 @@ impl Registry {
     }
 
     /// The tool certainly did not run. If this fails the lease runs out, and the call errs on the side of not running.
-    async fn reopen(&self, id: Uuid) -> Result<()> {
-        let query = sqlx::query(
+    async fn reopen(&self, id: Uuid) -> Result<Stored> {
+        let query = sqlx::query_as(
             "UPDATE approvals SET approved = NULL, decided_at = NULL, decider_key_id = '', decider_kind = '',
                  decider_user_id = '', note = '', running_until = NULL
-             WHERE id = $1",
+             WHERE id = $1 RETURNING *, now()",
         );
-        query.bind(id).execute(&self.pool).await.map(drop).map_err(db_error)
+        query.bind(id).fetch_one(&self.pool).await.map_err(db_error)
     }
 }

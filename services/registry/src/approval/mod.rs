@@ -19,7 +19,7 @@ use sqlx::{PgPool, types::Json};
 use uuid::Uuid;
 
 use crate::{
-    Registry, Result, access, audit,
+    Registry, Result, audit,
     call::outcome,
     gate::Gate,
     input,
@@ -37,7 +37,6 @@ pub struct Stored {
     pub id: Uuid,
     key_id: String,
     session: Json<Session>,
-    registered_roles: bool,
     turn_id: String,
     capability: String,
     tool: String,
@@ -147,18 +146,17 @@ impl Registry {
         let size = request.arguments_json.len() + request.input_responses_json.len() + request.request_state().len();
         input::at_most("a call that needs approval", size, MAX_STORED_BYTES, "bytes")?;
         gate.quota(Some(tool)).await?;
-        let registration = access::registration(&self.pool, &session.tenant, &session.subject).await?;
 
         let mut transaction = self.pool.begin().await.map_err(db_error)?;
         // Parallel calls count one after the other.
         let lock = sqlx::query("SELECT FROM tenants WHERE id = $1 FOR NO KEY UPDATE").bind(&session.tenant);
         lock.execute(&mut *transaction).await.map_err(db_error)?;
         let stored: Option<Stored> = sqlx::query_as(
-            "INSERT INTO approvals (id, tenant, holder, key_id, session, registered_roles, turn_id, capability, tool,
+            "INSERT INTO approvals (id, tenant, holder, key_id, session, turn_id, capability, tool,
                  exposed_name, arguments, input_responses, request_state, idempotency_key, receipt, expires_at, kept_until)
-             SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,
-                 now() + $16 * interval '1 second', now() + ($16 + $17) * interval '1 second'
-             WHERE $18 > (
+             SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14,
+                 now() + $15 * interval '1 second', now() + ($15 + $16) * interval '1 second'
+             WHERE $17 > (
                  SELECT count(*) FROM approvals WHERE (tenant, holder) = ($2, $3) AND approved IS NULL AND expires_at > now()
              ) RETURNING *, now()",
         )
@@ -167,7 +165,6 @@ impl Registry {
         .bind(session.holder())
         .bind(key_id)
         .bind(Json(session))
-        .bind(registration.unwrap_or_default().roles == session.roles)
         .bind(&request.turn_id)
         .bind(&gate.entry.reference)
         .bind(&tool.server_name)
@@ -272,7 +269,7 @@ impl Registry {
         page: &Page,
     ) -> Result<Vec<Stored>> {
         sqlx::query_as(
-            "SELECT id, key_id, session, registered_roles, turn_id, capability, tool, exposed_name, arguments,
+            "SELECT id, key_id, session, turn_id, capability, tool, exposed_name, arguments,
                  input_responses, request_state, idempotency_key, receipt, created_at, expires_at, approved, decided_at,
                  decider_key_id, decider_kind, decider_user_id, note, running_until, outcome, now()
              FROM approvals WHERE ($1 = '' OR tenant = $1) AND ($2 = '' OR holder = $2) AND (holder <> 'owner' OR $3)

@@ -16,11 +16,13 @@ impl EventService for Registry {
     type StreamEventsStream = BoxStream<'static, Result<StreamEventsResponse>>;
 
     async fn stream_events(&self, request: Request<StreamEventsRequest>) -> Reply<Self::StreamEventsStream> {
+        let shown = request.metadata().get("authorization").and_then(|value| value.to_str().ok()?.split_once(' '));
+        let secret = shown.unwrap_or_default().1.trim().to_owned();
         let (bearer, StreamEventsRequest { tenant, cursor, follow, source, r#type }) = from_key(request)?;
         bearer.one_of(&[KeyKind::Admin, KeyKind::Viewer, KeyKind::Owner, KeyKind::Backend])?;
         let tenant = input::tenant_or_all(&bearer, &tenant)?;
         input::names(&[("source", &source), ("type", &r#type)])?;
-        let selection = Selection { key_id: bearer.id().into(), tenant, source, event_type: r#type, follow };
+        let selection = Selection { key_id: bearer.id().into(), secret, tenant, source, event_type: r#type, follow };
         let events = self.open_stream(selection, &cursor).await?.map_ok(|Placed { position, event }| {
             StreamEventsResponse { event: Some(event.into()), cursor: position.to_string() }
         });

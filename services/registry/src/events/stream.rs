@@ -37,6 +37,8 @@ pub struct OpenStreams(Mutex<HashMap<String, usize>>);
 /// An empty `tenant`, `source` or `event_type` matches everything.
 pub struct Selection {
     pub key_id: String,
+    /// The stream lasts only while this still signs in.
+    pub secret: String,
     pub tenant: String,
     pub source: String,
     pub event_type: String,
@@ -184,15 +186,13 @@ impl Reader {
     }
 
     async fn check(&self, after: Option<i64>) -> Result<()> {
-        let query = sqlx::query_as(
-            "SELECT EXISTS (SELECT FROM keys WHERE id = $1 AND revoked_at IS NOT NULL),
-                 EXISTS (SELECT FROM event_trims WHERE ($2 = '' OR tenant = $2) AND position > $3)",
+        self.registry.key_for(&self.selection.secret).await?;
+        let trimmed = sqlx::query_scalar(
+            "SELECT EXISTS (SELECT FROM event_trims WHERE ($1 = '' OR tenant = $1) AND position > $2)",
         );
-        let query = query.bind(&self.selection.key_id).bind(&self.selection.tenant).bind(after);
-        match query.fetch_one(&self.registry.pool).await.map_err(db_error)? {
-            (true, _) => Err(fail(Reason::Unauthenticated, "the key has been revoked")),
-            (_, true) => Err(not_found("events after this cursor are no longer kept; start again without one")),
-            _ => Ok(()),
+        match trimmed.bind(&self.selection.tenant).bind(after).fetch_one(&self.registry.pool).await.map_err(db_error)? {
+            true => Err(not_found("events after this cursor are no longer kept; start again without one")),
+            false => Ok(()),
         }
     }
 }

@@ -46,6 +46,10 @@ pub struct Session {
     pub subject: String,
     pub owner: bool,
     pub roles: Vec<String>,
+    /// Whether a backend chose `roles`. Otherwise they are the subject's registered ones and `claimed_roles`.
+    named_roles: bool,
+    /// An access token's.
+    claimed_roles: Vec<String>,
     pub conversation_id: String,
     pub caller_kind: String,
     pub caller_user_id: String,

@@ -58,8 +58,11 @@ impl Registry {
             subject::parse(&subject).map_err(invalid)?;
             registered = access::registration(&self.pool, &tenant, &subject).await?.unwrap_or_default();
         }
-        for claimed in bearer.0.token.iter().flat_map(|token| &token.roles) {
-            if view.roles.contains_key(claimed) && !registered.roles.contains(claimed) {
+        let claimed_roles = bearer.0.token.iter().flat_map(|token| &token.roles);
+        let claimed_roles: Vec<_> = claimed_roles.filter(|role| view.roles.contains_key(*role)).cloned().collect();
+        let named_roles = !roles.is_empty() && bearer.kind() != KeyKind::Subject;
+        for claimed in &claimed_roles {
+            if !registered.roles.contains(claimed) {
                 registered.roles.push(claimed.clone());
             }
         }
@@ -69,7 +72,8 @@ impl Registry {
         } else if bearer.kind() == KeyKind::Subject && roles != registered.roles {
             return Err(denied("a subject key cannot choose its roles"));
         }
-        let mut session = Session { tenant, subject, owner, deny: registered.deny, ..Default::default() };
+        let mut session =
+            Session { tenant, subject, owner, named_roles, claimed_roles, deny: registered.deny, ..Default::default() };
         for name in &roles {
             let unknown = || {
                 invalid(format!(
@@ -207,7 +211,12 @@ fn authorize(bearer: &Bearer, mut who: Who, need: Need) -> Result<Who> {
 fn caller(bearer: &Bearer, session: &Session, given: Option<Caller>) -> Result<Caller> {
     let mut caller = given.unwrap_or_default();
     if caller.kind.is_empty() {
-        caller.kind = if session.owner { "operator" } else { "ai" }.into();
+        caller.kind = match subject::parse(&session.subject) {
+            Ok((subject::SubjectKind::ApiKey, _)) if caller.user_id.is_empty() => "machine",
+            _ if session.owner => "operator",
+            _ => "ai",
+        }
+        .into();
     }
     if !["user", "operator", "ai", "machine"].contains(&caller.kind.as_str()) {
         return Err(invalid("caller.kind is user, operator, ai or machine"));

@@ -7,7 +7,7 @@ use capmesh_platform::{
     error::{Reason, denied, reason_of},
     identity::Bearer,
 };
-use capmesh_proto::registry::v1::{Key, KeyKind};
+use capmesh_proto::registry::v1::{AccessToken, Key, KeyKind};
 use chrono::Utc;
 
 use super::{Need, Session, open::Who};
@@ -41,12 +41,13 @@ impl Registry {
     }
 
     /// A new session for the caller of `old`, with the grants, denials and role settings of today.
-    pub async fn renewed_session(&self, old: Session, registered_roles: bool) -> Result<Arc<Session>> {
+    pub async fn renewed_session(&self, old: Session) -> Result<Arc<Session>> {
         if old.id.is_empty() {
             return self.machine_session(&old.tenant, &old.conversation_id).await;
         }
-        let bearer = on_behalf_of(&old.key_id);
-        let roles = if registered_roles { Vec::new() } else { old.roles.clone() };
+        let mut bearer = on_behalf_of(&old.key_id);
+        bearer.0.token = Some(AccessToken { roles: old.claimed_roles.clone(), ..Default::default() });
+        let roles = if old.named_roles { old.roles.clone() } else { Vec::new() };
         let who = Who { tenant: old.tenant.clone(), subject: old.subject.clone(), roles, owner: old.owner };
         let Session { roles, grants, deny, permissions, corpus_scope, settings, .. } =
             self.draft_session(&bearer, who, Need::Use).await?;

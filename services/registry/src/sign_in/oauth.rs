@@ -110,10 +110,12 @@ impl Issuer {
         let user_id = registered.as_deref().and_then(subject::user_id).unwrap_or_default().into();
         // A digest, so that no choice of `sub` can be a registered subject's id, and no child learns it.
         let id = format!("oauth-{}", &sha256_hex(json!([self.name, tenant, sub]).to_string())[..32]);
+        // RFC 9068: where no person has signed in, `sub` is the client's own id.
+        let kind = if ["client_id", "azp"].iter().any(|name| claims[name] == sub) { "api_key" } else { "user" };
         Ok(Key {
             kind: KeyKind::Subject.into(),
             tenant: tenant.into(),
-            subject: registered.unwrap_or_else(|| format!("user:{id}")),
+            subject: registered.unwrap_or_else(|| format!("{kind}:{id}")),
             token: Some(AccessToken { roles, user_id, expires_at: timestamp(expires_at) }),
             id,
             ..Key::default()

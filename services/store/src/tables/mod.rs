@@ -30,8 +30,8 @@ const MAX_SQL_BYTES: usize = 64 << 10;
 /// PostgreSQL quotes whole values in its errors.
 const MAX_ERROR_CHARS: usize = 500;
 /// A pool that is dropped to make room lasts only until its running statements end.
-const OPEN_POOLS: usize = 8;
-const POOL_CONNECTIONS: u32 = 4;
+const OPEN_POOLS: usize = 6;
+const POOL_CONNECTIONS: u32 = 8;
 
 pub struct Tables {
     /// The store's own, which owns the tables.

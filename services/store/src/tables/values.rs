@@ -77,6 +77,10 @@ pub fn object(row: &PgRow) -> Result<String, Status> {
         match kind {
             _ if value.is_null() => Ok("null".into()),
             "NUMERIC" => numeric(value.as_bytes()?).ok_or("the number is not finite".into()),
+            "FLOAT4" | "FLOAT8" => match by_type!(kind, write(value))? {
+                text if text == "null" => Err("the number is not finite".into()),
+                text => Ok(text),
+            },
             // Unlike jsonb, json keeps the line breaks between its tokens.
             "JSON" => Ok(value.as_str()?.replace(['\n', '\r'], " ")),
             "DATE" | "TIMESTAMP" | "TIMESTAMPTZ" if !is_representable(value.as_bytes()?) => {

@@ -5,6 +5,7 @@ mod cgroup;
 mod confined;
 mod doctor;
 mod kernel;
+mod orphans;
 mod seccomp;
 mod spawn;
 mod watch;

@@ -37,7 +37,7 @@ use super::{
     bytes,
     cgroup::{Cgroup, Cgroups},
     kernel::{self, Descent, Init},
-    seccomp,
+    orphans, seccomp,
     watch::Watch,
 };
 
@@ -52,6 +52,7 @@ const DATA_SLACK_MB: u64 = 512;
 /// What this machine starts sandboxes with.
 pub struct Sandbox {
     bwrap: PathBuf,
+    mark: String,
     layout: Vec<(&'static str, Option<PathBuf>)>,
     filters: Vec<Vec<u8>>,
     /// The user that sandboxes run as, when this process is root.
@@ -77,6 +78,7 @@ impl Sandbox {
     pub(super) fn new(child_uid: u32) -> anyhow::Result<Self> {
         Ok(Self {
             bwrap: find_bwrap().context("bubblewrap is not installed: there is no `bwrap` on the PATH")?,
+            mark: orphans::mark_of(std::process::id()).context("cannot read this process's entry in /proc")?,
             layout: arguments::system_layout(),
             filters: seccomp::filters().context("cannot build the seccomp filter")?,
             other_user: geteuid().is_root().then_some(child_uid),
@@ -89,6 +91,7 @@ impl Sandbox {
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         let sandbox = Self { cgroups: Cgroups::adopt(cgroup)?, ..Self::new(child_uid)? };
+        spawn_blocking(orphans::end_all).await?;
         sandbox.try_out().await?;
         Ok(sandbox)
     }
@@ -178,7 +181,7 @@ impl Sandbox {
         let options = inherit(in_memory(&options)?);
 
         let mut command = Command::new(&self.bwrap);
-        command.args(["--args", &options.to_string(), "--"]).args(&plan.command);
+        command.arg0(&self.mark).args(["--args", &options.to_string(), "--"]).args(&plan.command);
         command.env_clear().current_dir("/").kill_on_drop(true);
         match plan.inherit_output {
             true => command.stdin(Stdio::null()),
