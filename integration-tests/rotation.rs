@@ -40,6 +40,12 @@ async fn a_rotated_key_keeps_its_sessions_and_its_old_secret_ends_with_the_grace
         async |key: &str| Session { client: mesh.sessions(key), ..session.clone() }.call("e_run", json!({})).await;
     let rotate = async |grace: &str| mesh.cli(&["keys", "rotate", &id, "--grace", grace]).await;
 
+    let (owner_id, earlier) = create(KeyKind::Owner, "", Vec::new()).await;
+    mesh.cli(&["keys", "rotate", &owner_id]).await.success();
+    for command in [&["keys", "rotate"][..], &["console", "--public-url", "http://localhost"]] {
+        assert!(mesh.cli_as(&earlier, command).await.failure().contains("current secret"));
+    }
+
     let second = rotate("1h").await.success();
     with(&first).await.unwrap();
     with(second.trim()).await.unwrap();
@@ -75,6 +81,14 @@ async fn a_rotated_admin_key_is_rewritten_and_a_restart_does_not_bring_the_old_o
     rotate.args(["keys", "rotate", "--grace", "0s", "--state-dir"]).arg(mesh.state_dir());
     let new = Output::of(rotate).await.success();
     assert_eq!(mesh.admin_key(), new.trim());
+
+    let (key_file, aside) = (mesh.state_dir().join("encryption.key"), mesh.home().join("aside"));
+    fs::create_dir_all(mesh.state_dir().join("postgres")).unwrap();
+    mesh.stop().await;
+    fs::rename(&key_file, &aside).unwrap();
+    mesh.spawn(Service::Registry);
+    assert!(!mesh.exited(Service::Registry).await.success() && mesh.logs().contains("restore that file"));
+    fs::rename(&aside, &key_file).unwrap();
 
     fs::write(mesh.state_dir().join("admin.key"), &old).unwrap();
     mesh.restart().await;

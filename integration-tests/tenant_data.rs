@@ -184,6 +184,13 @@ async fn with_a_service_down_an_export_leaves_no_file_and_a_purge_can_be_repeate
     assert!(mesh.cli(&["tenants", "purge", GOING, "--yes"]).await.failure().contains("the purge is not complete"));
 
     mesh.start().await;
+    assert!(mesh.try_apply(&format!("tenant: {GOING}"), &[]).await.failure().contains("has not ended"));
     assert!(mesh.cli(&["tenants", "purge", GOING, "--yes"]).await.success().starts_with("Purged"));
     assert!(all_rows(&mesh).await.iter().all(|row| !row.contains(GOING) || row.contains("tenant.purge")));
+
+    // The providers have run on this database, and hostdesk does not know where they are.
+    sqlx::query("CREATE SCHEMA capmesh_providers").execute(&mesh.database().await).await.unwrap();
+    for command in [&["tenants", "purge", GOING, "--yes"][..], &["reseal"]] {
+        assert!(mesh.cli(command).await.failure().contains("--providers-address"));
+    }
 }

@@ -147,6 +147,11 @@ impl StateDir {
 
     pub fn encryption_keys(&self) -> anyhow::Result<Keys> {
         if !self.0.join(ENCRYPTION_KEY).try_exists()? {
+            anyhow::ensure!(
+                !self.postgres().exists(),
+                "{} has a database but no {ENCRYPTION_KEY}: restore that file. A new one, of {MIN_KEY_BYTES} or more random characters, gives up every stored secret",
+                self.0.display()
+            );
             self.write(ENCRYPTION_KEY, &random_token())?;
         }
         Keys::file(&self.0.join(ENCRYPTION_KEY), MIN_KEY_BYTES).map_err(anyhow::Error::msg)

@@ -2,6 +2,7 @@
 
 use capmesh_platform::{
     Link, client,
+    error::{Reason, fail},
     identity::from_mesh,
     tenant_data::{Chunks, patient},
 };
@@ -9,15 +10,17 @@ use capmesh_proto::{
     hostdesk::v1::{upkeep_service_server::UpkeepService, *},
     providers::v1::{self as providers, upkeep_service_client::UpkeepServiceClient},
 };
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
 /// `None` in a mesh without the shipped providers.
 pub struct Upkeep(pub Option<Link>);
 
 impl Upkeep {
-    fn providers(&self) -> Option<UpkeepServiceClient<Link>> {
-        self.0.as_ref().map(|link| client!(UpkeepServiceClient, link))
+    /// The registry decides whether it can do without them.
+    fn providers(&self) -> Result<UpkeepServiceClient<Link>, Status> {
+        let absent = || fail(Reason::DependencyUnmet, "hostdesk has no --providers-address");
+        self.0.as_ref().map(|link| client!(UpkeepServiceClient, link)).ok_or_else(absent)
     }
 }
 
@@ -30,7 +33,7 @@ impl UpkeepService for Upkeep {
         request: Request<ExportTenantRequest>,
     ) -> Result<Response<Self::ExportTenantStream>, Status> {
         let tenant = from_mesh(request)?.tenant;
-        let Some(mut client) = self.providers() else { return Ok(Response::new(stream::empty().boxed())) };
+        let mut client = self.providers()?;
         let part = client.export_tenant(providers::ExportTenantRequest { tenant }).await?.into_inner();
         Ok(Response::new(part.map_ok(|piece| ExportTenantResponse { chunk: piece.chunk }).boxed()))
     }
@@ -40,14 +43,14 @@ impl UpkeepService for Upkeep {
         request: Request<PurgeTenantRequest>,
     ) -> Result<Response<PurgeTenantResponse>, Status> {
         let tenant = from_mesh(request)?.tenant;
-        let Some(mut client) = self.providers() else { return Ok(Response::new(PurgeTenantResponse::default())) };
+        let mut client = self.providers()?;
         let purged = client.purge_tenant(patient(providers::PurgeTenantRequest { tenant })).await?;
         Ok(Response::new(PurgeTenantResponse { removed: purged.into_inner().removed }))
     }
 
     async fn reseal(&self, request: Request<ResealRequest>) -> Result<Response<ResealResponse>, Status> {
         from_mesh(request)?;
-        let Some(mut client) = self.providers() else { return Ok(Response::new(ResealResponse::default())) };
+        let mut client = self.providers()?;
         let resealed = client.reseal(patient(providers::ResealRequest {})).await?;
         Ok(Response::new(ResealResponse { report: resealed.into_inner().report }))
     }

@@ -1,9 +1,9 @@
 //! `capmesh health`: one health check, for containers and scripts that have no gRPC client.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::ensure;
-use capmesh_platform::Link;
+use capmesh_platform::{Link, tls::Dial};
 use tonic::Request;
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 
@@ -17,12 +17,16 @@ pub struct Args {
     /// Where the process serves gRPC
     #[arg(env = "CAPMESH_LISTEN", value_name = "ADDR", default_value = process::REGISTRY_ADDRESS)]
     address: String,
+    /// Speak TLS, and trust this authority. ADDR must then be a name in the process's certificate
+    #[arg(long, env = "CAPMESH_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
 }
 
-pub async fn run(Args { address }: Args) -> anyhow::Result<()> {
+pub async fn run(Args { address, ca_file }: Args) -> anyhow::Result<()> {
+    let way = ca_file.map_or(Ok(Dial::default()), |ca| Dial::secure(Some(&ca))).map_err(anyhow::Error::msg)?;
     let mut request = Request::new(HealthCheckRequest::default());
     request.set_timeout(WAIT);
-    let status = HealthClient::new(Link::remote(&address, "")?).check(request).await?.into_inner().status();
+    let status = HealthClient::new(Link::over(&way, &address, "")?).check(request).await?.into_inner().status();
     ensure!(status == ServingStatus::Serving, "{address} is {}", status.as_str_name());
     Ok(output::line(status.as_str_name())?)
 }

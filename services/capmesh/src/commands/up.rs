@@ -55,6 +55,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let bridge = Socket::at(&state.bridge())?;
     let lifecycle = Lifecycle::default();
 
+    // Before the database, which must never be there without it.
+    let cipher = Cipher::new(match process::optional_keys(process::ENCRYPTION_KEY)? {
+        Some(keys) => keys,
+        None => state.encryption_keys()?,
+    });
+
     let mut postgres = None;
     let url = match &args.database_url {
         Some(url) => url.clone(),
@@ -67,7 +73,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         }
     };
     let result = tokio::select! {
-        result = signals.run_until_stop(start(args, &state, &bridge, &url, &lifecycle), &lifecycle) => result,
+        result = signals.run_until_stop(start(args, &state, &bridge, &url, cipher, &lifecycle), &lifecycle) => result,
         error = database_lost => Err(error),
     };
     lifecycle.shut_down().await;
@@ -83,6 +89,7 @@ async fn start(
     state: &StateDir,
     bridge: &Socket,
     database_url: &str,
+    cipher: Cipher,
     lifecycle: &Lifecycle,
 ) -> anyhow::Result<String> {
     let builtins = args.builtins.manifests()?;
@@ -90,10 +97,6 @@ async fn start(
     let internal = process::bind(bridge.address()).await?;
     let database = args.connections.to(database_url)?;
     let admin_key = state.admin_key()?;
-    let cipher = Cipher::new(match process::optional_keys(process::ENCRYPTION_KEY)? {
-        Some(keys) => keys,
-        None => state.encryption_keys()?,
-    });
     if args.registry.capabilities.is_none() {
         let dir = args.registry.capabilities.insert(state.capabilities());
         fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;

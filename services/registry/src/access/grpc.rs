@@ -146,7 +146,8 @@ impl AccessService for Registry {
     }
 
     async fn rotate_key(&self, request: Request<RotateKeyRequest>) -> Reply<RotateKeyResponse> {
-        let (bearer, request) = from_key(request)?;
+        let (secret, (bearer, request)) = (crate::sign_in::shown(&request), from_key(request)?);
+        self.require_own_secret(&secret).await?;
         self.rotate(&bearer, request).await.map(Response::new)
     }
 
@@ -155,7 +156,8 @@ impl AccessService for Registry {
     }
 
     async fn create_sign_in_code(&self, request: Request<CreateSignInCodeRequest>) -> Reply<CreateSignInCodeResponse> {
-        let (bearer, _) = from_key(request)?;
+        let (secret, (bearer, _)) = (crate::sign_in::shown(&request), from_key(request)?);
+        self.require_own_secret(&secret).await?;
         self.mint_code(&bearer).await.map(Response::new)
     }
 

@@ -16,8 +16,7 @@ impl EventService for Registry {
     type StreamEventsStream = BoxStream<'static, Result<StreamEventsResponse>>;
 
     async fn stream_events(&self, request: Request<StreamEventsRequest>) -> Reply<Self::StreamEventsStream> {
-        let shown = request.metadata().get("authorization").and_then(|value| value.to_str().ok()?.split_once(' '));
-        let secret = shown.unwrap_or_default().1.trim().to_owned();
+        let secret = crate::sign_in::shown(&request);
         let (bearer, StreamEventsRequest { tenant, cursor, follow, source, r#type }) = from_key(request)?;
         bearer.one_of(&[KeyKind::Admin, KeyKind::Viewer, KeyKind::Owner, KeyKind::Backend])?;
         let tenant = input::tenant_or_all(&bearer, &tenant)?;

@@ -7,7 +7,7 @@ mod sigv1;
 
 use capmesh_platform::{
     cipher::sha256_hex,
-    error::{Reason, fail},
+    error::{Reason, denied, fail},
     subject,
 };
 use capmesh_proto::registry::v1::{Key, SignInRequest, SignInResponse};
@@ -19,6 +19,17 @@ use crate::{Registry, Result};
 impl Registry {
     /// The key that a bearer token is, or stands in for.
     pub async fn key_for(&self, secret: &str) -> Result<Key> {
+        Ok(self.look_up(secret).await?.0)
+    }
+
+    /// What stands in for a key for a while must not renew itself, or take the key over.
+    pub async fn require_own_secret(&self, secret: &str) -> Result<()> {
+        let stand_in =
+            || denied("this needs the key's current secret, and not an earlier one or a sign-in link's token");
+        self.look_up(secret).await?.1.then_some(()).ok_or_else(stand_in)
+    }
+
+    async fn look_up(&self, secret: &str) -> Result<(Key, bool)> {
         let hash = sha256_hex(secret);
         let read = |_| async {
             match (self.stored_key(&hash).await?, &self.issuer) {
@@ -27,7 +38,7 @@ impl Registry {
                 (None, _) => Err(refused("the key is unknown or revoked")),
             }
         };
-        Ok(self.keys.get(&hash, read).await?.0)
+        self.keys.get(&hash, read).await
     }
 
     pub async fn check_authorization(&self, request: SignInRequest) -> Result<SignInResponse> {
@@ -39,6 +50,12 @@ impl Registry {
         };
         Ok(SignInResponse { user_id: user_id(&key).into(), key: Some(key), token })
     }
+}
+
+/// The secret with which a request was authenticated.
+pub fn shown<T>(request: &tonic::Request<T>) -> String {
+    let header = request.metadata().get("authorization").and_then(|value| value.to_str().ok()?.split_once(' '));
+    header.unwrap_or_default().1.trim().to_owned()
 }
 
 /// The person whom a key stands for; empty for nobody.

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use capmesh_platform::{
     Mesh, Routes,
-    error::{Reason, fail},
+    database::db_error,
+    error::{Reason, fail, reason_of},
     identity::{Bearer, from_key},
     route,
     tenant_data::{self, Chunks, Export},
@@ -73,6 +74,17 @@ impl UpkeepService for Upkeep {
 }
 
 impl Upkeep {
+    /// hostdesk's answer for the shipped providers. A mesh may do without them only if they have never stored anything.
+    async fn of_providers<T>(&self, answer: Reply<T>) -> Result<Option<T>> {
+        match answer {
+            Err(absent) if reason_of(&absent) == Some(Reason::DependencyUnmet) => {
+                let ran = sqlx::query_scalar("SELECT to_regnamespace('capmesh_providers') IS NOT NULL");
+                if ran.fetch_one(&self.registry.pool).await.map_err(db_error)? { Err(absent) } else { Ok(None) }
+            }
+            answer => Ok(Some(answer?.into_inner())),
+        }
+    }
+
     async fn record(&self, action: &str, tenant: &str, admin: &Bearer, detail: Value) -> Result<()> {
         self.registry.audit.place().await?.commit(audit::Entry::new(action, tenant, admin.id(), detail)).await
     }

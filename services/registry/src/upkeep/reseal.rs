@@ -36,8 +36,9 @@ impl Upkeep {
             self.reseal_table(table, &mut sessions).await?;
         }
         self.registry.sessions.invalidate_all();
-        let connectors = client!(Hostdesk, self.mesh.hostdesk).reseal(patient(hostdesk::ResealRequest {})).await?;
-        Ok([settings, sessions].into_iter().chain(connectors.into_inner().report).collect())
+        let connectors = client!(Hostdesk, self.mesh.hostdesk).reseal(patient(hostdesk::ResealRequest {})).await;
+        let connectors = self.of_providers(connectors).await?.unwrap_or_default();
+        Ok([settings, sessions].into_iter().chain(connectors.report).collect())
     }
 
     async fn reseal_table(&self, [table, column, id_type, live]: [&str; 4], report: &mut ResealReport) -> Result<()> {

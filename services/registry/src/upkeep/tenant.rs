@@ -2,6 +2,7 @@
 
 use capmesh_platform::{
     client,
+    database::db_error,
     error::{Reason, fail},
     tenant_data::{self, Export, Rule, Rules, patient},
 };
@@ -23,6 +24,7 @@ const RULES: &Rules = &[
     // The sweep removes a package that nobody refers to.
     ("package_chunks", Rule::Borrowed(OF_ITS_CAPABILITIES)),
     ("packages", Rule::Borrowed(OF_ITS_CAPABILITIES)),
+    ("purges", Rule::Shared),
     ("reloads", Rule::Shared),
     ("retired_secrets", Rule::Where(OF_ITS_KEYS)),
     ("retired_secrets", Rule::Omit("{hash}")),
@@ -43,8 +45,11 @@ impl Upkeep {
         let part = client!(Store, self.mesh.store).export_tenant(request).await?;
         export.relay(part.into_inner(), |piece| piece.chunk).await?;
         let request = hostdesk::ExportTenantRequest { tenant: tenant.clone() };
-        let part = client!(Hostdesk, self.mesh.hostdesk).export_tenant(request).await?;
-        export.relay(part.into_inner(), |piece| piece.chunk).await?;
+        if let Some(part) =
+            self.of_providers(client!(Hostdesk, self.mesh.hostdesk).export_tenant(request).await).await?
+        {
+            export.relay(part, |piece| piece.chunk).await?;
+        }
         for link in self.mesh.supervisor.each_replica().await? {
             let request = supervisor::ExportTenantRequest { tenant: tenant.clone() };
             let part = client!(Supervisor, link).export_tenant(request).await?;
@@ -56,10 +61,12 @@ impl Upkeep {
     /// Calls that are under way, and replicas that still have a copy of the tenant, write after a pass has gone by.
     /// So passes follow each other until one finds nothing.
     pub(super) async fn purge(&self, tenant: &str) -> Result<u64> {
+        let note = |sql: &'static str| sqlx::query(sql).bind(tenant).execute(&self.registry.pool);
+        note("INSERT INTO purges VALUES ($1) ON CONFLICT DO NOTHING").await.map_err(db_error)?;
         let mut removed = 0;
         for _ in 0..MAX_PASSES {
             match self.pass(tenant).await? {
-                0 => return Ok(removed),
+                0 => return note("DELETE FROM purges WHERE id = $1").await.map(|_| removed).map_err(db_error),
                 more => removed += more,
             }
             tokio::time::sleep(2 * fresh::MAX_AGE).await;
@@ -80,7 +87,8 @@ impl Upkeep {
             removed += client!(Supervisor, link).purge_tenant(request).await?.into_inner().removed;
         }
         let request = patient(hostdesk::PurgeTenantRequest { tenant: tenant.into() });
-        removed += client!(Hostdesk, self.mesh.hostdesk).purge_tenant(request).await?.into_inner().removed;
+        let purged = client!(Hostdesk, self.mesh.hostdesk).purge_tenant(request).await;
+        removed += self.of_providers(purged).await?.unwrap_or_default().removed;
         let request = patient(store::PurgeTenantRequest { tenant: tenant.into() });
         Ok(removed + client!(Store, self.mesh.store).purge_tenant(request).await?.into_inner().removed)
     }

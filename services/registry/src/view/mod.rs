@@ -8,7 +8,12 @@ mod read;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use capmesh_platform::{capability::origin_name, database::db_error, error::not_found, identity::SHARED_TENANT};
+use capmesh_platform::{
+    capability::origin_name,
+    database::db_error,
+    error::{Reason, fail, not_found},
+    identity::SHARED_TENANT,
+};
 use capmesh_proto::common::v1::Origin;
 pub use entry::{Audience, Entry, Listed, Tool, drift, is_pinned};
 pub use offer::{LiveTool, Offer};
@@ -106,13 +111,20 @@ impl Registry {
     /// Begins a change to what a tenant sees. Changes to one tenant wait for each other here.
     pub async fn begin_change(&self, tenant: &str) -> Result<Transaction> {
         let mut transaction = self.pool.begin().await.map_err(db_error)?;
-        sqlx::query(
-            "INSERT INTO tenants (id) VALUES ($1) ON CONFLICT (id) DO UPDATE SET revision = tenants.revision + 1",
+        let begun = sqlx::query(
+            "INSERT INTO tenants (id) SELECT $1 WHERE NOT EXISTS (SELECT FROM purges WHERE id = $1)
+             ON CONFLICT (id) DO UPDATE SET revision = tenants.revision + 1",
         )
         .bind(tenant)
         .execute(&mut *transaction)
         .await
         .map_err(db_error)?;
+        if begun.rows_affected() == 0 {
+            return Err(fail(
+                Reason::Conflict,
+                format!("the purge of `{tenant}` has not ended; if it failed, run it again"),
+            ));
+        }
         Ok(transaction)
     }
 
