@@ -231,7 +231,7 @@ async fn stdio_answers_every_request_before_it_ends() {
 }
 
 /// Runs `install` once for each `name`, which holds the version, in a directory of that name.
-fn installed(name: &str, install: &str) -> std::path::PathBuf {
+pub fn installed(name: &str, install: &str) -> std::path::PathBuf {
     let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     if !dir.join("done").exists() {
         fs::create_dir_all(&dir).unwrap();

@@ -30,6 +30,7 @@ mod job_loop;
 mod leaks;
 mod mirror;
 mod neighbours;
+mod openapi;
 mod overload;
 mod peers;
 mod provider_api;

@@ -12,6 +12,7 @@ pub struct Error {
     code: String,
     detail: String,
     conflict: bool,
+    more: Vec<(String, Value)>,
 }
 
 impl Error {
@@ -22,7 +23,7 @@ impl Error {
 
     /// The outcome is `FAILED`.
     pub fn failed(code: impl Into<String>, detail: impl Into<String>) -> Self {
-        Self { code: code.into(), detail: detail.into(), conflict: false }
+        Self { code: code.into(), detail: detail.into(), conflict: false, more: Vec::new() }
     }
 
     /// A failure that the REST route answers with 400.
@@ -33,6 +34,12 @@ impl Error {
     /// A failure that the REST route answers with 404.
     pub fn not_found(detail: impl Into<String>) -> Self {
         Self::failed("not_found", detail)
+    }
+
+    /// Adds a field to the result, beside the code and the detail.
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.more.push((key.into(), value.into()));
+        self
     }
 
     pub fn code(&self) -> &str {
@@ -49,7 +56,9 @@ impl Error {
 
     pub(crate) fn to_json(&self) -> Value {
         let key = if self.conflict { "conflict" } else { "error" };
-        json!({"ok": false, key: self.code, "detail": self.detail})
+        let own = [("ok", json!(false)), (key, json!(self.code)), ("detail", json!(self.detail))];
+        let more = self.more.iter().map(|(key, value)| (key.as_str(), value.clone()));
+        own.into_iter().chain(more.filter(|(key, _)| !["ok", "error", "conflict", "detail"].contains(key))).collect()
     }
 }
 

@@ -33,6 +33,21 @@ impl Tool {
         T: Serialize,
         F: Future<Output = Result<T>> + Send + 'static,
     {
+        Self::with_schema(name, description, input_schema::<A>().into(), run)
+    }
+
+    /// As [`Self::new`], for a tool whose input schema is known only when the server runs.
+    pub fn with_schema<A, T, F>(
+        name: &str,
+        description: &str,
+        input_schema: Value,
+        run: impl Fn(Call, A) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned,
+        T: Serialize,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
         let handler: Handler = Box::new(move |call, arguments| {
             let running = serde_json::from_value(arguments).map(|arguments| run(call, arguments));
             Box::pin(async move {
@@ -41,7 +56,8 @@ impl Tool {
                     .map_err(|error| Error::failed("internal", format!("the result is not JSON: {error}")))
             })
         });
-        let definition = rmcp::model::Tool::new(name.to_owned(), description.to_owned(), input_schema::<A>());
+        let schema = if let Value::Object(schema) = input_schema { schema } else { JsonObject::new() };
+        let definition = rmcp::model::Tool::new(name.to_owned(), description.to_owned(), Arc::new(schema));
         Self { definition, card: None, handler }
     }
 
@@ -108,7 +124,7 @@ impl Tool {
 }
 
 /// Without `$ref` and with `properties`, since some model APIs refuse anything else.
-fn input_schema<A: JsonSchema>() -> Arc<JsonObject> {
+fn input_schema<A: JsonSchema>() -> JsonObject {
     let settings = SchemaSettings::draft2020_12().with(|settings| {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
@@ -117,5 +133,5 @@ fn input_schema<A: JsonSchema>() -> Arc<JsonObject> {
     schema.retain(|key, _| key != "title" && key != "description");
     schema.entry("type").or_insert("object".into());
     schema.entry("properties").or_insert(json!({}));
-    Arc::new(schema)
+    schema
 }

@@ -19,6 +19,7 @@ use crate::output;
 /// The mesh stores each package and starts its server before it answers.
 const WAIT: Duration = Duration::from_secs(15 * 60);
 const CHUNK_BYTES: usize = 512 << 10;
+const SHOWN_TOOLS: usize = 50;
 
 /// Reads a folder and prints its errors, of which it must have none. The mesh reports the warnings.
 pub fn checked(dir: &Path, trust: Trust) -> anyhow::Result<Folder> {
@@ -60,7 +61,9 @@ pub fn introduce(capability: &CapabilityInfo, tenant: Option<&str>, needs_grant:
     let CapabilityInfo { id, tools, warnings, .. } = capability;
     warnings.iter().for_each(output::note);
     if !tools.is_empty() {
-        output::line(format!("Tools: {}", tools.join(" ")))?;
+        let (shown, rest) = tools.split_at(tools.len().min(SHOWN_TOOLS));
+        let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+        output::line(format!("Tools: {}{more}", shown.join(" ")))?;
     }
     let tenant = tenant.unwrap_or("demo");
     let role = if needs_grant { format!(" --role {id}") } else { String::new() };

@@ -11,7 +11,9 @@ mod yaml;
 
 pub use document::{Document, Field};
 pub use finding::{Finding, Severity, nearest};
-pub use load::{MAX_MANIFEST_BYTES, MAX_TIMEOUT_S, PERMISSIONS, RESERVED_COLLECTIONS, Report, Trust, is_id, load};
+pub use load::{
+    MAX_MANIFEST_BYTES, MAX_TIMEOUT_S, PERMISSIONS, RESERVED_COLLECTIONS, Report, Trust, api_url, is_id, load,
+};
 pub use model::*;
 pub use table::*;
 pub use template::{render_template, template_keys};

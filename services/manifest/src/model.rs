@@ -285,6 +285,31 @@ pub struct Process {
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub sandbox: Sandbox,
+    /// For `kind: openapi`, whose `command` is capmesh itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub openapi: Option<OpenApi>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OpenApi {
+    /// The document, relative to `plugin_dir`.
+    pub spec: String,
+    /// Where the manifest gives none, it is empty until the document has been read.
+    pub url: String,
+    /// A header's name, or `?name` for a query parameter, to its value.
+    pub headers: BTreeMap<String, String>,
+    /// The keys of `transport.secrets`, written in the same way. Each is also the name of the variable that holds it.
+    pub credentials: Vec<String>,
+    /// Operation ids. Empty means all.
+    pub operations: Vec<String>,
+}
+
+impl OpenApi {
+    /// Where the sandbox has capmesh's own binary.
+    pub const COMMAND: &str = "/run/capmesh/capmesh";
+    /// The variable in which the server finds this, as JSON.
+    pub const VARIABLE: &str = "CAPMESH_OPENAPI";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -4,12 +4,14 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use capmesh_manifest::{Document, MAX_MANIFEST_BYTES, Manifest, Report, Trust};
+use capmesh_manifest::{Document, Field, MAX_MANIFEST_BYTES, Manifest, Report, Server, Trust};
 use ring::digest::{Context, SHA256};
 
-use crate::{PackageError, tree};
+use crate::{PackageError, openapi, tree};
 
 pub const MANIFEST_FILE: &str = "manifest.yaml";
+/// A document keeps 100 warnings, and the last counts the rest.
+const MAX_SPEC_WARNINGS: usize = 99;
 
 #[derive(Clone, Debug)]
 pub struct Folder {
@@ -43,6 +45,7 @@ impl Folder {
                 )),
             }
         }
+        folder.read_spec();
         Ok(folder)
     }
 
@@ -80,10 +83,34 @@ impl Folder {
         self.plugin_dir.as_deref().map_or(Ok(Vec::new()), tree::list)
     }
 
+    fn read_spec(&mut self) {
+        let server = self.report.manifest.as_mut().map(|manifest| &mut manifest.transport.server);
+        let (Some(Server::Process(process)), Some(dir)) = (server, &self.plugin_dir) else { return };
+        match openapi::complete(process, dir) {
+            Ok(warnings) if warnings.is_empty() => {}
+            Ok(mut warnings) => {
+                if warnings.len() > MAX_SPEC_WARNINGS {
+                    let more = warnings.split_off(MAX_SPEC_WARNINGS).len();
+                    warnings.push(format!("skipped {more} more; `transport.operations` can name them, to show why"));
+                }
+                self.find("/transport/spec", |spec| warnings.into_iter().for_each(|warning| spec.warn(warning)));
+            }
+            Err(message) => {
+                (self.report.manifest, self.plugin_dir) = (None, None);
+                self.find("/transport/spec", |spec| spec.error(message));
+            }
+        }
+    }
+
     fn refuse_plugin_dir(&mut self, message: String) {
         self.report.manifest = None;
+        self.find("/transport/sandbox/plugin_dir", |plugin_dir| plugin_dir.error(message));
+    }
+
+    /// Adds findings at a key of the manifest.
+    fn find(&mut self, pointer: &str, report: impl FnOnce(Field)) {
         if let Ok(document) = Document::parse(&self.manifest_bytes, MAX_MANIFEST_BYTES) {
-            document.at("/transport/sandbox/plugin_dir").error(message);
+            report(document.at(pointer));
             self.report.findings.extend(document.take_findings());
         }
     }

@@ -1,6 +1,7 @@
 //! A capability on disk and as an archive. Every function here blocks.
 
 mod folder;
+mod openapi;
 #[cfg(test)]
 mod tests;
 mod tree;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, process::ExitStatus, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
-use capmesh_manifest::{Process, Server};
+use capmesh_manifest::{OpenApi, Process, Server};
 use capmesh_platform::{Link, Mesh, netguard::NetGuard};
 use capmesh_proto::common::v1::Origin;
 use quick_cache::sync::Cache;
@@ -166,10 +166,12 @@ impl Launcher {
     async fn mounts(&self, spec: &Spec, process: &Process) -> anyhow::Result<(Vec<Mount>, Vec<Held>)> {
         let mut mounts: Vec<_> = process.sandbox.mounts.iter().map(|path| Mount::read_only(path, path)).collect();
         let mut held = Vec::new();
+        let executable = || self.executable.as_ref().map_err(|error| anyhow!("cannot find capmesh itself: {error}"));
+        if process.openapi.is_some() {
+            mounts.push(Mount::read_only(executable()?, OpenApi::COMMAND));
+        }
         if spec.capability.key.origin == Origin::Builtin {
-            let executable =
-                self.executable.as_ref().map_err(|error| anyhow!("cannot find capmesh itself: {error}"))?;
-            mounts.push(Mount::read_only(executable, "/plugin/capmesh"));
+            mounts.push(Mount::read_only(executable()?, "/plugin/capmesh"));
         } else {
             let package = self.packages.get(spec.capability.version()).await.context("cannot get the package")?;
             mounts.push(Mount::read_only(&package.data, "/plugin"));
@@ -194,7 +196,8 @@ impl Launcher {
 
 fn environment(spec: &Spec, process: &Process) -> BTreeMap<String, String> {
     let home = ("HOME".to_owned(), if process.sandbox.state { "/state" } else { "/tmp" }.to_owned());
-    [home].into_iter().chain(process.env.clone()).chain(spec.secrets.clone()).collect()
+    let api = process.openapi.as_ref().map(|api| (OpenApi::VARIABLE.to_owned(), serde_json::json!(api).to_string()));
+    [home].into_iter().chain(process.env.clone()).chain(spec.secrets.clone()).chain(api).collect()
 }
 
 /// Follows a child to its end, however that comes, and then frees what it held.

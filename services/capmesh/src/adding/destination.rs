@@ -90,10 +90,12 @@ impl Destination {
         let staging = staging.and_then(|()| tempfile::Builder::new().prefix(".adding-").tempdir_in(&dir));
         let staging = staging.with_context(|| format!("cannot write to {}", dir.display()))?;
         let built = self.build(recipe, &staging).await?;
-        let version = catalogue::checked(&built, Trust::Operator)?.version()?;
+        let folder = catalogue::checked(&built, Trust::Operator)?;
+        let version = folder.version()?;
         let swap = Swap::new(staging, &built, &target).with_context(|| format!("cannot write {}", target.display()))?;
 
-        let mut capability = CapabilityInfo { id: recipe.id.clone(), ..Default::default() };
+        let warnings = folder.report.warnings().map(|finding| finding.render(MANIFEST_FILE)).collect();
+        let mut capability = CapabilityInfo { id: recipe.id.clone(), warnings, ..Default::default() };
         if let Some(registry) = &registry {
             output::note(format!("Starting {}", recipe.id));
             match serving(registry.clone(), &recipe.id, &version, &dir).await {
@@ -133,6 +135,9 @@ impl Destination {
             let result = installer::install(package, bin.as_deref(), runtime.as_deref(), &into, for_tenant).await;
             let found = installed.insert(result.with_context(|| format!("cannot install {package}"))?);
             output::note(format!("Pinned to {}", package.pinned(&found.version)));
+        }
+        if let Server::OpenApi(spec) = &recipe.server {
+            fs::write(folder.join(spec.file), &spec.bytes)?;
         }
         fs::write(folder.join(MANIFEST_FILE), recipe.manifest(installed.as_ref())?)?;
         Ok(folder)

@@ -6,10 +6,12 @@
 mod destination;
 mod installer;
 mod npm;
+mod openapi;
 mod package;
 mod pypi;
 mod recipe;
 
 pub use destination::Destination;
+pub use openapi::Spec;
 pub use package::Package;
 pub use recipe::{Reach, Recipe, Server, setting_key};

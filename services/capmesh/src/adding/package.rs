@@ -24,7 +24,7 @@ impl Package {
             Some(("pypi", rest)) => Self::pypi(rest),
             _ => None,
         };
-        parsed.ok_or_else(|| "write npm:<package>[@version] or pypi:<package>[==version]".into())
+        parsed.ok_or_else(|| "write npm:<package>[@version], pypi:<package>[==version] or openapi:<file>".into())
     }
 
     pub fn npm(text: &str) -> Option<Self> {

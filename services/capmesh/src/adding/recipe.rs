@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-use super::{Package, installer::Installed};
+use super::{Package, Spec, installer::Installed};
 use crate::output;
 
 /// Below the manifest, so that install scripts cannot touch it.
@@ -40,6 +40,7 @@ pub struct Reach {
 pub enum Server {
     Package { package: Package, bin: Option<String>, runtime: Option<PathBuf>, args: Vec<String> },
     Remote { url: String },
+    OpenApi(Spec),
 }
 
 pub struct Recipe {
@@ -54,7 +55,7 @@ pub struct Recipe {
 
 /// The key of the setting that holds the secret of a variable or header.
 pub fn setting_key(name: &str) -> String {
-    name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+    name.trim_start_matches('?').to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
 }
 
 impl Recipe {
@@ -69,13 +70,19 @@ impl Recipe {
             Server::Remote { url } => {
                 ("a remote server".into(), json!({"kind": "http", "url": url, "headers": self.plain}))
             }
+            Server::OpenApi(Spec { file, url, operations, .. }) => (
+                "an OpenAPI document".into(),
+                json!({"kind": "openapi", "spec": file, "url": url, "operations": operations, "timeout_s": 60}),
+            ),
             Server::Package { package, args, .. } => (
                 installed.map_or_else(|| package.to_string(), |installed| package.pinned(&installed.version)),
                 self.process(package, args, installed),
             ),
         };
         // Other people's servers know nothing of the `ok` and `error` fields, and may have them in their data.
-        transport["outcome"] = "is_error".into();
+        if !matches!(self.server, Server::OpenApi(_)) {
+            transport["outcome"] = "is_error".into();
+        }
         transport["secrets"] = json!(self.secrets.iter().map(template).collect::<BTreeMap<_, _>>());
         let mut manifest = json!({
             "id": self.id,
@@ -86,6 +93,12 @@ impl Recipe {
             "code_config": self.secrets.keys().map(declare).collect::<Vec<_>>(),
             "transport": transport,
         });
+        if let Server::OpenApi(spec) = &self.server {
+            manifest["title"] = spec.title.as_str().into();
+            manifest["role_config"] = json!([{"key": "daily_calls", "label": "Calls a day", "type": "int", "min": 0}]);
+            manifest["quotas"] =
+                json!([{"name": "daily", "config_key": "daily_calls", "per": "call", "window": "day"}]);
+        }
         drop_unset(&mut manifest);
         Ok(format!("# Made by capmesh from {origin}\n{}", serde_yaml::to_string(&manifest)?))
     }

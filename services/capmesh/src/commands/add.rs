@@ -1,24 +1,25 @@
-//! `capmesh add`: a server from npm or PyPI, in one command.
+//! `capmesh add`: a server from npm or PyPI, or an OpenAPI document, in one command.
 
 use std::path::PathBuf;
 
 use crate::{
-    adding::{Destination, Package, Reach, Recipe, Server},
+    adding::{Destination, Package, Reach, Recipe, Server, Spec},
     process::Signals,
 };
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   capmesh add npm:@modelcontextprotocol/server-memory
-  capmesh add pypi:mcp-server-git --mount /srv/repo -- --repository /srv/repo")]
+  capmesh add pypi:mcp-server-git --mount /srv/repo -- --repository /srv/repo
+  capmesh add openapi:shop.yaml --url https://shop.example/api")]
 pub struct Args {
-    /// npm:PACKAGE[@VERSION] or pypi:PACKAGE[==VERSION]. The version that is installed stays until --replace
-    #[arg(value_name = "PACKAGE", value_parser = Package::parse)]
-    package: Package,
+    /// npm:PACKAGE[@VERSION], pypi:PACKAGE[==VERSION] or openapi:FILE. What is installed stays until --replace
+    #[arg(value_name = "SOURCE", value_parser = source)]
+    source: Source,
     /// Arguments for the server
     #[arg(last = true, value_name = "ARGUMENTS")]
     arguments: Vec<String>,
-    /// The capability's id [default: from the package's name]
+    /// The capability's id [default: from the package's or the file's name]
     #[arg(long)]
     id: Option<String>,
     /// Which of the package's programs to run, if it has several
@@ -30,13 +31,26 @@ pub struct Args {
     /// A variable for the server, written into the manifest; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
-    /// A variable whose value each tenant or subject sets as a secret; may be repeated
+    /// A variable whose value each tenant or subject sets as a secret; may be repeated. For openapi: a header, or
+    /// ?NAME for a query parameter [default: as the document says]
     #[arg(long, value_name = "NAME")]
     secret: Vec<String>,
+    /// For openapi: the address that the paths follow [default: the document's first server]
+    #[arg(long)]
+    url: Option<String>,
+    /// For openapi: an operationId to make a tool of; may be repeated [default: all]
+    #[arg(long, value_name = "ID")]
+    operation: Vec<String>,
     #[command(flatten)]
     reach: Reach,
     #[command(flatten)]
     destination: Destination,
+}
+
+#[derive(Clone)]
+enum Source {
+    Package(Package),
+    OpenApi(PathBuf),
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -45,15 +59,37 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         args.secret.iter().all(|name| !name.contains('=')),
         "--secret takes only a name; set its value afterwards, with `capmesh apply`"
     );
-    let recipe = Recipe {
-        id: args.id.unwrap_or_else(|| args.package.short_name()),
-        server: Server::Package { package: args.package, bin: args.bin, runtime: args.runtime, args: args.arguments },
-        plain: args.env.into_iter().collect(),
-        secrets: args.secret.into_iter().map(|name| (name, String::new())).collect(),
-        reach: args.reach,
+    let (name, secrets, server) = match args.source {
+        Source::Package(package) => {
+            anyhow::ensure!(args.url.is_none() && args.operation.is_empty(), "--url and --operation are for openapi:");
+            let secrets = args.secret.into_iter().map(|name| (name, String::new())).collect();
+            let name = package.short_name();
+            (name, secrets, Server::Package { package, bin: args.bin, runtime: args.runtime, args: args.arguments })
+        }
+        Source::OpenApi(path) => {
+            let Reach { egress, allow_net, mount, state, workspace, .. } = &args.reach;
+            let runs = args.bin.is_some() || args.runtime.is_some() || args.arguments.len() + args.env.len() > 0;
+            let reaches = *allow_net || *state || *workspace || egress.len() + mount.len() > 0;
+            anyhow::ensure!(
+                !runs && !reaches,
+                "openapi: runs no program of yours and reaches only its API; it takes --url, --operation and --secret"
+            );
+            let spec = Spec::read(&path, args.url, args.operation, &args.secret)?;
+            (spec.short_name(&path), spec.secrets.clone(), Server::OpenApi(spec))
+        }
     };
+    let plain = args.env.into_iter().collect();
+    let recipe = Recipe { id: args.id.unwrap_or(name), server, plain, secrets, reach: args.reach };
     Signals::listen()?.interrupt(args.destination.add(&recipe)).await?;
     recipe.explain_secrets(recipe.secrets.keys(), args.destination.tenant.as_deref())
+}
+
+fn source(text: &str) -> Result<Source, String> {
+    match text.strip_prefix("openapi:") {
+        Some(url) if url.contains("://") => Err("openapi: takes a file; save the document first".into()),
+        Some(file) => Ok(Source::OpenApi(file.into())),
+        None => Package::parse(text).map(Source::Package),
+    }
 }
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {

@@ -78,7 +78,7 @@ pub enum Command {
     Connectors(connectors::Args),
     /// Import, list and delete a tenant's notes
     Corpus(corpus::Args),
-    /// Add an MCP server from npm or PyPI
+    /// Add an MCP server from npm or PyPI, or an API from its OpenAPI document
     Add(add::Args),
     /// Add the MCP servers of a Claude Desktop, Cursor or VS Code configuration
     Import(import::Args),
@@ -103,6 +103,9 @@ pub enum Command {
     /// Serve one built-in capability over MCP, as the supervisor does inside a sandbox
     #[command(hide = true)]
     Builtin { id: String },
+    /// Serve an OpenAPI document over MCP, as the supervisor does inside a sandbox
+    #[command(hide = true)]
+    OpenapiServer,
 }
 
 impl Command {
@@ -139,6 +142,7 @@ impl Command {
             Self::Restore(args) => block_on(restore::run(args)),
             Self::Demo => block_on(demo::run()),
             Self::Builtin { id } => crate::builtins::run(&id).map(Termination::report),
+            Self::OpenapiServer => Ok(capmesh_openapi_server::server()?.run()?.report()),
         }
     }
 }

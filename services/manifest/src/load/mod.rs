@@ -3,6 +3,7 @@
 mod commands;
 mod egress;
 mod gates;
+mod openapi;
 #[cfg(test)]
 mod properties;
 mod sandbox;
@@ -12,6 +13,8 @@ mod tables;
 mod tests;
 mod tools;
 mod transport;
+
+pub use openapi::api_url;
 
 use crate::finding::{excerpt, suggestion};
 use crate::{Acl, Document, Field, Finding, Manifest, Severity, Shape};

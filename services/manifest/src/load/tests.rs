@@ -235,7 +235,10 @@ fn an_error_names_its_line_its_key_and_what_to_write() {
 #[test]
 fn a_bad_transport_is_refused_and_the_id_is_still_known() {
     for (keys, expected) in [
-        ("kind: openapi, spec: x", "`openapi` is not supported"),
+        ("kind: openapi, spec: ../x", "must be a file inside the package"),
+        ("kind: openapi, spec: x, url: 'https://a:b@example.com'", "must not hold credentials"),
+        ("kind: openapi, spec: x, sandbox: {allow_net: true}", "does not apply"),
+        ("kind: stdio, command: x, spec: y", "transport.spec: does not apply"),
         ("kind: stdio", "transport.command: is missing"),
         ("kind: stdio, command: x, timeout_s: 601", "at most 600"),
         ("kind: stdio, command: x, url: y", "transport.url: does not apply"),

@@ -5,30 +5,41 @@ use std::collections::BTreeMap;
 use http::{HeaderName, HeaderValue};
 use url::Url;
 
-use super::{MAX_TIMEOUT_S, Trust, sandbox};
+use super::{MAX_TIMEOUT_S, Trust, openapi, sandbox};
 use crate::{Field, Manifest, Process, Remote, Server, SettingType, Severity, Transport, nearest, template_keys};
 
-const COMMON_KEYS: [&str; 6] = ["kind", "timeout_s", "outcome", "multiplex", "secrets", "spec"];
+const COMMON_KEYS: [&str; 5] = ["kind", "timeout_s", "outcome", "multiplex", "secrets"];
 const PROCESS_KEYS: [&str; 4] = ["command", "args", "env", "sandbox"];
 const REMOTE_KEYS: [&str; 3] = ["url", "headers", "send_context"];
+const OPENAPI_KEYS: [&str; 6] = ["spec", "operations", "url", "headers", "env", "sandbox"];
 const HOST_VARIABLES: [&str; 2] = ["CAPMESH_HOST_SOCKET", "STANDMEET_HOST_SOCKET"];
 
+#[derive(Clone, Copy)]
+enum Kind {
+    Process,
+    Remote,
+    OpenApi,
+}
+
 pub(super) fn read(field: &Field, manifest: &Manifest, trust: Trust) -> Transport {
-    field.known_keys(&[&COMMON_KEYS[..], &PROCESS_KEYS, &REMOTE_KEYS].concat(), Severity::Warning);
+    let of_some_kind = [&PROCESS_KEYS[..], &REMOTE_KEYS, &OPENAPI_KEYS].concat();
+    field.known_keys(&[&COMMON_KEYS[..], &of_some_kind].concat(), Severity::Warning);
     if !field.is_set() {
         field.error("is missing; write `transport: {kind: sandbox_stdio, command: ...}` or `{kind: http, url: ...}`");
     }
-    let Some(is_remote) = field.is_mapping().then(|| is_remote(field)).flatten() else { return Transport::default() };
-    let foreign = if is_remote { &PROCESS_KEYS[..] } else { &REMOTE_KEYS };
-    for stray in foreign.iter().chain(&["spec"]).map(|key| field.get(key)).filter(Field::is_set) {
+    let Some(kind) = field.is_mapping().then(|| kind(field)).flatten() else { return Transport::default() };
+    let (own, server) = match kind {
+        Kind::Process => (&PROCESS_KEYS[..], Server::Process(process(field, trust).into())),
+        Kind::Remote => (&REMOTE_KEYS[..], Server::Remote(remote(field, trust))),
+        Kind::OpenApi => (&OPENAPI_KEYS[..], Server::Process(openapi::read(field, trust).into())),
+    };
+    for stray in of_some_kind.iter().filter(|key| !own.contains(key)).map(|key| field.get(key)).filter(Field::is_set) {
         stray.error("does not apply to this `kind` of transport; remove it");
     }
     let timeout_s = field.get("timeout_s").number();
     if timeout_s.is_some_and(|seconds| seconds <= 0.0 || seconds > MAX_TIMEOUT_S) {
         field.get("timeout_s").error(format!("must be more than 0 and at most {MAX_TIMEOUT_S}"));
     }
-    let server =
-        if is_remote { Server::Remote(remote(field, trust)) } else { Server::Process(process(field, trust).into()) };
     Transport {
         timeout_s,
         outcome_by_is_error: field.get("outcome").choice(&[("is_error", ())]).is_some(),
@@ -38,13 +49,15 @@ pub(super) fn read(field: &Field, manifest: &Manifest, trust: Trust) -> Transpor
     }
 }
 
-fn is_remote(transport: &Field) -> Option<bool> {
+fn kind(transport: &Field) -> Option<Kind> {
     let kind = transport.get("kind");
-    if kind.required_text("`kind: sandbox_stdio` or `kind: http`")? == "openapi" {
-        kind.error("`openapi` is not supported; write sandbox_stdio or http");
-        return None;
-    }
-    kind.choice(&[("sandbox_stdio", false), ("stdio", false), ("http", true)])
+    kind.required_text("`kind: sandbox_stdio` or `kind: http`")?;
+    kind.choice(&[
+        ("sandbox_stdio", Kind::Process),
+        ("stdio", Kind::Process),
+        ("http", Kind::Remote),
+        ("openapi", Kind::OpenApi),
+    ])
 }
 
 fn process(field: &Field, trust: Trust) -> Process {
@@ -57,6 +70,7 @@ fn process(field: &Field, trust: Trust) -> Process {
         args: field.get("args").items().iter().map(|arg| literal(arg).into()).collect(),
         env: pairs(&field.get("env"), variable),
         sandbox: sandbox::read(&field.get("sandbox"), trust),
+        openapi: None,
     }
 }
 
@@ -85,11 +99,13 @@ fn secrets(field: &Field, server: &Server, manifest: &Manifest) -> BTreeMap<Stri
     let settings = manifest.config.iter().chain(&manifest.code_config);
     let declared: Vec<_> = settings.filter(|it| it.kind == SettingType::Secret).map(|it| it.key.as_str()).collect();
     pairs(field, |name, template| {
+        let has_header = |headers: &BTreeMap<String, String>| headers.keys().any(|it| it.eq_ignore_ascii_case(name));
         let taken = match server {
-            Server::Process(process) => variable(name, template).map(|()| process.env.contains_key(name))?,
-            Server::Remote(remote) => {
-                header(name, template).map(|()| remote.headers.keys().any(|other| other.eq_ignore_ascii_case(name)))?
-            }
+            Server::Process(process) => match &process.openapi {
+                Some(api) => openapi::header_or_query(name, template).map(|()| has_header(&api.headers))?,
+                None => variable(name, template).map(|()| process.env.contains_key(name))?,
+            },
+            Server::Remote(remote) => header(name, template).map(|()| has_header(&remote.headers))?,
         };
         if taken {
             return Err("is also given a plain value; keep one".into());
@@ -106,7 +122,7 @@ fn secrets(field: &Field, server: &Server, manifest: &Manifest) -> BTreeMap<Stri
     })
 }
 
-fn pairs(field: &Field, check: impl Fn(&str, &str) -> Result<(), String>) -> BTreeMap<String, String> {
+pub(super) fn pairs(field: &Field, check: impl Fn(&str, &str) -> Result<(), String>) -> BTreeMap<String, String> {
     let read = |(name, entry): (&str, Field)| {
         let value = literal(&entry);
         if let Some(problem) = check(name, value).err().filter(|_| !entry.is_mapping()) {
@@ -124,7 +140,7 @@ fn literal<'a>(field: &Field<'a>) -> &'a str {
     field.text().unwrap_or_default()
 }
 
-fn variable(name: &str, _value: &str) -> Result<(), String> {
+pub(super) fn variable(name: &str, _value: &str) -> Result<(), String> {
     if name.is_empty() || name.contains(|c: char| c == '=' || c.is_whitespace()) {
         Err("is not a name for an environment variable; write `NAME: value`".into())
     } else if HOST_VARIABLES.contains(&name) {
@@ -134,7 +150,7 @@ fn variable(name: &str, _value: &str) -> Result<(), String> {
     }
 }
 
-fn header(name: &str, value: &str) -> Result<(), String> {
+pub(super) fn header(name: &str, value: &str) -> Result<(), String> {
     HeaderName::try_from(name).map_err(|_| "is not a name for an HTTP header")?;
     HeaderValue::try_from(value).map_err(|_| "must be one line of text")?;
     Ok(())

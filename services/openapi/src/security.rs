@@ -1,0 +1,35 @@
+//! The credentials that a document asks for.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::{Api, METHODS, fields, items, schema::resolve, text};
+
+impl Api {
+    /// Each header, or `?name` for a query parameter, with the text that goes before its secret. Of several ways to
+    /// sign in, this is the first that a fixed secret can serve: the document's own, or else an operation's.
+    pub fn credentials(&self) -> BTreeMap<String, String> {
+        let paths = fields(&self.root["paths"]).filter_map(|(_, item)| resolve(&self.root, item).ok());
+        let operations = paths.flat_map(|item| METHODS.map(|method| &item[method]));
+        let ways = [&self.root].into_iter().chain(operations).flat_map(|holder| items(&holder["security"]));
+        let mut served = ways.filter_map(|way| {
+            let schemes = fields(way).map(|(name, _)| &self.root["components"]["securitySchemes"][name]);
+            schemes.map(|scheme| credential(resolve(&self.root, scheme).ok()?)).collect::<Option<BTreeMap<_, _>>>()
+        });
+        served.find(|way| !way.is_empty()).unwrap_or_default()
+    }
+}
+
+fn credential(scheme: &Value) -> Option<(String, String)> {
+    let (name, word) = (text(&scheme["name"]), text(&scheme["scheme"]).to_lowercase());
+    let authorization = |before: &str| ("Authorization".to_owned(), before.to_owned());
+    Some(match (text(&scheme["type"]), text(&scheme["in"]), word.as_str()) {
+        ("apiKey", "header", _) => (name.into(), String::new()),
+        ("apiKey", "query", _) => (format!("?{name}"), String::new()),
+        ("apiKey", "cookie", _) => ("Cookie".into(), format!("{name}=")),
+        ("http", _, "basic") => authorization("Basic "),
+        ("http", _, "bearer") | ("oauth2" | "openIdConnect", _, _) => authorization("Bearer "),
+        _ => return None,
+    })
+}
