@@ -14,7 +14,7 @@ FROM ${BINARY_IMAGE} AS binary
 
 FROM ${BASE_IMAGE}
 # Sandboxes see this image's /usr, so it holds the servers' interpreters, and the installers of `capmesh add`.
-ARG PACKAGES="bubblewrap ca-certificates tini python3 python3-venv nodejs npm"
+ARG PACKAGES="bubblewrap ca-certificates git tini python3 python3-venv nodejs npm"
 RUN dpkg -s $PACKAGES >/dev/null 2>&1 || { \
         apt-get update && apt-get install -y --no-install-recommends $PACKAGES && rm -rf /var/lib/apt/lists/*; }
 # A new volume takes its owner and its first files from these.

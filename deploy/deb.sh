@@ -29,7 +29,7 @@ Maintainer: $maintainer
 Package: capmesh
 Architecture: any
 Depends: \${shlibs:Depends}, bubblewrap (>= 0.8), ca-certificates, postgresql (>= 14)
-Recommends: python3, python3-venv
+Recommends: git, python3, python3-venv
 Suggests: nodejs, npm
 Description: host for MCP tools, with sandboxes, quota and settings
  capmesh lets a backend give each of its tenants' AI agents a set of tools.

@@ -75,6 +75,7 @@ const RPCS: &[(&str, &str)] = &[
     ("registry.v1.EventService/ListDeliveries",                "admin viewer owner"),
     ("registry.v1.EventService/RetryDelivery",                 "admin owner"),
     ("registry.v1.EventService/StreamEvents",                  "admin viewer backend owner"),
+    ("registry.v1.ItemService/*",                              "mesh"),
     ("registry.v1.MeshService/*",                              "mesh"),
     ("registry.v1.OpService/*",                                "mesh"),
     ("registry.v1.SessionService/CallTool",                    "admin backend subject"),

@@ -47,6 +47,7 @@ mod servers;
 mod sessions;
 mod settings;
 mod sign_in;
+mod skills;
 mod storage;
 mod surfaces;
 mod tables;

@@ -26,7 +26,9 @@ const BUILTINS: &[Builtin] = &[
     builtin!("corpus.retrieval", capmesh_corpus_retrieval),
     builtin!("jobs", capmesh_jobs),
     builtin!("mail.send", capmesh_mail_send),
+    builtin!("marketplace", capmesh_marketplace),
     builtin!("resume", capmesh_resume),
+    builtin!("skills", capmesh_skills),
     builtin!("summarize_conversation", capmesh_summarize_conversation),
     builtin!("tenant-user", capmesh_tenant_user),
 ];

@@ -11,6 +11,7 @@ use capmesh_proto::common::v1::Origin;
 
 use crate::{
     Desk,
+    item_ops::ItemOp,
     provider::Peer,
     request::{Failure, Fields, Reply},
 };
@@ -42,6 +43,9 @@ enum Op<'a> {
     Publish,
     Invoke,
     Issue,
+    Item(ItemOp),
+    Requirements,
+    Run,
     Connector,
     Provided(&'a Peer),
 }
@@ -73,8 +77,11 @@ pub fn is_reserved(name: &str) -> bool {
         "events.publish",
         "capability.invoke",
         "subject.issue",
+        "tools.requirements",
+        "sandbox.run",
     ];
-    name.starts_with("capstore.") || name.starts_with("capconfig.") || single.contains(&name.as_str())
+    ["capstore.", "capconfig.", "items."].iter().any(|family| name.starts_with(family))
+        || single.contains(&name.as_str())
 }
 
 impl Desk {
@@ -108,6 +115,10 @@ impl Desk {
             Op::Publish => self.publish_event(call, &fields).await,
             Op::Invoke => self.invoke_tool(call, &fields).await,
             Op::Issue => self.issue_subject(call, &fields).await,
+            Op::Item(op) => self.item_op(call, op, &fields).await,
+            Op::Requirements => self.requirements(call, &fields).await,
+            // The supervisor runs it, and asks here only whether the child may.
+            Op::Run => Ok("{}".into()),
             Op::Connector => self.connector_op(call, &fields).await,
             Op::Provided(peer) => peer.invoke(call, &name, fields.to_json()?, false).await,
         }
@@ -137,6 +148,12 @@ impl Desk {
             "events.publish" => Op::Publish,
             "capability.invoke" => Op::Invoke,
             "subject.issue" => Op::Issue,
+            "items.put" => Op::Item(ItemOp::Put),
+            "items.delete" => Op::Item(ItemOp::Delete),
+            "items.get" => Op::Item(ItemOp::Get),
+            "items.list" => Op::Item(ItemOp::List),
+            "tools.requirements" => Op::Requirements,
+            "sandbox.run" => Op::Run,
             CONNECTOR_INVOKE => Op::Connector,
             _ => Op::Provided(self.directory.offering(name).ok_or(format!("nobody offers the host op `{name}`"))?),
         };

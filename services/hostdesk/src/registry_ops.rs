@@ -1,4 +1,4 @@
-//! The ops that the registry serves: `audit.record`, `events.publish`, `capability.invoke` and `subject.issue`.
+//! The ops of the registry's `OpService`.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use capmesh_platform::{
     time::duration,
 };
 use capmesh_proto::registry::v1::{
-    InvokeToolRequest, IssueSubjectRequest, PublishEventRequest, RecordActionRequest,
+    GetRequirementsRequest, InvokeToolRequest, IssueSubjectRequest, PublishEventRequest, RecordActionRequest,
     op_service_client::OpServiceClient,
 };
 use serde_json::json;
@@ -69,6 +69,13 @@ impl Desk {
         Ok(format!(r#"{{"call_id":{call_id},"outcome":{outcome},"replayed":{replayed},"result":{result}}}"#))
     }
 
+    pub async fn requirements(&self, call: &Call, fields: &Fields<'_>) -> Reply {
+        let tools = fields.required("tools", "a list of texts")?;
+        let request = GetRequirementsRequest { context: Some(call.context.clone()), tools };
+        let found = client!(OpServiceClient, self.mesh.registry).get_requirements(request).await?.into_inner();
+        Ok(json!({"connectors": found.connectors, "unconnected": found.unconnected}).to_string())
+    }
+
     pub async fn issue_subject(&self, call: &Call, fields: &Fields<'_>) -> Reply {
         let request = IssueSubjectRequest {
             capability: call.declared.wire(),
@@ -86,12 +93,12 @@ impl Desk {
     }
 }
 
-fn json_text(fields: &Fields, name: &str) -> String {
+pub fn json_text(fields: &Fields, name: &str) -> String {
     fields.raw(name).map(|value| value.get().to_owned()).unwrap_or_default()
 }
 
 /// The child hears what any other caller would, except where the words may name an address.
-fn refusal(status: Status) -> Failure {
+pub fn refusal(status: Status) -> Failure {
     match reason_of(&status) {
         None | Some(Reason::ServiceUnavailable | Reason::Internal) => status.into(),
         Some(reason) => Failure::new(&reason_name(reason).to_lowercase(), status.message()),

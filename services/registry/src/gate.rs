@@ -22,6 +22,7 @@ use tonic::Status;
 
 use crate::{
     Registry, Result,
+    access::Grant,
     session::Session,
     view::{Audience, Entry, Tool},
 };
@@ -111,6 +112,13 @@ impl<'a> Gate<'a> {
             Some(permission) => Err(denied(format!("no role of this session has the permission `{permission}`"))),
             None => Ok(()),
         }
+    }
+
+    /// Whether the session may know of one of the capability's items.
+    pub fn has_item(&self, name: &str) -> bool {
+        let (session, entry) = (self.session, self.entry);
+        let named = |list: &[Grant]| list.iter().any(|grant| grant.covers_item(entry, name));
+        session.owner || !named(&session.deny) && (entry.manifest().acl == Acl::Always || named(&session.grants))
     }
 
     /// Whether the session is granted the capability or any of its tools.

@@ -14,6 +14,7 @@ mod events;
 mod fresh;
 mod gate;
 mod input;
+mod items;
 mod lease;
 mod mesh;
 mod notices;
@@ -34,8 +35,9 @@ use capmesh_platform::{Lifecycle, Mesh, Routes, database::Database, route};
 use capmesh_proto::registry::v1::{
     Key, access_service_server::AccessServiceServer, approval_service_server::ApprovalServiceServer,
     audit_service_server::AuditServiceServer, catalogue_service_server::CatalogueServiceServer,
-    event_service_server::EventServiceServer, mesh_service_server::MeshServiceServer,
-    op_service_server::OpServiceServer, session_service_server::SessionServiceServer,
+    event_service_server::EventServiceServer, item_service_server::ItemServiceServer,
+    mesh_service_server::MeshServiceServer, op_service_server::OpServiceServer,
+    session_service_server::SessionServiceServer,
 };
 use sqlx::PgPool;
 use tokio::sync::Semaphore;
@@ -136,6 +138,7 @@ pub async fn build(
     events::start(&registry);
     route!(routes, ApprovalServiceServer, registry.clone());
     route!(routes, EventServiceServer, registry.clone());
+    route!(routes, ItemServiceServer, registry.clone());
     route!(routes, OpServiceServer, registry.clone());
     route!(routes, SessionServiceServer, registry.clone());
     route!(routes, AccessServiceServer, registry.clone());

@@ -1,5 +1,7 @@
 //! `OpService`: the host ops that the registry serves, each for the call that hostdesk vouches for.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use capmesh_manifest::is_id;
 use capmesh_platform::{
     capability::Declared,
@@ -10,6 +12,7 @@ use capmesh_platform::{
 };
 use capmesh_proto::{
     common::v1::{CallContext, Lineage},
+    hostdesk::v1::CheckRequirementsRequest,
     registry::v1::{op_service_server::OpService, *},
 };
 use serde_json::{Value, json};
@@ -20,10 +23,12 @@ use crate::{
     Registry, Reply, Result, audit,
     call::{ANSWERS_NOTHING, Nested, Via},
     input,
-    session::{Need, on_behalf_of},
+    session::{Need, Session, on_behalf_of},
+    view::Audience,
 };
 
 const MAX_DETAIL_BYTES: usize = 16 << 10;
+const MAX_ASKED_TOOLS: usize = 256;
 
 #[tonic::async_trait]
 impl OpService for Registry {
@@ -57,10 +62,7 @@ impl OpService for Registry {
         let (declared, (context, mut lineage)) = (Declared::from_wire(request.capability)?, parts(request.context)?);
         let deadline = Instant::now() + duration("time_left", lineage.time_left.take())?;
         let bearer = on_behalf_of(&lineage.key_id);
-        let session = match lineage.session_id.as_str() {
-            "" => self.machine_session(&context.tenant, &context.conversation_id).await?,
-            id => self.session_even_if_ended(&bearer, id, Need::Use).await?,
-        };
+        let session = self.session_of(&context, &lineage).await?;
         let (capability_id, tool) = request.tool.split_once('/').unwrap_or(("", &request.tool));
         let call = CallToolRequest {
             capability_id: capability_id.into(),
@@ -95,10 +97,44 @@ impl OpService for Registry {
         };
         self.issue(&tenant, &declared.key, &request.key, &request.role, record).await.map(Response::new)
     }
+
+    async fn get_requirements(&self, request: Request<GetRequirementsRequest>) -> Reply<GetRequirementsResponse> {
+        let request = from_mesh(request)?;
+        let tenant = request.context.unwrap_or_default().tenant;
+        input::at_most("`tools`", request.tools.len(), MAX_ASKED_TOOLS, "names")?;
+        let (view, mut all) = (self.view(&tenant).await?, BTreeSet::new());
+        for name in &request.tools {
+            all.extend(view.entry(name).into_iter().flat_map(|entry| &entry.manifest().requires));
+            for (entry, tool) in view.tools_named(Audience::Visitor, name, None) {
+                all.extend(entry.manifest().requires.iter().chain(&tool.rules.requires));
+            }
+        }
+        let requirements: Vec<String> = all.into_iter().cloned().collect();
+        let connectors = connectors_of(requirements.iter());
+        let checked =
+            self.peers.hostdesk().check_requirements(CheckRequirementsRequest { tenant, requirements }).await?;
+        let unconnected = connectors_of(checked.get_ref().unmet.keys());
+        Ok(Response::new(GetRequirementsResponse { connectors, unconnected }))
+    }
+}
+
+impl Registry {
+    /// The session of the call in flight.
+    pub async fn session_of(&self, context: &CallContext, lineage: &Lineage) -> Result<Arc<Session>> {
+        match lineage.session_id.as_str() {
+            "" => self.machine_session(&context.tenant, &context.conversation_id).await,
+            id => self.session_even_if_ended(&on_behalf_of(&lineage.key_id), id, Need::Use).await,
+        }
+    }
+}
+
+fn connectors_of<'a>(requirements: impl Iterator<Item = &'a String>) -> Vec<String> {
+    let names: BTreeSet<_> = requirements.filter_map(|requirement| requirement.split(':').next()).collect();
+    names.into_iter().map(Into::into).collect()
 }
 
 /// What a capability did during a call, in the name of that call's caller.
-fn entry(action: &str, declared: &Declared, context: CallContext, lineage: Lineage, detail: Value) -> audit::Entry {
+pub fn entry(action: &str, declared: &Declared, context: CallContext, lineage: Lineage, detail: Value) -> audit::Entry {
     let caller = context.caller.unwrap_or_default();
     audit::Entry {
         subject: context.subject,
@@ -111,7 +147,7 @@ fn entry(action: &str, declared: &Declared, context: CallContext, lineage: Linea
     }
 }
 
-fn parts(context: Option<CallContext>) -> Result<(CallContext, Lineage)> {
+pub fn parts(context: Option<CallContext>) -> Result<(CallContext, Lineage)> {
     let mut context = context.unwrap_or_default();
     let lineage = context.lineage.take().ok_or_else(|| internal("an op's call has no lineage"))?;
     Ok((context, lineage))

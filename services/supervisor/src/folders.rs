@@ -120,7 +120,7 @@ impl Folders {
         hold(self.0.join(PACKAGES).join("versions").join(label(version, &[])), File::try_lock_shared).await
     }
 
-    /// A place for one child's socket.
+    /// A place for one child's socket, or one command's files.
     pub fn socket_dir(&self) -> io::Result<TempDir> {
         TempDir::new_in(self.0.join(SOCKETS))
     }

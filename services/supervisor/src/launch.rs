@@ -7,7 +7,11 @@ use capmesh_manifest::{OpenApi, Process, Server};
 use capmesh_platform::{Link, Mesh, netguard::NetGuard};
 use capmesh_proto::common::v1::Origin;
 use quick_cache::sync::Cache;
-use tokio::{sync::mpsc, task::JoinSet, time::timeout};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    task::JoinSet,
+    time::timeout,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -17,6 +21,7 @@ use crate::{
     folders::{self, Folders, Held},
     logs::{Journal, Logs},
     mcp::{Connection, Era, Fault, Outgoing, stdio},
+    once::Runner,
     packages::Packages,
     relay::Relay,
     remote,
@@ -43,6 +48,8 @@ pub struct Launcher {
     logs: Arc<Logs>,
     guard: NetGuard,
     hostdesk: Link,
+    /// For the commands of `sandbox.run`.
+    run_places: Arc<Semaphore>,
     /// By version.
     eras: Cache<String, Era>,
 }
@@ -57,6 +64,7 @@ impl Launcher {
             tracing::error!(cause, "no local server will run");
         }
         Self {
+            run_places: Arc::new(Semaphore::new(settings.max_runs)),
             settings,
             sandbox,
             executable: std::env::current_exe(),
@@ -127,7 +135,14 @@ impl Launcher {
         let mut env = environment(spec, process);
         if !process.sandbox.host_ops.is_empty() {
             let (dir, closed) = (self.folders.socket_dir()?, handle.connection.closed.clone());
-            let relay = Relay::open(dir, spec.capability.clone(), self.hostdesk.clone(), closed)?;
+            let runner = Runner {
+                sandbox: sandbox.clone(),
+                folders: self.folders.clone(),
+                limits: self.settings.limits(process.sandbox.limits),
+                own_places: Semaphore::new(self.settings.pool_size),
+                places: self.run_places.clone(),
+            };
+            let relay = Relay::open(dir, spec.capability.clone(), self.hostdesk.clone(), runner, closed)?;
             mounts.push(Mount::read_only(relay.path(), HOST_SOCKET));
             env.extend(["CAPMESH_HOST_SOCKET", "STANDMEET_HOST_SOCKET"].map(|name| (name.into(), HOST_SOCKET.into())));
             handle.relay = Some(relay);

@@ -12,6 +12,7 @@ mod grpc;
 mod launch;
 mod logs;
 mod mcp;
+mod once;
 mod packages;
 mod pool;
 mod redact;

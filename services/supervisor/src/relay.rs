@@ -40,12 +40,15 @@ use tonic::{Request, Response, Status};
 use crate::{
     logs::Pace,
     mcp::MAX_MESSAGE_BYTES,
+    once::{Job, NotRun, Runner},
     sandbox::{pollable, unread_bytes},
 };
 
 const SOCKET: &str = "host.sock";
 /// The op that makes a call of its own.
 const INVOKE: &str = "capability.invoke";
+/// The op that is served here.
+const RUN: &str = "sandbox.run";
 const MAX_CONNECTIONS: usize = 256;
 /// For the lines of all of a child's connections, from their first byte to their reply.
 const BUFFER_BYTES: usize = 2 * MAX_MESSAGE_BYTES;
@@ -61,6 +64,7 @@ pub struct Relay {
     incoming: AsyncFd<OwnedFd>,
     capability: Declared,
     hostdesk: Link,
+    runner: Arc<Runner>,
     buffer: Arc<Semaphore>,
     state: Mutex<State>,
     closed: CancellationToken,
@@ -119,6 +123,7 @@ impl Binding {
 
 impl Drop for Binding {
     fn drop(&mut self) {
+        self.over.cancel();
         self.relay.state.lock().calls.remove(&self.token);
     }
 }
@@ -129,6 +134,7 @@ impl Relay {
         dir: TempDir,
         capability: Declared,
         hostdesk: Link,
+        runner: Runner,
         closed: CancellationToken,
     ) -> io::Result<Arc<Self>> {
         // A socket's address holds 107 bytes, and the directory's own path may be longer.
@@ -144,6 +150,7 @@ impl Relay {
             listener,
             capability,
             hostdesk,
+            runner: Arc::new(runner),
             buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),
             state: Mutex::default(),
             closed: closed.clone(),
@@ -232,8 +239,7 @@ impl Relay {
         };
         let token = fields.remove("call_token").and_then(|token| serde_json::from_str::<String>(token.get()).ok());
         let request_json = serde_json::to_string(&fields).unwrap_or_default();
-        let nests =
-            fields.get("op").is_some_and(|op| serde_json::from_str(op.get()).is_ok_and(|op: String| op == INVOKE));
+        let op: String = fields.get("op").and_then(|op| serde_json::from_str(op.get()).ok()).unwrap_or_default();
         let (call, in_flight) = {
             let state = self.state.lock();
             let call = match token.filter(|token| !token.is_empty()) {
@@ -246,7 +252,10 @@ impl Relay {
             let Some(call) = call else { return refusal("no_call", "host ops are served only during a tool call") };
             (call.clone(), call.ops.token())
         };
-        if !nests {
+        if op == RUN {
+            return self.run(call, request_json, in_flight).await;
+        }
+        if op != INVOKE {
             return self.dispatch(&call, request_json, in_flight).await;
         }
         let nested = async {
@@ -264,6 +273,33 @@ impl Relay {
                 false => refusal("timeout", "the call that asked for this one is past its deadline"),
             }
         })
+    }
+
+    /// hostdesk decides whether the child may, as it does for every op.
+    async fn run(&self, call: Arc<Call>, request_json: String, in_flight: TaskTrackerToken) -> String {
+        let allowed = self.dispatch(&call, json!({"op": RUN}).to_string(), in_flight.clone()).await;
+        if allowed != "{}" {
+            return allowed;
+        }
+        let job: Job = match serde_json::from_str(&request_json) {
+            Ok(job) => job,
+            Err(error) => return refusal("invalid", error),
+        };
+        drop(request_json);
+        let runner = self.runner.clone();
+        let running = tokio::spawn(async move {
+            let _in_flight = in_flight;
+            runner.run(job, &call.over).await
+        });
+        match running.await.unwrap_or_else(|panic| Err(NotRun::Failed(panic.into()))) {
+            Ok(ran) => json!(ran).to_string(),
+            Err(NotRun::Invalid(why)) => refusal("invalid", why),
+            Err(NotRun::Cancelled) => refusal("cancelled", "the call that asked for the command has ended"),
+            Err(NotRun::Failed(cause)) => {
+                tracing::warn!(capability = self.capability.key.id, "a command could not run: {cause:#}");
+                refusal("unavailable", "the host could not run the command")
+            }
+        }
     }
 
     async fn dispatch(&self, call: &Call, request_json: String, in_flight: TaskTrackerToken) -> String {

@@ -28,6 +28,9 @@ pub struct Settings {
     /// Children that are kept started for a slow server's next new tenant, for each such server
     #[arg(long, env = "CAPMESH_SPARES", value_name = "N", default_value_t = 1)]
     pub spares: usize,
+    /// Commands of the host op `sandbox.run`, such as skills' scripts, that run at once; one child runs --pool-size
+    #[arg(long, env = "CAPMESH_MAX_RUNS", value_name = "N", default_value_t = 16, value_parser = count())]
+    pub max_runs: usize,
     /// How long a child stays warm without a call
     #[arg(long, env = "CAPMESH_CHILD_IDLE", value_name = "TIME", default_value = "10m", value_parser = parse_duration)]
     pub child_idle: Duration,

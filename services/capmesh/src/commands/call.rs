@@ -100,7 +100,7 @@ pub fn exit_code(outcome: Outcome) -> ExitCode {
     })
 }
 
-async fn call(
+pub async fn call(
     sessions: &mut SessionServiceClient<Link>,
     call: StreamToolCallRequest,
 ) -> anyhow::Result<CallToolResponse> {

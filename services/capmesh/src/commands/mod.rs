@@ -27,6 +27,7 @@ mod reload;
 mod reseal;
 mod restore;
 mod serve;
+mod skills;
 mod tenants;
 mod tools;
 mod uninstall;
@@ -78,6 +79,8 @@ pub enum Command {
     Connectors(connectors::Args),
     /// Import, list and delete a tenant's notes
     Corpus(corpus::Args),
+    /// Install, list, remove and search for a tenant's skills
+    Skills(skills::Args),
     /// Add an MCP server from npm or PyPI, or an API from its OpenAPI document
     Add(add::Args),
     /// Add the MCP servers of a Claude Desktop, Cursor or VS Code configuration
@@ -130,6 +133,7 @@ impl Command {
             Self::Apply(args) => block_on(apply::run(args)),
             Self::Connectors(args) => block_on(connectors::run(args)),
             Self::Corpus(args) => block_on(corpus::run(args)),
+            Self::Skills(args) => block_on(skills::run(args)),
             Self::Add(args) => block_on(add::run(args)),
             Self::Import(args) => block_on(import::run(args)),
             Self::Install(args) => block_on(install::run(args)),

@@ -1,4 +1,4 @@
-//! A capability, or one of its tools, in a role's grants or a subject's denials.
+//! A capability, or one of its tools or items, in a role's grants or a subject's denials.
 
 use std::fmt;
 
@@ -15,14 +15,18 @@ pub struct Grant {
     pub capability: String,
     /// The server's name for the tool.
     pub tool: Option<String>,
+    /// A grant of an item brings the capability's tools with it. A denial of one leaves them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<String>,
 }
 
 impl Grant {
-    /// Reads a capability id, `<capability id>/<tool>`, or a tool's name alone. The error says what to write.
+    /// Reads a capability id, `<capability id>/<tool or item>`, or a tool's name alone. The error says what to write.
     pub fn resolve(view: &View, text: &str) -> Result<Self, String> {
         let grant = |entry: &Entry, tool: Option<&str>| Self {
             capability: entry.reference.clone(),
             tool: tool.map(str::to_owned),
+            item: None,
         };
         if let Some(entry) = view.entry(text) {
             return Ok(grant(entry, None));
@@ -33,6 +37,16 @@ impl Grant {
         };
         match (view.tools_named(Audience::Visitor, name, within).as_slice(), within) {
             ([(entry, tool)], _) => Ok(grant(entry, Some(&tool.server_name))),
+            ([], Some(entry)) if entry.items.contains_key(name) => {
+                Ok(Self { item: Some(name.into()), ..grant(entry, None) })
+            }
+            ([], Some(entry)) if entry.manifest().host_ops().iter().any(|op| op == "items.put") => {
+                let near = did_you_mean(name, entry.items.keys().map(String::as_str));
+                Err(format!(
+                    "`{}` has no tool `{name}`, and this tenant has no item of that name in it{near}",
+                    entry.id()
+                ))
+            }
             // Its server has yet to say what it offers.
             ([], Some(entry)) if entry.listed.is_none() || entry.awaits_secrets() => Ok(grant(entry, Some(name))),
             ([], Some(entry)) => {
@@ -48,12 +62,17 @@ impl Grant {
     pub fn covers(&self, entry: &Entry, tool: Option<&Tool>) -> bool {
         self.capability == entry.reference
             && self.tool.as_ref().is_none_or(|name| tool.is_some_and(|tool| tool.server_name == *name))
+            && (self.item.is_none() || tool.is_some())
+    }
+
+    pub fn covers_item(&self, entry: &Entry, item: &str) -> bool {
+        self.capability == entry.reference && self.tool.is_none() && self.item.as_ref().is_none_or(|name| name == item)
     }
 
     /// A denial that was written before the server had listed its tools may hold any of the tool's names.
     pub fn denies(&self, entry: &Entry, tool: Option<&Tool>) -> bool {
         let names = |(name, tool): (&String, &Tool)| [&tool.exposed_name, &tool.declared_name].contains(&name);
-        self.covers(entry, tool)
+        self.item.is_none() && self.covers(entry, tool)
             || self.capability == entry.reference && self.tool.as_ref().zip(tool).is_some_and(names)
     }
 }
@@ -61,6 +80,6 @@ impl Grant {
 impl fmt::Display for Grant {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(id_in(&self.capability))?;
-        self.tool.iter().try_for_each(|tool| write!(out, "/{tool}"))
+        self.tool.iter().chain(&self.item).try_for_each(|part| write!(out, "/{part}"))
     }
 }

@@ -135,6 +135,7 @@ impl Registry {
             for sql in [
                 "DELETE FROM switches WHERE tenant = $1 AND capability = $2",
                 "DELETE FROM idempotency_keys WHERE tenant = $1 AND capability = $2",
+                "DELETE FROM items WHERE tenant = $1 AND capability = $2",
                 "DELETE FROM approvals WHERE tenant = $1 AND capability = $2",
                 "DELETE FROM deliveries WHERE tenant = $1 AND capability = $2",
                 "DELETE FROM issued_subjects WHERE tenant = $1 AND capability = $2",

@@ -63,7 +63,9 @@ async fn part(gate: Gate<'_>) -> ListToolsResponse {
     }
     let mut state = gate.state().await;
     if let Some(listed) = gate.entry.listed.as_ref().filter(|_| state.exposed) {
-        part.prompt = listed.accepted.listing.instructions.trim().into();
+        let items = gate.entry.items.iter().filter(|(name, _)| gate.has_item(name));
+        let items: String = items.map(|(name, description)| ["\n- ", name, ": ", description].concat()).collect();
+        part.prompt = format!("{}{items}", listed.accepted.listing.instructions.trim()).trim().into();
         state.instructions.clone_from(&part.prompt);
     }
     part.capabilities.push(state);

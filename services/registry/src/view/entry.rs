@@ -1,6 +1,9 @@
 //! One capability as one tenant has it: its manifest, its server's tools, and whom each reaches.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use capmesh_manifest::{Manifest, OwnerTool, Shape, ToolRules};
 use capmesh_platform::capability::Declared;
@@ -28,6 +31,8 @@ pub struct Entry {
     pub problem: String,
     pub warnings: Vec<String>,
     pub listed: Option<Listed>,
+    /// The tenant's items, each with its description.
+    pub items: BTreeMap<String, String>,
     /// By audience; filled by [`Self::name_tools`].
     pub(super) tools: [Vec<Tool>; 2],
 }

@@ -64,6 +64,12 @@ pub async fn current(pool: &PgPool, tenant: &str, outdated: Option<Arc<View>>) -
     .fetch_all(&mut *snapshot)
     .await
     .map_err(db_error)?;
+    let item_rows: Vec<(String, String, String)> =
+        sqlx::query_as("SELECT capability, name, description FROM items WHERE tenant = $1")
+            .bind(tenant)
+            .fetch_all(&mut *snapshot)
+            .await
+            .map_err(db_error)?;
     snapshot.commit().await.map_err(db_error)?;
 
     let mut roles = BTreeMap::new();
@@ -74,7 +80,13 @@ pub async fn current(pool: &PgPool, tenant: &str, outdated: Option<Arc<View>>) -
     let view = View { tenant: tenant.into(), revisions, roles, entries: Vec::new(), refused: Vec::new() };
     // Compiling a large server's schemas takes a while.
     let filled = tokio::task::spawn_blocking(move || fill(view, rows, &switches.into_iter().collect())).await;
-    filled.map_err(internal)?.map(Arc::new)
+    let mut view = filled.map_err(internal)??;
+    for (capability, name, description) in item_rows {
+        if let Some(entry) = view.entries.iter_mut().find(|entry| entry.reference == capability) {
+            entry.items.insert(name, description);
+        }
+    }
+    Ok(Arc::new(view))
 }
 
 async fn revisions(database: impl PgExecutor<'_>, tenant: &str) -> Result<Vec<i64>> {
@@ -125,6 +137,7 @@ fn fill(mut view: View, rows: Vec<Row>, switches: &HashMap<String, bool>) -> Res
             problem: row.problem,
             warnings: row.warnings,
             listed,
+            items: BTreeMap::new(),
             tools: Default::default(),
         };
         match entry.name_tools(&mut taken) {

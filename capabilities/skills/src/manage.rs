@@ -1,0 +1,84 @@
+//! The owner's tools.
+
+use capmesh_sdk::{Call, Code, Error, Item, NoArguments, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::Skill;
+
+/// Where in git a skill came from.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Source {
+    #[schemars(length(max = 512))]
+    pub repository: String,
+    #[schemars(length(max = 512))]
+    pub path: String,
+    #[schemars(length(max = 64))]
+    pub commit: String,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Meta {
+    allowed_tools: Vec<String>,
+    source: Option<Source>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Add {
+    /// A tar.gz in base64, with SKILL.md at its top.
+    archive: String,
+    /// Replace another skill of the same name. Its grants stay.
+    #[serde(default)]
+    replace: bool,
+    source: Option<Source>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Remove {
+    #[schemars(length(min = 1, max = 64))]
+    name: String,
+}
+
+pub async fn add(call: Call, Add { archive, replace, source }: Add) -> Result<Value> {
+    let invalid = |error: anyhow::Error| Error::invalid_args(format!("{error:#}"));
+    let skill = Skill::unpack(&archive).map_err(invalid)?;
+    let (content, card) = (skill.pack().map_err(invalid)?, skill.card);
+    let meta = Meta { allowed_tools: card.allowed_tools, source };
+    let item = Item { name: card.name, description: card.description, meta, content };
+    let mut row = row(&call, &item).await?;
+    let taken = || format!("another skill is called `{}`; give `replace` to put this one in its place", item.name);
+    let replaced = call.host().items().put(&item, replace).await.map_err(|error| match error.code {
+        Code::Conflict => Error::conflict("exists", taken()),
+        _ => error.into(),
+    })?;
+    row["replaced"] = replaced.into();
+    Ok(row)
+}
+
+pub async fn list(call: Call, _: NoArguments) -> Result<Value> {
+    let mut skills = Vec::new();
+    for item in call.host().items().list().await? {
+        skills.push(row(&call, &item).await?);
+    }
+    Ok(json!({"skills": skills}))
+}
+
+pub async fn remove(call: Call, Remove { name }: Remove) -> Result<Value> {
+    match call.host().items().delete(&name).await? {
+        true => Ok(json!({"removed": name})),
+        false => Err(Error::not_found(format!("there is no skill `{name}`"))),
+    }
+}
+
+async fn row(call: &Call, Item { name, description, meta, .. }: &Item<Meta>) -> Result<Value> {
+    let needs = call.host().requirements(&meta.allowed_tools).await?;
+    Ok(json!({
+        "name": name,
+        "description": description,
+        "source": meta.source,
+        "allowed_tools": meta.allowed_tools,
+        "connectors": needs.connectors,
+        "unconnected": needs.unconnected,
+    }))
+}
