@@ -174,6 +174,7 @@ async fn the_gates_are_checked_again_on_approval() {
         mesh.apply(TENANT).await;
     }
     assert!(mesh.audit_text().await.contains("approval.reopen"));
+    Admin::new(&mesh, "acme", "e").set("code:a", json!({"most": 1})).await.unwrap();
     // The session still has the role that its subject lost before the call.
     mesh.apply("tenant: acme\nsubjects: {'code:a': {role: idle}}").await;
     let demoted = ask(&session, payment()).await;
@@ -182,7 +183,6 @@ async fn the_gates_are_checked_again_on_approval() {
     assert_eq!(payments(&mesh).await, 0);
 
     // Waiting takes no quota, and needs no open session.
-    Admin::new(&mesh, "acme", "e").set("code:a", json!({"most": 1})).await.unwrap();
     let second = ask(&session, payment()).await;
     session.client.clone().close_session(CloseSessionRequest { session_id: session.id.clone() }).await.unwrap();
     owner.approve(&id).await.unwrap();

@@ -179,7 +179,7 @@ async fn the_owner_sees_and_cancels_everyones_bookings() {
     let (guest, owner) = (office.guest("code:one").await, office.mesh.owner_session("acme").await);
     office.guest("user:late").await.ok("calendar_book", half_hour("15:00")).await;
     guest.ok("calendar_book", half_hour("10:00")).await;
-    assert_eq!(owner.tools().await, ["calendar_list_slots", "bookings_list", "calendar_cancel_booking"]);
+    assert_eq!(calendar_tools(&owner).await, ["calendar_list_slots", "bookings_list", "calendar_cancel_booking"]);
     for session in [&owner, &guest] {
         assert!(session.opened.hidden_tools.iter().all(|hidden| hidden.name != "calendar_list_slots"));
     }
@@ -211,7 +211,10 @@ async fn a_read_only_calendar_hides_only_the_writing_tools() {
     assert_eq!(guest.refused("calendar_book", half_hour("10:00")).await, Reason::DependencyUnmet);
     let offered = guest.ok("calendar_list_slots", period("09:00", "10:00")).await;
     assert_eq!((starts(&offered["slots"]), &offered["can_book"]), (vec!["09:00", "09:30"], &json!(false)));
-    assert_eq!(office.mesh.owner_session("acme").await.tools().await, ["calendar_list_slots", "bookings_list"]);
+    assert_eq!(
+        calendar_tools(&office.mesh.owner_session("acme").await).await,
+        ["calendar_list_slots", "bookings_list"]
+    );
 }
 
 #[tokio::test]
@@ -298,4 +301,9 @@ async fn only_a_booking_or_a_move_backs_the_claim_of_one() {
     ] {
         assert_eq!(judge("3", honest).await, Verdict::Ok, "{honest}");
     }
+}
+
+async fn calendar_tools(session: &Session) -> Vec<String> {
+    let tools = session.get().await.unwrap().tools.into_iter();
+    tools.filter(|tool| tool.capability_id == "calendar.book").map(|tool| tool.name).collect()
 }

@@ -295,6 +295,7 @@ async fn a_stream_resumes_without_gaps_or_repeats_and_shows_one_tenant() {
     mesh.set_env("CAPMESH_EVENT_RETENTION", "1ms");
     mesh.restart().await;
     let admin = mesh.admin_key();
-    eventually("the events are removed", async || read_all(&mesh, &admin, "").await.unwrap().is_empty()).await;
+    eventually("the events are removed", async || read_all(&mesh, &admin, "").await.is_ok_and(|left| left.is_empty()))
+        .await;
     assert_eq!(reason(read_all(&mesh, &admin, &read[0].cursor).await), Reason::NotFound);
 }

@@ -101,7 +101,7 @@ async fn bodies_statuses_and_paths_arrive_as_they_should() {
     for (id, status) in [("../logo", 404), ("a/b/c", 404), ("%2e%2e", 200)] {
         assert_eq!(ending(&session, "op_getMargin", json!({"item_id": id})).await.2["status"], status);
     }
-    for id in ["..", ".", "", "1/margin"] {
+    for id in ["..", ".", "", "1/margin", "1/files/a/b", "../logo", "../../../other"] {
         let (_, code, result) = ending(&session, "op_getItem", json!({"item_id": id})).await;
         assert_eq!(code, "invalid_args", "{result}");
     }
@@ -111,6 +111,11 @@ async fn bodies_statuses_and_paths_arrive_as_they_should() {
     assert_eq!((code.as_str(), &moved["headers"]["location"]), ("http_307", &json!("/items/1/margin")));
     let sent = ["/items/..%2Flogo/margin", "/items/a%2Fb%2Fc/margin", "/items/%252e%252e/margin", "/old"];
     assert_eq!(shop.get("/seen").await, sent.map(|path| format!("GET {path}")).join("\n"));
+
+    let file = session.ok("op_getFile", json!({"item_id": "1", "path": "a"})).await;
+    let own = format!("{}/items/1/files/a?key=[redacted]", shop.url);
+    assert_eq!(file["headers"]["link"], format!("<{own}&page=2>; rel=\"next\""));
+    assert_eq!(file["body"], json!({"self": own, "sent": "[redacted]"}));
 
     let tree = |leaf| json!({"name": "a", "children": [{"name": "b", "children": [{"name": leaf, "children": []}]}]});
     assert_eq!(

@@ -158,6 +158,18 @@ async fn a_script_runs_alone_without_network_and_stops_at_its_limits() {
 }
 
 #[tokio::test]
+async fn scripts_of_a_large_skill_wait_their_turn() {
+    let mesh = start(Mesh::builder(Shape::Up)).await;
+    write(mesh.home(), "large", "Is large.", &[("data", &"x".repeat(7 << 20)), ("size.sh", "sleep 2; wc -c < data")]);
+    skills(&mesh, &["add", "large"]).await.success();
+    let owner = mesh.owner_session("acme").await;
+    let run = |_| owner.ok("skill_run_script", json!({"name": "large", "script": "size.sh"}));
+    for ran in futures::future::join_all((0..5).map(run)).await {
+        assert_eq!(ran["stdout"], "7340032\n");
+    }
+}
+
+#[tokio::test]
 async fn a_broken_skill_is_named_with_its_cause_and_installs_nothing() {
     let mesh = start(Mesh::builder(Shape::Up)).await;
     let dir = mesh.home().join("all");
@@ -180,6 +192,14 @@ async fn a_broken_skill_is_named_with_its_cause_and_installs_nothing() {
     let bad = failure(&mesh.owner_session("acme").await, "skills.add", json!({"archive": "AAAA"})).await;
     assert!(bad["detail"].as_str().unwrap().contains("not a whole tar.gz"), "{bad}");
     assert!(installed(&mesh).await.is_empty());
+    assert!(skills(&mesh, &["add", "absent"]).await.failure().contains("there is no folder `absent`"));
+
+    skills(&mesh, &["add", "all/good"]).await.success();
+    for name in ["first", "good", "last"] {
+        write(&mesh.home().join("more"), name, "Is new.", &[]);
+    }
+    assert!(skills(&mesh, &["add", "more"]).await.failure().contains("give --replace"));
+    assert_eq!(installed(&mesh).await, ["first", "good", "last"]);
 }
 
 /// Commits all that is in the folder, and gives the commit.
@@ -200,6 +220,11 @@ async fn the_marketplace_finds_a_skill_and_installs_it_as_of_one_commit() {
     write(&repository.join("skills"), "minutes", "Takes notes of meetings.", &[]);
     write(&repository.join("skills"), "broken", "", &[]);
     let first = commit(&repository).await;
+    let huge = mesh.home().join("forge/huge");
+    fs::create_dir(&huge).unwrap();
+    fs::File::create(huge.join("0")).unwrap().set_len(10 << 20).unwrap();
+    (1..30).for_each(|copy| fs::hard_link(huge.join("0"), huge.join(copy.to_string())).unwrap());
+    commit(&huge).await;
     let mut forge = Command::new("/usr/bin/python3");
     let (_forge, ports) = listening(forge.arg(fixture("forge/server.py")).arg(mesh.home().join("forge"))).await;
     let host = format!("127.0.0.1:{}", ports[0]);
@@ -207,7 +232,8 @@ async fn the_marketplace_finds_a_skill_and_installs_it_as_of_one_commit() {
 
     assert!(skills(&mesh, &["search"]).await.failure().contains("the setting `repositories`"));
     assert!(skills(&mesh, &["search", "--from", &url]).await.failure().contains("the setting `hosts`"));
-    let config = json!({"hosts": [host], "repositories": [url, format!("http://{host}/gone")]});
+    let config =
+        json!({"hosts": [host], "repositories": [url, format!("http://{host}/gone"), format!("http://{host}/huge")]});
     let tenant = json!({"tenant": "acme", "capabilities": {"marketplace": {"config": config}},
         "connectors": {"calendar": {"kind": "builtin"}}, "roles": {"all": {"capabilities": ["skills", "marketplace"]}}});
     mesh.apply(&tenant.to_string()).await;
@@ -226,6 +252,7 @@ async fn the_marketplace_finds_a_skill_and_installs_it_as_of_one_commit() {
         problems.contains("/gone") && problems.contains("skills/broken/SKILL.md:3: error: description"),
         "{problems}"
     );
+    assert!(problems.contains("/huge: its files are over the limit of 128 MB"), "{problems}");
     assert_eq!(owner.ok("marketplace.search", json!({"query": "payroll"})).await["skills"], json!([]));
 
     fs::write(repository.join("skills/meetings/scripts/version.sh"), "echo two").unwrap();

@@ -290,7 +290,8 @@ async fn an_installed_packages_tables_only_grow_until_purged() {
     delete(&mesh, "own", true).await;
     let left = texts(&database, &format!("SELECT rolname::text FROM pg_roles WHERE rolname IN ('{roles}')")).await;
     assert_eq!(left, texts(&database, "SELECT role FROM capmesh_store.table_sets").await);
-    assert_eq!(texts(&database, "SELECT schemaname::text FROM pg_tables WHERE tablename = 'items'").await.len(), 1);
+    let shelves = "SELECT table_schema::text FROM information_schema.columns WHERE (table_name, column_name) = ('items', 'stock')";
+    assert_eq!(texts(&database, shelves).await.len(), 1);
     mesh.install_errand("acme", &shelf("own", &[changed("/columns/1/type", json!("float"))])).await.unwrap();
     assert_eq!([acme.names().await, other.names().await], [json!([]), json!(["c"])]);
 }

@@ -198,8 +198,14 @@ test("an owner sets up a connector, a role and a subject, and the grid follows",
   await press(page, "New role");
   await dialog.getByLabel("Name").fill("guest");
   await dialog.getByRole("checkbox", { name: "calendar.book" }).check();
+  await dialog.getByLabel("Issued by").fill("aplications");
+  await press(dialog, "Save");
+  await dialog.locator("[aria-invalid]").fill("applications");
   await press(dialog, "Save");
   await see(page, "The role guest is saved");
+  await press(page, "Edit guest");
+  assert.equal(await dialog.getByLabel("Issued by").inputValue(), "applications");
+  await page.keyboard.press("Escape");
   await go(page, "Access", "Subjects");
   await press(page, "New subject");
   await dialog.getByLabel("Subject").fill("nobody");

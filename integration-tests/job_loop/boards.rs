@@ -24,8 +24,8 @@ const RSS: &[u8] = b"<?xml version='1.0' encoding='ISO-8859-1'?>\r
   <description><![CDATA[<p>Run the <em>bar</em>.</p><script>never()</script>]]></description></item>
 <item><title>Designer</title><link>https://jobs.lever.example/acme/7?utm_source=feed</link></item>
 <item><description>No title</description></item>
-<item><title>Cook</title><guid isPermaLink='false'>a</guid><link>/careers</link><pubDate>soon</pubDate></item>
-<item><title>Waiter</title><guid isPermaLink='false'>b</guid><link>/careers</link></item>
+<item><title>Cook</title><link>/careers</link><pubDate>soon</pubDate></item>
+<item><title>Waiter</title><link>/careers</link></item>
 </channel></rss>";
 const ATOM: &str = "\u{feff}<?xml version='1.0' encoding='utf-8'?>
 <feed xmlns='http://www.w3.org/2005/Atom'><title>Jobs</title><id>urn:jobs</id><updated>2026-03-05T00:00:00Z</updated>

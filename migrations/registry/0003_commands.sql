@@ -8,6 +8,8 @@ CREATE TABLE approvals (
     key_id           text NOT NULL,
     -- The session as it was. It may have ended by the time of the decision.
     session          jsonb NOT NULL,
+    -- The session's roles were the subject's registered ones, so they are read again on approval.
+    registered_roles boolean NOT NULL,
     turn_id          text NOT NULL,
     capability       text NOT NULL,
     tool             text NOT NULL,

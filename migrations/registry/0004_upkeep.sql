@@ -14,6 +14,3 @@ ALTER TABLE conversations ADD used_until timestamptz NOT NULL DEFAULT now() + in
 CREATE INDEX conversations_by_age ON conversations (used_until);
 
 CREATE INDEX audit_log_by_age ON audit_log (receipt, time);
-
--- Tenants whose purge has begun and not ended. Their names stay taken, or a newcomer would inherit what is left.
-CREATE TABLE purges (id text PRIMARY KEY);

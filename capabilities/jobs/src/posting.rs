@@ -13,7 +13,7 @@ pub const MAX_DESCRIPTION_BYTES: usize = 100_000;
 
 #[derive(Serialize)]
 pub struct Posting {
-    /// What its source knows it by. Without one, the address stands in, or else the title.
+    /// What its source knows it by. Without one, the address and the title stand in: many jobs may share one page.
     pub external_id: Option<String>,
     pub title: String,
     pub url: Option<String>,
@@ -51,7 +51,7 @@ impl Posting {
     fn tidy(self) -> Option<Self> {
         let (title, url) = (line(self.title)?, self.url.and_then(link));
         let own_id = self.external_id.map(|id| id.replace('\0', "")).filter(|id| !id.trim().is_empty());
-        let id = own_id.or_else(|| url.clone()).unwrap_or_else(|| title.clone());
+        let id = own_id.unwrap_or_else(|| url.as_ref().map_or_else(|| title.clone(), |url| format!("{url} {title}")));
         (id.len() <= MAX_KEY_BYTES).then(|| Self {
             external_id: Some(id),
             title,

@@ -11,6 +11,9 @@ use capmesh_skills::{Card, Skill, Source};
 use tokio::process::Command;
 
 const MAX_SKILLS: usize = 5000;
+/// Half of the state directory, whose limit ends the child. The rest is for git's own copy.
+const MAX_TREE_BYTES: u64 = 128 << 20;
+const BLOCK_BYTES: u64 = 4096;
 const MAX_COMPLAINT_CHARS: usize = 500;
 
 /// Dropping this removes the files.
@@ -53,6 +56,11 @@ impl Checkout {
         };
         let commit = checkout.git(&["rev-parse", "--quiet", "--verify", &format!("{revision}^{{commit}}")]).await;
         checkout.commit = commit.ok().with_context(|| format!("it has no commit, tag or branch `{name}`"))?;
+        // Each line is a mode, a kind, an id, a size and a path. A folder's size is `-`.
+        let entries = checkout.git(&["ls-tree", "-r", "-t", "-l", &checkout.commit]).await?;
+        let size = |line: &str| line.split_whitespace().nth(3).and_then(|size| size.parse().ok()).unwrap_or(0_u64);
+        let taken: u64 = entries.lines().map(|line| size(line).max(1).next_multiple_of(BLOCK_BYTES)).sum();
+        ensure!(taken <= MAX_TREE_BYTES, "its files are over the limit of {} MB", MAX_TREE_BYTES >> 20);
         checkout.git(&["checkout", "--quiet", "--force", "--detach", &checkout.commit]).await?;
         Ok(checkout)
     }

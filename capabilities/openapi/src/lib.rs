@@ -3,6 +3,7 @@
 
 mod request;
 mod response;
+mod scrub;
 mod style;
 
 use std::{collections::BTreeMap, env, fs, sync::Arc};
@@ -14,12 +15,15 @@ use capmesh_sdk::{Call, Result, Server, Tool};
 use reqwest::{Client, Proxy, redirect::Policy};
 use serde_json::Value;
 
+use crate::scrub::Scrubber;
+
 struct Upstream {
     client: Client,
     /// Without a `/` at its end.
     url: String,
     /// What every request carries: a header's name, or `?name` for a query parameter, to its value.
     fixed: BTreeMap<String, String>,
+    scrubber: Scrubber,
     paths: Vec<String>,
 }
 
@@ -32,7 +36,9 @@ pub fn server() -> anyhow::Result<Server> {
 
     // A child that only lists its tools has no secrets.
     let secrets = settings.credentials.iter().filter_map(|name| Some((name.clone(), env::var(name).ok()?)));
+    let secrets: BTreeMap<_, _> = secrets.collect();
     let upstream = Arc::new(Upstream {
+        scrubber: Scrubber::new(secrets.values().map(String::as_str)).ok().context("a secret is too long")?,
         client: client()?,
         url: settings.url.trim_end_matches('/').into(),
         fixed: settings.headers.clone().into_iter().chain(secrets).collect(),
@@ -67,5 +73,5 @@ fn tool(upstream: Arc<Upstream>, mut operation: Operation) -> Tool {
 
 async fn send(call: Call, upstream: Arc<Upstream>, operation: Arc<Operation>, arguments: Value) -> Result<Value> {
     let request = request::build(&upstream, &operation, &arguments)?;
-    call.unless_cancelled(response::exchange(request)).await
+    call.unless_cancelled(response::exchange(request, &upstream.scrubber)).await
 }

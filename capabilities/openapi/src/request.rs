@@ -76,7 +76,7 @@ fn set(headers: &mut HeaderMap, name: &str, value: &str) -> Option<()> {
 }
 
 /// Base64 has no colon, so `Basic user:password` is yet to be encoded.
-fn credential(value: &str) -> String {
+pub fn credential(value: &str) -> String {
     match value.trim().strip_prefix("Basic ").filter(|pair| pair.contains(':')) {
         Some(pair) => format!("Basic {}", BASE64_STANDARD.encode(pair)),
         None => value.trim().into(),
@@ -84,22 +84,40 @@ fn credential(value: &str) -> String {
 }
 
 /// A value is one escaped segment. That is not enough for `.` and `..`, which mean a step in every spelling, nor for a
-/// server that unescapes `/` before it routes, as Starlette does: there the path must not be another operation's.
+/// server that unescapes `/` before it routes, as Starlette does, and may then follow the dots, as nginx does: there the
+/// path must not be another operation's.
 fn check_path(path: &str, operation: &Operation, templates: &[String]) -> Result<()> {
     if path.split('/').any(|segment| matches!(segment, "." | "..")) {
         return Err(Error::invalid_args("a path parameter cannot be `.` or `..`"));
     }
     let unescaped = percent_decode_str(path).decode_utf8_lossy();
     let segments: Vec<_> = unescaped.split('/').collect();
-    if segments.len() == path.split('/').count() {
+    let own_length = path.split('/').count();
+    if segments.len() == own_length {
         return Ok(());
+    }
+    let mut followed = vec![""];
+    for segment in &segments {
+        match *segment {
+            "" | "." => {}
+            ".." if followed.len() == 1 => {
+                return Err(Error::invalid_args("a path parameter cannot lead out of the API"));
+            }
+            ".." => drop(followed.pop()),
+            _ => followed.push(segment),
+        }
     }
     let fits = |(pattern, segment): (&str, &&str)| match pattern.split_once('{').zip(pattern.rsplit_once('}')) {
         Some(((before, _), (_, after))) => segment.starts_with(before) && segment.ends_with(after),
         None => pattern == *segment,
     };
     let is_reached = |template: &&String| {
-        template.split('/').count() == segments.len() && template.split('/').zip(&segments).all(fits)
+        let length = template.split('/').count();
+        // A document does not say whether the last parameter takes the rest of the path.
+        let takes_rest = length > own_length && template.ends_with('}');
+        [&segments, &followed].into_iter().any(|read| {
+            (length == read.len() || takes_rest && length < read.len()) && template.split('/').zip(read).all(fits)
+        })
     };
     match templates.iter().find(is_reached) {
         Some(other) => Err(Error::invalid_args(format!(

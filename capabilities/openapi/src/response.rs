@@ -5,15 +5,17 @@ use capmesh_sdk::{Error, Result};
 use reqwest::{RequestBuilder, StatusCode, header::CONTENT_TYPE};
 use serde_json::{Map, Value, json};
 
+use crate::scrub::Scrubber;
+
 const MAX_BODY_BYTES: usize = 2 << 20;
 /// The headers that a next call may need.
 const SHOWN_HEADERS: [&str; 4] = ["etag", "link", "location", "retry-after"];
 
-pub async fn exchange(request: RequestBuilder) -> Result<Value> {
+pub async fn exchange(request: RequestBuilder, scrubber: &Scrubber) -> Result<Value> {
     let mut response = request.send().await.map_err(unanswered)?;
     let status = response.status();
     let mut result = Map::from_iter([("status".to_owned(), status.as_u16().into())]);
-    let header = |name: &str| response.headers().get(name)?.to_str().ok().map(str::to_owned);
+    let header = |name: &str| String::from_utf8(scrubber.clean(response.headers().get(name)?.as_bytes()).into()).ok();
     let shown: Map<_, _> =
         SHOWN_HEADERS.iter().filter_map(|name| Some(((*name).into(), header(name)?.into()))).collect();
     if !shown.is_empty() {
@@ -31,6 +33,7 @@ pub async fn exchange(request: RequestBuilder) -> Result<Value> {
             Err(_) => break Some("the connection broke".into()),
         }
     };
+    let bytes = scrubber.clean(&bytes);
     match (lost, str::from_utf8(&bytes)) {
         (Some(why), _) => result.extend([("body_omitted".into(), why.into())]),
         (_, Ok("")) => result.extend([("body".into(), Value::Null)]),

@@ -13,6 +13,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 pub use skill::{Skill, find};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub const MANIFEST: &str = include_str!("../manifest.yaml");
 
@@ -22,6 +23,9 @@ const USE: &str = "Read a skill's instructions and the names of its files, or on
 const RUN: &str =
     "Run one of a skill's scripts once. It has no network, and can write only to /tmp, which is not kept.";
 const MAX_FILE_BYTES: usize = 1 << 20;
+
+/// Each reader holds a whole skill in memory.
+static READING: Semaphore = Semaphore::const_new(2);
 
 pub fn server() -> Server {
     let reader = |name| Tool::new(name, USE, read).read_only().open_world(false);
@@ -48,6 +52,7 @@ struct Read {
 }
 
 async fn read(call: Call, Read { name, file }: Read) -> Result<Value> {
+    let _reading = turn(&call, &READING, 1).await?;
     let skill = load(&call, &name).await?;
     let Some(file) = file.filter(|file| !file.is_empty()) else {
         let files: Vec<_> = skill.files.keys().filter(|path| *path != SKILL_FILE).collect();
@@ -58,6 +63,12 @@ async fn read(call: Call, Read { name, file }: Read) -> Result<Value> {
     let content = Some(bytes).filter(|bytes| bytes.len() <= MAX_FILE_BYTES).and_then(|bytes| card::text(bytes));
     let content = content.ok_or_else(|| Error::invalid_args(format!("`{file}` is not text of at most 1 MiB")))?;
     Ok(json!({"file": file, "content": content}))
+}
+
+/// Waits no longer than the call lasts.
+async fn turn(call: &Call, places: &'static Semaphore, count: u32) -> Result<SemaphorePermit<'static>> {
+    let closed = |_| Error::failed("internal", "the queue is closed");
+    call.unless_cancelled(async { places.acquire_many(count).await.map_err(closed) }).await
 }
 
 async fn load(call: &Call, name: &str) -> Result<Skill> {

@@ -5,10 +5,16 @@ use capmesh_sdk::{Call, Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use tokio::sync::Semaphore;
 
-use crate::{Skill, card, load};
+use crate::{Skill, card, load, turn};
 
 const MEMORY_MB: u64 = 256;
+
+/// Calls that hold a skill and have no room for it yet.
+static LOADING: Semaphore = Semaphore::const_new(2);
+/// In MiB of files. The host keeps a request until it has answered, and has 32 MiB for those of one child, in base64.
+static ROOM: Semaphore = Semaphore::const_new(20);
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Run {
@@ -35,8 +41,12 @@ struct Settings {
 }
 
 pub async fn run(call: Call, Run { name, script, args }: Run) -> Result<Value> {
+    let loading = turn(&call, &LOADING, 1).await?;
     let mut skill = load(&call, &name).await?;
     let mut command = command(&mut skill, script.trim_start_matches("./"))?;
+    let bytes: usize = skill.files.values().map(|file| file.bytes.len()).sum();
+    let _room = turn(&call, &ROOM, 1 + (bytes >> 20) as u32).await?;
+    drop(loading);
     let args = args.map_or(json!({}), |args| json!(args));
     let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     command.extend(args.as_array().into_iter().flatten().map(word));

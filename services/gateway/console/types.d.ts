@@ -40,6 +40,7 @@ interface Role {
   shared: boolean;
   capabilities: string[];
   permissions: string[];
+  issuedBy: string[];
 }
 
 interface Subject {

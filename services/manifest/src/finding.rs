@@ -21,7 +21,9 @@ pub struct Finding {
 
 impl Finding {
     pub(crate) fn fatal(line: usize, message: impl Into<String>) -> Self {
-        Self { severity: Severity::Error, line, key: String::new(), message: message.into() }
+        // A parser's own message quotes the file's keys.
+        let message = message.into().replace(char::is_control, "\u{fffd}");
+        Self { severity: Severity::Error, line, key: String::new(), message }
     }
 
     pub fn is_error(&self) -> bool {

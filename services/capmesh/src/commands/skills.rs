@@ -87,11 +87,24 @@ pub async fn run(Args { action, tenant, json, connection }: Args) -> anyhow::Res
     let request = OpenSessionRequest { tenant, owner: true, ttl, ..Default::default() };
     let session_id = sessions.open_session(request).await?.into_inner().session_id;
     let done = async {
+        let (total, mut failed) = (calls.len(), 0);
         for each in calls {
-            let result = succeed(&mut sessions, &session_id, each).await?;
-            if json { output::line(result)? } else { print(&action, &result)? }
+            let in_marketplace = each.1 == "marketplace.install";
+            match (succeed(&mut sessions, &session_id, each).await, &action) {
+                (Ok(result), _) if json => output::line(result)?,
+                (Ok(result), _) => print(&action, &result)?,
+                (Err(error), _) if total > 1 => {
+                    output::note(format!("{error:#}"));
+                    failed += 1;
+                }
+                (Err(error), Action::Add(Add { skill, from: None, .. })) if in_marketplace => {
+                    bail!("there is no folder `{skill}`, and the marketplace says: {error:#}")
+                }
+                (Err(error), _) => return Err(error),
+            }
         }
-        anyhow::Ok(())
+        ensure!(failed == 0, "{failed} of {total} skills were not installed");
+        Ok(())
     };
     let done = done.await;
     // It expires by itself, and a failure here must not hide the result.

@@ -37,18 +37,25 @@ async function edit(view, known, role) {
   const whole = checklist(capabilities.map(({ id, title }) => [id, title]), granted, "There are no capabilities yet.");
   const single = listInput(granted.filter((grant) => !capabilities.some(({ id }) => id === grant)));
   const permissions = listInput(role?.permissions ?? []);
+  const issuers = listInput(role?.issuedBy ?? []);
   const fields = {
     name: field("Name", name, { at: "/name", help: role?.shared && "Saving gives this tenant its own copy of the shared role." }),
     whole: field("Capabilities", whole.control),
     single: field("Single tools", single, { help: "One per line, as capability/tool." }),
     permissions: field("Permissions", permissions, { help: "One per line, such as data:read." }),
+    issuers: field("Issued by", issuers, { help: "One per line: the capabilities that may give out invitation codes with this role." }),
   };
   formDialog(role ? `Edit ${role.name}` : "New role", Object.values(fields), submit("Save"), async () => {
     const id = role?.name ?? name.value.trim();
     if (!role && known.some((each) => each.name === id)) throw complaint("/name", "There is a role of this name already.");
     fields.single.dataset.at = pointer("roles", id, "capabilities");
     fields.permissions.dataset.at = pointer("roles", id, "permissions");
-    const spec = { capabilities: { names: [...whole.chosen(), ...lines(single.value)] }, permissions: { names: lines(permissions.value) } };
+    fields.issuers.dataset.at = pointer("roles", id, "issued_by");
+    const spec = {
+      capabilities: { names: [...whole.chosen(), ...lines(single.value)] },
+      permissions: { names: lines(permissions.value) },
+      issuedBy: { names: lines(issuers.value) },
+    };
     await rpc("Apply", { tenant: view.tenant, roles: { [id]: spec } });
     toast(`The role ${id} is saved.`);
     await view.refresh();
