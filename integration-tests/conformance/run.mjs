@@ -16,7 +16,7 @@ const cli = (args, input) => execFileSync(capmesh, args, { env, input, encoding:
 async function ready(mesh) {
   for await (const line of createInterface(mesh.stderr)) {
     if (!line.startsWith("{")) throw new Error(line);
-    if (JSON.parse(line).fields.message === "ready") return;
+    if (JSON.parse(line).message === "ready") return;
   }
   throw new Error("the mesh ended before it was ready");
 }
