@@ -125,7 +125,7 @@ async fn a_call_with_a_host_op_is_one_connected_trace(shape: Shape) {
 
     let call = "capmesh.registry.v1.SessionService/CallTool";
     let insert = "capmesh.store.v1.DocumentService/InsertDocument";
-    let below = [
+    let mut below = vec![
         "capmesh.call",
         "capmesh.supervisor.v1.SupervisorService/Invoke",
         "tools/call write",
@@ -133,6 +133,7 @@ async fn a_call_with_a_host_op_is_one_connected_trace(shape: Shape) {
         "host_op capstore.insert",
         insert,
     ];
+    below.retain(|name| shape == Shape::Split || !name.ends_with("/Invoke"));
     for (number, top) in [
         (1, &[call][..]),
         (3, &["POST /api/plugins/{capability}/capabilities/{tool}", call]),

@@ -102,7 +102,15 @@ impl Host {
             command.args(["-m", "mcpgateway.translate", "--expose-streamable-http", "--logLevel", "error"]);
             command.args(["--host", "127.0.0.1", "--port", &port.address().port().to_string()]);
             command.args(["--stdio", &format!("'{}' echo", echo.display())]).current_dir(installed(""));
-            command.envs(["JWT_SECRET_KEY", "AUTH_ENCRYPTION_SECRET"].map(|name| (name, random_token())));
+            // It uses none of these here, but does not start without them.
+            let secrets = [
+                "JWT_SECRET_KEY",
+                "AUTH_ENCRYPTION_SECRET",
+                "PLATFORM_ADMIN_PASSWORD",
+                "DEFAULT_USER_PASSWORD",
+                "BASIC_AUTH_PASSWORD",
+            ];
+            command.envs(secrets.map(|name| (name, random_token())));
             command
         });
         let mcp_proxy = Self::start("mcp-proxy (npm)", |port| {

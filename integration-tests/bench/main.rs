@@ -16,6 +16,10 @@ mod relay;
 mod scale;
 mod sessions;
 
+/// As capmesh has it, so that the relay is a fair floor and the driver takes little.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const PARTS: [&str; 7] = ["calls", "sessions", "first-call", "rows", "tenants", "memory", "flood"];
 
 fn main() {

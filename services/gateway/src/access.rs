@@ -94,7 +94,7 @@ impl Kept {
         if let Some((id, _)) = current.as_ref().filter(|(id, opened)| id != ended && opened.elapsed() < self.age) {
             return Ok(id.clone());
         }
-        let id = client.open_session(patient(self.request.clone())).await?.into_inner().session_id;
+        let id = Box::pin(client.open_session(patient(self.request.clone()))).await?.into_inner().session_id;
         *current = Some((id.clone(), Instant::now()));
         Ok(id)
     }
@@ -119,7 +119,7 @@ impl Access {
         let id = kept.id(self.client.clone(), "").await?;
         match rpc(self.client.clone(), id.clone()).await {
             Err(status) if reason_of(&status) == Some(Reason::SessionExpired) => {
-                rpc(self.client.clone(), kept.id(self.client.clone(), &id).await?).await
+                Box::pin(rpc(self.client.clone(), kept.id(self.client.clone(), &id).await?)).await
             }
             answer => answer,
         }

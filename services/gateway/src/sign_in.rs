@@ -87,7 +87,7 @@ impl Gateway {
 
     async fn check(&self, request: SignInRequest) -> Result<Arc<Known>> {
         let since = Instant::now();
-        let SignInResponse { key, token, user_id } = self.mesh.clone().sign_in(request).await?.into_inner();
+        let SignInResponse { key, token, user_id } = Box::pin(self.mesh.clone().sign_in(request)).await?.into_inner();
         Ok(Arc::new(Known { key: key.unwrap_or_default(), user_id, link: self.registry.with_key(&token)?, since }))
     }
 

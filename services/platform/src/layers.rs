@@ -11,10 +11,11 @@ use tower::ServiceExt;
 use tracing::Instrument;
 
 use crate::{
-    Link,
+    Mesh,
     error::{Reason, fail, reason_of, with_reason},
     identity::Principal,
     keys::Keys,
+    link::DEFAULT_WAIT,
     load::{Load, PLACE, Place},
     rpc::Rpc,
 };
@@ -35,13 +36,13 @@ pub(crate) struct Uncertified;
 struct Layers {
     routes: Routes,
     services: Vec<(Keys, Principal)>,
-    registry: Link,
+    mesh: Mesh,
     load: Load,
 }
 
 impl Stack {
-    pub(crate) fn new(routes: Routes, services: Vec<(Keys, Principal)>, registry: Link, load: Load) -> Self {
-        Self(Arc::new(Layers { routes: routes.prepare(), services, registry, load }))
+    pub(crate) fn new(routes: Routes, services: Vec<(Keys, Principal)>, mesh: Mesh, load: Load) -> Self {
+        Self(Arc::new(Layers { routes: routes.prepare(), services, mesh, load }))
     }
 
     /// Outermost first: the spans cover everything, and the deadline covers authentication too.
@@ -96,8 +97,19 @@ impl Stack {
     }
 
     async fn authenticate(&self, secret: String) -> Result<Principal, Status> {
-        let answer = MeshServiceClient::new(self.0.registry.clone()).authenticate(AuthenticateRequest { secret }).await;
-        match answer.map(|response| response.into_inner().key) {
+        let answer = match self.0.mesh.neighbours.authenticate.get() {
+            Some(authenticate) => {
+                let answer = timeout(DEFAULT_WAIT, authenticate(secret)).await;
+                answer.unwrap_or_else(|_| Err(fail(Reason::Timeout, "the registry gave no answer"))).map(Some)
+            }
+            None => {
+                let mut registry = MeshServiceClient::new(self.0.mesh.registry.clone());
+                Box::pin(registry.authenticate(AuthenticateRequest { secret }))
+                    .await
+                    .map(|reply| reply.into_inner().key)
+            }
+        };
+        match answer {
             Ok(Some(key)) => Ok(Principal::Key(key.into())),
             Err(status) if reason_of(&status) == Some(Reason::Unauthenticated) => Err(status),
             other => {

@@ -12,6 +12,7 @@ mod lifecycle;
 mod link;
 pub mod load;
 pub mod metrics;
+pub mod neighbours;
 pub mod netguard;
 pub mod page;
 mod replicas;

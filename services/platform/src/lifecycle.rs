@@ -57,7 +57,8 @@ impl Lifecycle {
     /// Shutdown waits for it while every service still answers.
     pub fn spawn_work<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
         let place = PLACE.try_with(Clone::clone).ok();
-        self.work.spawn(Parent::current().scope(work).inspect(move |_| drop(place)))
+        // Boxed first, or each wrapper and the runtime would copy it again.
+        self.work.spawn(Parent::current().scope(Box::pin(work)).inspect(move |_| drop(place)))
     }
 
     /// Runs a task that watches [`Self::stopping`] and then tidies up. Shutdown waits for it.

@@ -18,13 +18,14 @@ use crate::{
     error::{Reason, fail, invalid},
     keys::Keys,
     layers::{Stack, requested_timeout},
+    neighbours::Neighbours,
     replicas::{Replica, Replicas, first_to_take},
     tls::Dial,
     trace::Parent,
 };
 
 /// The wait for a response to begin, unless the request sets its own with `Request::set_timeout`.
-const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+pub(crate) const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const CONNECT_WAIT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_secs(20);
 
@@ -37,6 +38,7 @@ pub struct Mesh {
     pub store: Link,
     pub hostdesk: Link,
     pub supervisor: Link,
+    pub neighbours: Neighbours,
     pub lifecycle: Lifecycle,
 }
 
@@ -143,8 +145,8 @@ impl Service<Request<Body>> for Link {
 impl Route {
     async fn send(self, mut request: Request<Body>) -> Result<Response<Body>, Status> {
         match self {
-            Self::Remote { replicas, affinity } => replicas.send(affinity.as_deref(), request).await,
-            Self::One(replica) => first_to_take(&[replica], request).await,
+            Self::Remote { replicas, affinity } => Box::pin(replicas.send(affinity.as_deref(), request)).await,
+            Self::One(replica) => Box::pin(first_to_take(&[replica], request)).await,
             Self::Local(mut built) => {
                 Parent::current().send(request.headers_mut());
                 let stack = built.wait_for(Option::is_some).await.ok().and_then(|stack| stack.clone());

@@ -29,7 +29,7 @@ use tonic_health::ServingStatus;
 use tower::{Service, ServiceExt};
 
 use crate::{
-    Lifecycle, Link, NotReady, Routes,
+    Lifecycle, Link, Mesh, NotReady, Routes,
     error::internal,
     identity::Principal,
     keys::Keys,
@@ -98,19 +98,19 @@ impl Host {
         Link::local(self.stack.subscribe(), key)
     }
 
-    /// Adds health and reflection, and starts to answer. `registry` checks users' keys.
+    /// Adds health and reflection, and starts to answer. The registry of `mesh` checks users' keys.
     ///
     /// `public` listeners close when shutdown begins; `internal` ones last until the calls in flight are done.
     pub async fn start(
         self,
         mut routes: Routes,
-        registry: Link,
+        mesh: Mesh,
         public: Vec<Listener>,
         internal: Vec<Listener>,
     ) -> Result<(), Status> {
         self.add_health(&mut routes).await;
         add_reflection(&mut routes)?;
-        let stack = Stack::new(routes.routes(), self.services, registry, Load::new(self.limits));
+        let stack = Stack::new(routes.routes(), self.services, mesh, Load::new(self.limits));
         self.stack.send_replace(Some(stack.clone()));
         for listener in public {
             let lifecycle = self.lifecycle.clone();

@@ -53,7 +53,7 @@ impl<V: Clone> Fresh<V> {
             other => other.map(|kept| kept.value),
         };
         let read_at = Instant::now();
-        let value = read(outdated).await?;
+        let value = Box::pin(read(outdated)).await?;
         self.copies.insert(key.to_owned(), Kept { value: value.clone(), epoch, read_at });
         Ok(value)
     }

@@ -146,7 +146,7 @@ impl<'a> Gate<'a> {
         let unavailable =
             |why: &str| fail(Reason::CapabilityUnavailable, format!("`{}` is unavailable: {why}", entry.id()));
         if entry.resolved && entry.listed.is_none() && entry.awaits_secrets() {
-            self.registry.list_with_secrets(self).await?;
+            Box::pin(self.registry.list_with_secrets(self)).await?;
         }
         if !entry.resolved || entry.listed.is_none() {
             return Err(unavailable(if entry.problem.is_empty() { "it is still loading" } else { &entry.problem }));
@@ -181,7 +181,7 @@ impl<'a> Gate<'a> {
                 return Ok(Vec::new());
             }
             let request = MeasureRequest { capability: self.entry.declared.wire(), context: Some(self.context()) };
-            let response = self.registry.peers.quota().measure(request).await;
+            let response = Box::pin(self.registry.peers.quota().measure(request)).await;
             response.map(|response| response.into_inner().quotas).map_err(|cause| self.unreadable("quota", &cause))
         });
         read.await.as_ref().map_err(Status::clone)
@@ -205,7 +205,7 @@ impl<'a> Gate<'a> {
             return Ok(Vec::new());
         }
         let request = ResolveRequest { capability: self.entry.declared.wire(), context: Some(self.context()) };
-        let resolved = self.registry.peers.config().resolve(request).await?.into_inner();
+        let resolved = Box::pin(self.registry.peers.config().resolve(request)).await?.into_inner();
         let values = json::object("the settings", &resolved.values_json, usize::MAX)?;
         let lists = self.entry.manifest().egress_settings().filter_map(|setting| values.get(&setting.key)?.as_array());
         Ok(lists.flatten().filter_map(|host| host.as_str().map(str::to_owned)).collect())
@@ -258,7 +258,7 @@ impl<'a> Gate<'a> {
                 tenant: self.session.tenant.clone(),
                 requirements: all.into_iter().collect(),
             };
-            let response = self.registry.peers.hostdesk().check_requirements(request).await;
+            let response = Box::pin(self.registry.peers.hostdesk().check_requirements(request)).await;
             response.map(|response| response.into_inner().unmet).map_err(|cause| self.unreadable("connectors", &cause))
         });
         read.await.as_ref().map_err(Status::clone)
@@ -275,7 +275,7 @@ impl<'a> Gate<'a> {
                 subject: self.session.subject.clone(),
                 sealed: self.session.sealed_secrets(self.entry)?,
             };
-            let response = self.registry.peers.config().render_secrets(request).await;
+            let response = Box::pin(self.registry.peers.config().render_secrets(request)).await;
             response.map(tonic::Response::into_inner).map_err(|cause| self.unreadable("secrets", &cause))
         });
         read.await.as_ref().map_err(Status::clone)

@@ -136,6 +136,11 @@ pub async fn build(
     mesh.lifecycle.spawn_until_stopped(retention::run(registry.clone()));
     mesh.lifecycle.spawn_until_stopped(sweep::run(registry.pool.clone()));
     events::start(&registry);
+    let checker = registry.clone();
+    let _ = mesh.neighbours.authenticate.set(Box::new(move |secret| {
+        let registry = checker.clone();
+        Box::pin(async move { registry.key_for(&secret).await })
+    }));
     route!(routes, ApprovalServiceServer, registry.clone());
     route!(routes, EventServiceServer, registry.clone());
     route!(routes, ItemServiceServer, registry.clone());

@@ -1,12 +1,14 @@
 //! Clients of the services that the registry calls.
 
-use capmesh_platform::{Link, Mesh, client};
+use capmesh_platform::{Link, Mesh, client, neighbours::CallEvents};
 use capmesh_proto::{
     config::v1::settings_service_client::SettingsServiceClient,
     hostdesk::v1::hostdesk_service_client::HostdeskServiceClient,
     quota::v1::hold_service_client::HoldServiceClient,
     store::v1::schema_service_client::SchemaServiceClient,
-    supervisor::v1::{InspectRequest, LogLine, RetireRequest, supervisor_service_client::SupervisorServiceClient},
+    supervisor::v1::{
+        InspectRequest, InvokeRequest, LogLine, RetireRequest, supervisor_service_client::SupervisorServiceClient,
+    },
 };
 use futures::future::join_all;
 use tonic::Response;
@@ -44,6 +46,13 @@ impl Peers {
     /// The supervisor that has this tenant's children of this capability.
     pub fn supervisor(&self, tenant: &str, capability_id: &str) -> SupervisorServiceClient<Link> {
         client!(SupervisorServiceClient, self.0.supervisor.with_affinity(&[tenant, capability_id]))
+    }
+
+    pub async fn invoke(&self, tenant: &str, capability_id: &str, request: InvokeRequest) -> Result<CallEvents> {
+        if let Some(invoke) = self.0.neighbours.invoke.get() {
+            return Ok(invoke(request));
+        }
+        Ok(Box::pin(Box::pin(self.supervisor(tenant, capability_id).invoke(request)).await?.into_inner()))
     }
 
     /// Every supervisor's answer, of which there is at least one. Any of them may have children from before a failover.

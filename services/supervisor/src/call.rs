@@ -177,12 +177,12 @@ impl Call {
         let last = must_end && lease.retire();
         let release = async {
             if let Some(binding) = binding {
-                binding.release().await;
+                Box::pin(binding.release()).await;
             }
         };
         let kill = async {
             if last || handle.connection.closed.is_cancelled() {
-                handle.kill("the server was ended after a call that timed out or was cancelled").await;
+                Box::pin(handle.kill("the server was ended after a call that timed out or was cancelled")).await;
             }
         };
         tokio::join!(release, kill);

@@ -108,7 +108,7 @@ impl Child {
         if tools.digest == known {
             return Ok(None);
         }
-        Ok(Some(listing::whole(&self.handle.connection, &self.agreed, &tools).await))
+        Ok(Some(Box::pin(listing::whole(&self.handle.connection, &self.agreed, &tools)).await))
     }
 
     async fn tools(&self) -> Result<Arc<Tools>, String> {
@@ -119,7 +119,7 @@ impl Child {
         if let Some((tools, _)) = &*kept {
             return Ok(tools.clone());
         }
-        let tools = listing::tools(connection, &self.agreed).await;
+        let tools = Box::pin(listing::tools(connection, &self.agreed)).await;
         let tools = Arc::new(tools.map_err(|cause| connection.journal.redactor().text(&cause))?);
         *kept = Some((tools.clone(), Instant::now()));
         Ok(tools)

@@ -8,13 +8,14 @@ use capmesh_platform::{
     error::{Reason, fail, internal, invalid, not_found, reason_of},
     identity::from_mesh,
     json,
+    neighbours::CallEvents,
     time::duration,
 };
 use capmesh_proto::{
     common::v1::Capability,
     supervisor::v1::{invoke_response::Event, supervisor_service_server::SupervisorService, *},
 };
-use futures::{StreamExt, stream::BoxStream};
+use futures::StreamExt;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::{
@@ -42,6 +43,7 @@ const LONGEST_TIME: Duration = Duration::from_secs(24 * 3600);
 /// MCP's code for a missing resource, and JSON-RPC's for a missing method.
 const NOT_FOUND_CODES: [i64; 2] = [-32002, -32601];
 
+#[derive(Clone)]
 pub struct Supervisor {
     pool: Arc<Pool>,
     logs: Arc<Logs>,
@@ -55,31 +57,10 @@ impl Supervisor {
     pub fn new(pool: Arc<Pool>, logs: Arc<Logs>, folders: Folders, lifecycle: Lifecycle) -> Self {
         Self { pool, logs, folders, lifecycle, running: Arc::default() }
     }
-}
 
-impl From<Fault> for Status {
-    fn from(fault: Fault) -> Self {
-        fail(fault.reason, fault.message)
-    }
-}
-
-#[tonic::async_trait]
-impl SupervisorService for Supervisor {
-    type InvokeStream = BoxStream<'static, Result<InvokeResponse, Status>>;
-
-    async fn describe(&self, request: Request<DescribeRequest>) -> Result<Response<DescribeResponse>, Status> {
-        let request = from_mesh(request)?;
-        let spec = Arc::new(Spec::describing(request.target, request.tenant)?);
-        let lease = self.pool.lease(&spec, Instant::now() + DESCRIBE_WAIT).await?;
-        let listing = timeout(self.pool.start_timeout(), lease.child.listing_unless("")).await;
-        let listing =
-            listing.map_err(|_| Fault::unavailable("the server did not list its resources and prompts in time"))?;
-        Ok(Response::new(DescribeResponse { listing: listing.map_err(Fault::unavailable)? }))
-    }
-
-    async fn invoke(&self, request: Request<InvokeRequest>) -> Result<Response<Self::InvokeStream>, Status> {
+    pub fn start_call(&self, request: InvokeRequest) -> CallEvents {
         let (events, stream) = mpsc::channel(call::EVENT_QUEUE);
-        match parse_call(from_mesh(request)?, events.clone()) {
+        match parse_call(request, events.clone()) {
             Ok(call) => {
                 let (pool, running, id) = (self.pool.clone(), self.running.clone(), call.context.call_id.clone());
                 let stop = call.stop.clone();
@@ -98,7 +79,32 @@ impl SupervisorService for Supervisor {
                 let _ = events.try_send(call::ended(fault, false));
             }
         }
-        Ok(Response::new(ReceiverStream::new(stream).map(|event| Ok(InvokeResponse { event: Some(event) })).boxed()))
+        ReceiverStream::new(stream).map(|event| Ok(InvokeResponse { event: Some(event) })).boxed()
+    }
+}
+
+impl From<Fault> for Status {
+    fn from(fault: Fault) -> Self {
+        fail(fault.reason, fault.message)
+    }
+}
+
+#[tonic::async_trait]
+impl SupervisorService for Supervisor {
+    type InvokeStream = CallEvents;
+
+    async fn describe(&self, request: Request<DescribeRequest>) -> Result<Response<DescribeResponse>, Status> {
+        let request = from_mesh(request)?;
+        let spec = Arc::new(Spec::describing(request.target, request.tenant)?);
+        let lease = self.pool.lease(&spec, Instant::now() + DESCRIBE_WAIT).await?;
+        let listing = timeout(self.pool.start_timeout(), lease.child.listing_unless("")).await;
+        let listing =
+            listing.map_err(|_| Fault::unavailable("the server did not list its resources and prompts in time"))?;
+        Ok(Response::new(DescribeResponse { listing: listing.map_err(Fault::unavailable)? }))
+    }
+
+    async fn invoke(&self, request: Request<InvokeRequest>) -> Result<Response<Self::InvokeStream>, Status> {
+        Ok(Response::new(self.start_call(from_mesh(request)?)))
     }
 
     async fn cancel_call(&self, request: Request<CancelCallRequest>) -> Result<Response<CancelCallResponse>, Status> {

@@ -64,7 +64,9 @@ pub async fn build(
         UpkeepServiceServer,
         upkeep::Upkeep { pool: pool.clone(), logs: logs.clone(), folders: folders.clone() }
     );
-    route!(routes, SupervisorServiceServer, grpc::Supervisor::new(pool, logs, folders, mesh.lifecycle.clone()));
+    let supervisor = grpc::Supervisor::new(pool, logs, folders, mesh.lifecycle.clone());
+    route!(routes, SupervisorServiceServer, supervisor.clone());
+    let _ = mesh.neighbours.invoke.set(Box::new(move |request| supervisor.start_call(request)));
     Ok(())
 }
 

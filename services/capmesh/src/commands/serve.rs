@@ -273,6 +273,7 @@ impl Process {
             store: link(Role::Store)?,
             hostdesk: link(Role::Hostdesk)?,
             supervisor: link(Role::Supervisor)?,
+            neighbours: Default::default(),
             lifecycle: lifecycle.clone(),
         };
         let listen = addresses.listen.as_deref().unwrap_or(addresses.address(own));
@@ -284,7 +285,7 @@ impl Process {
 
     async fn start(self) -> anyhow::Result<String> {
         let address = self.public.address()?;
-        self.host.start(self.routes, self.mesh.registry, vec![self.public], self.internal).await?;
+        self.host.start(self.routes, self.mesh, vec![self.public], self.internal).await?;
         Ok(address)
     }
 }

@@ -113,6 +113,7 @@ async fn start(
         store: local.clone(),
         hostdesk: local.clone(),
         supervisor: local.clone(),
+        neighbours: Default::default(),
         lifecycle: lifecycle.clone(),
     };
     let bridged = Mesh { hostdesk: Link::remote(bridge.address(), "")?.with_keys(&mesh_key), ..mesh.clone() };
@@ -132,7 +133,7 @@ async fn start(
     }
 
     let address = public.address()?;
-    host.start(routes, local, vec![public], vec![internal]).await?;
+    host.start(routes, mesh, vec![public], vec![internal]).await?;
     // The certificate need not name the bound address, so local commands take the socket, which serves the same.
     state.publish_address(&if tls.is_public() { bridge.shared_address() } else { address.clone() })?;
     Ok(address)

@@ -76,7 +76,7 @@ async fn respond(
         peer.abilities.0.retain(|ability| ability == "ui");
     }
     let (out, mut messages) = mpsc::channel(BACKLOG);
-    let work = AbortOnDropHandle::new(tokio::spawn(peer.serve(request, announced, out)));
+    let work = AbortOnDropHandle::new(tokio::spawn(Box::pin(peer.serve(request, announced, out))));
     let first = loop {
         match timeout(KEEPALIVE, messages.recv()).await {
             Ok(Some(response)) if response.kind != Kind::Interim => {

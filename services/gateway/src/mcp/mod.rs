@@ -77,7 +77,7 @@ impl Peer {
                 }
             };
             tokio::select! {
-                result = span.scope(answered) => {
+                result = span.scope(Box::pin(answered)) => {
                     if let Err(error) = &result {
                         span.fail(&error.code.to_string());
                     }

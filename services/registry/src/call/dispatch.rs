@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use capmesh_platform::{
     error::{Reason, fail, reason_named, reason_of},
+    neighbours::CallEvents,
     time::wire_duration,
 };
 use capmesh_proto::{
@@ -12,8 +13,9 @@ use capmesh_proto::{
     registry::v1::{CallToolResponse, Outcome, ToolProgress},
     supervisor::v1::{CancelCallRequest, InvokeRequest, InvokeResponse, invoke_response::Event},
 };
+use futures::TryStreamExt;
 use tokio::time::{Instant, sleep, timeout_at};
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use super::{Call, Via, outcome};
 use crate::{
@@ -57,7 +59,7 @@ impl End {
 enum Release {
     Now,
     /// The child is in its grace until this stream ends.
-    After(Box<Streaming<InvokeResponse>>),
+    After(CallEvents),
     /// Nobody knows whether the child still runs, so the holds must expire by themselves.
     Never,
 }
@@ -104,7 +106,7 @@ impl Dispatch<'_> {
         match release {
             Release::Now => return (end, settle(&registry, request).await),
             Release::After(mut events) => drop(self.call.registry.lifecycle.spawn_work(async move {
-                let last = timeout_at(Instant::now() + WIND_DOWN, events.message()).await;
+                let last = timeout_at(Instant::now() + WIND_DOWN, events.try_next()).await;
                 if let Ok(Ok(Some(InvokeResponse { event: Some(Event::Ended(_)) }))) = last {
                     settle(&registry, request).await;
                 }
@@ -133,7 +135,7 @@ impl Dispatch<'_> {
             wait: wire_duration(self.call.via.at_most(lifetime)),
         };
         let mut quota = self.call.registry.peers.quota_line(&self.context.tenant, self.gate.entry.id());
-        let response = quota.reserve(patient(request, lifetime + WIND_DOWN)).await?;
+        let response = Box::pin(quota.reserve(patient(request, lifetime + WIND_DOWN))).await?;
         self.context.limits = response.into_inner().limits;
         Ok(())
     }
@@ -178,13 +180,12 @@ impl Dispatch<'_> {
         if self.call.abandoned().is_cancelled() {
             return Ok(Some((End::Refused(fail(Reason::Cancelled, "the caller gave up")), Release::Now)));
         }
-        let mut supervisor = registry.peers.supervisor(&self.context.tenant, entry.id());
-        let mut events = supervisor.invoke(request.clone()).await?.into_inner();
+        let mut events = registry.peers.invoke(&self.context.tenant, entry.id(), request.clone()).await?;
         let (abandoned, mut cancelled, mut unchanged) = (self.call.abandoned(), false, false);
         let mut switched_off = None;
         loop {
             let message = tokio::select! {
-                message = events.message() => message?,
+                message = events.try_next() => message?,
                 () = sleep(SWITCH_POLL), if switched_off.is_none() => {
                     let refusal = self.still_enabled().await.err();
                     switched_off = refusal.filter(|refusal| reason_of(refusal) == Some(Reason::CapabilityDisabled));
@@ -209,14 +210,15 @@ impl Dispatch<'_> {
                 Some(Event::Listing(listing)) => {
                     request.listing_digest = listing.digest.clone();
                     let personal = request.target.as_ref().is_some_and(|target| target.personal);
-                    let offer = registry.note_listing(entry, &self.gate.session.tenant, listing, personal).await;
+                    let offer =
+                        Box::pin(registry.note_listing(entry, &self.gate.session.tenant, listing, personal)).await;
                     let definitions = offer.tool(&self.tool.server_name).zip(self.tool.live.as_ref());
                     unchanged = definitions.is_some_and(|(offered, known)| offered.definition == known.definition);
                     continue;
                 }
                 Some(Event::TimedOut(_)) => {
                     let message = format!("`{}` gave no answer within {:?}", entry.id(), timeout(self.gate, self.tool));
-                    return Ok(Some((End::Lost(fail(Reason::Timeout, message)), Release::After(Box::new(events)))));
+                    return Ok(Some((End::Lost(fail(Reason::Timeout, message)), Release::After(events))));
                 }
                 Some(Event::ResultJson(result)) => {
                     End::Answered(outcome::judge(result, entry.manifest().transport.outcome_by_is_error))
@@ -277,8 +279,8 @@ async fn settle(registry: &Registry, request: Option<SettleRequest>) -> Option<V
     let request = request?;
     let mut quota = registry.peers.quota_line(&request.context.as_ref()?.tenant, &request.capability.as_ref()?.id);
     // Settling twice does no harm, and a replica that dies under it would leave the subject's unit held.
-    let settled = match quota.settle(request.clone()).await {
-        Err(cause) if reason_of(&cause) == Some(Reason::Internal) => quota.settle(request).await,
+    let settled = match Box::pin(quota.settle(request.clone())).await {
+        Err(cause) if reason_of(&cause) == Some(Reason::Internal) => Box::pin(quota.settle(request)).await,
         settled => settled,
     };
     let settled =

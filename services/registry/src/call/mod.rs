@@ -1,4 +1,6 @@
 //! The call pipeline. Every call and refusal leaves one audit entry, whose id is the call's.
+//!
+//! A future is as large as its largest step, and is copied for each call. So the steps that a warm call skips are boxed.
 
 mod dispatch;
 mod idempotency;
@@ -20,7 +22,10 @@ use capmesh_proto::{
     registry::v1::{CallToolRequest, CallToolResponse, GetCallResponse, KeyKind, Outcome, ToolProgress},
 };
 use serde_json::{Value, json};
-use tokio::{sync::mpsc, time::Instant};
+use tokio::{
+    sync::{OwnedSemaphorePermit, mpsc},
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use uuid::Uuid;
@@ -42,7 +47,9 @@ use crate::{
 pub const MAX_RUNNING: usize = 4096;
 /// Waiting for a key or a hold counts too, which the supervisor's limits never see.
 pub const MAX_RUNNING_PER_TENANT: usize = 1280;
-/// How many of a tenant's calls start in one round of the runtime's queue.
+/// Up to this many running calls of a tenant, one starts at once.
+const UNCROWDED: usize = 32;
+/// How many of the further ones start in one round of the runtime's queue.
 pub const TURNS: usize = 4;
 pub const MAX_ARGUMENT_BYTES: usize = 4 << 20;
 const MAX_CAPABILITIES_BYTES: usize = 4 << 10;
@@ -104,6 +111,8 @@ impl Registry {
         let share = share.transpose().map_err(|_| {
             fail(Reason::Overloaded, format!("the tenant is over the limit of {MAX_RUNNING_PER_TENANT} running calls"))
         })?;
+        let running = |share: &OwnedSemaphorePermit| MAX_RUNNING_PER_TENANT - share.semaphore().available_permits();
+        let crowded = share.as_ref().is_some_and(|share| running(share) > UNCROWDED);
         let place = self.audit.place().await?;
         let entry = audit::Entry::in_session("call", bearer, &session, Value::Null);
         let caller_gone = CancellationToken::new();
@@ -114,7 +123,9 @@ impl Registry {
         let running = self.lifecycle.spawn_work(
             async move {
                 let _slot = (slot, share);
-                call.take_turn().await;
+                if crowded {
+                    call.take_turn().await;
+                }
                 call.audited(entry, place).await
             }
             .instrument(span),
@@ -225,11 +236,11 @@ impl Call {
                 gate.enabled()?;
             }
             gate.exists(Some(&tool))?;
-            return self.admitted(trace, gate, &tool).await;
+            return Box::pin(self.admitted(trace, gate, &tool)).await;
         }
         let known = |found: &(Gate, Option<&Tool>)| found.1.is_some() && !found.0.entry.awaits_secrets();
         if !registry.find_tool(&view, &self.session, &request.tool, &request.capability_id).as_ref().is_ok_and(known) {
-            view = registry.view_for(&self.session).await?;
+            view = Box::pin(registry.view_for(&self.session)).await?;
         }
         let found = registry.find_tool(&view, &self.session, &request.tool, &request.capability_id);
         let target = found.as_ref().ok().map(|(gate, tool)| (gate.entry, *tool));
@@ -239,7 +250,7 @@ impl Call {
         let Some(tool) = tool else {
             gate.enabled()?;
             if gate.entry.listed.is_none() {
-                gate.decide(None).await?;
+                Box::pin(gate.decide(None)).await?;
             }
             return Err(fail(Reason::UnknownTool, format!("`{}` has no tool `{}`", gate.entry.id(), request.tool)));
         };
@@ -261,7 +272,7 @@ impl Call {
             ("", _) | (_, Err(_)) => self.checked(&gate, tool, arguments).await,
             (key, Ok(parsed)) => {
                 let key = idempotency::Key::new(&registry.pool, &gate, tool, key, parsed, self.id);
-                self.once(&key, &gate, tool, arguments).await?
+                Box::pin(self.once(&key, &gate, tool, arguments)).await?
             }
         };
         let End::Answered(mut response) = end else { return Ok(end) };
@@ -336,7 +347,7 @@ impl Call {
         match checks.await {
             Ok(arguments_json) if tool.rules.approval_required && !matches!(self.via, Via::Approval { .. }) => {
                 let request = CallToolRequest { arguments_json, ..self.request.clone() };
-                let stored = self.registry.await_approval(self.id, &self.key_id, gate, tool, request).await;
+                let stored = Box::pin(self.registry.await_approval(self.id, &self.key_id, gate, tool, request)).await;
                 (stored.map_or_else(End::Refused, End::Answered), None)
             }
             Ok(arguments_json) => {
