@@ -21,6 +21,7 @@ in_both_shapes!(
     the_last_allowed_call_can_be_repeated_with_its_key,
     no_limit_or_no_subject_is_unlimited,
     an_upgrade_never_opens_a_quota,
+    a_quota_that_cannot_be_read_is_listed_as_calls_find_it,
 );
 
 /// `max_rows` over the collection `rows`, consumed by `e_spend`.
@@ -233,4 +234,42 @@ async fn an_upgrade_never_opens_a_quota(shape: Shape) {
     assert!(admin.setting("code:a", "max_rows").await.problem.contains("at least 3"));
     admin.set("code:a", json!({"max_rows": 3})).await.unwrap();
     session.ok("e_spend", json!({})).await;
+}
+
+async fn a_quota_that_cannot_be_read_is_listed_as_calls_find_it(shape: Shape) {
+    let (mesh, admin) = start(shape, counting_rows(Value::Null)).await;
+    let session = mesh.session("acme", "code:a").await;
+    let only_these_work = async |working: &[&str]| {
+        let listing = session.get().await.unwrap();
+        let state = &listing.capabilities[0];
+        assert_eq!((state.quota_remaining, &*state.reason), (Some(0), "CHECK_FAILED"));
+        assert_eq!(state.exposed, !working.is_empty());
+        for tool in ["e_run", "e_spend"] {
+            let listed = listing.tools.iter().any(|listed| listed.name == tool);
+            assert_eq!(listed, working.contains(&tool), "{tool}");
+            match listed {
+                true => drop(session.ok(tool, json!({})).await),
+                false => assert_eq!(session.refused(tool, json!({})).await, Reason::CheckFailed, "{tool}"),
+            }
+        }
+    };
+    // The count cannot be read: only the gated tool needs it, with a limit or without.
+    let database = mesh.database().await;
+    let rename = async |from: &str, to: &str| {
+        let sql = format!(
+            "DO $$ BEGIN EXECUTE format('ALTER TABLE %I.{from} RENAME TO {to}',
+                 (SELECT name FROM capmesh_store.schemas WHERE capability_id = 'e')); END $$"
+        );
+        sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&database).await.unwrap();
+    };
+    for limit in [Value::Null, json!(2)] {
+        admin.set("code:a", json!({"max_rows": limit})).await.unwrap();
+        rename("counts", "away").await;
+        only_these_work(&["e_run"]).await;
+        rename("away", "counts").await;
+    }
+    // The limit cannot be read: every tool's writes would have to keep to it.
+    let stricter = json!([{"key": "max_rows", "type": "int", "min": 3}]);
+    mesh.upgrade_errand(&counting_rows(Value::Null).with("code_config", stricter)).await;
+    only_these_work(&[]).await;
 }

@@ -78,7 +78,15 @@ impl Quotas {
     }
 
     pub async fn states(&self, declared: &Declared, call: &CallContext) -> Result<Vec<QuotaState>, Status> {
-        let allowances = self.allowances(declared, call).await?;
+        self.count(declared, call, &self.allowances(declared, call).await?).await
+    }
+
+    pub async fn count(
+        &self,
+        declared: &Declared,
+        call: &CallContext,
+        allowances: &[Allowance<'_>],
+    ) -> Result<Vec<QuotaState>, Status> {
         let now = Utc::now();
         let meters: Vec<_> = allowances.iter().filter_map(|allowance| allowance.meter(now)).collect();
         let mut counts = Vec::new().into_iter();

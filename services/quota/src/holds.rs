@@ -62,6 +62,9 @@ impl Quotas {
         let concerned: Vec<_> = allowances.iter().filter(|allowance| reservation.concerns(allowance)).collect();
         if !concerned.is_empty() {
             self.take_in_turn(&reservation, &concerned).await?;
+        } else if !(consume.is_empty() && require.is_empty()) {
+            // A listing hides a gated tool whose count cannot be read, also if it has no limit. The call must agree.
+            self.count(declared, call, &allowances).await?;
         }
         let limit = |each: &Allowance| Some(QuotaLimit { name: each.quota.name.clone(), limit: each.limit? });
         Ok(allowances.iter().filter_map(limit).collect())

@@ -13,7 +13,7 @@ use capmesh_proto::{
     common::v1::{CallContext, QuotaState},
     config::v1::{RenderSecretsRequest, RenderSecretsResponse, ResolveRequest},
     hostdesk::v1::CheckRequirementsRequest,
-    quota::v1::MeasureRequest,
+    quota::v1::{MeasureRequest, ReserveRequest},
     registry::v1::CapabilityState,
     supervisor::v1::Target,
 };
@@ -37,11 +37,13 @@ pub struct Gate<'a> {
     unmet: OnceCell<Result<BTreeMap<String, String>>>,
     secrets: OnceCell<Result<RenderSecretsResponse>>,
     quotas: OnceCell<Result<Vec<QuotaState>>>,
+    limits: OnceCell<Result<()>>,
 }
 
 impl<'a> Gate<'a> {
     pub fn new(registry: &'a Registry, session: &'a Session, entry: &'a Entry) -> Self {
-        Self { registry, session, entry, unmet: OnceCell::new(), secrets: OnceCell::new(), quotas: OnceCell::new() }
+        let (unmet, secrets, quotas, limits) = Default::default();
+        Self { registry, session, entry, unmet, secrets, quotas, limits }
     }
 
     pub fn tools(&self) -> &'a [Tool] {
@@ -165,7 +167,11 @@ impl<'a> Gate<'a> {
     /// For listing and explaining. A call asks the quota service to reserve instead, which is exact.
     pub async fn quota(&self, tool: Option<&Tool>) -> Result<()> {
         let quotas = self.entry.manifest().quotas.iter();
-        for quota in quotas.filter(|quota| tool.is_some_and(|tool| quota.gates(&tool.server_name))) {
+        let gating = quotas.filter(|quota| tool.is_some_and(|tool| quota.gates(&tool.server_name)));
+        if gating.clone().next().is_none() && self.quotas().await.is_err() {
+            return self.limits().await;
+        }
+        for quota in gating {
             let state = self.quotas().await?.iter().find(|state| state.name == quota.name);
             if let Some(state) = state.filter(|state| state.remaining.is_some_and(|left| left <= 0)) {
                 let message = format!("the quota `{}` is spent: {} of {} used", state.name, state.used, state.limit());
@@ -173,6 +179,19 @@ impl<'a> Gate<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A tool that no quota gates needs no count, but its call still needs the limits, since they bound its writes.
+    /// This reserves nothing, just as that call does.
+    async fn limits(&self) -> Result<()> {
+        let read = self.limits.get_or_init(|| async {
+            let (capability, context) = (self.entry.declared.wire(), Some(self.context()));
+            let none = Some(Default::default());
+            let request = ReserveRequest { capability, context, ttl: none, wait: none, ..Default::default() };
+            let response = Box::pin(self.registry.peers.quota().reserve(request)).await;
+            response.map(drop).map_err(|cause| self.unreadable("quota", &cause))
+        });
+        read.await.clone()
     }
 
     pub async fn quotas(&self) -> Result<&Vec<QuotaState>> {
@@ -225,12 +244,17 @@ impl<'a> Gate<'a> {
             }
         }
         let refusal = refusals.into_iter().min_by_key(|(not_admitted, _)| *not_admitted).map(|(_, refusal)| refusal);
-        let quotas = if self.granted() { self.quotas().await.cloned().unwrap_or_default() } else { Vec::new() };
+        let quotas = if self.granted() { self.quotas().await.cloned() } else { Ok(Vec::new()) };
+        let exposed = refusal.is_none();
+        let refusal = refusal.or_else(|| quotas.as_ref().err().cloned());
         CapabilityState {
             id: self.entry.id().into(),
-            exposed: refusal.is_none(),
-            quota_remaining: quotas.iter().filter_map(|quota| quota.remaining).min(),
-            quotas,
+            exposed,
+            // No number would say that there is no limit.
+            quota_remaining: quotas
+                .as_ref()
+                .map_or(Some(0), |all| all.iter().filter_map(|quota| quota.remaining).min()),
+            quotas: quotas.unwrap_or_default(),
             reason: refusal.as_ref().map(reason).unwrap_or_default().into(),
             detail: refusal.as_ref().map(Status::message).unwrap_or_default().into(),
             instructions: String::new(),
