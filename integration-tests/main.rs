@@ -36,6 +36,7 @@ mod peers;
 mod provider_api;
 mod quickstart;
 mod quota;
+mod quotes;
 mod remote;
 mod replicas;
 mod retention;

@@ -15,6 +15,7 @@ pub mod metrics;
 pub mod neighbours;
 pub mod netguard;
 pub mod page;
+pub mod quote;
 mod replicas;
 mod rpc;
 mod serve;

@@ -23,6 +23,7 @@ use tonic::Status;
 use crate::{
     Registry, Result,
     access::Grant,
+    reader::Reader,
     session::Session,
     view::{Audience, Entry, Tool},
 };
@@ -142,16 +143,18 @@ impl<'a> Gate<'a> {
         Err(fail(Reason::DependencyUnmet, format!("`{}` lacks a dependency: {}", self.entry.id(), lacking.join("; "))))
     }
 
-    /// Whether there is a server to call, and a tool as it was accepted.
+    /// Whether there is a server to call, and a tool as it was accepted. Any key may get the refusal.
     pub async fn available(&self, tool: Option<&Tool>) -> Result<()> {
-        let entry = self.entry;
+        let (entry, origin) = (self.entry, self.entry.declared.key.origin);
         let unavailable =
             |why: &str| fail(Reason::CapabilityUnavailable, format!("`{}` is unavailable: {why}", entry.id()));
         if entry.resolved && entry.listed.is_none() && entry.awaits_secrets() {
-            Box::pin(self.registry.list_with_secrets(self)).await?;
+            let listed = Box::pin(self.registry.list_with_secrets(self)).await;
+            listed.map_err(|refusal| Reader::Tenant.refusal(origin, refusal))?;
         }
         if !entry.resolved || entry.listed.is_none() {
-            return Err(unavailable(if entry.problem.is_empty() { "it is still loading" } else { &entry.problem }));
+            let problem = if entry.problem.is_empty() { "it is still loading" } else { &entry.problem };
+            return Err(unavailable(&Reader::Tenant.problem(origin, problem)));
         }
         let Some(tool) = tool else { return Ok(()) };
         if tool.withheld {

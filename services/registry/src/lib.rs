@@ -20,6 +20,7 @@ mod mesh;
 mod notices;
 mod ops;
 mod peers;
+mod reader;
 mod retention;
 mod session;
 mod shares;

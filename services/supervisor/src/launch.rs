@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf, process::ExitStatus, sync::Arc, 
 
 use anyhow::{Context, anyhow};
 use capmesh_manifest::{OpenApi, Process, Server};
-use capmesh_platform::{Link, Mesh, netguard::NetGuard};
+use capmesh_platform::{Link, Mesh, netguard::NetGuard, quote::ENDED_FOR};
 use capmesh_proto::common::v1::Origin;
 use quick_cache::sync::Cache;
 use tokio::{
@@ -228,7 +228,7 @@ async fn supervise(
         loop {
             match watch.next().await {
                 Alarm::RoomAgain => outdated.cancel(),
-                Alarm::Breach(limit) => break format!("the server was ended: {limit}"),
+                Alarm::Breach(limit) => break format!("{ENDED_FOR}{limit}"),
             }
         }
     };
@@ -249,7 +249,7 @@ async fn supervise(
     let killed_for = running.end().await;
     // Its last reply, and its last words, may still be in the pipes.
     let _ = timeout(DRAIN_WAIT, readers.join_all()).await;
-    let cause = killed_for.map(|limit| format!("the server was ended: {limit}")).or(cause);
+    let cause = killed_for.map(|limit| format!("{ENDED_FOR}{limit}")).or(cause);
     let cause = cause.filter(|_| !hang_up.is_cancelled());
     let fault = connection.fault().map(|fault| fault.message);
     connection.journal.write("host", fault.as_deref().or(cause.as_deref()).unwrap_or("the server was stopped"));

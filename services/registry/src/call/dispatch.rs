@@ -224,15 +224,19 @@ impl Dispatch<'_> {
                     End::Answered(outcome::judge(result, entry.manifest().transport.outcome_by_is_error))
                 }
                 Some(Event::Ended(ended)) => match reason_named(&ended.reason).unwrap_or(Reason::Internal) {
-                    reason if ended.dispatched => End::Lost(fail(reason, ended.message)),
+                    reason if ended.dispatched => End::Lost(self.failure(reason, &ended.message)),
                     Reason::ToolWithheld if unchanged => return Ok(None),
                     Reason::ToolWithheld => End::Refused(withheld(entry, self.tool)),
-                    reason => End::Refused(switched_off.unwrap_or_else(|| fail(reason, ended.message))),
+                    reason => End::Refused(switched_off.unwrap_or_else(|| self.failure(reason, &ended.message))),
                 },
                 None => continue,
             };
             return Ok(Some((end, Release::Now)));
         }
+    }
+
+    fn failure(&self, reason: Reason, report: &str) -> Status {
+        self.call.reader.refusal(self.gate.entry.declared.key.origin, fail(reason, report))
     }
 
     /// If this fails, the call runs to its timeout and the stream still tells how it ended.

@@ -39,6 +39,7 @@ use crate::{
     Registry, Result, approval, audit,
     gate::{Gate, reason},
     input,
+    reader::Reader,
     session::{Need, Session},
     view::Tool,
 };
@@ -63,6 +64,7 @@ struct Call {
     id: Uuid,
     key_id: String,
     via: Via,
+    reader: Reader,
 }
 
 /// What the pipeline learns for the audit entry.
@@ -119,7 +121,8 @@ impl Registry {
         let waiting = caller_gone.clone().drop_guard();
         let span = tracing::info_span!("call", id = %entry.id, tenant = session.tenant);
         let (id, key_id) = (entry.id, entry.key_id.clone());
-        let call = Call { registry: self.clone(), session, request, progress, caller_gone, id, key_id, via };
+        let reader = via.reader(bearer);
+        let call = Call { registry: self.clone(), session, request, progress, caller_gone, id, key_id, via, reader };
         let running = self.lifecycle.spawn_work(
             async move {
                 let _slot = (slot, share);

@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use capmesh_manifest::Manifest;
-use capmesh_platform::error::{Reason, fail};
+use capmesh_platform::{
+    error::{Reason, fail},
+    identity::Bearer,
+};
 use capmesh_proto::{common::v1::Lineage, registry::v1::CallToolRequest};
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -13,6 +16,7 @@ use crate::{
     Result,
     access::Grant,
     events::Delivery,
+    reader::Reader,
     view::{Entry, Tool, View},
 };
 
@@ -43,6 +47,15 @@ pub struct Nested {
 }
 
 impl Via {
+    /// Who gets the call's failure. A delivery's is stored whole, and cut for whoever lists it.
+    pub(super) fn reader(&self, bearer: &Bearer) -> Reader {
+        match self {
+            Self::Client => Reader::of(bearer),
+            Self::Delivery(_) => Reader::Operator,
+            Self::Approval { .. } | Self::Invoke(_) => Reader::Tenant,
+        }
+    }
+
     /// Cuts a wait to the outer call's deadline.
     pub(super) fn at_most(&self, wait: Duration) -> Duration {
         match self {

@@ -2,7 +2,7 @@
 
 use capmesh_platform::{
     error::{denied, invalid, not_found},
-    identity::{SHARED_TENANT, from_key},
+    identity::{Bearer, SHARED_TENANT, from_key},
     page::Page,
 };
 use capmesh_proto::{
@@ -17,6 +17,7 @@ use tonic::{Request, Response, Streaming};
 use super::listings::change_digest;
 use crate::{
     Registry, Reply, Result, audit, input,
+    reader::Reader,
     view::{Entry, View, drift},
 };
 
@@ -29,14 +30,16 @@ impl CatalogueService for Registry {
         let (bearer, request) = from_key(request)?;
         let tenant = bearer.reads_any(&request.tenant)?.unwrap_or(SHARED_TENANT.into());
         let page = Page::new(request.page_size, &request.page_token, ("capabilities", &tenant))?;
-        let (capabilities, next_page_token) = page.of(self.infos(&tenant, None).await?);
+        let (capabilities, next_page_token) = page.of(self.infos(&tenant, None, Reader::of(&bearer)).await?);
         Ok(Response::new(ListCapabilitiesResponse { capabilities, next_page_token }))
     }
 
     async fn get_capability(&self, request: Request<GetCapabilityRequest>) -> Reply<GetCapabilityResponse> {
         let (bearer, request) = from_key(request)?;
         let tenant = bearer.reads_any(&request.tenant)?.unwrap_or(SHARED_TENANT.into());
-        Ok(Response::new(GetCapabilityResponse { capability: Some(self.info(&tenant, &request.capability_id).await?) }))
+        Ok(Response::new(GetCapabilityResponse {
+            capability: Some(self.info(&bearer, &tenant, &request.capability_id).await?),
+        }))
     }
 
     async fn reload_capabilities(
@@ -48,7 +51,7 @@ impl CatalogueService for Registry {
         let record = audit::Entry::new("capabilities.reload", SHARED_TENANT, bearer.id(), json!({}));
         self.audit.place().await?.commit(record).await?;
         self.catalogue.reload().await?;
-        let mut capabilities = self.infos(SHARED_TENANT, None).await?;
+        let mut capabilities = self.infos(SHARED_TENANT, None, Reader::of(&bearer)).await?;
         capabilities.retain(|capability| capability.origin() == Origin::Managed);
         Ok(Response::new(ReloadCapabilitiesResponse { capabilities }))
     }
@@ -62,7 +65,7 @@ impl CatalogueService for Registry {
         let first = messages.message().await?.ok_or_else(|| invalid("the request holds no package"))?;
         let tenant = bearer.manages(&first.tenant)?;
         let id = self.install(&bearer, &tenant, first.chunk, messages).await?;
-        Ok(Response::new(InstallCapabilityResponse { capability: Some(self.info(&tenant, &id).await?) }))
+        Ok(Response::new(InstallCapabilityResponse { capability: Some(self.info(&bearer, &tenant, &id).await?) }))
     }
 
     async fn delete_capability(&self, request: Request<DeleteCapabilityRequest>) -> Reply<DeleteCapabilityResponse> {
@@ -84,7 +87,7 @@ impl CatalogueService for Registry {
         let view = self.view(&tenant).await?;
         self.accept(&bearer, &tenant, view.require(&request.capability_id)?, &request.change_digest).await?;
         Ok(Response::new(AcceptToolChangesResponse {
-            capability: Some(self.info(&tenant, &request.capability_id).await?),
+            capability: Some(self.info(&bearer, &tenant, &request.capability_id).await?),
         }))
     }
 
@@ -116,19 +119,19 @@ impl CatalogueService for Registry {
 }
 
 impl Registry {
-    async fn info(&self, tenant: &str, id: &str) -> Result<CapabilityInfo> {
-        match self.infos(tenant, Some(id)).await?.into_iter().next() {
+    async fn info(&self, bearer: &Bearer, tenant: &str, id: &str) -> Result<CapabilityInfo> {
+        match self.infos(tenant, Some(id), Reader::of(bearer)).await?.into_iter().next() {
             Some(info) => Ok(info),
             None => Err(not_found(self.view(tenant).await?.why_absent(id))),
         }
     }
 
     /// By origin, then id. Of two with one id, the one that serves comes first.
-    async fn infos(&self, tenant: &str, only: Option<&str>) -> Result<Vec<CapabilityInfo>> {
+    async fn infos(&self, tenant: &str, only: Option<&str>, reader: Reader) -> Result<Vec<CapabilityInfo>> {
         let view = self.view(tenant).await?;
         let wanted = |id: &str| only.is_none_or(|only| only == id);
         let entries = view.entries.iter().filter(|entry| wanted(entry.id()));
-        let mut infos = join_all(entries.map(|entry| self.entry_info(&view, entry))).await;
+        let mut infos = join_all(entries.map(|entry| self.entry_info(&view, entry, reader))).await;
         infos.extend(view.refused.iter().filter(|refused| wanted(&refused.id)).map(|refused| CapabilityInfo {
             id: refused.id.clone(),
             origin: refused.origin.into(),
@@ -140,7 +143,7 @@ impl Registry {
         Ok(infos)
     }
 
-    async fn entry_info(&self, view: &View, entry: &Entry) -> CapabilityInfo {
+    async fn entry_info(&self, view: &View, entry: &Entry, reader: Reader) -> CapabilityInfo {
         let (children, failing) =
             self.children(entry, if view.tenant == SHARED_TENANT { "" } else { &view.tenant }).await;
         let listed = entry.listed.as_ref();
@@ -159,7 +162,7 @@ impl Registry {
             title: entry.manifest().title.clone(),
             version: entry.declared.version().into(),
             status: status.into(),
-            problem,
+            problem: reader.problem(entry.declared.key.origin, &problem),
             warnings: entry.warnings.clone(),
             tools: listed.iter().flat_map(|listed| &listed.offered.tools).map(|tool| tool.name.clone()).collect(),
             drift: listed.map(|listed| drift(entry.manifest(), &listed.offered)).unwrap_or_default(),

@@ -9,7 +9,7 @@ use super::{
     Delivery, Event,
     stream::{Placed, Selection},
 };
-use crate::{Registry, Reply, Result, input, view::id_in};
+use crate::{Registry, Reply, Result, input, reader::Reader, view::id_in};
 
 #[tonic::async_trait]
 impl EventService for Registry {
@@ -34,6 +34,9 @@ impl EventService for Registry {
         let page = input::short_page(request.page_size, &request.page_token, ("deliveries", &tenant, request.dead))?;
         let mut found = self.deliveries(&tenant, request.dead, &page).await?;
         let next_page_token = page.finish(&mut found, |delivery| delivery.serial.to_string());
+        for delivery in &mut found {
+            delivery.problem = Reader::of(&bearer).delivery_problem(&delivery.capability, &delivery.problem);
+        }
         let deliveries = found.into_iter().map(Into::into).collect();
         Ok(Response::new(ListDeliveriesResponse { deliveries, next_page_token }))
     }

@@ -11,6 +11,7 @@ use crate::{
     Registry, Result,
     gate::{Gate, reason},
     input::did_you_mean,
+    reader::Reader,
     view::{Entry, Tool, View},
 };
 
@@ -51,7 +52,7 @@ impl Registry {
     }
 
     /// `name` may also be a capability's id.
-    pub async fn explanation(&self, session: &Session, name: &str) -> Result<ExplainResponse> {
+    pub async fn explanation(&self, session: &Session, name: &str, reader: Reader) -> Result<ExplainResponse> {
         let view = self.view_for(session).await?;
         let found = self.find_tool(&view, session, name, "");
         let (gate, tool) = match (found, view.entry(name)) {
@@ -73,8 +74,17 @@ impl Registry {
             reason: decision.as_ref().err().map(reason).unwrap_or_default().into(),
             terms: TERMS.into_iter().zip(verdicts).map(|(name, verdict)| term(name, verdict)).collect(),
             capability_problem: match unavailable {
-                Some(status) => status.message().into(),
-                None => self.failing(gate.entry, &session.tenant).await.unwrap_or_else(|| gate.entry.problem.clone()),
+                Some(status) if gate.entry.listed.is_some() => status.message().into(),
+                // Without a server the gate has only the words that any key may get, and this one may read more.
+                unavailable => {
+                    match self.failing(gate.entry, &session.tenant).await.unwrap_or_else(|| gate.entry.problem.clone())
+                    {
+                        report if report.is_empty() => {
+                            unavailable.as_ref().map(tonic::Status::message).unwrap_or_default().into()
+                        }
+                        report => reader.problem(gate.entry.declared.key.origin, &report),
+                    }
+                }
             },
             quotas: gate.quotas().await.cloned().unwrap_or_default(),
         })

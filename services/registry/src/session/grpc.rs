@@ -16,7 +16,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response};
 
 use super::{Need, Session, listing::shown, open::Who, resources::Kind};
-use crate::{Registry, Reply, Result, audit, call::MAX_ARGUMENT_BYTES, input};
+use crate::{Registry, Reply, Result, audit, call::MAX_ARGUMENT_BYTES, input, reader::Reader};
 
 const PROGRESS_BACKLOG: usize = 64;
 const MAX_ANSWER_BYTES: usize = 1 << 20;
@@ -101,7 +101,7 @@ impl SessionService for Registry {
             self.session(&bearer, &request.session_id, Need::Read).await?
         };
         input::names(&[("tool", &request.tool)])?;
-        self.explanation(&session, &request.tool).await.map(Response::new)
+        self.explanation(&session, &request.tool, Reader::of(&bearer)).await.map(Response::new)
     }
 
     async fn list_tools(&self, request: Request<ListToolsRequest>) -> Reply<ListToolsResponse> {

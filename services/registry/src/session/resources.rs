@@ -18,6 +18,7 @@ use crate::{
     gate::{Gate, reason},
     input,
     peers::patient,
+    reader::Reader,
     view::Offer,
 };
 
@@ -119,7 +120,9 @@ impl Registry {
                     params_json: params.to_string(),
                 };
                 let mut supervisor = self.peers.supervisor(&session.tenant, entry.id());
-                let response = supervisor.relay(patient(request, RELAY_WAIT)).await?;
+                let response = supervisor.relay(patient(request, RELAY_WAIT)).await;
+                let response =
+                    response.map_err(|failure| Reader::of(bearer).refusal(entry.declared.key.origin, failure))?;
                 return Ok((entry.id().to_owned(), response.into_inner().result_json));
             }
             Err(refusal.unwrap_or_else(|| not_found(format!("no capability offers `{name}`"))))

@@ -19,6 +19,8 @@ const OF_ITS_KEYS: &str = "key_id IN (SELECT id FROM keys WHERE tenant = $1)";
 const OF_ITS_CAPABILITIES: &str = "version IN (SELECT version FROM capabilities WHERE tenant = $1)";
 const RULES: &Rules = &[
     ("approvals", Rule::Omit("{session,secrets}")),
+    // It may quote one of the operator's servers, and an export is made for the tenant.
+    ("deliveries", Rule::Omit("{problem}")),
     ("event_head", Rule::Shared),
     ("keys", Rule::Omit("{hash}")),
     // The sweep removes a package that nobody refers to.
