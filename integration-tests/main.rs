@@ -33,6 +33,7 @@ mod neighbours;
 mod openapi;
 mod overload;
 mod peers;
+mod personal;
 mod provider_api;
 mod quickstart;
 mod quota;

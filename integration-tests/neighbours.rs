@@ -7,7 +7,7 @@ use futures::future::join_all;
 
 use crate::{harness::*, unruly::*};
 
-fn with(builder: Builder, id: &str, keys: Value, transport: Value) -> Builder {
+pub fn with(builder: Builder, id: &str, keys: Value, transport: Value) -> Builder {
     let builder = add(builder, id, transport);
     let path = builder.capabilities_dir().join(id).join("manifest.yaml");
     let mut manifest: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();

@@ -5,6 +5,7 @@
 //! Whoever waits for the lock leaves a mark there, which asks the holder to let go.
 
 use std::{
+    collections::HashSet,
     fs::{self, DirBuilder, File, Permissions, TryLockError},
     io,
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
@@ -24,13 +25,15 @@ const WORKSPACES: &str = "workspaces";
 const PACKAGES: &str = "packages";
 const SOCKETS: &str = "sockets";
 const WANTED: &str = "wanted";
+/// Beside `data`: since its making, children with a subject's own secrets have been kept out of a tenant's folder.
+const KEPT_APART: &str = "kept-apart";
 const PACKAGE_TTL: Duration = Duration::from_secs(24 * 3600);
 const LOCK_WAIT: Duration = Duration::from_secs(5);
 const LOCK_RETRY: Duration = Duration::from_millis(20);
 const WANTED_POLL: Duration = Duration::from_millis(500);
 
 /// A writable folder, relative to the supervisor's directory.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FolderName(PathBuf);
 
 impl FolderName {
@@ -90,7 +93,10 @@ impl Drop for Held {
 }
 
 #[derive(Clone)]
-pub struct Folders(Arc<Path>);
+pub struct Folders {
+    root: Arc<Path>,
+    inherited: Arc<HashSet<FolderName>>,
+}
 
 impl Folders {
     pub fn open(dir: &Path) -> io::Result<Self> {
@@ -98,17 +104,30 @@ impl Folders {
         for kind in [STATE, WORKSPACES, PACKAGES, SOCKETS] {
             private_dir(&dir.join(kind))?;
         }
-        Ok(Self(dir.canonicalize()?.into()))
+        let root = dir.canonicalize()?;
+        let states = entries(&root.join(STATE)).flat_map(|group| entries(&group));
+        let inherited = states.filter(|folder| is_inherited(folder));
+        let inherited = inherited.filter_map(|folder| Some(FolderName(folder.strip_prefix(&root).ok()?.into())));
+        Ok(Self { inherited: Arc::new(inherited.collect()), root: root.into() })
+    }
+
+    /// Whether a state folder has files from a release in which subjects with their own secrets shared it.
+    pub fn is_inherited(&self, name: &FolderName) -> bool {
+        // It may have been purged since the start.
+        self.inherited.contains(name) && is_inherited(&self.root.join(&name.0))
     }
 
     /// Takes a folder for one child, and makes it on first use.
     pub async fn writable(&self, name: &FolderName) -> io::Result<Held> {
-        let folder = self.0.join(&name.0);
+        let folder = self.root.join(&name.0);
         let mark = folder.join(WANTED);
         let ask = |lock: &File| lock.try_lock().inspect_err(|_| drop(File::create(&mark)));
         let mut held = hold(folder, ask).await?;
         let _ = fs::remove_file(&mark);
         held.wanted = Some(mark);
+        if entries(&held.data).next().is_none() {
+            File::create(held.data.with_file_name(KEPT_APART))?;
+        }
         private_dir(&held.data)?;
         // The last child may have locked itself out.
         fs::set_permissions(&held.data, Permissions::from_mode(0o700))?;
@@ -117,17 +136,17 @@ impl Folders {
 
     /// The place of a version's package, which may not be unpacked yet.
     pub async fn package(&self, version: &str) -> io::Result<Held> {
-        hold(self.0.join(PACKAGES).join("versions").join(label(version, &[])), File::try_lock_shared).await
+        hold(self.root.join(PACKAGES).join("versions").join(label(version, &[])), File::try_lock_shared).await
     }
 
     /// A place for one child's socket, or one command's files.
     pub fn socket_dir(&self) -> io::Result<TempDir> {
-        TempDir::new_in(self.0.join(SOCKETS))
+        TempDir::new_in(self.root.join(SOCKETS))
     }
 
     /// Removes the workspaces and packages that nobody has used for their time, and sockets that a crash left.
     pub async fn sweep(&self, workspace_ttl: Duration) {
-        let root = self.0.clone();
+        let root = self.root.clone();
         let swept = spawn_blocking(move || {
             let groups = |kind, ttl| entries(&root.join(kind)).map(move |group| (group, ttl));
             let all = groups(WORKSPACES, workspace_ttl).chain(groups(PACKAGES, PACKAGE_TTL));
@@ -145,27 +164,31 @@ impl Folders {
     /// A tenant's state directories and workspaces, of every capability that has left any.
     pub fn of_tenant(&self, tenant: &str) -> Vec<FolderName> {
         let prefix = prefix(tenant);
-        let groups = [STATE, WORKSPACES].into_iter().flat_map(|kind| entries(&self.0.join(kind)));
+        let groups = [STATE, WORKSPACES].into_iter().flat_map(|kind| entries(&self.root.join(kind)));
         let own = (groups.flat_map(|group| entries(&group)))
             .filter(|folder| folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix)));
-        own.filter_map(|folder| Some(FolderName(folder.strip_prefix(&self.0).ok()?.into()))).collect()
+        own.filter_map(|folder| Some(FolderName(folder.strip_prefix(&self.root).ok()?.into()))).collect()
     }
 
     pub async fn remove(&self, name: &FolderName) -> io::Result<()> {
-        let (held, folder) = (self.writable(name).await?, self.0.join(&name.0));
+        let (held, folder) = (self.writable(name).await?, self.root.join(&name.0));
         spawn_blocking(move || remove_tree(&folder).map(|()| drop(held))).await?
     }
 
     /// Removes a capability's state and workspaces.
     pub async fn purge(&self, capability: &CapabilityKey) -> io::Result<()> {
         for kind in [STATE, WORKSPACES] {
-            for folder in entries(&self.0.join(kind).join(group(capability))) {
+            for folder in entries(&self.root.join(kind).join(group(capability))) {
                 let held = hold(folder.clone(), File::try_lock).await?;
                 spawn_blocking(move || remove_tree(&folder).map(|()| drop(held))).await??;
             }
         }
         Ok(())
     }
+}
+
+fn is_inherited(folder: &Path) -> bool {
+    !folder.join(KEPT_APART).exists() && entries(&folder.join("data")).next().is_some()
 }
 
 async fn hold(folder: PathBuf, try_lock: impl Fn(&File) -> Result<(), TryLockError>) -> io::Result<Held> {

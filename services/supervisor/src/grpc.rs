@@ -60,7 +60,7 @@ impl Supervisor {
 
     pub fn start_call(&self, request: InvokeRequest) -> CallEvents {
         let (events, stream) = mpsc::channel(call::EVENT_QUEUE);
-        match parse_call(request, events.clone()) {
+        match parse_call(request, events.clone(), &self.folders) {
             Ok(call) => {
                 let (pool, running, id) = (self.pool.clone(), self.running.clone(), call.context.call_id.clone());
                 let stop = call.stop.clone();
@@ -123,7 +123,7 @@ impl SupervisorService for Supervisor {
         let mut fields = json::object("params_json", &request.params_json, MAX_MESSAGE_BYTES)?;
         // A caller must not pass for the host by sending a session object of its own.
         fields.remove("_meta");
-        let spec = Arc::new(Spec::serving(request.target, &request.context.unwrap_or_default())?);
+        let spec = Arc::new(Spec::serving(request.target, &request.context.unwrap_or_default(), &self.folders)?);
         let lease = self.pool.lease(&spec, Instant::now() + self.pool.start_timeout()).await?;
         let handle = &lease.child.handle;
         let mut relayed = handle.connection.request(&request.method, Params { fields, ..Params::default() }, None);
@@ -180,11 +180,11 @@ fn named(capability: Option<Capability>) -> Result<Capability, Status> {
     capability.ok_or_else(|| invalid("the request names no capability"))
 }
 
-fn parse_call(request: InvokeRequest, events: mpsc::Sender<Event>) -> Result<Call, Status> {
+fn parse_call(request: InvokeRequest, events: mpsc::Sender<Event>, folders: &Folders) -> Result<Call, Status> {
     let context = request.context.unwrap_or_default();
     let responses = Some(request.input_responses_json).filter(|text| !text.is_empty());
     Ok(Call {
-        spec: Arc::new(Spec::serving(request.target, &context)?),
+        spec: Arc::new(Spec::serving(request.target, &context, folders)?),
         context,
         tool: request.tool,
         arguments: verbatim("arguments_json", request.arguments_json)?,

@@ -30,6 +30,8 @@ use crate::{
 };
 
 const HOST_SOCKET: &str = "/run/capmesh/host.sock";
+/// Not below /home, where `sandbox.mounts` often lie.
+const SUBJECT_HOME: &str = "/subject";
 /// How long a child has to end by itself once its input is closed.
 const EXIT_WAIT: Duration = Duration::from_secs(1);
 const DRAIN_WAIT: Duration = Duration::from_secs(1);
@@ -194,6 +196,7 @@ impl Launcher {
         }
         let writable = [
             ("/state", process.sandbox.state, &spec.state),
+            (SUBJECT_HOME, spec.home.is_some(), &spec.home),
             ("/workspace", process.sandbox.workspace, &spec.workspace),
         ];
         for (target, _, name) in writable.into_iter().filter(|(_, declared, _)| *declared) {
@@ -210,7 +213,8 @@ impl Launcher {
 }
 
 fn environment(spec: &Spec, process: &Process) -> BTreeMap<String, String> {
-    let home = ("HOME".to_owned(), if process.sandbox.state { "/state" } else { "/tmp" }.to_owned());
+    let usual = if process.sandbox.state { "/state" } else { "/tmp" };
+    let home = ("HOME".to_owned(), if spec.home.is_some() { SUBJECT_HOME } else { usual }.to_owned());
     let api = process.openapi.as_ref().map(|api| (OpenApi::VARIABLE.to_owned(), serde_json::json!(api).to_string()));
     [home].into_iter().chain(process.env.clone()).chain(spec.secrets.clone()).chain(api).collect()
 }

@@ -8,7 +8,10 @@ use capmesh_proto::{common::v1::CallContext, supervisor::v1::Target};
 use ring::digest::{Context, SHA256};
 use tonic::Status;
 
-use crate::{folders::FolderName, redact::Redactor};
+use crate::{
+    folders::{FolderName, Folders},
+    redact::Redactor,
+};
 
 pub type Key = [u8; 32];
 
@@ -24,7 +27,11 @@ pub struct Spec {
     pub describing: bool,
     /// Another call waits for this one in `capability.invoke`, and lends it its place within the tenant's limits.
     pub nested: bool,
+    /// Its secrets are a subject's own.
+    pub personal: bool,
     pub state: Option<FolderName>,
+    /// The subject's own folder, where `state` is one that other subjects have too.
+    pub home: Option<FolderName>,
     pub workspace: Option<FolderName>,
 }
 
@@ -48,16 +55,17 @@ impl Spec {
             egress,
             describing: true,
             nested: false,
+            personal: target.personal,
             state: None,
+            home: None,
             workspace: None,
         })
     }
 
-    pub fn serving(target: Option<Target>, context: &CallContext) -> Result<Self, Status> {
+    pub fn serving(target: Option<Target>, context: &CallContext, folders: &Folders) -> Result<Self, Status> {
         if context.tenant.is_empty() {
             return Err(invalid("the call's context names no tenant"));
         }
-        let personal = target.as_ref().is_some_and(|target| target.personal);
         let mut spec = Self::describing(target, context.tenant.clone())?;
         let sandbox = spec.capability.manifest.process().map(|process| &process.sandbox);
         let (state, workspace, per_subject) =
@@ -70,14 +78,24 @@ impl Spec {
             (_, true) => format!("conversation:{}", context.conversation_id),
             _ => context.subject.clone(),
         };
-        let audience = if per_subject || personal || context.owner && !state { person.as_str() } else { "" };
+        let audience = if per_subject || spec.personal || context.owner && !state { person.as_str() } else { "" };
         let conversation = if workspace { context.conversation_id.as_str() } else { "" };
 
         let owner = &spec.capability.key;
-        spec.state = state.then(|| {
-            let whose = if per_subject { person.as_str() } else { "" };
-            FolderName::new(owner, &context.tenant, &["state", whose], per_subject && anonymous)
-        });
+        if state {
+            let folder = |whose: &str, swept| FolderName::new(owner, &context.tenant, &["state", whose], swept);
+            // Servers cache their credentials in files, so a subject's secrets need a folder of that subject's.
+            let own = (per_subject || spec.personal).then(|| folder(&person, anonymous));
+            (spec.state, spec.home) = match own {
+                None => (Some(folder("", false)), None),
+                // Nobody knows whose those files are, so they stay where the server finds them.
+                Some(own) if !per_subject && folders.is_inherited(&folder("", false)) => {
+                    (Some(folder("", false)), Some(own))
+                }
+                own => (own, None),
+            };
+        }
+        // The registry ties a conversation to one subject.
         spec.workspace = workspace.then(|| FolderName::new(owner, &context.tenant, &["workspace", conversation], true));
         let depth = context.lineage.as_ref().map_or(0, |lineage| lineage.callers.len());
         (spec.describing, spec.nested) = (false, depth > 0);
@@ -102,7 +120,9 @@ impl Spec {
             egress: self.egress.clone(),
             describing: false,
             nested: false,
+            personal: false,
             state: None,
+            home: None,
             workspace: None,
         })
     }
@@ -124,7 +144,7 @@ impl Spec {
     }
 
     pub fn folders(&self) -> impl Iterator<Item = &FolderName> {
-        self.state.iter().chain(&self.workspace)
+        self.state.iter().chain(&self.home).chain(&self.workspace)
     }
 }
 
@@ -157,7 +177,8 @@ mod tests {
         let (owner, subject) = if subject == "owner" { (true, "") } else { (false, subject) };
         let (tenant, subject, conversation_id) = (tenant.into(), subject.into(), conversation.into());
         let context = CallContext { tenant, subject, owner, conversation_id, ..Default::default() };
-        Spec::serving(Some(target.clone()), &context).unwrap().key
+        let dir = tempfile::tempdir().unwrap();
+        Spec::serving(Some(target.clone()), &context, &Folders::open(dir.path()).unwrap()).unwrap().key
     }
 
     #[test]

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use capmesh_platform::{capability::CapabilityKey, error::Reason, metrics};
+use capmesh_platform::{capability::CapabilityKey, error::Reason, metrics, quote::unquoted};
 use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
@@ -144,7 +144,11 @@ impl Pool {
         let state = self.state.lock();
         let wanted = |spec: &Spec| spec.capability.key == *capability && (tenant.is_empty() || spec.tenant == tenant);
         let failing = state.failing.values().filter(|failing| wanted(&failing.spec));
-        let cause = failing.max_by_key(|failing| failing.until).map(|failing| failing.cause.clone());
+        // Other subjects' sessions are shown this too.
+        let cause = failing.max_by_key(|failing| failing.until).map(|failing| match failing.spec.personal {
+            true => unquoted(&failing.cause),
+            false => failing.cause.clone(),
+        });
         (state.slots.values().filter(|slot| wanted(&slot.spec)).count(), cause)
     }
 
