@@ -20,6 +20,7 @@ mod durability;
 mod egress;
 mod errand;
 mod events;
+mod exact;
 mod files;
 mod gateway;
 mod holds;

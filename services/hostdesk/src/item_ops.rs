@@ -3,6 +3,7 @@
 use capmesh_platform::{
     client,
     error::{Reason, reason_of},
+    json::with_field,
 };
 use capmesh_proto::registry::v1::{
     DeleteItemRequest, GetItemRequest, Item, ListItemsRequest, PutItemRequest, item_service_client::ItemServiceClient,
@@ -49,22 +50,25 @@ impl Desk {
             ItemOp::Get => {
                 let request = GetItemRequest { capability, context, name: name()? };
                 let item = items.get_item(request).await.map_err(failure)?.into_inner().item.unwrap_or_default();
-                let mut reply = summary(&item);
-                reply["content"] = item.content.into();
-                reply
+                return Ok(with_meta(
+                    &item,
+                    json!({"name": item.name, "description": item.description, "content": item.content}),
+                ));
             }
             ItemOp::List => {
                 let listed = items.list_items(ListItemsRequest { capability, context }).await.map_err(failure)?;
-                json!({"items": listed.get_ref().items.iter().map(summary).collect::<Vec<_>>()})
+                let summary =
+                    |item: &Item| with_meta(item, json!({"name": item.name, "description": item.description}));
+                let items: Vec<_> = listed.get_ref().items.iter().map(summary).collect();
+                return Ok(format!(r#"{{"items":[{}]}}"#, items.join(",")));
             }
         };
         Ok(reply.to_string())
     }
 }
 
-fn summary(item: &Item) -> Value {
-    let meta: Value = serde_json::from_str(&item.meta_json).unwrap_or_default();
-    json!({"name": item.name, "description": item.description, "meta": meta})
+fn with_meta(item: &Item, fields: Value) -> String {
+    with_field(&fields, "meta", if item.meta_json.is_empty() { "null" } else { &item.meta_json })
 }
 
 fn failure(status: Status) -> Failure {

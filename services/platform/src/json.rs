@@ -1,14 +1,34 @@
 //! JSON from outside, within the mesh's limits.
 
+mod exact;
+mod tokens;
+mod tree;
+
 use serde_json::{Map, Value};
 use tonic::Status;
 
+use self::tree::Seen;
+pub use self::{exact::Exact, tokens::is_wide};
 use crate::error::{Reason, fail, invalid};
 
 pub const MAX_DEPTH: usize = 64;
 
-/// Parses the object in the field `what`. Empty text is an empty object.
+/// For any text from outside, in place of `serde_json::from_str`, which gives one key a meaning of its own.
+pub fn parse(text: &str) -> serde_json::Result<Value> {
+    Seen::default().parse(text)
+}
+
+/// Changes the strings of valid JSON text, and leaves its keys and numbers as they are written.
+pub fn map_strings(text: &str, change: impl Fn(&str) -> String) -> String {
+    tokens::rewrite(text, |token| Some(Value::from(change(&serde_json::from_str::<String>(token).ok()?)).to_string()))
+}
+
+/// Parses the object in the field `what`. Empty text is an empty object. What is passed on needs [`Exact`].
 pub fn object(what: &str, text: &str, max_bytes: usize) -> Result<Map<String, Value>, Status> {
+    parse_object(what, text, max_bytes, &Seen::default())
+}
+
+fn parse_object(what: &str, text: &str, max_bytes: usize, seen: &Seen) -> Result<Map<String, Value>, Status> {
     if text.len() > max_bytes {
         return Err(fail(Reason::LimitExceeded, format!("{what} is over the limit of {max_bytes} bytes")));
     }
@@ -16,7 +36,7 @@ pub fn object(what: &str, text: &str, max_bytes: usize) -> Result<Map<String, Va
         return Ok(Map::new());
     }
     let too_deep = || fail(Reason::LimitExceeded, format!("{what} is nested deeper than the limit of {MAX_DEPTH}"));
-    match serde_json::from_str(text) {
+    match seen.parse(text) {
         Ok(value) if depth(&value) > MAX_DEPTH => Err(too_deep()),
         Ok(Value::Object(object)) => Ok(object),
         Ok(_) => Err(invalid(format!("{what} must be a JSON object"))),
@@ -31,6 +51,13 @@ fn depth(value: &Value) -> usize {
         Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
         _ => 0,
     }
+}
+
+/// An object's text with one more field, whose valid JSON `text` stays as it is written.
+pub fn with_field(object: &Value, key: &str, text: &str) -> String {
+    let fields = object.as_object().into_iter().flatten();
+    let fields: String = fields.map(|(key, value)| format!("{}:{value},", Value::from(key.as_str()))).collect();
+    format!("{{{fields}{}:{text}}}", Value::from(key))
 }
 
 /// Appends one key to a JSON pointer.

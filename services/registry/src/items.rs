@@ -12,7 +12,7 @@ use capmesh_proto::{
     common::v1::{CallContext, Capability},
     registry::v1::{item_service_server::ItemService, *},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use tonic::{Request, Response};
 
 use crate::{
@@ -42,7 +42,7 @@ impl ItemService for Registry {
         if item.description.contains(char::is_control) || item.content.contains('\0') {
             return Err(invalid("`description` must be one line, and `content` cannot hold U+0000"));
         }
-        let meta = Value::from(json::object("`meta`", &item.meta_json, MAX_META_BYTES)?).to_string();
+        let meta = json::Exact::object("`meta`", &item.meta_json, MAX_META_BYTES)?.text();
 
         let (tenant, capability) = (context.tenant.clone(), reference(declared.key.origin, &declared.key.id));
         let mut transaction = self.begin_change(&tenant).await?;

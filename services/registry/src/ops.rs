@@ -41,11 +41,11 @@ impl OpService for Registry {
         input::names(&[("`target`", &request.target)])?;
         input::at_most("`detail`", request.detail_json.len(), MAX_DETAIL_BYTES, "bytes")?;
         let given = if request.detail_json.is_empty() { "null" } else { &request.detail_json };
-        let given = json::object("`detail`", &format!(r#"{{"detail":{given}}}"#), usize::MAX)?;
-        let detail = json!({"call_id": context.call_id, "target": request.target, "detail": given.get("detail")});
+        let about = json!({"call_id": context.call_id, "target": request.target});
+        let detail = json::Exact::object("`detail`", &json::with_field(&about, "detail", given), usize::MAX)?.text();
         // None of the host's own actions has a colon, and no id has one, so a child can pass for nobody.
         let action = format!("{}:{}", declared.key.id, request.action);
-        let entry = entry(&action, &declared, context, lineage, detail);
+        let entry = audit::Entry { detail, ..entry(&action, &declared, context, lineage, Value::Null) };
         self.audit.place().await?.commit(entry).await?;
         Ok(Response::new(RecordActionResponse {}))
     }

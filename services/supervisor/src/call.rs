@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use capmesh_manifest::Server;
 use capmesh_platform::{
     error::{Reason, reason_name},
+    json,
     trace::{Kind, Parent, Span, TRACEPARENT},
 };
 use capmesh_proto::{
@@ -207,8 +208,8 @@ impl Call {
 
     fn params(&self, call_token: Option<&str>) -> Params {
         let mut params = Params::default().with("name", &*self.tool);
-        params.verbatim.insert("arguments", self.arguments.clone());
-        params.verbatim.extend(self.input_responses.clone().map(|responses| ("inputResponses", responses)));
+        params.verbatim.insert("arguments".into(), self.arguments.clone());
+        params.verbatim.extend(self.input_responses.clone().map(|responses| ("inputResponses".into(), responses)));
         params.fields.extend(self.request_state.clone().map(|state| ("requestState".to_owned(), state.into())));
         params.client_capabilities.clone_from(&self.client_capabilities);
         params.meta.extend(Parent::current().traceparent().map(|parent| (TRACEPARENT.to_owned(), parent.into())));
@@ -227,11 +228,9 @@ impl Call {
     /// Servers quote their credentials in errors. Any other result is the tool's data, and stays as it is.
     fn without_secrets(&self, result: Box<RawValue>) -> String {
         if self.spec.redactor.finds(result.get())
-            && let Ok(mut error) = serde_json::from_str::<Value>(result.get())
-            && reports_trouble(&error)
+            && json::parse(result.get()).is_ok_and(|result| reports_trouble(&result))
         {
-            self.spec.redactor.json(&mut error);
-            return error.to_string();
+            return json::map_strings(result.get(), |text| self.spec.redactor.text(text));
         }
         Box::<str>::from(result).into()
     }
@@ -256,7 +255,7 @@ impl Call {
 
 /// True of every result that can be judged a failure or a conflict.
 fn reports_trouble(result: &Value) -> bool {
-    let text = serde_json::from_str(result["content"][0]["text"].as_str().unwrap_or_default()).unwrap_or_default();
+    let text = json::parse(result["content"][0]["text"].as_str().unwrap_or_default()).unwrap_or_default();
     let says_so = |data: &Value| data["ok"] == false || !data["error"].is_null() || !data["conflict"].is_null();
     result["isError"] == true || !result.is_object() || says_so(&result["structuredContent"]) || says_so(&text)
 }

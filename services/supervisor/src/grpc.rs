@@ -1,6 +1,6 @@
 //! `SupervisorService`: parse, authorize, call, convert.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::HashMap, sync::Arc, time::Duration};
 
 use capmesh_platform::{
     Lifecycle,
@@ -120,13 +120,14 @@ impl SupervisorService for Supervisor {
         if !RELAYED.contains(&request.method.as_str()) {
             return Err(invalid(format!("the method must be one of {}", RELAYED.join(", "))));
         }
-        let mut fields = json::object("params_json", &request.params_json, MAX_MESSAGE_BYTES)?;
+        let params = json::Exact::object("params_json", &request.params_json, MAX_MESSAGE_BYTES)?.text();
+        let mut verbatim: HashMap<Cow<str>, _> = serde_json::from_str(&params).map_err(internal)?;
         // A caller must not pass for the host by sending a session object of its own.
-        fields.remove("_meta");
+        verbatim.remove("_meta");
         let spec = Arc::new(Spec::serving(request.target, &request.context.unwrap_or_default(), &self.folders)?);
         let lease = self.pool.lease(&spec, Instant::now() + self.pool.start_timeout()).await?;
         let handle = &lease.child.handle;
-        let mut relayed = handle.connection.request(&request.method, Params { fields, ..Params::default() }, None);
+        let mut relayed = handle.connection.request(&request.method, Params { verbatim, ..Params::default() }, None);
         // If this request is dropped, a child that is still busy with it must not get a call.
         let busy = (!handle.remote && spec.one_call_at_a_time()).then(|| handle.outdated.drop_guard_ref());
         let Ok(reply) = timeout(RELAY_TIMEOUT, relayed.reply()).await else {
@@ -190,7 +191,7 @@ fn parse_call(request: InvokeRequest, events: mpsc::Sender<Event>, folders: &Fol
         arguments: verbatim("arguments_json", request.arguments_json)?,
         input_responses: responses.map(|text| verbatim("input_responses_json", text)).transpose()?,
         request_state: request.request_state,
-        client_capabilities: serde_json::from_str(&request.client_capabilities_json).ok(),
+        client_capabilities: json::parse(&request.client_capabilities_json).ok(),
         wait: duration("wait", request.wait)?.min(LONGEST_TIME),
         timeout: duration("timeout", request.timeout)?.min(LONGEST_TIME),
         progress: request.progress,

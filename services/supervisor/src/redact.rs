@@ -37,15 +37,6 @@ impl Redactor {
         !self.needles.is_empty() && self.finder().is_none_or(|finder| finder.is_match(text))
     }
 
-    pub fn json(&self, value: &mut Value) {
-        match value {
-            Value::String(text) => *text = self.text(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.json(field)),
-            _ => {}
-        }
-    }
-
     /// In bytes.
     pub fn longest(&self) -> usize {
         self.needles.iter().map(String::len).max().unwrap_or_default()

@@ -1,6 +1,9 @@
 //! JSON-RPC messages, and what they say about the client that sent them.
 
-use capmesh_platform::error::{Reason, reason_name, reason_of};
+use capmesh_platform::{
+    error::{Reason, reason_name, reason_of},
+    json::is_wide,
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tonic::Status;
@@ -77,8 +80,10 @@ impl Incoming {
         let id = message.get::<Value>("id");
         if message.get::<String>("jsonrpc").as_deref() != Some("2.0")
             || id.as_ref().is_some_and(|id| !id.is_string() && !id.is_number())
+            // The reply would bear another id.
+            || message.text("id").is_some_and(is_wide)
         {
-            return Err(malformed("`jsonrpc` must be \"2.0\", and `id` a string or a number"));
+            return Err(malformed("`jsonrpc` must be \"2.0\", and `id` a string or a number of at most 64 bits"));
         }
         let params = Object::parse(message.text("params").unwrap_or("{}"))
             .map_err(|_| malformed("`params` must be an object"))?;

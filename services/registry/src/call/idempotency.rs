@@ -9,6 +9,7 @@ use capmesh_platform::{
     cipher::sha256_hex,
     database::db_error,
     error::{Reason, fail},
+    json::Exact,
 };
 use capmesh_proto::registry::v1::{CallToolResponse, Outcome};
 use serde_json::{Value, json};
@@ -22,6 +23,7 @@ use crate::{
     Result,
     gate::Gate,
     lease::{self, LEASE},
+    session::Session,
     view::Tool,
 };
 
@@ -33,6 +35,8 @@ pub struct Key<'a> {
     /// Tenant, capability, tool and key.
     path: [&'a str; 4],
     fingerprint: String,
+    session: &'a Session,
+    arguments_json: &'a str,
     call_id: Uuid,
     by_is_error: bool,
 }
@@ -52,18 +56,16 @@ impl<'a> Key<'a> {
         gate: &Gate<'a>,
         tool: &'a Tool,
         key: &'a str,
-        arguments: &Value,
+        (arguments, arguments_json): (&Exact, &'a str),
         call_id: Uuid,
     ) -> Self {
         let session = gate.session;
-        // Anonymous sessions have only their conversation to tell them apart.
-        let conversation = session.holder().is_empty().then_some(&session.conversation_id);
-        let mut identity = json!([session.holder(), conversation, arguments]);
-        identity.sort_all_objects();
         Self {
             pool,
             path: [&session.tenant, &gate.entry.reference, &tool.server_name, key],
-            fingerprint: sha256_hex(identity.to_string()),
+            fingerprint: fingerprint(session, [arguments.value.clone()].into_iter().chain(arguments.spelled())),
+            session,
+            arguments_json,
             call_id,
             by_is_error: gate.entry.manifest().transport.outcome_by_is_error,
         }
@@ -80,7 +82,7 @@ impl<'a> Key<'a> {
         loop {
             match self.read().await? {
                 None if self.insert(keep).await? => return Ok(None),
-                Some(row) if row.fingerprint != self.fingerprint => {
+                Some(row) if !self.matches(&row.fingerprint) => {
                     let message = "this idempotency key was used with other arguments or by another subject";
                     return Err(fail(Reason::IdempotencyMismatch, message));
                 }
@@ -120,6 +122,12 @@ impl<'a> Key<'a> {
         }
     }
 
+    /// The first release took its fingerprints from what `serde_json` had made of the arguments.
+    fn matches(&self, stored: &str) -> bool {
+        let as_released = |arguments| fingerprint(self.session, [arguments]) == stored;
+        stored == self.fingerprint || serde_json::from_str(self.arguments_json).is_ok_and(as_released)
+    }
+
     async fn read(&self) -> Result<Option<Row>> {
         let query = sqlx::query_as(
             "SELECT *, outcome IS NULL AND running_until > now() AS running FROM idempotency_keys
@@ -148,4 +156,12 @@ impl<'a> Key<'a> {
         let first = row.result.map(|result| outcome::judge(result, self.by_is_error)).unwrap_or_default();
         CallToolResponse { call_id: row.call_id.to_string(), outcome: outcome.into(), replayed: true, ..first }
     }
+}
+
+fn fingerprint(session: &Session, arguments: impl IntoIterator<Item = Value>) -> String {
+    // Anonymous sessions have only their conversation to tell them apart.
+    let conversation = session.holder().is_empty().then_some(&session.conversation_id);
+    let mut identity: Value = [json!(session.holder()), json!(conversation)].into_iter().chain(arguments).collect();
+    identity.sort_all_objects();
+    sha256_hex(identity.to_string())
 }

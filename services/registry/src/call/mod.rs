@@ -2,6 +2,7 @@
 //!
 //! A future is as large as its largest step, and is copied for each call. So the steps that a warm call skips are boxed.
 
+mod arguments;
 mod dispatch;
 mod idempotency;
 pub mod outcome;
@@ -14,7 +15,7 @@ use capmesh_platform::{
     database::db_error,
     error::{Reason, denied, fail, internal, invalid, not_found},
     identity::Bearer,
-    json,
+    json::{self, Exact},
     time::timestamp,
 };
 use capmesh_proto::{
@@ -270,11 +271,12 @@ impl Call {
             || tool.rules.approval_required;
         // For an approval or a delivery the key only informs the child: their own rows decide whether they run.
         let key = if matches!(self.via, Via::Client | Via::Invoke(_)) { request.idempotency_key.as_str() } else { "" };
-        let arguments = json::object("arguments_json", &request.arguments_json, MAX_ARGUMENT_BYTES).map(Value::from);
+        let arguments = Exact::object("arguments_json", &request.arguments_json, MAX_ARGUMENT_BYTES);
         let (end, quotas) = match (key, &arguments) {
             ("", _) | (_, Err(_)) => self.checked(&gate, tool, arguments).await,
             (key, Ok(parsed)) => {
-                let key = idempotency::Key::new(&registry.pool, &gate, tool, key, parsed, self.id);
+                let key =
+                    idempotency::Key::new(&registry.pool, &gate, tool, key, (parsed, &request.arguments_json), self.id);
                 Box::pin(self.once(&key, &gate, tool, arguments)).await?
             }
         };
@@ -296,7 +298,7 @@ impl Call {
         key: &idempotency::Key<'_>,
         gate: &Gate<'_>,
         tool: &Tool,
-        arguments: Result<Value>,
+        arguments: Result<Exact>,
     ) -> Result<Ended> {
         // The first call may wait for a hold, and then run.
         let wait = self.via.at_most(2 * dispatch::lifetime(gate, tool));
@@ -332,12 +334,12 @@ impl Call {
     }
 
     /// Everything that follows the idempotency key.
-    async fn checked(&self, gate: &Gate<'_>, tool: &Tool, arguments: Result<Value>) -> Ended {
+    async fn checked(&self, gate: &Gate<'_>, tool: &Tool, arguments: Result<Exact>) -> Ended {
         let checks = async {
             gate.dependencies(Some(tool)).await?;
             gate.available(Some(tool)).await?;
             let arguments = arguments?;
-            tool.live.as_ref().ok_or_else(|| internal("an available tool has no definition"))?.check(&arguments)?;
+            arguments::check(gate.entry, tool, &arguments)?;
             json::object("input_responses_json", &self.request.input_responses_json, MAX_ARGUMENT_BYTES)?;
             json::object("client_capabilities_json", &self.request.client_capabilities_json, MAX_CAPABILITIES_BYTES)?;
             input::at_most("request_state", self.request.request_state().len(), MAX_ARGUMENT_BYTES, "bytes")?;
@@ -345,7 +347,7 @@ impl Call {
                 return Err(invalid(format!("`{}` needs an idempotency_key", tool.exposed_name)));
             }
             // The child gets exactly what was checked, not text that another parser might read otherwise.
-            Ok(arguments.to_string())
+            Ok(arguments.text())
         };
         match checks.await {
             Ok(arguments_json) if tool.rules.approval_required && !matches!(self.via, Via::Approval { .. }) => {

@@ -1,11 +1,12 @@
 //! Reads a call's outcome from its MCP result.
 
+use capmesh_platform::json::parse;
 use capmesh_proto::registry::v1::{CallToolResponse, Outcome};
 use serde_json::Value;
 
 /// A response with `outcome`, `code`, `message` and `result_json` filled in.
 pub fn judge(result_json: String, by_is_error: bool) -> CallToolResponse {
-    let result: Value = serde_json::from_str(&result_json).unwrap_or_default();
+    let result = parse(&result_json).unwrap_or_default();
     let data = if by_is_error { Value::Null } else { data(&result) };
     let (outcome, code, message) = if result["resultType"] == "input_required" {
         (Outcome::InputRequired, None, None)
@@ -38,9 +39,7 @@ pub fn named(name: &str) -> Option<Outcome> {
 /// The structured content, or else the sole text part if that is JSON.
 fn data(result: &Value) -> Value {
     match (&result["structuredContent"], result["content"].as_array().map(Vec::as_slice)) {
-        (Value::Null, Some([part])) => {
-            serde_json::from_str(part["text"].as_str().unwrap_or_default()).unwrap_or_default()
-        }
+        (Value::Null, Some([part])) => parse(part["text"].as_str().unwrap_or_default()).unwrap_or_default(),
         (structured, _) => structured.clone(),
     }
 }

@@ -6,13 +6,14 @@ use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{
     database::db_error,
-    error::{Reason, fail, internal, not_found},
+    error::{Reason, fail, not_found},
     identity::Bearer,
+    json::with_field,
     page::Page,
 };
 use capmesh_proto::registry::v1::{CallToolRequest, Outcome};
 use chrono::{DateTime, Utc};
-use serde_json::{Value, json};
+use serde_json::json;
 use sqlx::types::Json;
 use tokio::{
     sync::Semaphore,
@@ -88,20 +89,20 @@ impl Delivery {
         Ok((entry, entry.internal_tool(name)))
     }
 
-    fn request(&self) -> Result<CallToolRequest> {
+    fn request(&self) -> CallToolRequest {
         let (key, arguments) = match &self.event {
             Some(Json(Event { id, source, event_type, time, payload, .. })) => {
-                let payload: Value = serde_json::from_str(payload).map_err(internal)?;
-                (*id, json!({"id": id, "source": source, "type": event_type, "time": time, "payload": payload}))
+                let about = json!({"id": id, "source": source, "type": event_type, "time": time});
+                (*id, with_field(&about, "payload", payload))
             }
-            None => (self.id, json!({})),
+            None => (self.id, "{}".into()),
         };
-        Ok(CallToolRequest {
-            arguments_json: arguments.to_string(),
+        CallToolRequest {
+            arguments_json: arguments,
             idempotency_key: key.into(),
             client_capabilities_json: ANSWERS_NOTHING.into(),
             ..Default::default()
-        })
+        }
     }
 }
 
@@ -147,7 +148,7 @@ impl Registry {
         let call = async {
             // Each attempt has the same conversation, which is what an idempotency key of a nested call hangs on.
             let session = self.machine_session(&delivery.tenant, &delivery.id.to_string()).await?;
-            self.call(&on_behalf_of(""), session, delivery.request()?, Via::Delivery(delivery.clone()))
+            self.call(&on_behalf_of(""), session, delivery.request(), Via::Delivery(delivery.clone()))
                 .await
                 .into_result()
         };

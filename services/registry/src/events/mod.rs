@@ -15,14 +15,13 @@ use capmesh_platform::{
     capability::Declared,
     database::db_error,
     error::{Reason, fail},
-    json,
+    json::Exact,
 };
 use capmesh_proto::common::v1::{CallContext, Lineage, Origin};
 use chrono::{DateTime, SubsecRound, Utc};
 pub use delivery::Delivery;
 pub use hooks::queue_hooks;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use sqlx::types::Json;
 use tokio::sync::{Notify, watch};
 use uuid::Uuid;
@@ -102,7 +101,7 @@ impl Registry {
             return Err(fail(Reason::NotDeclared, message));
         }
         // Readers get exactly what was checked.
-        let payload = Value::from(json::object("`payload`", payload_json, MAX_PAYLOAD_BYTES)?).to_string();
+        let payload = Exact::object("`payload`", payload_json, MAX_PAYLOAD_BYTES)?.text();
         input::at_most("`payload`", payload.len(), MAX_PAYLOAD_BYTES, "bytes")?;
         let depth = lineage.event_depth + 1;
         input::at_most("this chain", depth as usize, MAX_CHAIN_DEPTH as usize, "events that cause each other")?;

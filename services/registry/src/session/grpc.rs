@@ -4,7 +4,7 @@ use capmesh_platform::{
     database::db_error,
     error::{denied, invalid},
     identity::{Bearer, from_key},
-    json,
+    json::{self, Exact},
     page::Page,
     time::timestamp,
 };
@@ -129,9 +129,9 @@ impl SessionService for Registry {
     async fn read_resource(&self, request: Request<ReadResourceRequest>) -> Reply<ReadResourceResponse> {
         let (bearer, request) = from_key(request)?;
         let session = self.session(&bearer, &request.session_id, Need::Use).await?;
-        let (capability_id, result_json) = self
-            .relay(&bearer, &session, &request.capability_id, "resources/read", json!({"uri": request.uri}))
-            .await?;
+        let params = Exact::object("uri", &json!({"uri": request.uri}).to_string(), usize::MAX)?;
+        let (capability_id, result_json) =
+            self.relay(&bearer, &session, &request.capability_id, "resources/read", params).await?;
         Ok(Response::new(ReadResourceResponse { capability_id, result_json }))
     }
 
@@ -145,25 +145,20 @@ impl SessionService for Registry {
     async fn get_prompt(&self, request: Request<GetPromptRequest>) -> Reply<GetPromptResponse> {
         let (bearer, request) = from_key(request)?;
         let session = self.session(&bearer, &request.session_id, Need::Use).await?;
-        let arguments = json::object("arguments_json", &request.arguments_json, MAX_ARGUMENT_BYTES)?;
-        let (capability_id, result_json) = self
-            .relay(
-                &bearer,
-                &session,
-                &request.capability_id,
-                "prompts/get",
-                json!({"name": request.name, "arguments": arguments}),
-            )
-            .await?;
+        let arguments = Exact::object("arguments_json", &request.arguments_json, MAX_ARGUMENT_BYTES)?;
+        let params = json::with_field(&json!({"name": request.name}), "arguments", &arguments.text());
+        let params = Exact::object("arguments_json", &params, usize::MAX)?;
+        let (capability_id, result_json) =
+            self.relay(&bearer, &session, &request.capability_id, "prompts/get", params).await?;
         Ok(Response::new(GetPromptResponse { capability_id, result_json }))
     }
 
     async fn forward(&self, request: Request<ForwardRequest>) -> Reply<ForwardResponse> {
         let (bearer, request) = from_key(request)?;
         let session = self.session(&bearer, &request.session_id, Need::Use).await?;
-        let params = json::object("params_json", &request.params_json, MAX_ARGUMENT_BYTES)?;
+        let params = Exact::object("params_json", &request.params_json, MAX_ARGUMENT_BYTES)?;
         let (capability_id, result_json) =
-            self.relay(&bearer, &session, &request.capability_id, &request.method, params.into()).await?;
+            self.relay(&bearer, &session, &request.capability_id, &request.method, params).await?;
         Ok(Response::new(ForwardResponse { capability_id, result_json }))
     }
 

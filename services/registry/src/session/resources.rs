@@ -8,6 +8,7 @@ use std::time::Duration;
 use capmesh_platform::{
     error::{invalid, invalid_fields, not_found},
     identity::Bearer,
+    json::Exact,
 };
 use capmesh_proto::{registry::v1 as wire, supervisor::v1::RelayRequest};
 use serde_json::{Value, json};
@@ -77,16 +78,16 @@ impl Registry {
         session: &Session,
         capability_id: &str,
         method: &str,
-        params: Value,
+        params: Exact,
     ) -> Result<(String, String)> {
-        let (action, kind, at) = match (method, params["ref"]["type"].as_str()) {
+        let (action, kind, at) = match (method, params.value["ref"]["type"].as_str()) {
             ("resources/read", _) => ("resource.read", Kind::Resource, "/uri"),
             ("prompts/get", _) => ("prompt.get", Kind::Prompt, "/name"),
             ("completion/complete", Some("ref/prompt")) => ("completion", Kind::Prompt, "/ref/name"),
             ("completion/complete", _) => ("completion", Kind::Template, "/ref/uri"),
             _ => return Err(invalid("method is resources/read, prompts/get or completion/complete")),
         };
-        let name = params.pointer(at).and_then(Value::as_str);
+        let name = params.value.pointer(at).and_then(Value::as_str);
         let name = name.ok_or_else(|| invalid_fields([(at.into(), "must be a string".into())]))?;
         input::names(&[("capability_id", capability_id)])?;
         match kind {
@@ -117,7 +118,7 @@ impl Registry {
                     target: Some(gate.target().await?),
                     context: Some(gate.context()),
                     method: method.into(),
-                    params_json: params.to_string(),
+                    params_json: params.text(),
                 };
                 let mut supervisor = self.peers.supervisor(&session.tenant, entry.id());
                 let response = supervisor.relay(patient(request, RELAY_WAIT)).await;

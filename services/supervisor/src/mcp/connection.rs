@@ -1,6 +1,7 @@
 //! Requests and their replies over one connection, whatever carries the messages.
 
 use std::{
+    borrow::Cow,
     collections::HashMap,
     sync::{
         Arc, OnceLock,
@@ -74,7 +75,7 @@ pub struct Params {
     pub fields: Map<String, Value>,
     /// Fields that must reach the server exactly as they came.
     #[serde(flatten)]
-    pub verbatim: HashMap<&'static str, Box<RawValue>>,
+    pub verbatim: HashMap<Cow<'static, str>, Box<RawValue>>,
     #[serde(rename = "_meta", skip_serializing_if = "Map::is_empty")]
     pub meta: Map<String, Value>,
     #[serde(skip)]

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use capmesh_platform::json::pointer;
+use capmesh_platform::json::{Exact, parse, pointer};
 use reqwest::header::{HeaderMap, HeaderName};
 use serde_json::Value;
 
@@ -24,6 +24,14 @@ pub fn mirrored(tools: &[Value]) -> Mirrored {
         Some((tool["name"].as_str().filter(|_| !found.is_empty())?.to_owned(), found))
     };
     tools.iter().filter_map(of).collect()
+}
+
+/// A message for its headers to be read from. A number beyond 64 bits is a string there, and so keeps its digits.
+pub fn source(text: &str) -> Value {
+    match Exact::object("a message", text, usize::MAX) {
+        Ok(message) => message.spelled().unwrap_or(message.value),
+        Err(_) => parse(text).unwrap_or_default(),
+    }
 }
 
 /// None for a message of the older era, which carries no version of its own.

@@ -70,7 +70,7 @@ impl Http {
         let mut exchanges = JoinSet::new();
         while let Some(outgoing) = queue.recv().await {
             while exchanges.try_join_next().is_some() {}
-            let message: Value = serde_json::from_str(&outgoing.text).unwrap_or_default();
+            let message = headers::source(&outgoing.text);
             let sessionless = self.connection.agreed.get().is_some_and(|agreed| agreed.era == Era::Discover);
             match (message["method"].as_str(), message["id"].as_u64()) {
                 (Some(_), Some(id)) => drop(exchanges.spawn(self.clone().ask(id, message, outgoing))),

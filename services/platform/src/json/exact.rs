@@ -1,0 +1,83 @@
+//! A JSON object that is checked as a [`Value`], and then passed on with every digit that it came with.
+
+use serde_json::Value;
+use tonic::Status;
+
+use super::{
+    parse, parse_object,
+    tokens::{is_integer, is_wide, rewrite, wide_numbers},
+    tree::{RAW_VALUE_KEY, Seen},
+};
+use crate::error::invalid;
+
+/// From here on every double is an integer.
+const NO_FRACTIONS: f64 = (1_u64 << 52) as f64;
+
+pub struct Exact {
+    /// A *wide* number, which neither a 64-bit integer nor a double holds, is the nearest double here.
+    pub value: Value,
+    /// The text as it came, if it has a wide number.
+    wide: Option<Box<str>>,
+    has_raw_value_key: bool,
+}
+
+impl Exact {
+    /// As [`object`](super::object).
+    pub fn object(what: &str, text: &str, max_bytes: usize) -> Result<Self, Status> {
+        let seen = Seen::default();
+        let value = parse_object(what, text, max_bytes, &seen)?.into();
+        let wide = (seen.double.get() && wide_numbers(text).next().is_some()).then(|| text.into());
+        // The text itself is passed on, and another parser might take the first value.
+        if wide.is_some() && seen.repeated_key.get() {
+            return Err(invalid(format!("{what} has a number beyond 64 bits, and so cannot give a key twice")));
+        }
+        Ok(Self { value, wide, has_raw_value_key: seen.raw_value_key.get() })
+    }
+
+    /// On one line. Every parser reads it as what was checked.
+    pub fn text(&self) -> String {
+        // In JSON text a line break can only be white space.
+        self.wide.as_ref().map_or_else(|| self.value.to_string(), |text| text.trim().replace(['\n', '\r'], " "))
+    }
+
+    /// The value with each wide number as a string of its digits. `None` if it has no such number.
+    pub fn spelled(&self) -> Option<Value> {
+        self.with_wide_numbers(|number| format!("\"{number}\""))
+    }
+
+    /// Runs a schema's `check`, so that its verdict holds for the digits too: a wide number lies between the two
+    /// neighbours of its double, and both must pass.
+    pub fn check(&self, schema: &Value, check: impl Fn(&Value) -> Result<(), Status>) -> Result<(), Status> {
+        check(&self.value)?;
+        let Some(text) = &self.wide else { return Ok(()) };
+        let double = |number: &str| number.parse::<f64>().unwrap_or_default();
+        let hides_fraction = |number: &str| !is_integer(number) && double(number).abs() >= NO_FRACTIONS;
+        if mentions(schema, "multipleOf") || wide_numbers(text).any(hides_fraction) {
+            return Err(invalid("a number has more digits than can be checked against the input schema"));
+        }
+        [f64::next_down, f64::next_up].into_iter().try_for_each(|step| {
+            let neighbours = self.with_wide_numbers(|number| Value::from(step(double(number))).to_string());
+            check(&neighbours.unwrap_or_default())
+        })
+    }
+
+    /// Refuses what a server that parses into a `Value` would change beyond a fraction's last digits.
+    pub fn check_fits_value(&self) -> Result<(), Status> {
+        if self.wide.as_deref().is_some_and(|text| wide_numbers(text).any(is_integer)) {
+            return Err(invalid("this tool takes no integer beyond 64 bits"));
+        }
+        if self.has_raw_value_key { Err(invalid(format!("this tool takes no key `{RAW_VALUE_KEY}`"))) } else { Ok(()) }
+    }
+
+    fn with_wide_numbers(&self, replace: impl Fn(&str) -> String) -> Option<Value> {
+        parse(&rewrite(self.wide.as_ref()?, |token| is_wide(token).then(|| replace(token)))).ok()
+    }
+}
+
+fn mentions(schema: &Value, keyword: &str) -> bool {
+    match schema {
+        Value::Array(items) => items.iter().any(|item| mentions(item, keyword)),
+        Value::Object(fields) => fields.contains_key(keyword) || fields.values().any(|field| mentions(field, keyword)),
+        _ => false,
+    }
+}
