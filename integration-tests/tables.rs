@@ -348,3 +348,46 @@ async fn a_dump_works_in_a_fresh_cluster_under_a_user_with_only_createrole() {
     mesh.stop().await;
     fresh.stop().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_role_s_password_is_in_no_table_or_log_and_a_plain_one_stops_working() {
+    let mut mesh = Mesh::builder(Shape::Split).errand(&shelf("e", &[items(&[])])).prepare().await;
+    let data = mesh.home().join("own");
+    let server = Postgres::start(&Binaries::default(), &data, &["fsync=off", "log_statement=ddl"]).await.unwrap();
+    let database = PgPool::connect(&server.url()).await.unwrap();
+    fs::write(data.join("pg_hba.conf"), "local all capmesh trust\nlocal all all scram-sha-256\n").unwrap();
+    execute(&database, "SELECT pg_reload_conf()").await;
+    mesh.set_env("CAPMESH_DATABASE_URL", server.url());
+    mesh.start().await;
+    mesh.apply("tenant: acme").await;
+    Sql::open(&mesh, "acme", "e").await.rows(ADD, json!(["kept"])).await;
+    let log = fs::read_to_string(data.with_extension("log")).unwrap();
+    assert_eq!((log.matches("PASSWORD '").count(), log.matches("PASSWORD 'SCRAM-SHA-256$").count()), (1, 1));
+    let role = async || {
+        let all = texts(&database, "SELECT rolname::text FROM pg_roles WHERE rolname ~ '^capmesh_'").await;
+        assert_eq!(all, texts(&database, "SELECT role FROM capmesh_store.table_sets WHERE password IS NULL").await);
+        all[0].clone()
+    };
+
+    // As the first release left it. The store alone replaces it, before anything uses the capability.
+    mesh.stop().await;
+    let first = role().await;
+    let plain = "UPDATE capmesh_store.table_sets SET password = 'plain', sealed_password = NULL";
+    execute(&database, &format!("ALTER ROLE {first} PASSWORD 'plain'; {plain}")).await;
+    let url = server.url().replace("//capmesh@", &format!("//{first}:plain@"));
+    PgPool::connect(&url).await.unwrap().close().await;
+    mesh.spawn(Service::Store);
+    eventually("the store is ready", async || mesh.health(Service::Store, "").await).await;
+    assert!(PgPool::connect(&url).await.is_err());
+
+    // Stores agree on the role for as long as they share a key.
+    let (second, old, new) = (role().await, mesh.var("CAPMESH_MESH_KEY").unwrap().to_owned(), "n".repeat(32));
+    for (keys, same_role) in [(format!("{new} {old}"), true), (new, false)] {
+        mesh.set_env("CAPMESH_MESH_KEY", keys);
+        mesh.restart().await;
+        assert_eq!(Sql::open(&mesh, "acme", "e").await.names().await, json!(["kept"]));
+        assert_eq!(role().await == second, same_role);
+    }
+    mesh.stop().await;
+    server.stop().await.unwrap();
+}

@@ -17,7 +17,7 @@ mod tables;
 
 use std::{sync::Arc, time::Duration};
 
-use capmesh_platform::{Mesh, Routes, database::Database};
+use capmesh_platform::{Mesh, Routes, cipher::Cipher, database::Database};
 
 pub use crate::limits::Limits;
 
@@ -32,10 +32,17 @@ pub struct Settings {
     pub store_sweep_seconds: u64,
 }
 
-pub async fn build(settings: Settings, mesh: &Mesh, database: &Database, routes: &mut Routes) -> anyhow::Result<()> {
+/// `cipher` protects the passwords of capabilities' roles. Replicas must share one of its keys.
+pub async fn build(
+    settings: Settings,
+    mesh: &Mesh,
+    database: &Database,
+    cipher: Cipher,
+    routes: &mut Routes,
+) -> anyhow::Result<()> {
     let pool = database.open("capmesh_store", sqlx::migrate!("../../migrations/store")).await?;
     mesh.lifecycle.spawn_until_stopped(sweep::run(pool.clone(), Duration::from_secs(settings.store_sweep_seconds)));
-    let tables = tables::Tables::new(pool.clone(), database.clone(), settings.limits.clone());
+    let tables = tables::Tables::open(pool.clone(), database.clone(), cipher, settings.limits.clone()).await?;
     grpc::add(Arc::new(partition::Store::new(pool, settings.limits)), Arc::new(tables), mesh, routes);
     Ok(())
 }

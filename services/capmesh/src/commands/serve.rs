@@ -210,7 +210,9 @@ async fn start(service: Service, socket: &mut Option<Socket>, lifecycle: &Lifecy
         }
         Service::Store { common, tables, settings } => {
             let mut this = Process::new(Role::Store, common, lifecycle).await?;
-            capmesh_store::build(settings, &this.mesh, &tables.database()?, &mut this.routes).await?;
+            // The store is not given the encryption key. What it seals is made anew when the mesh's key is gone.
+            let cipher = Cipher::new(this.mesh_keys.clone());
+            capmesh_store::build(settings, &this.mesh, &tables.database()?, cipher, &mut this.routes).await?;
             this.start().await
         }
         Service::Hostdesk { common, bridge, providers_address, settings } => {

@@ -120,7 +120,7 @@ async fn start(
     let shipped = process::shipped_providers(host.link(&provider_key));
 
     let mut routes = Routes::default();
-    capmesh_store::build(args.store, &mesh, &database, &mut routes).await?;
+    capmesh_store::build(args.store, &mesh, &database, cipher.clone(), &mut routes).await?;
     capmesh_config::build(&mesh, cipher.clone(), &mut routes);
     capmesh_quota::build(&mesh, &mut routes);
     capmesh_providers::build(args.providers, &mesh, &database, cipher, args.net_guard.clone(), &mut routes).await?;

@@ -2,7 +2,7 @@
 
 use capmesh_manifest::{Column, ColumnType, TENANT_COLUMN, Table, is_sql_name};
 use capmesh_platform::{
-    cipher::sha256_hex,
+    cipher::{Cipher, sha256_hex},
     database::db_error,
     error::{internal, invalid},
 };
@@ -18,7 +18,7 @@ const LAYOUT: &str = include_str!("../../../../migrations/store/layout/table_set
 const MAX_OBJECTS: usize = 4096;
 
 /// The tables' layout is under the lock of their row in `table_sets`.
-pub async fn ensure(pool: &PgPool, schema: &Schema, wanted: &[Table]) -> Result<(), Status> {
+pub async fn ensure(pool: &PgPool, cipher: &Cipher, schema: &Schema, wanted: &[Table]) -> Result<(), Status> {
     let mut tx = pool.begin().await.map_err(db_error)?;
     let lock =
         "INSERT INTO table_sets (schema) VALUES ($1) ON CONFLICT (schema) DO UPDATE SET schema = $1 RETURNING declared";
@@ -58,7 +58,7 @@ pub async fn ensure(pool: &PgPool, schema: &Schema, wanted: &[Table]) -> Result<
     sqlx::raw_sql(AssertSqlSafe(sql.join(";\n"))).execute(&mut *tx).await.map_err(refusal)?;
     let record = sqlx::query("UPDATE table_sets SET declared = $2 WHERE schema = $1").bind(schema.to_string());
     record.bind(Json(&tables)).execute(&mut *tx).await.map_err(db_error)?;
-    role::grant(&mut tx, schema).await?;
+    role::grant(&mut tx, cipher, schema).await?;
     tx.commit().await.map_err(db_error)
 }
 

@@ -6,6 +6,7 @@
 
 mod ddl;
 mod role;
+mod scram;
 mod turns;
 mod values;
 mod words;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use capmesh_platform::{
     capability::{CapabilityKey, Declared},
+    cipher::Cipher,
     database::{Database, db_error},
     error::{Reason, fail, invalid, reason_of},
 };
@@ -37,6 +39,8 @@ pub struct Tables {
     /// The store's own, which owns the tables.
     owner: PgPool,
     database: Database,
+    /// For the roles' passwords.
+    cipher: Cipher,
     limits: Limits,
     vocabulary: OnceCell<Vocabulary>,
     /// By role. A purged capability comes back with another.
@@ -50,15 +54,17 @@ pub struct Rows {
 }
 
 impl Tables {
-    pub fn new(owner: PgPool, database: Database, limits: Limits) -> Self {
-        Self {
+    pub async fn open(owner: PgPool, database: Database, cipher: Cipher, limits: Limits) -> Result<Self, Status> {
+        role::replace_plain(&owner, &cipher).await?;
+        Ok(Self {
             owner,
             database,
+            cipher,
             limits,
             vocabulary: OnceCell::new(),
             pools: Cache::new(OPEN_POOLS),
             turns: Turns::new(),
-        }
+        })
     }
 
     /// INVALID_INPUT for a declaration that cannot be met.
@@ -74,7 +80,7 @@ impl Tables {
             return Err(invalid(format!("a table or column cannot be called `{name}`, which PostgreSQL uses")));
         }
         let schema = Schema::of_tables(&declared.key)?;
-        ddl::ensure(&self.owner, &schema, tables).await?;
+        ddl::ensure(&self.owner, &self.cipher, &schema, tables).await?;
         self.pool(&schema).await?.acquire().await.map(drop).map_err(|error| {
             match error.as_database_error().and_then(|refused| refused.code()).as_deref() {
                 Some("28000" | "28P01" | "42501") => {
@@ -176,7 +182,7 @@ impl Tables {
     }
 
     async fn pool(&self, schema: &Schema) -> Result<PgPool, Status> {
-        let role::Login { role, password } = role::login(&self.owner, schema).await?;
+        let role::Login { role, password } = role::login(&self.owner, &self.cipher, schema).await?;
         let timeout = Duration::from_millis(self.limits.store_max_statement_ms.unsigned_abs());
         // Naming pg_temp last keeps a temporary table from standing in for a declared one.
         let path = format!("{schema},pg_temp");
