@@ -11,9 +11,9 @@ use crate::{
     harness::*,
 };
 
-const ADD: &str = "INSERT INTO items (name) VALUES ($1)";
+pub const ADD: &str = "INSERT INTO items (name) VALUES ($1)";
 
-fn items(more_columns: &[Value]) -> Value {
+pub fn items(more_columns: &[Value]) -> Value {
     let mut columns = vec![
         json!({"name": "name", "type": "string", "required": true}),
         json!({"name": "stock", "type": "int", "default": 1}),
@@ -22,29 +22,29 @@ fn items(more_columns: &[Value]) -> Value {
     json!({"name": "items", "columns": columns, "unique": ["name"], "indexes": [["stock", "name"]]})
 }
 
-fn shelf(id: &str, tables: &[Value]) -> Errand {
+pub fn shelf(id: &str, tables: &[Value]) -> Errand {
     Errand::new(id).host_ops(&["data.query", "capstore.insert"]).multiplex().with("tables", json!(tables))
 }
 
 /// One tenant's use of one capability.
-struct Sql(Session, String);
+pub struct Sql(Session, String);
 
 impl Sql {
-    async fn open(mesh: &Mesh, tenant: &str, id: &str) -> Self {
+    pub async fn open(mesh: &Mesh, tenant: &str, id: &str) -> Self {
         Self(mesh.session(tenant, "code:ann").await, format!("{id}_run"))
     }
 
-    async fn send(&self, sql: &str, params: Value) -> Value {
+    pub async fn send(&self, sql: &str, params: Value) -> Value {
         self.0.step(&self.1, json!({"op": "data.query", "sql": sql, "params": params})).await
     }
 
-    async fn rows(&self, sql: &str, params: Value) -> Value {
+    pub async fn rows(&self, sql: &str, params: Value) -> Value {
         let mut reply = self.send(sql, params).await;
         assert!(reply["rows"].is_array(), "{sql}: {reply}");
         reply["rows"].take()
     }
 
-    async fn names(&self) -> Value {
+    pub async fn names(&self) -> Value {
         self.rows("SELECT array(SELECT name FROM items ORDER BY 1) AS names", Value::Null).await[0]["names"].take()
     }
 }
@@ -56,11 +56,11 @@ async fn start(builder: Builder) -> Mesh {
     mesh
 }
 
-async fn texts(database: &PgPool, sql: &str) -> Vec<String> {
+pub async fn texts(database: &PgPool, sql: &str) -> Vec<String> {
     sqlx::query_scalar(AssertSqlSafe(sql.to_owned())).fetch_all(database).await.unwrap()
 }
 
-async fn execute(database: &PgPool, sql: &str) {
+pub async fn execute(database: &PgPool, sql: &str) {
     sqlx::raw_sql(AssertSqlSafe(sql.to_owned())).execute(database).await.unwrap();
 }
 

@@ -28,6 +28,7 @@ mod client;
 mod http;
 mod mesh;
 mod metrics;
+mod pooler;
 #[path = "../../services/capmesh/src/postgres.rs"]
 mod postgres;
 mod run;
@@ -44,6 +45,7 @@ pub use client::{Output, Session, reason, structured};
 pub use http::{Answer, Http, Replica};
 pub use mesh::{Mesh, Service, Shape, is_serving};
 pub use metrics::Metrics;
+pub use pooler::Pooler;
 pub use postgres::{Binaries, Postgres};
 pub use run::{Port, scratch_dir, url as database_url};
 pub use serde_json::{Value, json};

@@ -128,11 +128,14 @@ pub struct Connections {
     #[arg(long, env = "CAPMESH_DATABASE_CONNECTIONS", value_name = "N", default_value_t = 16)]
     #[arg(value_parser = clap::value_parser!(u32).range(2..))]
     database_connections: u32,
+    /// Behind a pooler in transaction mode: the same database without that pooler, for the registry's LISTEN
+    #[arg(long, env = "CAPMESH_DATABASE_LISTEN_URL", value_name = "URL", hide_env_values = true)]
+    database_listen_url: Option<String>,
 }
 
 impl Connections {
-    pub fn to(&self, url: &str) -> anyhow::Result<Database> {
-        Database::new(url, self.database_connections).context("write --database-url as postgres://USER@HOST/DATABASE")
+    pub async fn to(&self, url: &str, lifecycle: &Lifecycle) -> anyhow::Result<Database> {
+        Ok(Database::connect(url, self.database_listen_url.as_deref(), self.database_connections, lifecycle).await?)
     }
 }
 

@@ -1,19 +1,31 @@
 //! PostgreSQL: one pool and one schema for each service that has tables.
 
+mod health;
+mod migrate;
+mod route;
+
 use std::{str::FromStr, time::Duration};
 
+use futures::{FutureExt, TryFutureExt};
 use sqlx::{
-    ConnectOptions, Connection, PgPool,
+    AssertSqlSafe, ConnectOptions, Executor, PgPool,
     migrate::{MigrateError, Migrator},
     postgres::{PgConnectOptions, PgPoolOptions},
 };
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
-use crate::error::{Reason, fail, internal, invalid};
+pub use self::health::keep_writing;
+use self::route::Route;
+use crate::{
+    Lifecycle,
+    error::{Reason, fail, internal, invalid},
+};
 
 const STARTUP_WAIT: Duration = Duration::from_secs(60);
 const ACQUIRE_WAIT: Duration = Duration::from_secs(10);
+/// In session mode an idle client keeps one of the pooler's servers from every other client.
+const POOLED_IDLE: Duration = Duration::from_secs(5);
 const STATEMENT_TIMEOUT: &str = "30s";
 /// PostgreSQL drops a replica that has vanished within half a minute, and so frees the rows that it had locked.
 const DEAD_CLIENT: [(&str, &str); 4] = [
@@ -25,6 +37,12 @@ const DEAD_CLIENT: [(&str, &str); 4] = [
 
 #[derive(Debug, thiserror::Error)]
 pub enum DatabaseError {
+    #[error("write --database-url as postgres://USER@HOST/DATABASE")]
+    Url(#[source] sqlx::Error),
+    #[error("no answer within {STARTUP_WAIT:?} from PostgreSQL, or from a pooler that has no server free")]
+    Silent,
+    #[error("cannot work behind this connection pooler (PgBouncer or the like), since {0}")]
+    Pooler(String),
     #[error("cannot use PostgreSQL")]
     Connect(#[from] sqlx::Error),
     #[error("cannot migrate the database")]
@@ -35,62 +53,117 @@ pub enum DatabaseError {
 pub struct Database {
     options: PgConnectOptions,
     connections: u32,
+    listen_options: Option<PgConnectOptions>,
+    route: Route,
 }
 
 impl Database {
-    /// Each service that opens the database gets up to `connections` of its own.
-    pub fn new(url: &str, connections: u32) -> Result<Self, DatabaseError> {
-        Ok(Self { options: PgConnectOptions::from_str(url)?.disable_statement_logging(), connections })
+    /// Waits for the server, and from then on lets `lifecycle` know whether it takes writes.
+    ///
+    /// Each service that opens the database gets up to `connections` of its own. `listen_url` is a way around a
+    /// transaction pooler.
+    pub async fn connect(
+        url: &str,
+        listen_url: Option<&str>,
+        connections: u32,
+        lifecycle: &Lifecycle,
+    ) -> Result<Self, DatabaseError> {
+        let parse = |url: &str| {
+            PgConnectOptions::from_str(url).map(ConnectOptions::disable_statement_logging).map_err(DatabaseError::Url)
+        };
+        let (options, listen_options) = (parse(url)?, listen_url.map(parse).transpose()?);
+        let route = wait_for(&options).await?;
+        if route != Route::Direct {
+            tracing::info!(mode = ?route, "PostgreSQL is behind a connection pooler");
+        }
+        let probing = route.options(options.clone(), &DEAD_CLIENT).application_name("capmesh_health");
+        lifecycle.spawn_until_stopped(health::watch(probing, lifecycle.clone()));
+        Ok(Self { options, connections, listen_options, route })
     }
 
-    /// Waits for the server, migrates `schema`, and gives a pool whose search path is that schema.
-    pub async fn open(&self, schema: &'static str, mut migrator: Migrator) -> Result<PgPool, DatabaseError> {
-        let options = self.options.clone().application_name(schema).options([("search_path", schema)]);
-        let options = options.options(DEAD_CLIENT);
-        let deadline = Instant::now() + STARTUP_WAIT;
-        let mut connection = loop {
-            match options.connect().await {
-                Err(error) if is_outage(&error) && Instant::now() < deadline => {
-                    tracing::warn!(%error, "waiting for PostgreSQL");
-                    sleep(Duration::from_secs(1)).await;
-                }
-                result => break result?,
-            }
-        };
-        // An older replica must still start after a newer one has migrated.
-        migrator.create_schema(schema);
-        migrator.set_ignore_missing(true);
-        migrator.run_direct(None, &mut connection, false).await?;
-        connection.close().await?;
-        let pool = PgPoolOptions::new()
-            .max_connections(self.connections)
-            .acquire_timeout(ACQUIRE_WAIT)
-            .connect_lazy_with(options.options([("statement_timeout", STATEMENT_TIMEOUT)]));
+    /// Migrates `schema`, and gives a pool that finds that schema's tables by their bare names.
+    pub async fn open(&self, schema: &'static str, migrator: Migrator) -> Result<PgPool, DatabaseError> {
+        let settings =
+            [&DEAD_CLIENT[..], &[("search_path", schema), ("statement_timeout", STATEMENT_TIMEOUT)]].concat();
+        let options = self.route.options(self.options.clone().application_name(schema), &settings);
+        let connection = timeout(STARTUP_WAIT, options.connect()).await.map_err(|_| DatabaseError::Silent)??;
+        migrate::run(connection, schema, migrator).await?;
+        let mut pool = PgPoolOptions::new().max_connections(self.connections).acquire_timeout(ACQUIRE_WAIT);
+        if self.route == Route::Session {
+            let set = format!("SET search_path = {schema}; SET statement_timeout = '{STATEMENT_TIMEOUT}'");
+            pool = pool.idle_timeout(POOLED_IDLE).after_connect(move |connection, _| {
+                connection.execute(AssertSqlSafe(set.clone())).map_ok(drop).boxed()
+            });
+        }
+        let pool = pool.connect_lazy_with(options);
         let counted = pool.clone();
         let busy = move || (counted.size() as usize).saturating_sub(counted.num_idle());
         crate::metrics::gauge(&format!("{schema}_busy_connections"), "PostgreSQL connections in use", busy);
         Ok(pool)
     }
 
-    /// A pool that logs in as another role, and soon closes what it does not use.
-    pub fn pool_as(
-        &self,
-        role: &str,
-        password: &str,
-        search_path: &str,
-        timeout: Duration,
-        connections: u32,
-    ) -> PgPool {
+    /// How to connect for LISTEN. `None` where no notification would arrive.
+    pub async fn for_listening(&self, name: &str) -> Result<Option<PgConnectOptions>, DatabaseError> {
+        let (route, options) = match &self.listen_options {
+            Some(options) => (wait_for(options).await?, options),
+            None => (self.route, &self.options),
+        };
+        match route {
+            Route::Transaction if self.listen_options.is_some() => {
+                Err(DatabaseError::Pooler("--database-listen-url leads to it, and it is in transaction mode".into()))
+            }
+            Route::Transaction => {
+                tracing::warn!(
+                    "a pooler in transaction mode carries no LISTEN, so caches last half a second and several \
+                     gateways cannot pass on cancellations or answers: give --database-listen-url"
+                );
+                Ok(None)
+            }
+            _ => Ok(Some(route.options(options.clone().application_name(name), &DEAD_CLIENT))),
+        }
+    }
+
+    /// A pool that logs in as another role, and soon closes what it does not use. Its users `SET LOCAL` what they need.
+    pub fn pool_as(&self, role: &str, password: &str, connections: u32) -> PgPool {
         // Where the URL names no database, the default is the user's name.
         let database = self.options.get_database().unwrap_or(self.options.get_username());
-        let options = self.options.clone().username(role).password(password).database(database);
-        let settings =
-            [("search_path", search_path), ("statement_timeout", &timeout.as_millis().to_string()), ("jit", "off")];
+        let mut options = self.options.clone().username(role).password(password).database(database);
+        if self.route == Route::Transaction {
+            // The pooler would keep a named statement on its servers, past an added column.
+            options = options.statement_cache_capacity(0);
+        }
         PgPoolOptions::new()
             .max_connections(connections)
             .acquire_timeout(ACQUIRE_WAIT)
             .idle_timeout(Duration::from_secs(10))
-            .connect_lazy_with(options.options(settings))
+            .connect_lazy_with(self.route.options(options, &DEAD_CLIENT))
+    }
+}
+
+async fn wait_for(options: &PgConnectOptions) -> Result<Route, DatabaseError> {
+    let deadline = Instant::now() + STARTUP_WAIT;
+    loop {
+        match timeout(STARTUP_WAIT, Route::find(options)).await.map_err(|_| DatabaseError::Silent)? {
+            Err(DatabaseError::Connect(error))
+                if is_outage(&error) && !refuses_login(&error) && Instant::now() < deadline =>
+            {
+                tracing::warn!(%error, "waiting for PostgreSQL");
+                sleep(Duration::from_secs(1)).await;
+            }
+            found => return found,
+        }
+    }
+}
+
+/// Whether PostgreSQL or a pooler does not let the user in. PgBouncer has one code for all of its errors.
+pub fn refuses_login(error: &sqlx::Error) -> bool {
+    let says = |words: &&str| error.as_database_error().is_some_and(|refusal| refusal.message().contains(words));
+    match sqlstate(error).as_deref() {
+        Some("28000" | "28P01" | "42501") => true,
+        Some("08P01") => {
+            ["authentication failed", "no such user", "no such database", "login rejected"].iter().any(says)
+        }
+        _ => false,
     }
 }
 
@@ -109,9 +182,9 @@ pub fn db_error(error: sqlx::Error) -> Status {
 
 fn is_outage(error: &sqlx::Error) -> bool {
     use sqlx::Error::{Io, PoolClosed, PoolTimedOut};
-    // Connection exceptions, insufficient resources and operator intervention.
+    // Connection exceptions, insufficient resources, operator intervention, and a server that is read-only.
     matches!(error, Io(_) | PoolTimedOut | PoolClosed)
-        || sqlstate(error).is_some_and(|code| ["08", "53", "57"].iter().any(|class| code.starts_with(class)))
+        || sqlstate(error).is_some_and(|code| ["08", "53", "57", "25006"].iter().any(|class| code.starts_with(class)))
 }
 
 fn sqlstate(error: &sqlx::Error) -> Option<String> {

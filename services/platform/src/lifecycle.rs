@@ -1,15 +1,23 @@
 //! A process's readiness, and the order in which it stops.
 
 use std::{
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use futures::FutureExt;
 use tokio::{sync::watch, task::JoinHandle, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tonic::Status;
 
-use crate::{load::PLACE, trace::Parent};
+use crate::{
+    error::{Reason, fail},
+    load::PLACE,
+    trace::Parent,
+};
 
 /// The longest wait for background tasks, and by default for calls in flight.
 const DRAIN: Duration = Duration::from_secs(20);
@@ -17,6 +25,7 @@ const DRAIN: Duration = Duration::from_secs(20);
 #[derive(Clone, Default)]
 pub struct Lifecycle {
     pending: watch::Sender<usize>,
+    outages: Arc<Outages>,
     draining: CancellationToken,
     stopping: CancellationToken,
     work: TaskTracker,
@@ -33,7 +42,49 @@ impl Drop for NotReady {
     }
 }
 
+/// How many have found that the database takes no writes. Every call reads this, so it is no lock.
+#[derive(Default)]
+struct Outages {
+    count: AtomicUsize,
+    changed: watch::Sender<()>,
+}
+
+/// Health is NOT_SERVING, and no call starts, until every one of these is dropped.
+pub(crate) struct Outage(Arc<Outages>);
+
+impl Drop for Outage {
+    fn drop(&mut self) {
+        self.0.count.fetch_sub(1, Relaxed);
+        self.0.changed.send_replace(());
+    }
+}
+
 impl Lifecycle {
+    pub(crate) fn database_outage(&self) -> Outage {
+        self.outages.count.fetch_add(1, Relaxed);
+        self.outages.changed.send_replace(());
+        Outage(self.outages.clone())
+    }
+
+    /// For work that must not start unless it can be recorded.
+    pub fn check_database(&self) -> Result<(), Status> {
+        match self.outages.count.load(Relaxed) {
+            0 => Ok(()),
+            _ => Err(fail(Reason::CheckFailed, "the database takes no writes, so the call could not be recorded")),
+        }
+    }
+
+    /// Resolves when [`Self::is_serving`] is no longer `known`. For a process that has been ready.
+    pub(crate) async fn serving_changed(&self, known: bool) {
+        let mut outages = self.outages.changed.subscribe();
+        while self.is_serving() == known {
+            tokio::select! {
+                _ = outages.changed() => {}
+                () = self.draining(), if known => {}
+            }
+        }
+    }
+
     pub fn not_ready(&self) -> NotReady {
         self.pending.send_modify(|pending| *pending += 1);
         NotReady(self.pending.clone())
@@ -45,7 +96,7 @@ impl Lifecycle {
     }
 
     pub fn is_serving(&self) -> bool {
-        *self.pending.borrow() == 0 && !self.draining.is_cancelled()
+        *self.pending.borrow() == 0 && self.outages.count.load(Relaxed) == 0 && !self.draining.is_cancelled()
     }
 
     /// Sets how long shutdown waits for the calls in flight.

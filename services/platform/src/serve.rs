@@ -134,9 +134,12 @@ impl Host {
         let lifecycle = self.lifecycle.clone();
         self.lifecycle.spawn_until_stopped(async move {
             lifecycle.ready().await;
-            reporter.set_service_status("", ServingStatus::Serving).await;
-            lifecycle.draining().await;
-            reporter.set_service_status("", ServingStatus::NotServing).await;
+            for (was_serving, now) in
+                [(false, ServingStatus::Serving), (true, ServingStatus::NotServing)].into_iter().cycle()
+            {
+                lifecycle.serving_changed(was_serving).await;
+                reporter.set_service_status("", now).await;
+            }
         });
     }
 }

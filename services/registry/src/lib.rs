@@ -76,6 +76,8 @@ struct Registry(Arc<State>);
 struct State {
     settings: Settings,
     pool: PgPool,
+    /// `None` behind a transaction pooler.
+    listening: Option<sqlx::postgres::PgConnectOptions>,
     peers: peers::Peers,
     lifecycle: Lifecycle,
     audit: audit::Log,
@@ -117,6 +119,7 @@ pub async fn build(
         settings,
         audit: audit::Log::start(pool.clone(), &mesh.lifecycle),
         pool,
+        listening: database.for_listening(SCHEMA).await?,
         peers: peers::Peers::new(mesh),
         lifecycle: mesh.lifecycle.clone(),
         catalogue,

@@ -42,7 +42,7 @@ impl MeshService for Registry {
         let lifecycle = self.lifecycle.clone();
         // An open stream would hold up the listener's shutdown.
         let draining = async move { lifecycle.draining().await };
-        Ok(Response::new(signals::watch(&self.pool).await?.take_until(draining).boxed()))
+        Ok(Response::new(signals::watch(self.listening.clone()).await?.take_until(draining).boxed()))
     }
 
     async fn resolve_capability(&self, request: Request<ResolveCapabilityRequest>) -> Reply<ResolveCapabilityResponse> {

@@ -1,7 +1,7 @@
 //! Follows the database's notices of changes, so that a copy of what has not changed needs no read.
 //!
 //! Notices arrive in the order of their commits. So when a beat of our own comes back, every change that was committed
-//! before it was sent has been heard. Where beats do not come back, as behind a transaction pooler, copies just run out.
+//! before it was sent has been heard. Without beats, as behind a transaction pooler, copies just run out.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use capmesh_platform::identity::SHARED_TENANT;
 use parking_lot::RwLock;
 use sqlx::{
     PgPool,
-    postgres::{PgListener, PgPoolOptions},
+    postgres::{PgConnectOptions, PgListener, PgPoolOptions},
 };
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
@@ -35,10 +35,11 @@ impl Heard {
 }
 
 pub async fn follow(registry: Registry) {
+    let Some(options) = registry.listening.clone() else { return };
     let mut reported = false;
     loop {
         let began = Instant::now();
-        let Err(cause) = listen(&registry).await;
+        let Err(cause) = listen(&registry, &options).await;
         if !reported || began.elapsed() > 2 * BEAT_WAIT {
             tracing::warn!(cause = format!("{cause:#}"), "no notices of changes arrive, so calls read the database");
         }
@@ -47,9 +48,9 @@ pub async fn follow(registry: Registry) {
     }
 }
 
-async fn listen(registry: &Registry) -> anyhow::Result<std::convert::Infallible> {
+async fn listen(registry: &Registry, options: &PgConnectOptions) -> anyhow::Result<std::convert::Infallible> {
     let own = PgPoolOptions::new().max_connections(2).acquire_timeout(BEAT_WAIT).test_before_acquire(false);
-    let own = own.connect_lazy_with((*registry.pool.connect_options()).clone());
+    let own = own.connect_lazy_with(options.clone());
     let mut listener = PgListener::connect_with(&own).await?;
     timeout(BEAT_WAIT, listener.listen(CHANNEL)).await??;
     let (from, name) = (Instant::now(), format!("beat {}", Uuid::new_v4()));

@@ -3,11 +3,14 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use capmesh_platform::{database::db_error, error::internal};
 use capmesh_proto::registry::v1::{SendSignalRequest, WatchSignalsResponse};
-use futures::{Stream, stream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use prost::Message;
 use sqlx::{
     PgPool,
-    postgres::{PgListener, PgPoolOptions},
+    postgres::{PgConnectOptions, PgListener, PgPoolOptions},
 };
 
 use crate::{Result, input};
@@ -31,8 +34,10 @@ pub async fn send(pool: &PgPool, SendSignalRequest { tag, body }: SendSignalRequ
 }
 
 /// Listens on a connection of its own, which the pool's users never wait for. Ends when that breaks.
-pub async fn watch(pool: &PgPool) -> Result<impl Stream<Item = Result<WatchSignalsResponse>> + use<>> {
-    let own = PgPoolOptions::new().max_connections(1).connect_lazy_with((*pool.connect_options()).clone());
+/// Without a way to listen it stays silent, which does for a single gateway.
+pub async fn watch(options: Option<PgConnectOptions>) -> Result<BoxStream<'static, Result<WatchSignalsResponse>>> {
+    let Some(options) = options else { return Ok(stream::pending().boxed()) };
+    let own = PgPoolOptions::new().max_connections(1).connect_lazy_with(options);
     let mut listener = PgListener::connect_with(&own).await.map_err(db_error)?;
     listener.listen(CHANNEL).await.map_err(db_error)?;
     Ok(stream::try_unfold(listener, |mut listener| async move {
@@ -45,5 +50,6 @@ pub async fn watch(pool: &PgPool) -> Result<impl Stream<Item = Result<WatchSigna
             }
         }
         Ok(None)
-    }))
+    })
+    .boxed())
 }

@@ -21,6 +21,8 @@ use capmesh_platform::{Mesh, Routes, cipher::Cipher, database::Database};
 
 pub use crate::limits::Limits;
 
+const SCHEMA: &str = "capmesh_store";
+
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "store")]
 pub struct Settings {
@@ -40,7 +42,7 @@ pub async fn build(
     cipher: Cipher,
     routes: &mut Routes,
 ) -> anyhow::Result<()> {
-    let pool = database.open("capmesh_store", sqlx::migrate!("../../migrations/store")).await?;
+    let pool = database.open(SCHEMA, sqlx::migrate!("../../migrations/store")).await?;
     mesh.lifecycle.spawn_until_stopped(sweep::run(pool.clone(), Duration::from_secs(settings.store_sweep_seconds)));
     let tables = tables::Tables::open(pool.clone(), database.clone(), cipher, settings.limits.clone()).await?;
     grpc::add(Arc::new(partition::Store::new(pool, settings.limits)), Arc::new(tables), mesh, routes);

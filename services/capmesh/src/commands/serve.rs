@@ -194,7 +194,7 @@ async fn start(service: Service, socket: &mut Option<Socket>, lifecycle: &Lifecy
         Service::Registry { common, tables, builtins, settings } => {
             let mut this = Process::new(Role::Registry, common, lifecycle).await?;
             let (builtins, admin_key) = (builtins.manifests()?, process::admin_key()?);
-            let (admin_key, database) = (admin_key.as_deref(), tables.database()?);
+            let (admin_key, database) = (admin_key.as_deref(), tables.database(lifecycle).await?);
             capmesh_registry::build(settings, &builtins, admin_key, &this.mesh, &database, &mut this.routes).await?;
             this.start().await
         }
@@ -212,7 +212,8 @@ async fn start(service: Service, socket: &mut Option<Socket>, lifecycle: &Lifecy
             let mut this = Process::new(Role::Store, common, lifecycle).await?;
             // The store is not given the encryption key. What it seals is made anew when the mesh's key is gone.
             let cipher = Cipher::new(this.mesh_keys.clone());
-            capmesh_store::build(settings, &this.mesh, &tables.database()?, cipher, &mut this.routes).await?;
+            capmesh_store::build(settings, &this.mesh, &tables.database(lifecycle).await?, cipher, &mut this.routes)
+                .await?;
             this.start().await
         }
         Service::Hostdesk { common, bridge, providers_address, settings } => {
@@ -237,7 +238,7 @@ async fn start(service: Service, socket: &mut Option<Socket>, lifecycle: &Lifecy
         }
         Service::Providers { common, tables, net_guard, settings } => {
             let mut this = Process::new(Role::Providers, common, lifecycle).await?;
-            let database = tables.database()?;
+            let database = tables.database(lifecycle).await?;
             capmesh_providers::build(settings, &this.mesh, &database, cipher()?, net_guard, &mut this.routes).await?;
             this.start().await
         }
@@ -308,8 +309,8 @@ impl Addresses {
 }
 
 impl Tables {
-    fn database(&self) -> anyhow::Result<Database> {
-        self.connections.to(&self.database_url)
+    async fn database(&self, lifecycle: &Lifecycle) -> anyhow::Result<Database> {
+        self.connections.to(&self.database_url, lifecycle).await
     }
 }
 

@@ -95,7 +95,6 @@ async fn start(
     let builtins = args.builtins.manifests()?;
     let public = process::bind(&args.listen).await?;
     let internal = process::bind(bridge.address()).await?;
-    let database = args.connections.to(database_url)?;
     let admin_key = state.admin_key()?;
     if args.registry.capabilities.is_none() {
         let dir = args.registry.capabilities.insert(state.capabilities());
@@ -119,6 +118,7 @@ async fn start(
     let bridged = Mesh { hostdesk: Link::remote(bridge.address(), "")?.with_keys(&mesh_key), ..mesh.clone() };
     let shipped = process::shipped_providers(host.link(&provider_key));
 
+    let database = args.connections.to(database_url, lifecycle).await?;
     let mut routes = Routes::default();
     capmesh_store::build(args.store, &mesh, &database, cipher.clone(), &mut routes).await?;
     capmesh_config::build(&mesh, cipher.clone(), &mut routes);

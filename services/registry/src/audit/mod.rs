@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use capmesh_platform::{
     Lifecycle,
+    database::keep_writing,
     error::{Reason, fail},
     identity::Bearer,
     metrics,
@@ -28,7 +29,6 @@ const MAX_GROUP: usize = 1000;
 /// How long a group that nobody waits for may grow.
 const LINGER: Duration = Duration::from_millis(20);
 const WAIT: Duration = Duration::from_secs(30);
-const RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, Default, sqlx::FromRow)]
 pub struct Entry {
@@ -140,10 +140,7 @@ async fn write_groups(pool: PgPool, mut queue: mpsc::Receiver<Queued>, lifecycle
             group.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP));
         }
         let entries: Vec<_> = group.iter_mut().filter_map(|queued| queued.entry.take()).collect();
-        while let Err(error) = insert(&pool, &entries).await {
-            tracing::error!(%error, entries = entries.len(), "cannot write the audit log; trying again");
-            sleep(RETRY).await;
-        }
+        keep_writing(&lifecycle, "the audit log", || insert(&pool, &entries)).await;
         for committed in group.drain(..).filter_map(|queued| queued.committed) {
             let _ = committed.send(());
         }

@@ -106,6 +106,7 @@ impl Registry {
         progress: Option<mpsc::Sender<ToolProgress>>,
         via: Via,
     ) -> Result<impl Future<Output = End> + use<>> {
+        self.lifecycle.check_database()?;
         let busy = |_| fail(Reason::Overloaded, format!("over the limit of {MAX_RUNNING} running calls"));
         // A nested call runs on its outer call's slot.
         let slot = (!matches!(via, Via::Invoke(_))).then(|| self.running_calls.clone().try_acquire_owned());

@@ -95,6 +95,7 @@ impl Registry {
             _ => input::at_most("uri", name.len(), MAX_URI_BYTES, "bytes")?,
         }
         let uri = Some(name).filter(|_| kind == Kind::Resource);
+        self.lifecycle.check_database()?;
         let place = self.audit.place().await?;
         let mut record = audit::Entry::in_session(action, bearer, session, json!({"name": name}));
         let relayed = async {

@@ -54,7 +54,7 @@ pub async fn ensure(pool: &PgPool, cipher: &Cipher, schema: &Schema, wanted: &[T
                  SELECT coalesce(sum(_host_size(_row.*)), 0) FROM {name} _row WHERE _row.{TENANT_COLUMN} = _host_usage.tenant)"
         ));
     }
-    sql.push("RESET search_path".into());
+    sql.push(format!("SET LOCAL search_path = {}", crate::SCHEMA));
     sqlx::raw_sql(AssertSqlSafe(sql.join(";\n"))).execute(&mut *tx).await.map_err(refusal)?;
     let record = sqlx::query("UPDATE table_sets SET declared = $2 WHERE schema = $1").bind(schema.to_string());
     record.bind(Json(&tables)).execute(&mut *tx).await.map_err(db_error)?;

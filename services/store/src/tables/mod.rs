@@ -11,17 +11,15 @@ mod turns;
 mod values;
 mod words;
 
-use std::time::Duration;
-
 use capmesh_platform::{
     capability::{CapabilityKey, Declared},
     cipher::Cipher,
-    database::{Database, db_error},
+    database::{Database, db_error, refuses_login},
     error::{Reason, fail, invalid, reason_of},
 };
 use futures::TryStreamExt;
 use quick_cache::sync::Cache;
-use sqlx::{AssertSqlSafe, Connection, Either, Executor, PgConnection, PgPool, SqlSafeStr, Statement};
+use sqlx::{AssertSqlSafe, Connection, Either, Executor, PgConnection, PgPool, Row, SqlSafeStr, Statement};
 use tokio::sync::OnceCell;
 use tonic::Status;
 
@@ -34,6 +32,9 @@ const MAX_ERROR_CHARS: usize = 500;
 /// A pool that is dropped to make room lasts only until its running statements end.
 const OPEN_POOLS: usize = 6;
 const POOL_CONNECTIONS: u32 = 8;
+/// The tables' owner would pass row-level security.
+const OTHER_USER: &str =
+    "a pooler puts another user in the place of the role of `tables`; take `user=` out of its databases";
 
 pub struct Tables {
     /// The store's own, which owns the tables.
@@ -81,15 +82,22 @@ impl Tables {
         }
         let schema = Schema::of_tables(&declared.key)?;
         ddl::ensure(&self.owner, &self.cipher, &schema, tables).await?;
-        self.pool(&schema).await?.acquire().await.map(drop).map_err(|error| {
-            match error.as_database_error().and_then(|refused| refused.code()).as_deref() {
-                Some("28000" | "28P01" | "42501") => {
-                    tracing::error!(%error, "a capability's role cannot log in");
-                    invalid("PostgreSQL does not let the role of its `tables` log in; see pg_hba.conf and CONNECT")
-                }
-                _ => db_error(error),
+        let (role, pool) = self.pool(&schema).await?;
+        let user = sqlx::raw_sql("SELECT current_user::text")
+            .fetch_one(&pool)
+            .await
+            .and_then(|row| row.try_get::<String, _>(0));
+        match user {
+            Ok(user) if user == role => Ok(()),
+            Ok(_) => Err(invalid(OTHER_USER)),
+            Err(error) if refuses_login(&error) => {
+                tracing::error!(%error, "a capability's role cannot log in");
+                Err(invalid(
+                    "the role of its `tables` cannot log in; see pg_hba.conf, CONNECT and any pooler's `auth_query`",
+                ))
             }
-        })
+            Err(error) => Err(db_error(error)),
+        }
     }
 
     pub async fn purge(&self, key: &CapabilityKey) -> Result<(), Status> {
@@ -105,11 +113,13 @@ impl Tables {
         }
         let writes = self.vocabulary().await?.check(sql)?;
         let _turn = self.turns.take(tenant).await?;
-        let mut connection = self.pool(&Schema::of_tables(key)?).await?.acquire().await.map_err(db_error)?;
+        let schema = Schema::of_tables(key)?;
+        let (role, pool) = self.pool(&schema).await?;
+        let mut connection = pool.acquire().await.map_err(db_error)?;
         // The last user's statement may be another tenant's, or older than an added column.
         connection.clear_cached_statements().await.map_err(db_error)?;
         connection.shrink_buffers();
-        let result = self.transact(&mut connection, tenant, writes, sql, params).await;
+        let result = self.transact(&mut connection, (&schema, &role), tenant, writes, sql, params).await;
         // Closing rolls back too, and spares reading the rest of a result that is too large.
         if result.as_ref().is_err_and(|status| reason_of(status) != Some(Reason::Conflict)) {
             connection.close_on_drop();
@@ -120,15 +130,24 @@ impl Tables {
     async fn transact(
         &self,
         connection: &mut PgConnection,
+        (schema, role): (&Schema, &str),
         tenant: &str,
         writes: bool,
         sql: &str,
         params: &[String],
     ) -> Result<Rows, Status> {
         // At this level the statement sees what was committed while it waited for the tenant's lock.
-        let mut transaction = connection.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await.map_err(db_error)?;
-        let enter = sqlx::query_scalar("SELECT _host_enter($1, $2)").bind(tenant).bind(writes);
-        let before: i64 = enter.fetch_one(&mut *transaction).await.map_err(db_error)?;
+        // Naming pg_temp last keeps a temporary table from standing in for a declared one.
+        // The settings are the transaction's, since a pooler may keep none for the connection.
+        let begin = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = {schema}, pg_temp; SET LOCAL jit = off;
+             SET LOCAL statement_timeout = {}",
+            self.limits.store_max_statement_ms.unsigned_abs()
+        );
+        let mut transaction = connection.begin_with(AssertSqlSafe(begin)).await.map_err(db_error)?;
+        let enter = sqlx::query_scalar("SELECT _host_enter($1, $2) WHERE current_user = $3");
+        let before = enter.bind(tenant).bind(writes).bind(role).fetch_optional(&mut *transaction).await;
+        let before: i64 = before.map_err(db_error)?.ok_or_else(|| invalid(OTHER_USER))?;
         let rows = self.fetch(&mut transaction, sql, params).await?;
         // SELECT INTO can make a temporary table.
         let leave = sqlx::query_as("SELECT pg_catalog.pg_my_temp_schema() <> 0, _host_bytes()");
@@ -181,13 +200,11 @@ impl Tables {
         }
     }
 
-    async fn pool(&self, schema: &Schema) -> Result<PgPool, Status> {
+    /// With its role's name.
+    async fn pool(&self, schema: &Schema) -> Result<(String, PgPool), Status> {
         let role::Login { role, password } = role::login(&self.owner, &self.cipher, schema).await?;
-        let timeout = Duration::from_millis(self.limits.store_max_statement_ms.unsigned_abs());
-        // Naming pg_temp last keeps a temporary table from standing in for a declared one.
-        let path = format!("{schema},pg_temp");
-        self.pools
-            .get_or_insert_with(&role, || Ok(self.database.pool_as(&role, &password, &path, timeout, POOL_CONNECTIONS)))
+        let open = || Ok(self.database.pool_as(&role, &password, POOL_CONNECTIONS));
+        self.pools.get_or_insert_with(&role, open).map(|pool| (role, pool))
     }
 
     async fn vocabulary(&self) -> Result<&Vocabulary, Status> {
