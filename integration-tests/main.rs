@@ -37,6 +37,7 @@ mod overload;
 mod peers;
 mod personal;
 mod poolers;
+mod processor;
 mod provider_api;
 mod quickstart;
 mod quota;

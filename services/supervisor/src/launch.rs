@@ -1,6 +1,6 @@
 //! From a [`Spec`] to a running [`Child`].
 
-use std::{collections::BTreeMap, path::PathBuf, process::ExitStatus, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, pin::pin, process::ExitStatus, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
 use capmesh_manifest::{OpenApi, Process, Server};
@@ -8,7 +8,7 @@ use capmesh_platform::{Link, Mesh, netguard::NetGuard, quote::ENDED_FOR};
 use capmesh_proto::common::v1::Origin;
 use quick_cache::sync::Cache;
 use tokio::{
-    sync::{Semaphore, mpsc},
+    sync::{Semaphore, mpsc, watch},
     task::JoinSet,
     time::timeout,
 };
@@ -140,6 +140,7 @@ impl Launcher {
             let runner = Runner {
                 sandbox: sandbox.clone(),
                 folders: self.folders.clone(),
+                tenant: handle.connection.journal.tenant(),
                 limits: self.settings.limits(process.sandbox.limits),
                 own_places: Semaphore::new(self.settings.pool_size),
                 places: self.run_places.clone(),
@@ -155,6 +156,7 @@ impl Launcher {
             mounts,
             network: if process.sandbox.allow_net { Network::Host } else { Network::None },
             limits: self.settings.limits(process.sandbox.limits),
+            tenant: spec.tenant.clone(),
             ..Plan::default()
         };
         let rules = &spec.egress;
@@ -164,7 +166,8 @@ impl Launcher {
             egress::announce(rules, &mut plan.env);
         }
         // A start that is dropped halfway would leave a process that waits for ever and that nothing can name.
-        let mut running = tokio::spawn(async move { sandbox.start(plan).await }).await??;
+        let starter = sandbox.clone();
+        let mut running = tokio::spawn(async move { starter.start(plan).await }).await??;
 
         let (connection, mut readers) = (&handle.connection, JoinSet::new());
         if let Some(listener) = running.proxy.take() {
@@ -176,7 +179,14 @@ impl Launcher {
         readers.spawn(stdio::read(connection.clone(), stdout));
         readers.spawn(connection.journal.clone().follow_stderr(stderr));
         let tokens = [&handle.hang_up, &handle.outdated, &handle.gone].map(CancellationToken::clone);
-        tokio::spawn(supervise(running, readers, held, connection.clone(), tokens));
+        tokio::spawn(supervise(
+            sandbox,
+            running,
+            readers,
+            held,
+            (connection.clone(), connection.journal.tenant()),
+            tokens,
+        ));
         Ok(())
     }
 
@@ -221,10 +231,11 @@ fn environment(spec: &Spec, process: &Process) -> BTreeMap<String, String> {
 
 /// Follows a child to its end, however that comes, and then frees what it held.
 async fn supervise(
+    sandbox: Arc<Sandbox>,
     mut running: Running,
     readers: JoinSet<()>,
     held: Vec<Held>,
-    connection: Arc<Connection>,
+    (connection, mut tenant): (Arc<Connection>, watch::Receiver<String>),
     [hang_up, outdated, gone]: [CancellationToken; 3],
 ) {
     let mut watch = running.watch();
@@ -243,11 +254,23 @@ async fn supervise(
         hang_up.cancelled().await;
         tokio::time::sleep(EXIT_WAIT).await;
     };
-    let cause = tokio::select! {
-        status = running.wait() => Some(status.map_or_else(|error| format!("the server was lost: {error}"), exited)),
-        cause = breach => Some(cause),
-        () = asked => None,
-        () = connection.closed.cancelled() => None,
+    let cause = {
+        let (mut breach, mut asked) = (pin!(breach), pin!(asked));
+        loop {
+            tokio::select! {
+                status = running.wait() => break Some(status.map_or_else(|error| format!("the server was lost: {error}"), exited)),
+                cause = &mut breach => break Some(cause),
+                () = &mut asked => break None,
+                () = connection.closed.cancelled() => break None,
+                // A spare has got its tenant.
+                Ok(()) = tenant.changed() => {
+                    let tenant = tenant.borrow_and_update().clone();
+                    if let Err(error) = sandbox.give_to(&mut running, tenant).await {
+                        break Some(format!("the server cannot join its tenant's cgroup: {error:#}"));
+                    }
+                }
+            }
+        }
     };
     outdated.cancel();
     let killed_for = running.end().await;

@@ -8,7 +8,10 @@ use std::{
 
 use capmesh_platform::capability::CapabilityKey;
 use parking_lot::Mutex;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
+    sync::watch,
+};
 
 use crate::{redact::Redactor, spec::Spec};
 
@@ -82,18 +85,23 @@ impl Logs {
 pub struct Journal {
     logs: Arc<Logs>,
     spec: Arc<Spec>,
-    tenant: Mutex<String>,
+    tenant: watch::Sender<String>,
     last_words: Mutex<String>,
 }
 
 impl Journal {
     pub fn new(logs: Arc<Logs>, spec: Arc<Spec>) -> Arc<Self> {
-        Arc::new(Self { logs, tenant: spec.tenant.clone().into(), spec, last_words: Mutex::default() })
+        Arc::new(Self { logs, tenant: watch::Sender::new(spec.tenant.clone()), spec, last_words: Mutex::default() })
     }
 
     /// From now on a spare's lines are this tenant's.
     pub fn give_to(&self, tenant: &str) {
-        tenant.clone_into(&mut self.tenant.lock());
+        self.tenant.send_replace(tenant.to_owned());
+    }
+
+    /// The child's tenant, which is empty for a spare.
+    pub fn tenant(&self) -> watch::Receiver<String> {
+        self.tenant.subscribe()
     }
 
     pub fn redactor(&self) -> &Redactor {
@@ -139,7 +147,7 @@ impl Journal {
             let excess = words.ceil_char_boundary(words.len().saturating_sub(QUOTED_BYTES));
             words.drain(..excess);
         }
-        let line = Line { time: SystemTime::now(), tenant: self.tenant.lock().clone(), stream, text };
+        let line = Line { time: SystemTime::now(), tenant: self.tenant.borrow().clone(), stream, text };
         self.logs.push(&self.spec.capability.key, line);
     }
 }

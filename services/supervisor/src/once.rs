@@ -15,7 +15,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
-    sync::Semaphore,
+    sync::{Semaphore, watch},
     task::spawn_blocking,
     time::sleep,
 };
@@ -79,6 +79,7 @@ pub enum NotRun {
 pub struct Runner {
     pub sandbox: Arc<Sandbox>,
     pub folders: Folders,
+    pub tenant: watch::Receiver<String>,
     /// The child's own, which no command exceeds.
     pub limits: Limits,
     pub own_places: Semaphore,
@@ -100,7 +101,8 @@ impl Runner {
 
         let memory_mb = job.memory_mb.unwrap_or(DEFAULT_MEMORY_MB).min(self.limits.memory_mb);
         let limits = Limits { memory_mb, ..self.limits };
-        let plan = Plan { command: job.command, env: job.env, mounts, limits, ..Plan::default() };
+        let tenant = self.tenant.borrow().clone();
+        let plan = Plan { command: job.command, env: job.env, mounts, limits, tenant, ..Plan::default() };
         let running = self.sandbox.start(plan).await.map_err(NotRun::Failed)?;
         let ran = follow(running, job.timeout_s.unwrap_or(DEFAULT_TIMEOUT_S), over).await;
         let _ = spawn_blocking(move || drop(dir)).await;

@@ -25,7 +25,7 @@ const SWITCHES: [(&str, &str, &str); 3] = [
 
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Finding {
-    /// What was looked at: "bubblewrap", "sandbox" or "limits".
+    /// What was looked at: "bubblewrap", "sandbox", "limits" or "processor".
     pub check: &'static str,
     /// False if no local server can run until this is mended.
     pub ok: bool,
@@ -51,7 +51,7 @@ pub async fn doctor() -> Vec<Finding> {
         findings.push(trial().await);
     }
     if findings.iter().all(|finding| finding.ok) {
-        findings.push(limits());
+        findings.extend([limits(), processor()]);
     }
     findings
 }
@@ -101,6 +101,18 @@ fn limits() -> Finding {
                 "For an exact limit, run capmesh in a systemd unit with `Delegate=yes`, or give it `--cgroup`.".into(),
             ),
             ..Finding::good("limits", "no cgroup v2 is delegated, so memory is limited by resource limits and a watch")
+        },
+    }
+}
+
+fn processor() -> Finding {
+    match cgroup::delegated().filter(|dir| cgroup::has_controllers(dir, &["cpu"])).or_else(cgroup::own_v1) {
+        Some(dir) => {
+            Finding::good("processor", format!("tenants get equal shares, by cgroups below {}", dir.display()))
+        }
+        None => Finding {
+            remedy: Some("For equal shares, delegate a cgroup with the cpu controller to capmesh.".into()),
+            ..Finding::good("processor", "without a cgroup, children only run at a lower priority than the host")
         },
     }
 }

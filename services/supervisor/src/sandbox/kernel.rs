@@ -123,8 +123,8 @@ impl Descent {
     }
 }
 
-/// Makes `command` inherit the descriptors in `kept` and no others.
-pub fn prepare(command: &mut Command, kept: Vec<RawFd>, mut descent: Option<Descent>) {
+/// Makes `command` inherit the descriptors in `kept` and no others, and adds `niceness` to its own.
+pub fn prepare(command: &mut Command, kept: Vec<RawFd>, niceness: libc::c_int, mut descent: Option<Descent>) {
     // SAFETY: the closure makes only system calls, on memory that was allocated before the fork.
     unsafe {
         command.pre_exec(move || {
@@ -138,6 +138,7 @@ pub fn prepare(command: &mut Command, kept: Vec<RawFd>, mut descent: Option<Desc
             // A write past the size limit then fails, and does not kill.
             libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
             libc::umask(0o022);
+            libc::nice(niceness);
             descent.as_mut().map_or(Ok(()), |descent| descent.run())
         });
     }

@@ -1,8 +1,9 @@
-//! One command in a bubblewrap sandbox. Nothing here knows of MCP or tenants.
+//! One command in a bubblewrap sandbox. Nothing here knows of MCP.
 
 mod arguments;
 mod cgroup;
 mod confined;
+mod cpu;
 mod doctor;
 mod kernel;
 mod orphans;
@@ -34,6 +35,8 @@ pub struct Plan {
     pub files: Vec<(&'static str, &'static str)>,
     pub network: Network,
     pub limits: Limits,
+    /// Whose share of the processor it uses. Empty for the one that all without a tenant have.
+    pub tenant: String,
     /// The size of /tmp and of each scratch folder, if not the usual.
     pub scratch_mb: Option<u64>,
     /// Write to this process's stdout and stderr, and read nothing. Otherwise all three are pipes.

@@ -22,15 +22,18 @@ fn prefix() -> Option<String> {
     Some(format!("bwrap-of-capmesh:{}:", fs::metadata("/proc/self/ns/pid").ok()?.ino()))
 }
 
+/// Whether this is the mark of a process that has ended.
+pub fn is_orphaned(mark: &str) -> bool {
+    let owner = || mark.strip_prefix(&prefix()?)?.split_once(':')?.0.parse().ok();
+    owner().is_some_and(|owner| mark_of(owner).as_deref() != Some(mark))
+}
+
 /// Kills each process that bears the mark of one that has ended. Blocks.
 pub fn end_all() {
-    let Some(prefix) = prefix() else { return };
     let orphan = |process: &Path| {
         let pid = process.file_name()?.to_str()?.parse().ok()?;
         let command = fs::read_to_string(process.join("cmdline")).ok()?;
-        let mark = command.split('\0').next()?;
-        let owner: u32 = mark.strip_prefix(&prefix)?.split_once(':')?.0.parse().ok()?;
-        (mark_of(owner).as_deref() != Some(mark)).then(|| Pid::from_raw(pid))
+        is_orphaned(command.split('\0').next()?).then(|| Pid::from_raw(pid))
     };
     for pid in entries(Path::new("/proc")).filter_map(|process| orphan(&process)) {
         if kill(pid, Signal::SIGKILL).is_ok() {

@@ -9,7 +9,7 @@ use std::{
     },
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
-    sync::{LazyLock, mpsc},
+    sync::{Arc, LazyLock, Weak, mpsc},
     time::Duration,
 };
 
@@ -36,6 +36,7 @@ use super::{
     arguments::{self, Descriptors},
     bytes,
     cgroup::{Cgroup, Cgroups},
+    cpu,
     kernel::{self, Descent, Init},
     orphans, seccomp,
     watch::Watch,
@@ -48,6 +49,8 @@ const OPEN_FILES: u64 = 1024;
 /// The data limit counts stacks and heaps that are reserved but never touched, so it lies well above the real one.
 /// It stops a runaway between two looks of the watch.
 const DATA_SLACK_MB: u64 = 512;
+/// Without a share of the processor, a sandbox's thread gets about a tenth of what one of the host's gets.
+const NICENESS: i32 = 10;
 
 /// What this machine starts sandboxes with.
 pub struct Sandbox {
@@ -57,7 +60,8 @@ pub struct Sandbox {
     filters: Vec<Vec<u8>>,
     /// The user that sandboxes run as, when this process is root.
     pub(super) other_user: Option<u32>,
-    cgroups: Option<Cgroups>,
+    cgroups: Option<Arc<Cgroups>>,
+    niceness: i32,
 }
 
 pub struct Running {
@@ -83,6 +87,7 @@ impl Sandbox {
             filters: seccomp::filters().context("cannot build the seccomp filter")?,
             other_user: geteuid().is_root().then_some(child_uid),
             cgroups: None,
+            niceness: 0,
         })
     }
 
@@ -90,8 +95,15 @@ impl Sandbox {
     pub async fn checked(child_uid: u32, cgroup: Option<&Path>) -> anyhow::Result<Self> {
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-        let sandbox = Self { cgroups: Cgroups::adopt(cgroup)?, ..Self::new(child_uid)? };
+        let mut sandbox = Self::new(child_uid)?;
         spawn_blocking(orphans::end_all).await?;
+        sandbox.cgroups = Cgroups::adopt(cgroup, &sandbox.mark)?.map(Arc::new);
+        if !sandbox.cgroups.as_ref().is_some_and(|cgroups| cgroups.shares_cpu) {
+            sandbox.niceness = NICENESS;
+        }
+        if let Some(cgroups) = sandbox.cgroups.as_ref().map(Arc::downgrade) {
+            std::thread::Builder::new().name("cpu-shares".into()).spawn(move || review_shares(&cgroups))?;
+        }
         sandbox.try_out().await?;
         Ok(sandbox)
     }
@@ -131,6 +143,14 @@ impl Sandbox {
         };
         gate.write_all(b"\n")?;
         Ok(Running { watch: watch.of(init.pid), init, bwrap, cgroup, proxy })
+    }
+
+    /// Moves a sandbox to a tenant's share of the processor.
+    pub async fn give_to(&self, running: &mut Running, tenant: String) -> anyhow::Result<()> {
+        let Some((cgroups, mut cgroup)) = self.cgroups.clone().zip(running.cgroup.take()) else { return Ok(()) };
+        let (moved, cgroup) = spawn_blocking(move || (cgroups.hand_over(&mut cgroup, &tenant), cgroup)).await?;
+        running.cgroup = Some(cgroup);
+        moved
     }
 
     fn reach_sources(&self, plan: &mut Plan) -> anyhow::Result<Option<Descent>> {
@@ -188,7 +208,7 @@ impl Sandbox {
             // A group of its own keeps a terminal's Ctrl-C from ending calls that the mesh wants to finish.
             false => command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0),
         };
-        kernel::prepare(&mut command, inherited.iter().map(AsRawFd::as_raw_fd).collect(), descent);
+        kernel::prepare(&mut command, inherited.iter().map(AsRawFd::as_raw_fd).collect(), self.niceness, descent);
         Ok((command, inherited))
     }
 
@@ -204,7 +224,9 @@ impl Sandbox {
             serde_json::from_slice::<serde_json::Value>(&report).ok().and_then(|report| report["child-pid"].as_i64());
         let Some(pid) = pid.and_then(|pid| i32::try_from(pid).ok()) else { bail!("bwrap made no sandbox") };
         let init = Init::open(pid).context("cannot follow the sandbox's first process")?;
-        let cgroup = self.cgroups.as_ref().map(|cgroups| cgroups.confine(pid, plan.limits)).transpose()?;
+        let (cgroups, tenant, limits) = (self.cgroups.clone(), plan.tenant.clone(), plan.limits);
+        let confine = move || cgroups.map(|cgroups| cgroups.confine(pid, &tenant, limits)).transpose();
+        let cgroup = spawn_blocking(confine).await??;
         let limits = [
             (libc::RLIMIT_NPROC as _, plan.limits.tasks()),
             (libc::RLIMIT_DATA as _, bytes(plan.limits.memory_mb.saturating_mul(2).saturating_add(DATA_SLACK_MB))),
@@ -240,6 +262,13 @@ impl Running {
         let _ = self.bwrap.wait().await;
         self.init.ended().await;
         self.cgroup.as_ref().and_then(Cgroup::breach)
+    }
+}
+
+fn review_shares(cgroups: &Weak<Cgroups>) {
+    while let Some(cgroups) = cgroups.upgrade() {
+        cgroups.review_shares();
+        std::thread::sleep(cpu::REVIEW_PERIOD);
     }
 }
 
