@@ -1,6 +1,7 @@
 //! Typed reading of a YAML file that collects every finding instead of stopping at the first.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
 
 use serde_json::Value;
 
@@ -13,12 +14,14 @@ const MAX_FINDINGS: usize = 100;
 pub struct Document {
     root: Node,
     findings: RefCell<Vec<Finding>>,
+    /// How many nodes have their key at each offset of the text.
+    copies: OnceCell<HashMap<usize, usize>>,
 }
 
 impl Document {
     /// Reads UTF-8, or UTF-16 with a byte order mark. Aliases may expand to four times `max_bytes`.
     pub fn parse(bytes: &[u8], max_bytes: usize) -> Result<Self, Finding> {
-        Ok(Self { root: yaml::parse(bytes, max_bytes)?, findings: RefCell::default() })
+        Ok(Self { root: yaml::parse(bytes, max_bytes)?, findings: RefCell::default(), copies: OnceCell::new() })
     }
 
     pub fn root(&self) -> Field<'_> {
@@ -74,6 +77,16 @@ impl<'a> Field<'a> {
 
     pub fn is_list(&self) -> bool {
         matches!(self.content(), Some(Content::List(_)))
+    }
+
+    /// Whether an alias repeats this key, as it is written once, in several places.
+    pub(crate) fn is_aliased(&self) -> bool {
+        let copies = self.document.copies.get_or_init(|| {
+            let mut copies = HashMap::new();
+            count_copies(&self.document.root, &mut copies);
+            copies
+        });
+        self.node.and_then(|node| copies.get(&node.key_offset?)).is_some_and(|count| *count > 1)
     }
 
     pub fn error(&self, message: impl Into<String>) {
@@ -208,6 +221,17 @@ impl<'a> Field<'a> {
         if room && !findings.contains(&finding) {
             findings.push(finding);
         }
+    }
+}
+
+fn count_copies(node: &Node, copies: &mut HashMap<usize, usize>) {
+    if let Some(offset) = node.key_offset {
+        *copies.entry(offset).or_default() += 1;
+    }
+    match &node.content {
+        Content::Scalar { .. } => {}
+        Content::List(items) => items.iter().for_each(|item| count_copies(item, copies)),
+        Content::Map(entries) => entries.iter().for_each(|(_, entry)| count_copies(entry, copies)),
     }
 }
 

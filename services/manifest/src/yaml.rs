@@ -22,6 +22,8 @@ const OVER_BUDGET: &str = "the file has too many values once its aliases are exp
 pub(crate) struct Node {
     /// The line of its key, where it has one. `None` for text that is folded or has escapes.
     pub line: Option<usize>,
+    /// Where its key stands in the text. The copies that an alias makes share it.
+    pub key_offset: Option<usize>,
     pub content: Content,
 }
 
@@ -68,9 +70,12 @@ impl Source<'_> {
         1 + self.breaks.partition_point(|at| *at < offset)
     }
 
+    fn offset_of(&self, slice: &str) -> Option<usize> {
+        slice.as_ptr().addr().checked_sub(self.text.as_ptr().addr()).filter(|offset| *offset < self.text.len())
+    }
+
     fn line_of(&self, slice: &str) -> Option<usize> {
-        let offset = slice.as_ptr().addr().checked_sub(self.text.as_ptr().addr())?;
-        (offset < self.text.len()).then(|| self.line_at(offset))
+        self.offset_of(slice).map(|offset| self.line_at(offset))
     }
 
     fn spend<E: de::Error>(&self, cost: usize) -> Result<(), E> {
@@ -125,7 +130,8 @@ impl<'de> DeserializeSeed<'de> for Shape<'_> {
             return Err(de::Error::custom(format!("values are nested deeper than the limit of {MAX_DEPTH}")));
         }
         self.source.spend(NODE_COST)?;
-        Ok(Node { line: None, content: deserializer.deserialize_any(Self { depth: self.depth + 1, ..self })? })
+        let content = deserializer.deserialize_any(Self { depth: self.depth + 1, ..self })?;
+        Ok(Node { line: None, key_offset: None, content })
     }
 }
 
@@ -181,7 +187,8 @@ impl<'de> Visitor<'de> for Shape<'_> {
         let mut entries = Vec::new();
         while let Some(Written(key)) = map.next_key()? {
             self.source.spend_on(&key)?;
-            let node = Node { line: self.source.line_of(&key), ..map.next_value_seed(self)? };
+            let (line, key_offset) = (self.source.line_of(&key), self.source.offset_of(&key));
+            let node = Node { line, key_offset, ..map.next_value_seed(self)? };
             entries.push((key.into_owned(), node));
         }
         Ok(Content::Map(entries))
@@ -254,7 +261,7 @@ fn merge(node: &mut Node) -> Result<(), Finding> {
         merge(child)?;
     }
     let Some(at) = entries.iter().position(|(key, _)| key == "<<") else { return Ok(()) };
-    let (_, Node { line, content }) = entries.remove(at);
+    let (_, Node { line, content, .. }) = entries.remove(at);
     let bases = match content {
         Content::List(items) => items.into_iter().map(|item| item.content).collect(),
         single => vec![single],

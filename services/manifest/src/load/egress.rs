@@ -63,6 +63,6 @@ pub(super) fn mark_settings(list: &Field, manifest: &mut Manifest) {
     }
 }
 
-fn setting_key(text: &str) -> Option<&str> {
+pub(super) fn setting_key(text: &str) -> Option<&str> {
     text.strip_prefix('{')?.strip_suffix('}')
 }

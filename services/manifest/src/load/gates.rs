@@ -1,8 +1,9 @@
 //! `quota`, `quotas` and `claim_gate`.
 
+use super::guards::{Level, check_keys};
 use super::{RESERVED_COLLECTIONS, identifier};
 use crate::finding::excerpt;
-use crate::{ClaimGate, Field, Manifest, Meter, Quota, QuotaScope, Scope, SettingType, Severity, Window, nearest};
+use crate::{ClaimGate, Field, Manifest, Meter, Quota, QuotaScope, Scope, SettingType, Window, nearest};
 
 const MAX_QUOTAS: usize = 16;
 const SCOPES: [(&str, QuotaScope); 2] = [("subject", QuotaScope::Subject), ("tenant", QuotaScope::Tenant)];
@@ -26,7 +27,7 @@ pub(super) fn quotas(root: &Field, manifest: &Manifest) -> Vec<Quota> {
 }
 
 fn base_quota(field: &Field, manifest: &Manifest) -> Option<Quota> {
-    field.known_keys(&["config_key", "collection", "subject_field", "tools"], Severity::Warning);
+    check_keys(field, &["config_key", "collection", "subject_field", "tools"], Level::Quota);
     if !field.is_mapping() {
         return None;
     }
@@ -44,7 +45,7 @@ fn base_quota(field: &Field, manifest: &Manifest) -> Option<Quota> {
 
 fn listed_quota(item: &Field, manifest: &Manifest) -> Option<Quota> {
     let keys = ["name", "config_key", "tools", "scope", "collection", "subject_field", "per", "window"];
-    item.known_keys(&keys, Severity::Warning);
+    check_keys(item, &keys, Level::ListedQuota);
     let scope = item.get("scope").choice(&SCOPES).unwrap_or_default();
     let (tools, meter) = (tools(&item.get("tools"), manifest), meter(item));
     let config_key = limit_key(&item.get("config_key"), scope, manifest)?;
@@ -100,7 +101,7 @@ fn limit_key(field: &Field, scope: QuotaScope, manifest: &Manifest) -> Option<St
 }
 
 pub(super) fn claim_gate(field: &Field, manifest: &Manifest) -> Option<ClaimGate> {
-    field.known_keys(&["tool", "tools", "phrases"], Severity::Warning);
+    check_keys(field, &["tool", "tools", "phrases"], Level::ClaimGate);
     if !field.is_mapping() {
         return None;
     }

@@ -3,11 +3,13 @@
 mod commands;
 mod egress;
 mod gates;
+mod guards;
 mod openapi;
 #[cfg(test)]
 mod properties;
 mod sandbox;
 mod settings;
+mod spelling;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -16,8 +18,9 @@ mod transport;
 
 pub use openapi::api_url;
 
+use self::guards::{Level, check_keys};
 use crate::finding::{excerpt, suggestion};
-use crate::{Acl, Document, Field, Finding, Manifest, Severity, Shape};
+use crate::{Acl, Document, Field, Finding, Manifest, Shape};
 
 pub const MAX_MANIFEST_BYTES: usize = 1 << 20;
 pub const MAX_TIMEOUT_S: f64 = 600.0;
@@ -109,7 +112,7 @@ pub fn is_id(text: &str) -> bool {
 }
 
 fn read(root: &Field, trust: Trust) -> Manifest {
-    root.known_keys(&[&KEYS[..], &WITHOUT_EFFECT, &UNSUPPORTED].concat(), Severity::Warning);
+    check_keys(root, &[&KEYS[..], &WITHOUT_EFFECT, &UNSUPPORTED].concat(), Level::Top);
     UNSUPPORTED.iter().for_each(|key| unsupported(&root.get(key)));
     if root.get("version").text().is_some_and(|version| !matches!(version, "1" | "")) {
         root.get("version").error("is the version of the manifest format, not of the server; write \"1\"");

@@ -2,8 +2,9 @@
 
 use std::path::{Component, Path};
 
+use super::guards::{Level, check_keys};
 use super::{Trust, egress, is_id, list_of};
-use crate::{Field, Limits, Sandbox, Severity};
+use crate::{Field, Limits, Sandbox};
 
 const KEYS: [&str; 9] =
     ["plugin_dir", "host_ops", "allow_net", "workspace", "state", "isolation", "egress", "limits", "mounts"];
@@ -13,7 +14,7 @@ const OWN_PATHS: [&str; 5] = ["/plugin", "/workspace", "/state", "/proc", "/dev"
 const MAX_LIMIT: u64 = 1 << 30;
 
 pub(super) fn read(field: &Field, trust: Trust) -> Sandbox {
-    field.known_keys(&KEYS, Severity::Warning);
+    check_keys(field, &KEYS, Level::Sandbox);
     let flag = |key| field.get(key).flag().unwrap_or_default();
     let sandbox = Sandbox {
         plugin_dir: field.get("plugin_dir").text().unwrap_or_default().into(),
@@ -57,7 +58,7 @@ fn is_mountable(text: &str) -> bool {
 }
 
 fn limits(field: &Field) -> Limits {
-    field.known_keys(&["memory_mb", "processes", "workspace_mb"], Severity::Warning);
+    check_keys(field, &["memory_mb", "processes", "workspace_mb"], Level::Limits);
     let limit = |key| {
         let field = field.get(key);
         let limit = u64::try_from(field.integer()?).ok().filter(|limit| (1..=MAX_LIMIT).contains(limit));

@@ -1,11 +1,12 @@
 //! `config`, `role_config` and `code_config`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::identifier;
-use crate::{Field, Manifest, Scope, Setting, SettingType, Severity};
+use super::guards::{Level, check_keys};
+use super::{egress, identifier};
+use crate::{Field, Manifest, Scope, Setting, SettingType};
 
 const KEYS: [&str; 10] =
     ["key", "label", "type", "description", "default", "min", "max", "choices", "operator_only", "help"];
@@ -20,12 +21,15 @@ const TYPES: [(&str, SettingType); 6] = [
 
 pub(super) fn read(root: &Field, manifest: &mut Manifest) {
     let mut latest: HashMap<String, (Scope, Setting)> = HashMap::new();
+    let guarding = guarding_keys(root);
     for (name, scope, settings) in [
         ("config", Scope::Tenant, &mut manifest.config),
         ("role_config", Scope::Role, &mut manifest.role_config),
         ("code_config", Scope::Subject, &mut manifest.code_config),
     ] {
         for item in root.get(name).items() {
+            let is_guarding = item.get("key").text().is_some_and(|key| guarding.contains(key));
+            check_keys(&item, &KEYS, if is_guarding { Level::GuardingSetting } else { Level::Setting });
             let Some(setting) = setting(&item, scope) else { continue };
             match latest.insert(setting.key.clone(), (scope, setting.clone())) {
                 Some((earlier, _)) if earlier == scope => {
@@ -45,8 +49,16 @@ pub(super) fn read(root: &Field, manifest: &mut Manifest) {
     }
 }
 
+/// The keys of the settings that hold a quota's limit, or hosts for `egress`.
+fn guarding_keys<'a>(root: &Field<'a>) -> HashSet<&'a str> {
+    let quotas = root.get("quotas").items().into_iter().chain([root.get("quota")]);
+    let limits = quotas.filter_map(|quota| quota.get("config_key").text());
+    let hosts = root.get("transport").get("sandbox").get("egress").items();
+    let hosts = hosts.iter().filter(|item| !item.is_mapping()).filter_map(|item| egress::setting_key(item.text()?));
+    limits.chain(hosts).collect()
+}
+
 fn setting(item: &Field, scope: Scope) -> Option<Setting> {
-    item.known_keys(&KEYS, Severity::Warning);
     let key = identifier(&item.get("key"), "the setting's name, such as `key: max_items`");
     let kind = item.get("type");
     let mut setting = Setting {

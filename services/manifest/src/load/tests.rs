@@ -2,7 +2,7 @@ use serde_json::json;
 
 use crate::*;
 
-const MINIMAL: &str = "id: a.b\ntransport: {kind: stdio, command: x}\n";
+pub(super) const MINIMAL: &str = "id: a.b\ntransport: {kind: stdio, command: x}\n";
 
 pub(super) const FULL: &str = r#"
 id: shelf.keep
@@ -49,18 +49,18 @@ transport:
     mounts: [/opt/python]
 "#;
 
-fn clean(text: &str) -> Manifest {
+pub(super) fn clean(text: &str) -> Manifest {
     let report = load(text.as_bytes(), Trust::Operator);
     assert_eq!(report.findings, []);
     report.manifest.unwrap()
 }
 
-fn rendered(report: &Report) -> String {
+pub(super) fn rendered(report: &Report) -> String {
     report.findings.iter().map(|finding| finding.render("m")).collect::<Vec<_>>().join("\n")
 }
 
 #[track_caller]
-fn assert_refused(bytes: impl AsRef<[u8]>, trust: Trust, expected: &str) {
+pub(super) fn assert_refused(bytes: impl AsRef<[u8]>, trust: Trust, expected: &str) {
     let report = load(bytes.as_ref(), trust);
     assert!(report.manifest.is_none(), "{expected}: loaded");
     assert!(rendered(&report).contains(expected), "{expected}: got {}", rendered(&report));
@@ -297,12 +297,12 @@ fn a_tenant_may_not_write_what_reaches_the_host() {
 
 #[test]
 fn unknown_keys_and_incomplete_gates_load_with_a_warning() {
-    let text = format!("{MINIMAL}qouta: 1\nquota: {{config_key: k}}\nclaim_gate: {{tool: t}}\nacl: alway\n");
+    let text = format!("{MINIMAL}titel: 1\nquota: {{config_key: k}}\nclaim_gate: {{tool: t}}\nacl: alway\n");
     let report = load(text.as_bytes(), Trust::Operator);
     assert_eq!(report.manifest, Some(clean(MINIMAL)));
     assert_eq!(
         rendered(&report),
-        "m:3: warning: qouta: unknown key; did you mean `quota`?\n\
+        "m:3: warning: titel: unknown key; did you mean `title`?\n\
          m:4: warning: quota: is incomplete, so it limits nothing; add collection and subject_field\n\
          m:5: warning: claim_gate: is incomplete, so it checks nothing; add phrases\n\
          m:6: warning: acl: `alway` is read as role_granted; did you mean `always`?"

@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
+use super::guards::{Level, check_keys, check_schema};
 use super::{is_id, requirements};
 use crate::finding::excerpt;
-use crate::{Field, Manifest, OwnerTool, Severity, Shape, ToolRules, VisitorTool};
+use crate::{Field, Manifest, OwnerTool, Shape, ToolRules, VisitorTool};
 
 const RULE_KEYS: [&str; 6] = ["name", "requires", "idempotency", "approval", "permission", "rbac_permission"];
 const OWNER_KEYS: [&str; 3] = ["tool", "description", "input_schema"];
@@ -69,7 +70,7 @@ fn visitor_tool(item: &Field, manifest: &Manifest) -> Option<VisitorTool> {
     if !item.is_mapping() {
         return Some(VisitorTool { name: item.required_text("a tool's name")?.into(), rules: ToolRules::default() });
     }
-    item.known_keys(&RULE_KEYS, Severity::Warning);
+    check_keys(item, &RULE_KEYS, Level::VisitorTool);
     let rules = rules(item, manifest);
     Some(VisitorTool { name: item.get("name").required_text("the server's name for the tool")?.into(), rules })
 }
@@ -79,7 +80,7 @@ fn owner_tool(item: &Field, manifest: &Manifest) -> Option<OwnerTool> {
         let name = item.required_text("a tool's name")?;
         return Some(OwnerTool { name: name.into(), tool: name.into(), ..OwnerTool::default() });
     }
-    item.known_keys(&[&RULE_KEYS[..], &OWNER_KEYS].concat(), Severity::Warning);
+    check_keys(item, &[&RULE_KEYS[..], &OWNER_KEYS].concat(), Level::OwnerTool);
     let (rules, input_schema) = (rules(item, manifest), input_schema(&item.get("input_schema")));
     let name = item.get("name").required_text("the tool's public name")?;
     Some(OwnerTool {
@@ -118,6 +119,7 @@ fn approval(field: &Field) -> bool {
 }
 
 fn input_schema(field: &Field) -> Option<Value> {
+    check_schema(field);
     let schema = match field.json() {
         Value::Null => return None,
         Value::String(text) if text.trim().is_empty() => return None,

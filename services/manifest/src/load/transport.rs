@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use http::{HeaderName, HeaderValue};
 use url::Url;
 
+use super::guards::{Level, check_keys};
 use super::{MAX_TIMEOUT_S, Trust, openapi, sandbox};
-use crate::{Field, Manifest, Process, Remote, Server, SettingType, Severity, Transport, nearest, template_keys};
+use crate::{Field, Manifest, Process, Remote, Server, SettingType, Transport, nearest, template_keys};
 
 const COMMON_KEYS: [&str; 5] = ["kind", "timeout_s", "outcome", "multiplex", "secrets"];
 const PROCESS_KEYS: [&str; 4] = ["command", "args", "env", "sandbox"];
@@ -23,7 +24,7 @@ enum Kind {
 
 pub(super) fn read(field: &Field, manifest: &Manifest, trust: Trust) -> Transport {
     let of_some_kind = [&PROCESS_KEYS[..], &REMOTE_KEYS, &OPENAPI_KEYS].concat();
-    field.known_keys(&[&COMMON_KEYS[..], &of_some_kind].concat(), Severity::Warning);
+    check_keys(field, &[&COMMON_KEYS[..], &of_some_kind].concat(), Level::Transport);
     if !field.is_set() {
         field.error("is missing; write `transport: {kind: sandbox_stdio, command: ...}` or `{kind: http, url: ...}`");
     }
