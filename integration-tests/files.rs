@@ -3,8 +3,9 @@
 use std::{fs, path::Path, process::Command};
 
 use capmesh_manifest::Trust;
+use capmesh_proto::registry::v1::OpenSessionRequest;
 
-use crate::harness::*;
+use crate::{errand::Errand, harness::*};
 
 /// Runs the binary in `dir`, with no mesh to find.
 pub async fn offline(dir: &Path, args: &[&str]) -> Output {
@@ -148,4 +149,33 @@ async fn the_notes_example_keeps_each_subjects_notes_within_its_cap() {
     assert_eq!(structured(&other.call("note_delete", first.clone()).await.unwrap())["error"], "not_found");
     spring.ok("note_delete", first).await;
     spring.ok("note_add", json!({"text": "four"})).await;
+}
+
+#[tokio::test]
+async fn a_misspelt_guard_keeps_its_capability_from_running() {
+    let shop = |id, key: &str| Errand::new(id).with("visitor_tools", json!([{"name": "spend", key: "required"}]));
+    let mesh =
+        Mesh::builder(Shape::Up).errand(&shop("slip", "aproval")).errand(&shop("good", "approval")).start().await;
+    mesh.apply("tenant: acme").await;
+    let session = mesh.session("acme", "user:ann").await;
+    assert_eq!(session.call("good_spend", json!({})).await.unwrap().outcome(), Outcome::Pending);
+    assert_eq!(session.refused("slip_spend", json!({})).await, Reason::UnknownTool);
+    assert!(mesh.cli(&["capabilities", "slip"]).await.stdout.contains("did you mean `approval`?"));
+}
+
+#[tokio::test]
+async fn a_misspelt_guard_in_a_tenant_file_applies_nothing() {
+    let mesh = with_notes(Shape::Up).await;
+    for (keys, meant) in [
+        ("subjects: {'user:ann': {denny: [note_add]}}", "deny"),
+        ("roles: {guest: {Permissions: []}}", "permissions"),
+        ("roles: {guest: {corpus_scope: {denyed: [a]}}}", "denied"),
+        ("capabilities: {notes.keep: {enable: false}}", "enabled"),
+        ("subjects: {'user:ann': {config: {notes.keep: {max_note: 1}}}}", "max_notes"),
+    ] {
+        let refusal = mesh.try_apply(&format!("{{tenant: acme, {keys}}}"), &[]).await.failure();
+        assert!(refusal.contains(&format!("did you mean `{meant}`?")), "{refusal}");
+    }
+    let request = OpenSessionRequest { tenant: "acme".into(), ..Default::default() };
+    assert_eq!(reason(mesh.open(&mesh.admin_key(), request).await.map(drop)), Reason::NotFound);
 }

@@ -42,6 +42,7 @@ mod provider_api;
 mod quickstart;
 mod quota;
 mod quotes;
+mod releases;
 mod remote;
 mod replicas;
 mod retention;

@@ -3,6 +3,8 @@
 //! `capmesh check`, the registry and the sandboxed server all read a document here, so they agree on its tools.
 
 mod operation;
+#[cfg(test)]
+mod properties;
 mod schema;
 mod security;
 #[cfg(test)]

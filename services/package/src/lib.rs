@@ -3,6 +3,8 @@
 mod folder;
 mod openapi;
 #[cfg(test)]
+mod properties;
+#[cfg(test)]
 mod tests;
 mod tree;
 mod unpack;

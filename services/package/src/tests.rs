@@ -25,7 +25,7 @@ fn version(dir: &Path) -> String {
 }
 
 /// Entries of (type, name, link target or contents), with names that `tar::Builder` would refuse to write.
-fn archive(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
+pub(super) fn archive(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
     let mut builder = tar::Builder::new(Vec::new());
     for (kind, name, text) in entries {
         let is_link = matches!(kind, EntryType::Symlink | EntryType::Link);

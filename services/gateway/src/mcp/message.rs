@@ -79,9 +79,7 @@ impl Incoming {
         })?;
         let id = message.get::<Value>("id");
         if message.get::<String>("jsonrpc").as_deref() != Some("2.0")
-            || id.as_ref().is_some_and(|id| !id.is_string() && !id.is_number())
-            // The reply would bear another id.
-            || message.text("id").is_some_and(is_wide)
+            || message.text("id").is_some_and(|written| !can_echo(written, id.as_ref()))
         {
             return Err(malformed("`jsonrpc` must be \"2.0\", and `id` a string or a number of at most 64 bits"));
         }
@@ -101,6 +99,11 @@ impl Incoming {
             (None, _) => return Err(malformed("the message has no `method`")),
         })
     }
+}
+
+/// Whether a response can carry this id. A longer integer would come back rounded.
+fn can_echo(written: &str, id: Option<&Value>) -> bool {
+    !is_wide(written) && id.is_some_and(|id| id.is_string() || id.is_number())
 }
 
 impl Request {
@@ -229,3 +232,6 @@ impl From<Status> for Error {
         error.with("reason", reason_name(reason))
     }
 }
+
+#[cfg(test)]
+mod properties;

@@ -57,28 +57,36 @@ fn no_spelling_gets_a_context_field_through_and_every_other_value_stays_as_writt
     }
 }
 
-#[test]
-fn a_damaged_line_is_read_as_json_reads_it_or_refused_in_one_line() {
-    let mut refused = 0;
-    for seed in 0..CASES {
-        let mut rng = Rng::with_seed(seed);
-        let mut line: Vec<_> = any_line(&mut rng).0.chars().collect();
-        let start = rng.usize(..line.len());
-        let end = line.len().min(start + rng.choice([0, 1, 1, 500]).unwrap());
-        line.splice(start..end, rng.choice("{}[]\",:\\\n\0 0é".chars().collect::<Vec<_>>()));
-        let line = String::from_iter(line);
-        let plainly = serde_json::from_str::<Value>(&line).ok();
-        match Fields::parse(&line) {
-            Ok((op, fields)) => {
-                assert!(plainly.is_none_or(|request| request["op"] == op), "seed {seed}: {line}");
-                assert!(CONTEXT_FIELDS.iter().all(|name| fields.raw(name).is_none()), "seed {seed}: {line}");
-            }
-            Err(failure) => {
-                assert!(plainly.is_none_or(|request| !request["op"].is_string()), "seed {seed}: {line}");
-                assert!(failure.code == "invalid" && !failure.line().contains('\n'), "seed {seed}: {failure:?}");
-                refused += 1;
-            }
+/// The reference is serde_json's own tree, wherever that can hold the line.
+fn check(input: &[u8]) -> bool {
+    let line = String::from_utf8_lossy(input);
+    let plainly = serde_json::from_str::<Value>(&line).ok();
+    let (op, fields) = match Fields::parse(&line) {
+        Ok(parsed) => parsed,
+        Err(failure) => {
+            assert!(plainly.is_none_or(|request| !request["op"].is_string()), "a good request is refused");
+            assert!(failure.code == "invalid" && !failure.line().contains('\n'), "{failure:?}");
+            return false;
         }
+    };
+    let passed_on = fields.to_json().unwrap();
+    let members: BTreeMap<String, &RawValue> = serde_json::from_str(&passed_on).unwrap();
+    for (name, value) in members {
+        assert!(name != "op" && !CONTEXT_FIELDS.contains(&name.as_str()), "`{name}` got through");
+        assert!(line.contains(value.get()), "`{name}` was rewritten");
     }
-    assert!((1000..4500).contains(&refused), "{refused} of {CASES} were refused");
+    if let Some(mut request) = plainly {
+        assert_eq!(request["op"], op);
+        request.as_object_mut().unwrap().retain(|name, _| name != "op" && !CONTEXT_FIELDS.contains(&name.as_str()));
+        assert_eq!(serde_json::from_str::<Value>(&passed_on).unwrap(), request);
+    }
+    true
+}
+
+#[test]
+fn fuzz_host_op() {
+    let lines: Vec<_> = (0..16).map(|seed| any_line(&mut Rng::with_seed(seed)).0).collect();
+    let seeds: Vec<_> = lines.iter().map(String::as_bytes).collect();
+    let words = [&CONTEXT_FIELDS[..], &VALUES, &["op", "\\u005f", "\\ud800", "1e999", "\"", ",", "{", "}", "\n"]];
+    capmesh_fuzz::Target { seeds: &seeds, words: &words.concat(), cases: CASES }.run(check);
 }

@@ -141,11 +141,12 @@ fn meant(key: &str, level: Level) -> Option<(&'static str, &'static str)> {
     let written = &Spelling::of(key)?;
     let candidates = GUARDS.iter().flat_map(|guards| {
         let is_here = guards.levels.contains(&level);
+        let distinct = guards.distinct.iter().map(|guard| (*guard, written.slips_around(guard)));
         let everyday = if is_here { guards.everyday } else { &[] };
-        guards.distinct.iter().chain(everyday).filter_map(move |guard| {
-            let allows_slips = is_here || UNMISTAKABLE.contains(guard);
-            let slips = if allows_slips { written.slips_from(guard)? } else { written.is(guard).then_some(0)? };
-            Some(((!is_here, slips), (*guard, guards.place)))
+        let everyday = everyday.iter().map(|guard| (*guard, written.slips_from(guard)));
+        distinct.chain(everyday).filter_map(move |(guard, slips)| {
+            let slips = slips.filter(|slips| *slips == 0 || is_here || UNMISTAKABLE.contains(&guard))?;
+            Some(((!is_here, slips), (guard, guards.place)))
         })
     });
     candidates.min_by_key(|(rank, _)| *rank).map(|(_, meant)| meant)

@@ -147,19 +147,6 @@ fn the_cases_fall_on_both_sides() {
 }
 
 #[test]
-fn damaged_text_never_panics() {
-    for_each_seed(3000, |rng| {
-        let mut bytes = FULL.as_bytes().to_vec();
-        for _ in 0..rng.u8(1..5) {
-            let start = rng.usize(..=bytes.len());
-            let end = bytes.len().min(start + rng.choice([0, 0, 1, 8, 2000]).unwrap());
-            bytes.splice(start..end, rng.choice(SYNTAX).unwrap().iter().copied());
-        }
-        check(&bytes, Trust::Operator);
-    });
-}
-
-#[test]
 fn the_way_a_file_is_saved_changes_nothing() {
     for_each_seed(300, |rng| {
         let text = format!("{:#}\n", nearly_good(rng));
@@ -173,4 +160,44 @@ fn the_way_a_file_is_saved_changes_nothing() {
         let saved = load(&bytes, Trust::Operator);
         assert_eq!((saved.manifest, saved.findings), (clean.manifest, clean.findings));
     });
+}
+
+/// A manifest that loads has the guards that a plain YAML reader finds in it.
+fn check_guards(bytes: &[u8], manifest: &Manifest) {
+    let Ok(mut plain) = serde_yaml::from_slice::<serde_yaml::Value>(bytes) else { return };
+    let Ok(()) = plain.apply_merge() else { return };
+    let written = plain["visitor_tools"].as_sequence().map_or(&[][..], Vec::as_slice);
+    assert_eq!(written.len(), manifest.visitor_tools.len());
+    for (written, VisitorTool { rules, .. }) in written.iter().zip(&manifest.visitor_tools) {
+        assert!(rules.approval_required || written["approval"].is_null(), "{written:?}");
+        assert!(rules.idempotency_required || written["idempotency"] != "required", "{written:?}");
+        assert!(rules.permission.is_some() || written["permission"].is_null(), "{written:?}");
+    }
+    let listed = plain["quotas"].as_sequence().map_or(0, Vec::len);
+    assert_eq!(manifest.quotas.iter().filter(|quota| !quota.zero_is_unlimited).count(), listed);
+    let per_subject = manifest.process().is_some_and(|process| process.sandbox.per_subject);
+    assert!(per_subject || plain["transport"]["sandbox"]["isolation"] != "subject");
+    for misplaced in [&plain["approval"], &plain["sandbox"], &plain["transport"]["isolation"]] {
+        assert!(misplaced.is_null(), "{misplaced:?}");
+    }
+}
+
+fn check_any_text(bytes: &[u8]) -> bool {
+    let Some(manifest) = check(bytes, Trust::Operator).manifest else { return false };
+    assert!(check(bytes, Trust::Owner).manifest.is_none_or(|own| own == manifest), "trust changes the meaning");
+    check_guards(bytes, &manifest);
+    true
+}
+
+#[test]
+fn fuzz_manifest() {
+    let anchors = "id: a\nx-rule: &r {approval: required}\nvisitor_tools:\n- <<: *r\n  name: t\ncalls: [b/t]\n\
+        events: {publishes: [e], subscribes: [{type: e, tool: u}]}\nhooks: {on_enable: h}\n\
+        tables: [{name: t, columns: [{name: c, type: int, default: 1}], unique: [c]}]\n\
+        transport: {kind: openapi, spec: a.json, url: 'https://example.com', operations: [o]}\n";
+    let seeds = [FULL, REMOTE, anchors].map(str::as_bytes);
+    let syntax = SYNTAX.iter().filter_map(|piece| str::from_utf8(piece).ok());
+    let keys = ["approval", "aproval", "required", "isolation", "sandbox", "allow_net", "plugin_dir", "true", "  "];
+    let words: Vec<_> = TEXTS[1..].iter().copied().chain(syntax).chain(keys).collect();
+    capmesh_fuzz::Target { seeds: &seeds, words: &words, cases: 1500 }.run(check_any_text);
 }

@@ -16,8 +16,11 @@ const FORMS: [(&str, &str); 7] = [
     ("sandboxing", "sandbox"),
 ];
 
-/// A key in lower case and without separators: once whole, and once without [`FILLERS`].
-pub(super) struct Spelling([String; 2]);
+/// A key in lower case and without separators.
+pub(super) struct Spelling {
+    whole: String,
+    without_fillers: String,
+}
 
 impl Spelling {
     pub(super) fn of(key: &str) -> Option<Self> {
@@ -26,37 +29,34 @@ impl Spelling {
         let mut words = words(key);
         let whole = words.concat();
         words.retain(|word| !FILLERS.split(' ').any(|filler| filler == word));
-        Some(Self([whole, words.concat()]))
-    }
-
-    /// Whether only case, separators and fillers set it apart from `known`.
-    pub(super) fn is(&self, known: &str) -> bool {
-        self.0.iter().any(|text| text.bytes().eq(known.bytes().filter(|byte| *byte != b'_')))
+        Some(Self { whole, without_fillers: words.concat() })
     }
 
     /// How many letters are wrong, missing, added or swapped, if so few that `known` was meant.
     pub(super) fn slips_from(&self, known: &str) -> Option<usize> {
-        let letters = known.replace('_', "");
-        let slips = |text: &String| match FORMS.contains(&(text, known)) {
-            true => Some(1),
-            false => slips(text, &letters),
-        };
-        self.0.iter().filter_map(slips).min()
+        slips(&self.whole, known)
+    }
+
+    /// As [`Self::slips_from`], with or without the fillers.
+    pub(super) fn slips_around(&self, known: &str) -> Option<usize> {
+        [&self.whole, &self.without_fillers].into_iter().filter_map(|text| slips(text, known)).min()
     }
 }
 
 fn slips(text: &str, known: &str) -> Option<usize> {
-    if text.chars().count().abs_diff(known.len()) > 2 {
-        return None;
+    if FORMS.contains(&(text, known)) {
+        return Some(1);
     }
-    let slips = strsim::osa_distance(text, known);
-    let allowed = match known.len() {
-        // Any one letter makes another word of these, so only their own letters and a plural count.
-        ..=3 => usize::from(text.chars().all(|letter| letter == 's' || known.contains(letter))),
-        8.. if text.chars().next() == known.chars().next() => 2,
+    let length = known.bytes().filter(|byte| *byte != b'_').count();
+    let allowed = match (length, text.chars().count().abs_diff(length)) {
+        (_, 3..) => return None,
+        // Another letter makes another word of these, so they allow only a swap, a gap, a double and a plural.
+        (..=3, 0) => usize::from(known.chars().all(|letter| text.contains(letter))),
+        (..=3, _) => usize::from(text.chars().all(|letter| letter == 's' || known.contains(letter))),
+        (8.., _) if text.chars().next() == known.chars().next() => 2,
         _ => 1,
     };
-    (slips <= allowed).then_some(slips)
+    Some(strsim::osa_distance(text, &known.replace('_', ""))).filter(|slips| *slips <= allowed)
 }
 
 /// Splits at separators and at the capitals of camelCase.

@@ -56,7 +56,9 @@ impl Vocabulary {
             return Err(invalid("`sql` cannot hold U& escapes or the character \\u0000"));
         }
         let is_separator = |each: char| !each.is_ascii_alphanumeric() && each != '_';
-        let first = sql.trim_start_matches(|each: char| each == '(' || each.is_whitespace()).split(is_separator).next();
+        // To PostgreSQL, a space beyond ASCII is a letter.
+        let is_lead_in = |each: char| each == '(' || (each.is_ascii() && each.is_whitespace());
+        let first = sql.trim_start_matches(is_lead_in).split(is_separator).next();
         if !STATEMENTS.contains(&first.unwrap_or_default()) {
             return Err(invalid("`sql` must start with SELECT, INSERT, UPDATE, DELETE, WITH or VALUES"));
         }
@@ -68,3 +70,6 @@ impl Vocabulary {
         Ok(sql.split(is_separator).any(|word| WRITES.contains(&word)))
     }
 }
+
+#[cfg(test)]
+mod properties;

@@ -211,8 +211,9 @@ impl Connection {
 
     /// Takes one message from the server. True if it answered a request.
     pub async fn receive(&self, text: &str) -> bool {
-        let envelope = serde_json::from_str::<Envelope>(text).ok().filter(|envelope| envelope.jsonrpc == "2.0");
-        let Some(envelope) = envelope else {
+        // serde would also fill the fields from an array, in their order.
+        let envelope = serde_json::from_str::<Envelope>(text).ok().filter(|_| text.trim_start().starts_with('{'));
+        let Some(envelope) = envelope.filter(|envelope| envelope.jsonrpc == "2.0") else {
             self.journal.write("stdout", text);
             return false;
         };
@@ -320,3 +321,6 @@ impl Drop for Request {
         self.abandon();
     }
 }
+
+#[cfg(test)]
+mod properties;

@@ -111,7 +111,8 @@ fn a_guard_that_would_be_ignored_with_its_parent_is_an_error() {
 #[test]
 fn a_key_that_only_holds_an_anchor_still_loads() {
     for holder in ["common", "x-approval"] {
-        let text = format!("{MINIMAL}{holder}: &rules {{approval: required}}\nvisitor_tools: [{{<<: *rules, name: t}}]");
+        let text =
+            format!("{MINIMAL}{holder}: &rules {{approval: required}}\nvisitor_tools: [{{<<: *rules, name: t}}]");
         assert!(load(text.as_bytes(), Trust::Operator).manifest.unwrap().visitor_tools[0].rules.approval_required);
     }
 }
