@@ -1,18 +1,14 @@
-//! Warm calls: against the peers and the floor, and beside another tenant's flood.
-
-use std::{sync::Arc, time::Duration};
+//! Warm calls, against the peers and the floor.
 
 use crate::{
     chart,
     clients::{Caller, Mcp},
     harness::*,
     hosts::{self, Host},
-    load::{self, ROUNDS, SECOND, at_least, at_most, median, percentile},
+    load::{self, ROUNDS, SECOND, at_least, at_most, median},
 };
 
 const CALLERS: usize = 32;
-const FLOODERS: usize = 512;
-const QUIET_PAUSE: Duration = Duration::from_millis(5);
 
 async fn with_echo(builder: Builder) -> Mesh {
     let mesh = builder.echo("echo", json!({})).start().await;
@@ -68,45 +64,4 @@ pub async fn against_peers() {
     std::fs::write(hosts::installed("calls.svg"), chart::bars("Calls per second, 32 callers", &bars)).unwrap();
     drop(split);
     postgres.stop().await.unwrap();
-}
-
-pub async fn beside_a_flood() {
-    let mesh = with_echo(hosts::up()).await;
-    let quiet = Caller::of(&mesh.member_session("quiet").await, "echo");
-    let loud = Arc::new((mesh.address(Service::Registry), mesh.member("loud").await));
-    let p99 = async || {
-        let mut times = Vec::new();
-        for _ in 0..400 {
-            tokio::time::sleep(QUIET_PAUSE).await;
-            times.push(load::timed(quiet.echo()).await);
-        }
-        percentile(&times, 0.99)
-    };
-    quiet.echo().await;
-    let (mut alone, mut beside, mut rates) = (Vec::new(), Vec::new(), Vec::new());
-    for _ in 0..ROUNDS {
-        alone.push(p99().await);
-        // On a thread of its own, or the quiet tenant would wait in the driver.
-        let loud = loud.clone();
-        let flooding = std::thread::spawn(move || flood(&loud.0, &loud.1));
-        tokio::time::sleep(SECOND).await;
-        beside.push(p99().await);
-        assert!(!flooding.is_finished(), "the flood ended before the quiet tenant's calls");
-        rates.push(flooding.join().unwrap());
-    }
-    let (alone, beside) = (median(&alone), median(&beside));
-    println!(
-        "p99 alone {alone:.2} ms; {beside:.2} ms beside {FLOODERS} callers who make {:.0} calls/s\n",
-        median(&rates)
-    );
-    at_most("a quiet tenant's p99 beside a flood, over its p99 alone", beside / alone, 5.0);
-}
-
-#[tokio::main(flavor = "current_thread")]
-async fn flood(address: &str, key: &str) -> f64 {
-    use capmesh_proto::registry::v1::{OpenSessionRequest, session_service_client::SessionServiceClient};
-    let mut client = SessionServiceClient::new(capmesh_platform::Link::remote(address, key).unwrap());
-    let session_id = client.open_session(OpenSessionRequest::default()).await.unwrap().into_inner().session_id;
-    let caller = Caller::Grpc { client, session_id, tool: "echo".into() };
-    load::run(FLOODERS, 7 * SECOND, async || caller.echo().await).await.per_second
 }

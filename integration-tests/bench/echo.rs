@@ -7,8 +7,10 @@ use std::{
 
 use serde_json::{Value, json};
 
-/// The tool `echo` gives its `message` back. Where there is a host socket, it stores the message first.
-pub fn serve() {
+pub type Host = BufReader<UnixStream>;
+
+/// `result` answers a request, or gives `None` for an unknown method.
+pub fn serve(result: fn(&Value, Option<&mut Host>) -> Option<Value>) {
     let mut host =
         std::env::var("CAPMESH_HOST_SOCKET").ok().map(|path| BufReader::new(UnixStream::connect(path).unwrap()));
     let (mut input, mut output, mut line) = (BufReader::new(stdin()), BufWriter::new(stdout()), String::new());
@@ -28,7 +30,8 @@ pub fn serve() {
     }
 }
 
-fn result(request: &Value, host: Option<&mut BufReader<UnixStream>>) -> Option<Value> {
+/// The tool `echo` gives its `message` back. Where there is a host socket, it stores the message first.
+pub fn result(request: &Value, host: Option<&mut Host>) -> Option<Value> {
     let params = &request["params"];
     Some(match request["method"].as_str()? {
         "initialize" => json!({
@@ -50,7 +53,7 @@ fn result(request: &Value, host: Option<&mut BufReader<UnixStream>>) -> Option<V
     })
 }
 
-fn store(host: &mut BufReader<UnixStream>, document: &Value) {
+fn store(host: &mut Host, document: &Value) {
     let op = json!({"op": "capstore.insert", "collection": "rows", "doc": document});
     host.get_mut().write_all(format!("{op}\n").as_bytes()).unwrap();
     let mut reply = String::new();

@@ -28,6 +28,15 @@ pub fn up() -> Builder {
 impl Builder {
     /// The echo server as a capability that a role must grant. `keys` are added to its manifest.
     pub fn echo(self, id: &str, keys: Value) -> Self {
+        self.server(id, "echo", json!({}), keys)
+    }
+
+    /// The capability `noisy`, with this many tools beside those that make its noise.
+    pub fn noisy(self, tools: usize) -> Self {
+        self.server("noisy", "noisy", json!({"TOOLS": tools.to_string()}), json!({}))
+    }
+
+    fn server(self, id: &str, mode: &str, env: Value, keys: Value) -> Self {
         let server = self.capabilities_dir().with_file_name("echo-server");
         if !server.exists() {
             fs::copy(env::current_exe().unwrap(), &server).unwrap();
@@ -36,7 +45,7 @@ impl Builder {
         let host_ops = Vec::from_iter(keys.get("quota").map(|_| "capstore.insert"));
         let sandbox = json!({"mounts": [server], "host_ops": host_ops});
         manifest["transport"] =
-            json!({"kind": "sandbox_stdio", "command": server, "args": ["echo"], "sandbox": sandbox});
+            json!({"kind": "sandbox_stdio", "command": server, "args": [mode], "env": env, "sandbox": sandbox});
         manifest.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
         self.capability(id, &manifest.to_string(), &[])
     }

@@ -6,12 +6,15 @@ mod calls;
 mod chart;
 mod clients;
 mod echo;
+mod flood;
 #[allow(unused_macros, reason = "only tests run in both shapes")]
 #[path = "../harness/mod.rs"]
 mod harness;
 mod hosts;
 mod load;
 mod memory;
+mod noise;
+mod noisy_server;
 mod relay;
 mod scale;
 mod sessions;
@@ -26,7 +29,8 @@ fn main() {
     let args: Vec<_> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
     let args: Vec<_> = args.iter().map(String::as_str).collect();
     match args.as_slice() {
-        ["echo"] => echo::serve(),
+        ["echo"] => echo::serve(echo::result),
+        ["noisy"] => echo::serve(noisy_server::result),
         ["relay", listen, next] => tokio::runtime::Runtime::new().unwrap().block_on(relay::serve(listen, next)),
         [] => measure(&PARTS),
         parts => measure(parts),
@@ -36,7 +40,8 @@ fn main() {
 /// On one thread, so that the driver never takes more than one core from what it measures.
 #[tokio::main(flavor = "current_thread")]
 async fn measure(parts: &[&str]) {
-    assert!(parts.iter().all(|part| PARTS.contains(part)), "the parts are {PARTS:?}");
+    let is_known = |part: &&str| PARTS.contains(part) || part.starts_with("flood/");
+    assert!(parts.iter().all(is_known), "the parts are {PARTS:?}, and flood/ROW,ROW");
     for part in parts {
         println!("\n## {part}\n");
         match *part {
@@ -46,7 +51,7 @@ async fn measure(parts: &[&str]) {
             "rows" => scale::rows().await,
             "tenants" => scale::tenants().await,
             "memory" => memory::idle_and_warm().await,
-            _ => calls::beside_a_flood().await,
+            rows => flood::beside_noisy_neighbours(rows.strip_prefix("flood/")).await,
         }
     }
 }

@@ -4,9 +4,11 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use capmesh_platform::{
     Link,
+    cache::Cache,
     cipher::sha256_hex,
     client,
     error::{Reason, fail, reason_of},
+    heavy,
     time::wire_duration,
 };
 use capmesh_proto::registry::v1::{
@@ -14,9 +16,8 @@ use capmesh_proto::registry::v1::{
 };
 use parking_lot::Mutex;
 use prost::Message;
-use quick_cache::sync::Cache;
 use tokio::time::Instant;
-use tonic::{Request, Status};
+use tonic::Request;
 
 use crate::Result;
 
@@ -26,7 +27,11 @@ pub type Client = SessionServiceClient<Link>;
 const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
 /// How long a session stays open after the last request that may start in it.
 const SPARE: Duration = Duration::from_secs(15 * 60);
-pub const MAX_CREDENTIALS: usize = 10_000;
+const CACHE_BYTES: usize = 128 << 20;
+/// What a [`Kept`] takes in memory.
+const KEPT_BYTES: usize = 1024;
+/// As in the registry.
+const MAX_CONVERSATION_BYTES: usize = 256;
 
 #[derive(Clone)]
 pub struct Access {
@@ -52,21 +57,27 @@ type Held = Mutex<HashMap<String, (Arc<Kept>, Instant)>>;
 
 /// Only a cache: any replica opens a session of its own for the same request.
 pub struct Sessions {
-    by_key: Cache<String, Arc<Held>>,
+    by_key: Cache<Arc<Held>>,
     age: Duration,
     per_key: usize,
 }
 
 impl Sessions {
     pub fn new(age: Duration, per_key: usize) -> Self {
-        Self { by_key: Cache::new(MAX_CREDENTIALS), age, per_key }
+        Self { by_key: Cache::new(CACHE_BYTES), age, per_key }
     }
 
     pub fn access(&self, link: &Link, key: &Key, request: OpenSessionRequest) -> Result<Access> {
+        if request.conversation_id.len() > MAX_CONVERSATION_BYTES {
+            return Err(fail(
+                Reason::LimitExceeded,
+                format!("conversation_id is over the limit of {MAX_CONVERSATION_BYTES} bytes"),
+            ));
+        }
         // The whole key, since another token of the same person may claim other roles.
         let name = sha256_hex([key.encode_length_delimited_to_vec(), request.encode_to_vec()].concat());
-        let held = self.by_key.get_or_insert_with(&key.id, || Ok::<_, Status>(Arc::default()))?;
-        let mut held = held.lock();
+        let all = self.by_key.get(&key.id).unwrap_or_default();
+        let mut held = all.lock();
         if !held.contains_key(&name) {
             held.retain(|_, (_, used)| used.elapsed() < self.age);
             if held.len() >= self.per_key {
@@ -75,6 +86,8 @@ impl Sessions {
                     format!("over the limit of {} sessions for one key", self.per_key),
                 ));
             }
+            let bytes = (held.len() + 1) * KEPT_BYTES;
+            self.by_key.insert(&key.id, all.clone(), &key.tenant, bytes);
         }
         let (kept, used) = held.entry(name).or_insert_with(|| (Kept::new(request, self.age), Instant::now()));
         *used = Instant::now();
@@ -129,7 +142,9 @@ impl Access {
         let get = |mut client: Client, session_id| async move {
             client.get_session(patient(GetSessionRequest { session_id })).await
         };
-        Ok(self.run(get).await?.into_inner())
+        let listing = self.run(get).await?.into_inner();
+        heavy::begin_if_large(listing.encoded_len()).await;
+        Ok(listing)
     }
 }
 

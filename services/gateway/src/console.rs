@@ -13,7 +13,7 @@ use capmesh_platform::error::invalid;
 use capmesh_proto::registry::v1::RedeemSignInCodeRequest;
 use serde_json::{Value, json};
 
-use crate::{Gateway, problem::Problem, sign_in::BODY_WAIT};
+use crate::{Gateway, load::BODY_WAIT, problem::Problem};
 
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/console.rs"));
 const CARD: &str = "card.html";
@@ -55,6 +55,7 @@ fn file(path: &str) -> Response {
 
 /// The body is a link's code.
 async fn redeem(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<Json<Value>, Problem> {
+    let _place = gateway.load.admit_anonymous()?;
     let body = tokio::time::timeout(BODY_WAIT, axum::body::to_bytes(request.into_body(), MAX_CODE_BYTES)).await;
     let body = body.ok().and_then(Result::ok).ok_or_else(|| invalid("the body is not a link's code"))?;
     let request = RedeemSignInCodeRequest { code: String::from_utf8_lossy(&body).into() };

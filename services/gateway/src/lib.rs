@@ -8,6 +8,7 @@ mod access;
 mod console;
 mod edge;
 mod listener;
+mod load;
 mod mcp;
 mod openapi;
 mod problem;
@@ -27,12 +28,11 @@ use axum::{
     middleware,
     routing::{get, post},
 };
-use capmesh_platform::{Link, Mesh, client, tls::Tls};
+use capmesh_platform::{Link, Mesh, cache::Cache, client, load::Load, tls::Tls};
 use capmesh_proto::registry::v1::mesh_service_client::MeshServiceClient;
 pub use edge::origin;
 pub use mcp::stdio::serve as serve_stdio;
-use quick_cache::sync::Cache;
-use tokio::{net::TcpListener, sync::Semaphore};
+use tokio::net::TcpListener;
 use url::Url;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7401";
@@ -77,12 +77,10 @@ struct Gateway {
     registry: Link,
     bridge: rpc::Bridge,
     /// By the digest of the Authorization header.
-    bearers: Cache<String, Arc<sign_in::Known>>,
+    bearers: Cache<Arc<sign_in::Known>>,
     sessions: access::Sessions,
     signals: Arc<signals::Signals>,
-    /// Bytes of the bodies that are being read.
-    reading: Semaphore,
-    reading_unverified: Semaphore,
+    load: Load,
 }
 
 /// Starts to serve, and gives the URL of the bound address.
@@ -96,11 +94,10 @@ pub async fn start(settings: Settings, tls: Tls, mesh: &Mesh, providers: &Link) 
         mesh: client!(MeshServiceClient, mesh.registry),
         registry: mesh.registry.with_key("")?,
         bridge: rpc::Bridge::new(mesh, providers)?,
-        bearers: Cache::new(access::MAX_CREDENTIALS),
+        bearers: Cache::new(32 << 20),
         sessions: access::Sessions::new(settings.http_session_age, settings.http_sessions_per_key),
         signals: signals::Signals::shared(client!(MeshServiceClient, mesh.registry), &mesh.lifecycle),
-        reading_unverified: Semaphore::new(sign_in::MAX_UNVERIFIED_BYTES),
-        reading: Semaphore::new(sign_in::MAX_READING_BYTES),
+        load: mesh.load.clone(),
         settings,
     });
     let management = console::routes().route("/api/rpc/{service}/{method}", post(rpc::call));
@@ -113,10 +110,11 @@ pub async fn start(settings: Settings, tls: Tls, mesh: &Mesh, providers: &Link) 
         .route(sign_in::METADATA_PATH, get(sign_in::metadata))
         .route(&format!("{}/{{*resource}}", sign_in::METADATA_PATH), get(sign_in::metadata))
         .fallback(async || problem::Problem::new(StatusCode::NOT_FOUND, "not found"))
+        .layer(middleware::from_fn_with_state(gateway.clone(), load::respond))
         .layer(middleware::from_fn_with_state(gateway.clone(), edge::guard))
         .layer(middleware::from_fn(telemetry::observe))
         .with_state(gateway);
-    mesh.lifecycle.spawn_work(listener::serve(socket, tls, routes, mesh.lifecycle.clone()));
+    mesh.lifecycle.spawn_work(listener::serve(socket, tls, routes, mesh.load.clone(), mesh.lifecycle.clone()));
     tracing::info!(%address, "serving MCP and REST");
     Ok(format!("{scheme}://{address}"))
 }

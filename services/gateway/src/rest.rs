@@ -8,6 +8,7 @@ use axum::{
     http::{HeaderValue, StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
+use capmesh_platform::heavy;
 use capmesh_proto::registry::v1::{CallToolRequest, CallToolResponse, Outcome};
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -40,7 +41,9 @@ pub async fn call(
         let request = patient(CallToolRequest { session_id, arguments_json: arguments.into(), ..request.clone() });
         async move { client.call_tool(request).await }
     });
-    Ok(answer(&called.await?.into_inner()))
+    let call = called.await?.into_inner();
+    heavy::begin_if_large(call.result_json.len()).await;
+    Ok(answer(&call))
 }
 
 fn answer(call: &CallToolResponse) -> Response {

@@ -4,35 +4,31 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Extension, Json,
-    body::Body,
     extract::{Request, State},
-    http::{HeaderMap, StatusCode, Uri},
+    http::{Extensions, HeaderMap, StatusCode, Uri},
 };
 use capmesh_platform::{
     Link,
+    account::Purpose,
     cipher::sha256_hex,
-    error::{Reason, denied, fail, invalid},
+    connections::Connection,
+    error::{denied, invalid},
+    load::Place,
 };
 use capmesh_proto::{
     common::v1::Caller,
     registry::v1::{GetIssuerRequest, Key, KeyKind, OpenSessionRequest, SignInRequest, SignInResponse},
 };
-use futures::StreamExt;
 use serde_json::{Value, json};
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout},
-};
+use tokio::time::Instant;
 
-use crate::{Gateway, MAX_REQUEST_BYTES, Result, access::Access, edge::Base, problem::Problem};
+use crate::{Gateway, Result, access::Access, edge::Base, load::read, problem::Problem};
 
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
-pub const MAX_READING_BYTES: usize = 256 << 20;
-/// Apart, so that strangers cannot crowd out those who have signed in.
-pub const MAX_UNVERIFIED_BYTES: usize = 64 << 20;
-pub const BODY_WAIT: Duration = Duration::from_secs(60);
 /// This only chooses the session. The registry checks the credential again in each RPC, so a revocation does not wait.
 const KNOWN_FOR: Duration = Duration::from_millis(500);
+/// What a [`Known`] takes in memory beside its token.
+const KNOWN_BYTES: usize = 1024;
 
 /// A credential that the registry has accepted.
 pub struct Known {
@@ -63,16 +59,21 @@ impl Gateway {
         let authorization = header(&headers, "authorization").unwrap_or_default();
         // Only a signature needs the body of someone who is still unknown.
         let (known, body) = if authorization.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("sigv1 ")) {
-            let body = read(&self.reading_unverified, body).await?;
+            let anonymous = self.load.admit_anonymous()?;
+            let body = read(&anonymous, body).await?;
             let signed = SignInRequest {
                 authorization,
                 method: request.method.to_string(),
                 path_and_query: request.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
                 body_sha256: sha256_hex(&body),
             };
-            (self.check(signed).await?, body)
+            let known = self.check(signed).await?;
+            self.admit(&known, &request.extensions)?.count_request(body.len())?;
+            (known, body)
         } else {
-            (self.check_bearer(authorization).await?, self.read(body).await?)
+            let known = self.check_bearer(authorization).await?;
+            let body = read(&*self.admit(&known, &request.extensions)?, body).await?;
+            (known, body)
         };
         let Known { key, user_id, link, .. } = &*known;
         let access = match header(&headers, "capmesh-session")? {
@@ -96,36 +97,16 @@ impl Gateway {
         if let Some(known) = self.bearers.get(&name).filter(|known| known.since.elapsed() < KNOWN_FOR) {
             return Ok(known);
         }
+        let bytes = KNOWN_BYTES + 2 * authorization.len();
         let known = self.check(SignInRequest { authorization, ..Default::default() }).await?;
-        self.bearers.insert(name, known.clone());
+        self.bearers.insert(&name, known.clone(), &known.key.tenant, bytes);
         Ok(known)
     }
 
-    pub async fn read(&self, body: Body) -> Result<Vec<u8>, Problem> {
-        read(&self.reading, body).await
+    /// Counts the request for the key's tenant.
+    pub fn admit(&self, known: &Known, extensions: &Extensions) -> Result<Arc<Place>> {
+        self.load.admit(&known.key.tenant, Purpose::Calls, extensions.get::<Arc<Connection>>().map(Arc::as_ref))
     }
-}
-
-async fn read(budget: &Semaphore, body: Body) -> Result<Vec<u8>, Problem> {
-    let read = async {
-        let (mut chunks, mut bytes, mut _held) = (body.into_data_stream(), Vec::new(), Vec::new());
-        while let Some(chunk) = chunks.next().await {
-            let chunk = chunk.map_err(|_| invalid("the body broke off"))?;
-            if bytes.len() + chunk.len() > MAX_REQUEST_BYTES {
-                let detail = format!("the body is over the limit of {MAX_REQUEST_BYTES} bytes");
-                let problem = Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "invalid input");
-                return Err(problem.with("reason", "LIMIT_EXCEEDED").with("detail", detail));
-            }
-            let busy = |_| fail(Reason::Overloaded, "too many bodies are being read");
-            _held.push(budget.try_acquire_many(chunk.len() as u32).map_err(busy)?);
-            bytes.extend_from_slice(&chunk);
-        }
-        Ok(bytes)
-    };
-    let late = |_| {
-        Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout").with("detail", format!("the body took over {BODY_WAIT:?}"))
-    };
-    timeout(BODY_WAIT, read).await.map_err(late)?
 }
 
 /// Empty if absent.

@@ -1,6 +1,6 @@
 //! Parse, authorize, call, convert.
 
-use capmesh_platform::{capability::Declared, identity::from_mesh};
+use capmesh_platform::{account, capability::Declared, heavy, identity::from_mesh};
 use capmesh_proto::hostdesk::v1::{hostdesk_service_server::HostdeskService, *};
 use tonic::{Request, Response, Status};
 use tracing::Instrument;
@@ -13,6 +13,8 @@ impl HostdeskService for Desk {
         let request = from_mesh(request)?;
         let declared = Declared::from_wire(request.capability)?;
         let context = request.context.unwrap_or_default();
+        account::charge(&context.tenant)?;
+        heavy::begin_if_large(request.request_json.len()).await;
         let span =
             tracing::info_span!("op", capability = declared.key.id, tenant = context.tenant, call = context.call_id);
         let reply = self.serve(&Call { declared, context }, &request.request_json).instrument(span).await;

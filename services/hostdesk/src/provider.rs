@@ -8,7 +8,11 @@ use std::{
     time::Duration,
 };
 
-use capmesh_platform::{client, json};
+use capmesh_platform::{
+    account::{self, Account},
+    client, heavy, json,
+    shares::{Bounds, Shares},
+};
 use capmesh_proto::{
     common::v1::CallContext,
     hostdesk::v1::{
@@ -18,7 +22,7 @@ use capmesh_proto::{
 };
 use serde::de::IgnoredAny;
 use tokio::{
-    sync::{Mutex, Semaphore},
+    sync::Mutex,
     time::{Instant, timeout},
 };
 use tonic::{Request, Response, Status};
@@ -30,7 +34,7 @@ use crate::{
     request::{Failure, MAX_LINE_BYTES, Reply},
 };
 
-const MAX_IN_FLIGHT: usize = 1024;
+const IN_FLIGHT: Bounds = Bounds::per_tenant("requests to one provider", 256, 1024);
 /// For Describe and CheckConnector, which hold up listings.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 /// In its place, once the provider has let one of them wait in vain.
@@ -51,7 +55,7 @@ enum Question {
 pub struct Peer {
     pub listed: Provider,
     timeout: Duration,
-    in_flight: Arc<Semaphore>,
+    in_flight: Shares,
     /// The questions that it has not answered since it last hung.
     silent: Arc<AtomicU8>,
     /// With the time until which it holds.
@@ -63,7 +67,7 @@ impl Peer {
         Self {
             listed,
             timeout,
-            in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
+            in_flight: Shares::new(IN_FLIGHT),
             silent: Arc::default(),
             description: Mutex::new(None),
         }
@@ -87,7 +91,10 @@ impl Peer {
         let mut provider = client!(ProviderServiceClient, self.listed.link);
         let response = ask(&self.in_flight, self.timeout, request, |request| provider.invoke(request)).await;
         match response.map_err(|cause| self.unavailable(cause))?.reply {
-            Some(invoke_response::Reply::ResultJson(result)) => one_line(&result).map_err(|why| self.unavailable(why)),
+            Some(invoke_response::Reply::ResultJson(result)) => {
+                heavy::begin_if_large(result.len()).await;
+                one_line(&result).map_err(|why| self.unavailable(why))
+            }
             Some(invoke_response::Reply::Error(error)) if !error.code.is_empty() => {
                 let message = if error.message.is_empty() { &error.code } else { &error.message };
                 Err(Failure::new(&error.code, message))
@@ -148,7 +155,7 @@ impl Peer {
             }
             answer
         };
-        let asking = tokio::spawn(asking.in_current_span());
+        let asking = tokio::spawn(account::inherit(asking.in_current_span()));
         let still_hangs = |_| format!("it has hung before, and gave no answer within {SHORT_WAIT:?}");
         let ended = if has_hung { timeout(SHORT_WAIT, asking).await.map_err(still_hangs)? } else { asking.await };
         ended.map_err(|error| error.to_string())?
@@ -157,7 +164,7 @@ impl Peer {
 
 /// The link bounds only the wait for a response to begin; this bounds all of it.
 async fn ask<M, T, F>(
-    in_flight: &Semaphore,
+    in_flight: &Shares,
     wait: Duration,
     message: M,
     send: impl FnOnce(Request<M>) -> F,
@@ -165,7 +172,7 @@ async fn ask<M, T, F>(
 where
     F: Future<Output = Result<Response<T>, Status>>,
 {
-    let _slot = in_flight.try_acquire().map_err(|_| format!("it has {MAX_IN_FLIGHT} requests in flight"))?;
+    let _slot = in_flight.take(&Account::current().party, 1).map_err(|refusal| refusal.message().to_owned())?;
     let mut request = Request::new(message);
     request.set_timeout(wait);
     match timeout(wait, send(request)).await {

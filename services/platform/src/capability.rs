@@ -4,13 +4,15 @@ use std::sync::{Arc, LazyLock};
 
 use capmesh_manifest::Manifest;
 use capmesh_proto::common::v1::{Capability, Origin};
-use quick_cache::sync::Cache;
 use tonic::Status;
 
-use crate::error::{internal, invalid};
+use crate::{
+    cache::Cache,
+    error::{internal, invalid},
+};
 
 /// Parsed manifests by version, which is a digest that covers the manifest.
-static PARSED: LazyLock<Cache<String, Arc<Manifest>>> = LazyLock::new(|| Cache::new(4096));
+static PARSED: LazyLock<Cache<Arc<Manifest>>> = LazyLock::new(|| Cache::new(128 << 20));
 
 /// What storage, grants and secrets hang on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -56,9 +58,14 @@ impl Declared {
 
     pub fn from_wire(wire: Option<Capability>) -> Result<Self, Status> {
         let wire = wire.ok_or_else(|| invalid("the request names no capability"))?;
-        let manifest = PARSED
-            .get_or_insert_with(&wire.version, || serde_json::from_str(&wire.manifest_json).map(Arc::new))
-            .map_err(|error| invalid(format!("the capability's manifest is unreadable: {error}")))?;
+        let parse = || {
+            let parsed: Arc<Manifest> = serde_json::from_str(&wire.manifest_json)?;
+            PARSED.insert(&wire.version, parsed.clone(), &wire.tenant, 4 * wire.manifest_json.len());
+            serde_json::Result::Ok(parsed)
+        };
+        let manifest = PARSED.get(&wire.version).map_or_else(parse, Ok);
+        let manifest =
+            manifest.map_err(|error| invalid(format!("the capability's manifest is unreadable: {error}")))?;
         Ok(Self { key: CapabilityKey::from(&wire), manifest, wire })
     }
 

@@ -20,6 +20,7 @@ use self::route::Route;
 use crate::{
     Lifecycle,
     error::{Reason, fail, internal, invalid},
+    pool::{Pool, over_share},
 };
 
 const STARTUP_WAIT: Duration = Duration::from_secs(60);
@@ -82,7 +83,7 @@ impl Database {
     }
 
     /// Migrates `schema`, and gives a pool that finds that schema's tables by their bare names.
-    pub async fn open(&self, schema: &'static str, migrator: Migrator) -> Result<PgPool, DatabaseError> {
+    pub async fn open(&self, schema: &'static str, migrator: Migrator) -> Result<Pool, DatabaseError> {
         let settings =
             [&DEAD_CLIENT[..], &[("search_path", schema), ("statement_timeout", STATEMENT_TIMEOUT)]].concat();
         let options = self.route.options(self.options.clone().application_name(schema), &settings);
@@ -99,7 +100,7 @@ impl Database {
         let counted = pool.clone();
         let busy = move || (counted.size() as usize).saturating_sub(counted.num_idle());
         crate::metrics::gauge(&format!("{schema}_busy_connections"), "PostgreSQL connections in use", busy);
-        Ok(pool)
+        Ok(Pool::new(pool))
     }
 
     /// How to connect for LISTEN. `None` where no notification would arrive.
@@ -169,6 +170,9 @@ pub fn refuses_login(error: &sqlx::Error) -> bool {
 
 /// Input that PostgreSQL cannot hold is the caller's error; an outage closes the gate; the rest is ours.
 pub fn db_error(error: sqlx::Error) -> Status {
+    if let Some(refusal) = over_share(&error) {
+        return refusal.clone();
+    }
     match sqlstate(&error).as_deref() {
         Some("22P05" | "22021") => invalid("text cannot hold the character \\u0000"),
         Some("22003" | "22008") => invalid("a number or time is out of the range that can be stored"),

@@ -3,7 +3,10 @@
 use capmesh_proto::registry::v1::{Key, KeyKind};
 use tonic::{Request, Status};
 
-use crate::error::{Reason, denied, fail, invalid};
+use crate::{
+    account,
+    error::{Reason, denied, fail, invalid},
+};
 
 /// The tenant whose roles, switches and settings every other tenant inherits.
 pub const SHARED_TENANT: &str = "*";
@@ -83,10 +86,15 @@ impl Bearer {
     }
 
     /// The requested tenant if the key reaches it. A key of one tenant may leave it out.
+    ///
+    /// From here on the request uses that tenant's shares, also if its key is the operator's.
     pub fn tenant(&self, requested: &str) -> Result<String, Status> {
         match (self.0.tenant.as_str(), requested) {
             ("", "") => Err(invalid("name a tenant")),
-            ("", tenant) => check_tenant(tenant).map(|()| tenant.to_owned()).map_err(invalid),
+            ("", tenant) => {
+                check_tenant(tenant).map_err(invalid)?;
+                account::charge(tenant).map(|()| tenant.to_owned())
+            }
             (own, tenant) if tenant.is_empty() || tenant == own => Ok(own.to_owned()),
             _ => Err(denied("this key belongs to another tenant")),
         }

@@ -1,8 +1,11 @@
 //! What every request passes before its handler, over the network or not.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
-use capmesh_proto::registry::v1::{AuthenticateRequest, mesh_service_client::MeshServiceClient};
+use capmesh_proto::registry::v1::{AuthenticateRequest, Key, mesh_service_client::MeshServiceClient};
 use http::{HeaderMap, Request, Response, header::AUTHORIZATION};
 use ring::digest::{SHA256, digest};
 use tokio::time::timeout;
@@ -12,11 +15,14 @@ use tracing::Instrument;
 
 use crate::{
     Mesh,
+    account::{Account, Purpose},
+    connections::Connection,
     error::{Reason, fail, reason_of, with_reason},
+    heavy,
     identity::Principal,
     keys::Keys,
     link::DEFAULT_WAIT,
-    load::{Load, PLACE, Place},
+    load::Place,
     rpc::Rpc,
 };
 
@@ -25,24 +31,32 @@ const MAX_DEADLINE: Duration = Duration::from_secs(15 * 60);
 /// tonic answers CANCELLED at the deadline itself, so ours comes just before.
 const DEADLINE_LEAD: Duration = Duration::from_millis(5);
 const OPEN_SERVICES: [&str; 2] = ["/grpc.health.v1.", "/grpc.reflection."];
+/// It is answered at once, so it needs no bound, and must get through under any load.
+const HEALTH_CHECK: &str = "/grpc.health.v1.Health/Check";
+/// What an agent loop waits for, and what must not wait behind a report. Every other RPC counts as management.
+const CALL_METHODS: [&str; 6] = [
+    "/capmesh.registry.v1.SessionService/",
+    "/capmesh.registry.v1.ApprovalService/ApproveCall",
+    "/capmesh.registry.v1.ApprovalService/DenyCall",
+    "/capmesh.registry.v1.AccessService/RevokeKey",
+    "/capmesh.providers.v1.ConversationService/Append",
+    "/capmesh.quota.v1.QuotaService/",
+];
+/// Refusals that a client is likely to get again if it tries again at once.
+const PACED: [Reason; 3] = [Reason::Unauthenticated, Reason::Overloaded, Reason::LimitExceeded];
 
 #[derive(Clone)]
 pub(crate) struct Stack(Arc<Layers>);
-
-/// Marks a request that came over the network, without a service's certificate, where the mesh uses those.
-#[derive(Clone)]
-pub(crate) struct Uncertified;
 
 struct Layers {
     routes: Routes,
     services: Vec<(Keys, Principal)>,
     mesh: Mesh,
-    load: Load,
 }
 
 impl Stack {
-    pub(crate) fn new(routes: Routes, services: Vec<(Keys, Principal)>, mesh: Mesh, load: Load) -> Self {
-        Self(Arc::new(Layers { routes: routes.prepare(), services, mesh, load }))
+    pub(crate) fn new(routes: Routes, services: Vec<(Keys, Principal)>, mesh: Mesh) -> Self {
+        Self(Arc::new(Layers { routes: routes.prepare(), services, mesh }))
     }
 
     /// Outermost first: the spans cover everything, and the deadline covers authentication too.
@@ -52,11 +66,35 @@ impl Stack {
         let mut rpc = if is_open { Rpc::unobserved() } else { Rpc::served(&request, service.is_none()) };
         let span = tracing::info_span!("rpc", method = request.uri().path(), trace_id = rpc.span.trace_id());
         let deadline = requested_timeout(request.headers()).map_or(MAX_DEADLINE, |asked| asked.min(MAX_DEADLINE));
-        let answer = rpc.span.scope(async {
-            let request = if is_open { request } else { self.admit(request, service, &mut rpc.place).await? };
-            let Ok(response) = PLACE.scope(rpc.place.clone(), self.0.routes.clone().oneshot(request)).await;
+        let connection = request.extensions().get::<Arc<Connection>>().cloned();
+        let (account, is_heavy) = match (&service, &connection) {
+            (Some(_), _) => Account::received(request.headers()),
+            (None, Some(connection)) => (Account::signing_in(connection.address.clone()), false),
+            (None, None) => (Account { purpose: Purpose::SignIn, ..Account::current() }, false),
+        };
+        let answer = rpc.span.scope(account.scope(async {
+            let (from_user, connection) = (service.is_none(), connection.as_deref());
+            let admitted = match (is_open, service) {
+                (true, _) => self.admit_open(request, &mut rpc.place),
+                (_, Some(service)) => admit_service(request, service, connection),
+                (_, None) => self.admit_user(request, connection, &mut rpc.place).await,
+            };
+            let response = match admitted {
+                Ok(request) => {
+                    if is_heavy {
+                        heavy::begin().await;
+                    }
+                    let Ok(response) = self.0.routes.clone().oneshot(request).await;
+                    response
+                }
+                Err(refusal) => refusal.into_http(),
+            };
+            let reason = Status::from_header_map(response.headers()).as_ref().and_then(reason_of);
+            if from_user && reason.is_some_and(|reason| PACED.contains(&reason)) {
+                Box::pin(self.0.mesh.load.pace_refusal()).await;
+            }
             Ok(response)
-        });
+        }));
         let answer = timeout(deadline.saturating_sub(DEADLINE_LEAD), answer).instrument(span).await;
         rpc.follow(match answer.unwrap_or_else(|_| Err(fail(Reason::Timeout, "the request's deadline has passed"))) {
             Ok(response) => match Status::from_header_map(response.headers()) {
@@ -74,29 +112,36 @@ impl Stack {
         self.0.services.iter().find(|(keys, _)| keys.accept(&shown)).map(|(_, service)| service.clone())
     }
 
-    /// Shedding comes before authentication, which costs a request to the registry. Both come before the body is read.
-    async fn admit(
-        &self,
-        mut request: Request<Body>,
-        service: Option<Principal>,
-        place: &mut Option<Place>,
-    ) -> Result<Request<Body>, Status> {
-        let principal = match service {
-            Some(_) if request.extensions().get::<Uncertified>().is_some() => {
-                return Err(fail(Reason::Unauthenticated, "a service's credential counts only over mutual TLS"));
-            }
-            Some(service) => service,
-            None => {
-                let secret = bearer(request.headers())?.to_owned();
-                *place = Some(self.0.load.admit(request.body_mut())?);
-                self.authenticate(secret).await?
-            }
-        };
-        request.extensions_mut().insert(principal);
+    fn admit_open(&self, mut request: Request<Body>, place: &mut Option<Arc<Place>>) -> Result<Request<Body>, Status> {
+        if request.uri().path() != HEALTH_CHECK {
+            place.insert(self.0.mesh.load.admit_anonymous()?).count_body(request.body_mut());
+        }
         Ok(request)
     }
 
-    async fn authenticate(&self, secret: String) -> Result<Principal, Status> {
+    /// The key says whose shares the request uses, so it is checked first. Both come before the body is read.
+    async fn admit_user(
+        &self,
+        mut request: Request<Body>,
+        connection: Option<&Connection>,
+        place: &mut Option<Arc<Place>>,
+    ) -> Result<Request<Body>, Status> {
+        let key = self.authenticate(bearer(request.headers())?.to_owned()).await?;
+        let is_call = CALL_METHODS.iter().any(|method| request.uri().path().starts_with(method));
+        let (purpose, is_counted) =
+            (if is_call { Purpose::Calls } else { Purpose::Management }, Place::current().is_some());
+        let place = place.insert(self.0.mesh.load.admit(&key.tenant, purpose, connection)?);
+        if !is_counted {
+            place.count_body(request.body_mut());
+        }
+        if !is_call {
+            heavy::begin().await;
+        }
+        request.extensions_mut().insert(Principal::Key(key.into()));
+        Ok(request)
+    }
+
+    async fn authenticate(&self, secret: String) -> Result<Key, Status> {
         let answer = match self.0.mesh.neighbours.authenticate.get() {
             Some(authenticate) => {
                 let answer = timeout(DEFAULT_WAIT, authenticate(secret)).await;
@@ -110,14 +155,31 @@ impl Stack {
             }
         };
         match answer {
-            Ok(Some(key)) => Ok(Principal::Key(key.into())),
-            Err(status) if reason_of(&status) == Some(Reason::Unauthenticated) => Err(status),
+            Ok(Some(key)) => Ok(key),
+            Err(status) if matches!(reason_of(&status), Some(Reason::Unauthenticated | Reason::Overloaded)) => {
+                Err(status)
+            }
             other => {
                 tracing::error!(cause = ?other, "cannot check a key");
                 Err(fail(Reason::CheckFailed, "the key could not be checked"))
             }
         }
     }
+}
+
+fn admit_service(
+    mut request: Request<Body>,
+    service: Principal,
+    connection: Option<&Connection>,
+) -> Result<Request<Body>, Status> {
+    if let Some(connection) = connection {
+        if connection.uncertified.load(Relaxed) {
+            return Err(fail(Reason::Unauthenticated, "a service's credential counts only over mutual TLS"));
+        }
+        connection.sign_in("")?;
+    }
+    request.extensions_mut().insert(service);
+    Ok(request)
 }
 
 fn bearer(headers: &HeaderMap) -> Result<&str, Status> {

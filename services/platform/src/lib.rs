@@ -1,9 +1,13 @@
 //! What every service shares: serving, dialling, identity, errors, limits and telemetry.
 
+pub mod account;
+pub mod cache;
 pub mod capability;
 pub mod cipher;
+pub mod connections;
 pub mod database;
 pub mod error;
+pub mod heavy;
 pub mod identity;
 pub mod json;
 pub mod keys;
@@ -15,10 +19,12 @@ pub mod metrics;
 pub mod neighbours;
 pub mod netguard;
 pub mod page;
+pub mod pool;
 pub mod quote;
 mod replicas;
 mod rpc;
 mod serve;
+pub mod shares;
 pub mod subject;
 pub mod tenant_data;
 pub mod time;

@@ -8,14 +8,13 @@ use std::{
     time::Duration,
 };
 
-use futures::FutureExt;
 use tokio::{sync::watch, task::JoinHandle, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::Status;
 
 use crate::{
+    account,
     error::{Reason, fail},
-    load::PLACE,
     trace::Parent,
 };
 
@@ -104,12 +103,10 @@ impl Lifecycle {
         self.drain.get_or_init(|| longest);
     }
 
-    /// Runs work that may outlive its request, in that request's trace and on its share of the load.
+    /// Runs work that may outlive its request, in that request's trace and on its account.
     /// Shutdown waits for it while every service still answers.
     pub fn spawn_work<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
-        let place = PLACE.try_with(Clone::clone).ok();
-        // Boxed first, or each wrapper and the runtime would copy it again.
-        self.work.spawn(Parent::current().scope(Box::pin(work)).inspect(move |_| drop(place)))
+        self.work.spawn(Parent::current().scope(account::inherit(work)))
     }
 
     /// Runs a task that watches [`Self::stopping`] and then tidies up. Shutdown waits for it.

@@ -15,9 +15,11 @@ use tower::Service;
 
 use crate::{
     Lifecycle,
+    account::Account,
     error::{Reason, fail, invalid},
     keys::Keys,
     layers::{Stack, requested_timeout},
+    load::Load,
     neighbours::Neighbours,
     replicas::{Replica, Replicas, first_to_take},
     tls::Dial,
@@ -40,6 +42,7 @@ pub struct Mesh {
     pub supervisor: Link,
     pub neighbours: Neighbours,
     pub lifecycle: Lifecycle,
+    pub load: Load,
 }
 
 /// A transport for generated clients that adds a credential and bounds the wait.
@@ -144,6 +147,9 @@ impl Service<Request<Body>> for Link {
 
 impl Route {
     async fn send(self, mut request: Request<Body>) -> Result<Response<Body>, Status> {
+        if !matches!(self, Self::Local(_)) {
+            Account::send(request.headers_mut());
+        }
         match self {
             Self::Remote { replicas, affinity } => Box::pin(replicas.send(affinity.as_deref(), request)).await,
             Self::One(replica) => Box::pin(first_to_take(&[replica], request)).await,

@@ -3,7 +3,7 @@
 use std::{
     collections::HashSet,
     pin::Pin,
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
     task::{Context, Poll, ready},
     time::Instant,
 };
@@ -68,7 +68,7 @@ const SERVER_FAULTS: [Code; 6] =
 pub(crate) struct Rpc {
     pub span: Span,
     /// A user's request keeps this until its response has been sent.
-    pub place: Option<Place>,
+    pub place: Option<Arc<Place>>,
     /// For the server's metric.
     began: Option<(&'static str, Instant)>,
     is_client: bool,
@@ -179,7 +179,10 @@ impl http_body::Body for Followed {
                 None => {}
             }
         }
-        Poll::Ready(next)
+        Poll::Ready(match self.rpc.as_ref().and_then(|rpc| rpc.place.as_ref()) {
+            Some(place) => next.map(|frame| frame.map(|frame| place.count_response(frame))),
+            None => next,
+        })
     }
 
     fn is_end_stream(&self) -> bool {

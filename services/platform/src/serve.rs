@@ -5,6 +5,7 @@ use std::{
     io,
     os::unix::fs::{FileTypeExt, PermissionsExt},
     path::Path,
+    sync::atomic::Ordering::Relaxed,
     task::{Context, Poll},
     time::Duration,
 };
@@ -14,35 +15,26 @@ use http::{Request, Response};
 use tokio::{
     net::{TcpListener, TcpStream, UnixListener, UnixStream},
     sync::watch,
-    time::sleep,
 };
 use tokio_stream::wrappers::UnixListenerStream;
-use tonic::{
-    Status,
-    body::Body,
-    transport::{
-        Server,
-        server::{TcpConnectInfo, TlsConnectInfo},
-    },
-};
+use tonic::{Status, body::Body, transport::Server};
 use tonic_health::ServingStatus;
-use tower::{Service, ServiceExt};
+use tower::Service;
 
 use crate::{
     Lifecycle, Link, Mesh, NotReady, Routes,
+    connections::{self, Accepted},
     error::internal,
+    heavy,
     identity::Principal,
     keys::Keys,
-    layers::{Stack, Uncertified},
+    layers::Stack,
     load::{Limits, Load},
     tls::Tls,
 };
 
 const KEEPALIVE: Duration = Duration::from_secs(30);
 const STREAMS_PER_CONNECTION: u32 = 8192;
-/// Further connections wait in the kernel's backlog.
-const MAX_HANDSHAKES: usize = 1024;
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub enum Listener {
     Tcp(TcpListener),
@@ -78,7 +70,7 @@ impl Listener {
 pub struct Host {
     stack: watch::Sender<Option<Stack>>,
     services: Vec<(Keys, Principal)>,
-    limits: Limits,
+    load: Load,
     tls: Tls,
     _starting: NotReady,
     lifecycle: Lifecycle,
@@ -90,7 +82,19 @@ impl Host {
         // The lesser one first, in case a rotation puts one key into both lists.
         let mut services = Vec::from_iter(provider_key.map(|key| (key.clone(), Principal::Hostdesk)));
         services.push((mesh_key.clone(), Principal::Mesh));
-        Self { stack: watch::Sender::new(None), services, limits, tls, _starting: lifecycle.not_ready(), lifecycle }
+        Self {
+            stack: watch::Sender::new(None),
+            services,
+            load: Load::new(&limits),
+            tls,
+            _starting: lifecycle.not_ready(),
+            lifecycle,
+        }
+    }
+
+    /// For the process's [`Mesh`].
+    pub fn load(&self) -> Load {
+        self.load.clone()
     }
 
     /// A link to this process's own services. Its requests wait for [`Self::start`].
@@ -110,17 +114,17 @@ impl Host {
     ) -> Result<(), Status> {
         self.add_health(&mut routes).await;
         add_reflection(&mut routes)?;
-        let stack = Stack::new(routes.routes(), self.services, mesh, Load::new(self.limits));
+        let stack = Stack::new(routes.routes(), self.services, mesh);
         self.stack.send_replace(Some(stack.clone()));
         for listener in public {
             let lifecycle = self.lifecycle.clone();
             let stop = async move { lifecycle.draining().await };
-            self.lifecycle.spawn_work(serve(listener, self.tls.clone(), stack.clone(), stop));
+            self.lifecycle.spawn_work(serve(listener, self.tls.clone(), self.load.clone(), stack.clone(), stop));
         }
         for listener in internal {
             let lifecycle = self.lifecycle.clone();
             let stop = async move { lifecycle.stopping().await };
-            self.lifecycle.spawn_background(serve(listener, self.tls.clone(), stack.clone(), stop));
+            self.lifecycle.spawn_background(serve(listener, self.tls.clone(), self.load.clone(), stack.clone(), stop));
         }
         Ok(())
     }
@@ -156,7 +160,7 @@ fn add_reflection(routes: &mut Routes) -> Result<(), Status> {
     Ok(())
 }
 
-async fn serve(listener: Listener, tls: Tls, stack: Stack, stop: impl Future<Output = ()>) {
+async fn serve(listener: Listener, tls: Tls, load: Load, stack: Stack, stop: impl Future<Output = ()>) {
     // Cancelled calls reset their streams, and between services thousands may do so at once.
     let server = Server::builder()
         .http2_keepalive_interval(Some(KEEPALIVE))
@@ -164,26 +168,24 @@ async fn serve(listener: Listener, tls: Tls, stack: Stack, stop: impl Future<Out
         .http2_max_pending_accept_reset_streams(Some(STREAMS_PER_CONNECTION as usize));
     let served = match listener {
         Listener::Tcp(listener) if tls.is_public() || tls.is_mutual() => {
-            let is_mutual = tls.is_mutual();
-            let stack = stack.map_request(move |mut request: Request<Body>| {
-                let peer = request.extensions().get::<TlsConnectInfo<TcpConnectInfo>>();
-                if is_mutual && peer.and_then(TlsConnectInfo::peer_certs).is_none() {
-                    request.extensions_mut().insert(Uncertified);
+            let handshakes = accepted(listener, load).map(move |Accepted(stream, connection)| {
+                let tls = tls.clone();
+                async move {
+                    let stream = tls
+                        .accept_grpc(stream)
+                        .await
+                        .inspect_err(|error| tracing::debug!(%error, "no TLS handshake"))?;
+                    let uncertified = tls.is_mutual() && stream.get_ref().1.peer_certificates().is_none();
+                    connection.uncertified.store(uncertified, Relaxed);
+                    io::Result::Ok(Accepted(stream, connection))
                 }
-                request
             });
-            let handshakes =
-                accepted(listener).map(move |stream| {
-                    let tls = tls.clone();
-                    async move {
-                        tls.accept_grpc(stream).await.inspect_err(|error| tracing::debug!(%error, "no TLS handshake"))
-                    }
-                });
-            let secured = handshakes.buffer_unordered(MAX_HANDSHAKES).filter(|done| std::future::ready(done.is_ok()));
+            let secured =
+                handshakes.buffer_unordered(connections::ANONYMOUS.all).filter(|done| std::future::ready(done.is_ok()));
             server.serve_with_incoming_shutdown(stack, secured, stop).await
         }
         Listener::Tcp(listener) => {
-            server.serve_with_incoming_shutdown(stack, accepted(listener).map(io::Result::Ok), stop).await
+            server.serve_with_incoming_shutdown(stack, accepted(listener, load).map(io::Result::Ok), stop).await
         }
         Listener::Unix(listener) => {
             server.serve_with_incoming_shutdown(stack, UnixListenerStream::new(listener), stop).await
@@ -194,21 +196,10 @@ async fn serve(listener: Listener, tls: Tls, stack: Stack, stop: impl Future<Out
     }
 }
 
-/// Pauses after an error, such as having no descriptor left, where tonic would spin.
-fn accepted(listener: TcpListener) -> impl Stream<Item = TcpStream> {
-    futures::stream::unfold(listener, |listener| async move {
-        loop {
-            match listener.accept().await {
-                Ok((stream, _)) => {
-                    let _ = stream.set_nodelay(true);
-                    return Some((stream, listener));
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    sleep(ACCEPT_RETRY).await;
-                }
-            }
-        }
+fn accepted(listener: TcpListener, load: Load) -> impl Stream<Item = Accepted<TcpStream>> {
+    futures::stream::unfold((listener, load), |(listener, load)| async move {
+        let (stream, connection) = load.connections().accept(&listener).await;
+        Some((Accepted(stream, connection), (listener, load)))
     })
 }
 
@@ -223,6 +214,6 @@ impl Service<Request<Body>> for Stack {
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let stack = self.clone();
-        Box::pin(async move { Ok(stack.handle(request).await) })
+        Box::pin(heavy::task(async move { Ok(stack.handle(request).await) }))
     }
 }

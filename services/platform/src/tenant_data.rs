@@ -7,15 +7,18 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use serde_json::json;
-use sqlx::{AssertSqlSafe, PgConnection, PgPool};
+use sqlx::{AssertSqlSafe, PgConnection};
 use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use crate::{
+    account,
     database::db_error,
     error::{Reason, fail, internal, invalid},
+    heavy,
     identity::{SHARED_TENANT, check_tenant},
+    pool::Pool,
 };
 
 /// How long one service's part of a purge or of a resealing may take.
@@ -76,7 +79,10 @@ impl Export {
         check(&tenant)?;
         let (chunks, received) = mpsc::channel(1);
         let written = write(Self { tenant, service, pending: Vec::new(), chunks });
-        let written = tokio::spawn(async move { written.await?.flush().await });
+        let written = tokio::spawn(account::inherit(async move {
+            heavy::begin().await;
+            written.await?.flush().await
+        }));
         let failure = futures::stream::once(written).filter_map(async |end| end.map_err(internal).flatten().err());
         Ok(ReceiverStream::new(received).map(message).map(Ok).chain(failure.map(Err)).boxed())
     }
@@ -109,9 +115,9 @@ impl Export {
     }
 
     /// The tenant's rows in one schema, as of one moment.
-    pub async fn schema(&mut self, pool: &PgPool, schema: &str, capability: &str, rules: &Rules) -> Result<(), Status> {
+    pub async fn schema(&mut self, pool: &Pool, schema: &str, capability: &str, rules: &Rules) -> Result<(), Status> {
         // Not the pool's own any more: a slow reader must not starve the calls, and may leave amid a result.
-        let mut connection = pool.acquire().await.map_err(db_error)?.detach();
+        let mut connection = pool.unshared().acquire().await.map_err(db_error)?.detach();
         let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0";
         sqlx::raw_sql(begin).execute(&mut connection).await.map_err(db_error)?;
         for table in tables(&mut connection, schema, rules).await? {
@@ -133,7 +139,7 @@ impl Export {
 }
 
 /// Removes the tenant's rows from one schema, all or none, and counts them.
-pub async fn purge(pool: &PgPool, schema: &str, rules: &Rules, tenant: &str) -> Result<u64, Status> {
+pub async fn purge(pool: &Pool, schema: &str, rules: &Rules, tenant: &str) -> Result<u64, Status> {
     check(tenant)?;
     let mut transaction = pool.begin().await.map_err(db_error)?;
     let mut tables = tables(&mut transaction, schema, rules).await?;

@@ -55,12 +55,16 @@ pub async fn append(providers: &Providers, tenant: &str, conversation: &str, tur
     .await
     .map_err(db_error)?;
     let size = sqlx::query_as(
-        "SELECT count(*), coalesce(sum(octet_length(content)), 0) FROM turns WHERE tenant = $1 AND conversation_id = $2",
+        "SELECT count(*), coalesce(sum(octet_length(content)), 0), (SELECT bytes FROM conversation_bytes WHERE tenant = $1)
+         FROM turns WHERE tenant = $1 AND conversation_id = $2",
     );
-    let (count, bytes): (i64, i64) =
+    let (count, bytes, of_tenant): (i64, i64, Option<i64>) =
         size.bind(tenant).bind(conversation).fetch_one(&mut *transaction).await.map_err(db_error)?;
     at_most("the conversation", count as usize, MAX_TURNS, "turns")?;
     at_most("the conversation", bytes as usize, MAX_BYTES, "bytes")?;
+    let (megabytes, limit) =
+        ((of_tenant.unwrap_or(0) as usize).div_ceil(1 << 20), providers.settings.tenant_conversations_mb as usize);
+    at_most("the tenant", megabytes, limit, "MiB of conversations (--tenant-conversations-mb)")?;
     transaction.commit().await.map_err(db_error)?;
     Ok(count as u32)
 }

@@ -3,8 +3,10 @@
 use std::{error::Error, time::Duration};
 
 use capmesh_platform::{
+    account,
     database::db_error,
     error::{Reason, fail, reason_of},
+    heavy,
 };
 use capmesh_proto::hostdesk::v1::OpError;
 use serde::de::DeserializeOwned;
@@ -123,5 +125,9 @@ pub async fn within<T>(wait: Duration, work: impl Future<Output = Result<T, Faul
 
 /// Runs work whose cost a tenant's data decides, away from the threads that serve requests.
 pub async fn computed<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Fault> {
-    tokio::task::spawn_blocking(work).await.map_err(Fault::outage)
+    let heavy = async {
+        heavy::begin().await;
+        work()
+    };
+    tokio::spawn(account::inherit(heavy)).await.map_err(Fault::outage)
 }

@@ -19,10 +19,18 @@ mod verbs;
 
 use std::{sync::Arc, time::Duration};
 
-use capmesh_platform::{Mesh, Routes, cipher::Cipher, client, database::Database, netguard::NetGuard};
+use capmesh_platform::{
+    Mesh, Routes,
+    cipher::Cipher,
+    client,
+    database::Database,
+    netguard::NetGuard,
+    pool::Pool,
+    pool::Transaction,
+    shares::{Bounds, Shares},
+};
 use capmesh_proto::registry::v1::{GetOwnerRequest, Owner, mesh_service_client::MeshServiceClient};
-use sqlx::{PgPool, PgTransaction};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tonic::Status;
 
 const SCHEMA: &str = "capmesh_providers";
@@ -56,18 +64,21 @@ pub struct Settings {
     #[arg(long, env = "CAPMESH_PROVIDER_RETENTION", value_name = "DURATION", default_value = "90d")]
     #[arg(value_parser = humantime::parse_duration)]
     pub provider_retention: Duration,
+    /// The most MiB that one tenant keeps in its conversations' turns
+    #[arg(long, env = "CAPMESH_TENANT_CONVERSATIONS_MB", value_name = "MIB", default_value_t = 64 << 10)]
+    pub tenant_conversations_mb: u32,
 }
 
 struct Providers {
     settings: Settings,
-    pool: PgPool,
+    pool: Pool,
     cipher: Cipher,
     guard: NetGuard,
     mesh: Mesh,
     /// Spares this replica's outbox worker the wait for its next poll.
     outbox_due: Notify,
     /// Corpus work holds a connection while it computes, so it gets only half of the pool.
-    corpus_slots: Semaphore,
+    corpus_work: Shares,
 }
 
 pub async fn build(
@@ -79,7 +90,8 @@ pub async fn build(
     routes: &mut Routes,
 ) -> anyhow::Result<()> {
     let pool = database.open(SCHEMA, sqlx::migrate!("../../migrations/providers")).await?;
-    let corpus_slots = Semaphore::new(pool.options().get_max_connections().div_ceil(2) as usize);
+    let half = pool.unshared().options().get_max_connections().div_ceil(2) as usize;
+    let corpus_work = Shares::new(Bounds::per_tenant("corpus requests at once", half.div_ceil(4), half));
     let providers = Arc::new(Providers {
         settings,
         pool,
@@ -87,7 +99,7 @@ pub async fn build(
         guard,
         mesh: mesh.clone(),
         outbox_due: Notify::new(),
-        corpus_slots,
+        corpus_work,
     });
     mesh.lifecycle.spawn_background(outbox::deliver_until_stopped(providers.clone()));
     mesh.lifecycle.spawn_until_stopped(retention::sweep_for_ever(providers.clone()));
@@ -104,7 +116,7 @@ impl Providers {
     }
 
     /// A transaction that excludes every other one for this tenant and purpose, on any replica.
-    async fn exclusive(&self, tenant: &str, purpose: &str) -> sqlx::Result<PgTransaction<'static>> {
+    async fn exclusive(&self, tenant: &str, purpose: &str) -> sqlx::Result<Transaction> {
         let mut transaction = self.pool.begin().await?;
         sqlx::query(
             "INSERT INTO tenant_locks VALUES ($1, $2) ON CONFLICT (tenant, purpose) DO UPDATE SET purpose = $2",

@@ -4,7 +4,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use capmesh_platform::page::Page;
+use capmesh_platform::{account::Account, page::Page};
 use chrono::{DateTime, Utc};
 use tokio::{task::JoinSet, time::sleep};
 use uuid::Uuid;
@@ -113,7 +113,8 @@ pub async fn deliver_until_stopped(providers: Arc<Providers>) {
             match lease(&providers, tenants.values().filter(is_busy).cloned().collect()).await {
                 Ok(Some(entry)) => {
                     let tenant = entry.tenant.clone();
-                    tenants.insert(attempts.spawn(attempt(providers.clone(), entry)).id(), tenant);
+                    let attempt = Account::of_calls(&tenant).scope(attempt(providers.clone(), entry));
+                    tenants.insert(attempts.spawn(attempt).id(), tenant);
                 }
                 Ok(None) => break,
                 Err(error) => {

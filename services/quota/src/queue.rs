@@ -4,14 +4,13 @@ use std::{collections::HashMap, sync::Arc};
 
 use capmesh_platform::{
     capability::CapabilityKey,
-    error::{Reason, fail},
+    shares::{Bounds, Share, Shares},
 };
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tonic::Status;
 
-const MAX_WAITERS_PER_TENANT: usize = 1024;
-const MAX_WAITERS: usize = 8192;
+const WAITERS: Bounds = Bounds::per_tenant("calls that wait for quota", 1024, 8192);
 
 /// A capability and a tenant.
 pub type Account = (CapabilityKey, String);
@@ -31,14 +30,18 @@ pub struct Line {
     pub freed: Notify,
 }
 
-#[derive(Default)]
-pub struct Queues(Mutex<State>);
+pub struct Queues(Mutex<State>, Shares);
+
+impl Default for Queues {
+    fn default() -> Self {
+        Self(Mutex::default(), Shares::new(WAITERS))
+    }
+}
 
 #[derive(Default)]
 struct State {
     /// Each line with its number of waiters. Empty ones are removed.
     accounts: HashMap<Account, HashMap<LineKey, (Arc<Line>, usize)>>,
-    waiters: usize,
 }
 
 /// A waiter, who leaves the line when this is dropped.
@@ -47,6 +50,7 @@ pub struct Place<'a> {
     queues: &'a Queues,
     account: &'a Account,
     key: LineKey,
+    _share: Share,
 }
 
 impl Queues {
@@ -55,17 +59,11 @@ impl Queues {
     }
 
     pub fn join<'a>(&'a self, account: &'a Account, key: LineKey) -> Result<Place<'a>, Status> {
+        let _share = self.1.take(&account.1, 1)?;
         let mut state = self.0.lock();
-        let here = state.accounts.get(account).map_or(0, |lines| lines.values().map(|(_, waiters)| waiters).sum());
-        for (waiters, limit) in [(here, MAX_WAITERS_PER_TENANT), (state.waiters, MAX_WAITERS)] {
-            if waiters >= limit {
-                return Err(fail(Reason::Overloaded, format!("over the limit of {limit} calls that wait for quota")));
-            }
-        }
-        state.waiters += 1;
         let (line, waiters) = state.accounts.entry(account.clone()).or_default().entry(key.clone()).or_default();
         *waiters += 1;
-        Ok(Place { line: line.clone(), queues: self, account, key })
+        Ok(Place { line: line.clone(), queues: self, account, key, _share })
     }
 
     /// Has the front of each line that `subject`'s call may have blocked look again.
@@ -82,7 +80,6 @@ impl Queues {
 impl Drop for Place<'_> {
     fn drop(&mut self) {
         let mut state = self.queues.0.lock();
-        state.waiters -= 1;
         let Some(lines) = state.accounts.get_mut(self.account) else { return };
         let Some((_, waiters)) = lines.get_mut(&self.key) else { return };
         *waiters -= 1;
@@ -97,7 +94,7 @@ impl Drop for Place<'_> {
 
 #[cfg(test)]
 mod tests {
-    use capmesh_platform::error::reason_of;
+    use capmesh_platform::error::{Reason, reason_of};
     use capmesh_proto::common::v1::Origin;
 
     use super::*;
@@ -108,11 +105,11 @@ mod tests {
         let (busy, quiet) = ((capability.clone(), "busy".to_owned()), (capability, "quiet".to_owned()));
         let key = LineKey { quota: "rows".into(), subject: String::new(), limit: 1 };
         let queues = Queues::default();
-        let places: Vec<_> = (0..MAX_WAITERS_PER_TENANT).map(|_| queues.join(&busy, key.clone()).unwrap()).collect();
+        let places: Vec<_> = (0..WAITERS.each).map(|_| queues.join(&busy, key.clone()).unwrap()).collect();
         assert_eq!(reason_of(&queues.join(&busy, key.clone()).err().unwrap()), Some(Reason::Overloaded));
         assert!(queues.join(&quiet, key).is_ok());
         drop(places);
         let state = queues.0.lock();
-        assert_eq!((state.waiters, state.accounts.len()), (0, 0));
+        assert_eq!((queues.1.total(), state.accounts.len()), (0, 0));
     }
 }

@@ -1,7 +1,7 @@
 //! The claim gate: an answer may say that something was done only if a receipt shows it.
 
 use capmesh_manifest::ClaimGate;
-use capmesh_platform::{database::db_error, identity::Bearer, time::timestamp};
+use capmesh_platform::{database::db_error, heavy, identity::Bearer, time::timestamp};
 use capmesh_proto::registry::v1::{JudgeTurnResponse, Receipt, Verdict, Violation};
 use serde_json::json;
 use unicode_normalization::UnicodeNormalization;
@@ -21,6 +21,8 @@ impl Registry {
         answer: &str,
     ) -> Result<JudgeTurnResponse> {
         let view = self.view(&session.tenant).await?;
+        // Folding is far slower than parsing.
+        heavy::begin_if_large(16 * answer.len()).await;
         let answer = fold(answer);
         let mut violations = Vec::new();
         for entry in view.entries.iter().filter(|entry| Gate::new(self, session, entry).granted()) {
@@ -46,11 +48,13 @@ impl Registry {
         let verdict = if violations.is_empty() { Verdict::Ok } else { Verdict::ClaimUnbacked };
         let claims: Vec<_> =
             violations.iter().map(|each| json!({"capability": each.capability_id, "phrase": each.phrase})).collect();
-        self.audit.place().await?.queue(audit::Entry {
+        let place = self.audit.place_for(bearer, &session.tenant).await?;
+        let entry = audit::Entry {
             turn_id: turn.into(),
             result: verdict.as_str_name().trim_start_matches("VERDICT_").into(),
             ..audit::Entry::in_session("turn.judge", bearer, session, json!({"unbacked": claims}))
-        });
+        };
+        self.audit.queue_any_size(place, entry).await?;
         Ok(JudgeTurnResponse { verdict: verdict.into(), violations })
     }
 

@@ -1,4 +1,4 @@
-//! Short-lived copies of what is in the database.
+//! Caches of what is in the database.
 //!
 //! A change made through this replica shows at once, and one made through another within [`MAX_AGE`]. An older copy
 //! counts only while [`notices`](crate::notices) vouch that it has not changed. When the database cannot be read,
@@ -8,74 +8,139 @@ use std::{
     hash::{BuildHasher, RandomState},
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicU64, Ordering::SeqCst},
     },
     time::{Duration, Instant},
 };
 
-use quick_cache::sync::Cache;
+use capmesh_platform::{
+    cache::Cache,
+    shares::{Bounds, Shares},
+};
+use tonic::Code;
 
 use crate::{Result, notices::Heard};
 
 pub const MAX_AGE: Duration = Duration::from_millis(500);
 /// Bounds the effect of a change that gave no notice, such as one by hand with triggers off.
 const MAX_VOUCHED_AGE: Duration = Duration::from_secs(600);
-const SHARDS: usize = 4096;
+/// For another request's read of the same value.
+const READ_WAIT: Duration = Duration::from_secs(25);
+const SLOTS: usize = 16_384;
+
+pub trait Cached: Clone {
+    /// Whose share of the cache it takes.
+    fn tenant(&self) -> &str;
+    /// The name under which [`Fresh::invalidate_group`] outdates it.
+    fn group(&self) -> &str;
+    /// About what it keeps in memory.
+    fn bytes(&self) -> usize;
+    /// False for a value that can end without a notice.
+    fn is_noticed(&self) -> bool {
+        true
+    }
+}
 
 pub struct Fresh<V> {
-    copies: Cache<String, Kept<V>>,
-    /// A copy counts only under the epoch in which its read began, so a slow read cannot undo an invalidation.
-    epochs: Vec<AtomicU64>,
+    copies: Cache<Kept<V>>,
+    /// Counts invalidations. A copy keeps the count at which its read began, so a slow read cannot undo one.
+    clock: AtomicU64,
+    /// The count at the latest invalidation: of everything, and by the hash of a group or a key.
+    all_changed: AtomicU64,
+    group_changed: Vec<AtomicU64>,
+    key_changed: Vec<AtomicU64>,
     hasher: RandomState,
+    /// Requests that miss the same key share one read.
+    reading: Shares,
     heard: Arc<Heard>,
-    /// False for a value that can end without a notice.
-    noticed: fn(&V) -> bool,
 }
 
 #[derive(Clone)]
 struct Kept<V> {
     value: V,
-    epoch: u64,
+    began: u64,
     read_at: Instant,
 }
 
-impl<V: Clone> Fresh<V> {
-    pub fn new(capacity: usize, heard: &Arc<Heard>, noticed: fn(&V) -> bool) -> Self {
-        let epochs = std::iter::repeat_with(AtomicU64::default).take(SHARDS).collect();
-        Self { copies: Cache::new(capacity), epochs, hasher: RandomState::new(), heard: heard.clone(), noticed }
+impl<V: Cached> Fresh<V> {
+    pub fn new(bytes: usize, heard: &Arc<Heard>) -> Self {
+        let slots = || std::iter::repeat_with(AtomicU64::default).take(SLOTS).collect();
+        Self {
+            copies: Cache::new(bytes),
+            clock: AtomicU64::default(),
+            all_changed: AtomicU64::default(),
+            group_changed: slots(),
+            key_changed: slots(),
+            hasher: RandomState::new(),
+            reading: Shares::new(Bounds::one_at_a_time("reads of the database", "key, session or tenant")),
+            heard: heard.clone(),
+        }
     }
 
     /// `read` gets the outdated copy, if there is one, and may find that it still holds.
     pub async fn get<F: Future<Output = Result<V>>>(&self, key: &str, read: impl FnOnce(Option<V>) -> F) -> Result<V> {
-        let epoch = self.epoch(key).load(Ordering::SeqCst);
-        let outdated = match self.copies.get(key) {
-            Some(kept) if kept.epoch == epoch && self.holds(&kept) => return Ok(kept.value),
-            other => other.map(|kept| kept.value),
-        };
-        let read_at = Instant::now();
-        let value = Box::pin(read(outdated)).await?;
-        self.copies.insert(key.to_owned(), Kept { value: value.clone(), epoch, read_at });
-        Ok(value)
-    }
-
-    /// Call this after the change is committed.
-    pub fn invalidate(&self, key: &str) {
-        self.epoch(key).fetch_add(1, Ordering::SeqCst);
-    }
-
-    pub fn invalidate_all(&self) {
-        for epoch in &self.epochs {
-            epoch.fetch_add(1, Ordering::SeqCst);
+        match self.copies.get(key).filter(|kept| self.holds(kept)) {
+            Some(kept) => Ok(kept.value),
+            None => Box::pin(self.read(key, read)).await,
         }
     }
 
-    fn holds(&self, kept: &Kept<V>) -> bool {
-        let age = kept.read_at.elapsed();
-        age < MAX_AGE || age < MAX_VOUCHED_AGE && (self.noticed)(&kept.value) && self.heard.all_since(kept.read_at)
+    async fn read<F: Future<Output = Result<V>>>(&self, key: &str, read: impl FnOnce(Option<V>) -> F) -> Result<V> {
+        let _turn = self.reading.wait(key, READ_WAIT).await?;
+        let outdated = match self.copies.get(key) {
+            Some(kept) if self.holds(&kept) => return Ok(kept.value),
+            other => other.map(|kept| kept.value),
+        };
+        let (began, read_at) = (self.clock.load(SeqCst), Instant::now());
+        let is_gone = |status: &tonic::Status| matches!(status.code(), Code::NotFound | Code::Unauthenticated);
+        let value = read(outdated).await.inspect_err(|status| _ = is_gone(status).then(|| self.copies.remove(key)))?;
+        self.copies.insert(key, Kept { value: value.clone(), began, read_at }, value.tenant(), value.bytes());
+        // After the insert, so that an invalidation either shows here or removes the copy itself.
+        if self.key_changed[self.slot(key)].load(SeqCst) > began {
+            self.copies.remove(key);
+        }
+        Ok(value)
     }
 
-    fn epoch(&self, key: &str) -> &AtomicU64 {
-        &self.epochs[self.hasher.hash_one(key) as usize % SHARDS]
+    /// Call this, or one of the next three, after the change is committed. No other key's copy is touched.
+    pub fn invalidate(&self, key: &str) {
+        self.note(&self.key_changed[self.slot(key)]);
+        self.copies.remove(key);
+    }
+
+    /// By chance this also has one in [`SLOTS`] of the other groups read again.
+    pub fn invalidate_group(&self, group: &str) {
+        self.note(&self.group_changed[self.slot(group)]);
+    }
+
+    /// Only for what the operator does.
+    pub fn invalidate_all(&self) {
+        self.note(&self.all_changed);
+    }
+
+    /// Also frees the memory.
+    pub fn forget(&self, tenant: &str) {
+        self.invalidate_group(tenant);
+        self.copies.forget(tenant);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.copies.bytes()
+    }
+
+    fn note(&self, changed: &AtomicU64) {
+        changed.fetch_max(self.clock.fetch_add(1, SeqCst) + 1, SeqCst);
+    }
+
+    fn holds(&self, kept: &Kept<V>) -> bool {
+        let changed = self.all_changed.load(SeqCst).max(self.group_changed[self.slot(kept.value.group())].load(SeqCst));
+        let age = kept.read_at.elapsed();
+        let is_vouched = || age < MAX_VOUCHED_AGE && kept.value.is_noticed() && self.heard.all_since(kept.read_at);
+        changed <= kept.began && (age < MAX_AGE || is_vouched())
+    }
+
+    fn slot(&self, name: &str) -> usize {
+        self.hasher.hash_one(name) as usize % SLOTS
     }
 }
 
@@ -83,14 +148,40 @@ impl<V: Clone> Fresh<V> {
 mod tests {
     use super::*;
 
+    impl Cached for &'static str {
+        fn tenant(&self) -> &str {
+            "acme"
+        }
+
+        fn group(&self) -> &str {
+            "group"
+        }
+
+        fn bytes(&self) -> usize {
+            self.len()
+        }
+    }
+
     #[tokio::test]
     async fn a_read_that_began_before_a_change_is_not_kept() {
-        let fresh = Fresh::new(8, &Arc::default(), |_| true);
-        let overtaken = fresh.get("key", |_| async {
-            fresh.invalidate("key");
-            Ok("old")
-        });
-        assert_eq!(overtaken.await.unwrap(), "old");
-        assert_eq!(fresh.get("key", |_| async { Ok("new") }).await.unwrap(), "new");
+        let changes: [fn(&Fresh<&'static str>); 3] =
+            [|fresh| fresh.invalidate("key"), |fresh| fresh.invalidate_group("group"), Fresh::invalidate_all];
+        for change in changes {
+            let fresh = Fresh::new(1 << 20, &Arc::default());
+            let overtaken = fresh.get("key", |_| async {
+                change(&fresh);
+                Ok("old")
+            });
+            assert_eq!(overtaken.await.unwrap(), "old");
+            assert_eq!(fresh.get("key", |_| async { Ok("new") }).await.unwrap(), "new");
+        }
+    }
+
+    #[tokio::test]
+    async fn invalidating_other_keys_leaves_a_copy() {
+        let fresh = Fresh::new(1 << 20, &Arc::default());
+        fresh.get("key", |_| async { Ok("kept") }).await.unwrap();
+        (0..10 * SLOTS).for_each(|other| fresh.invalidate(&other.to_string()));
+        assert_eq!(fresh.copies.get("key").unwrap().value, "kept");
     }
 }

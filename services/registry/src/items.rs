@@ -16,7 +16,7 @@ use serde_json::json;
 use tonic::{Request, Response};
 
 use crate::{
-    Registry, Reply, Result, audit,
+    Registry, Reply, Result,
     gate::Gate,
     input,
     ops::{entry, parts},
@@ -79,7 +79,7 @@ impl ItemService for Registry {
         .map_err(db_error)?;
         let detail = json!({"call_id": context.call_id, "item": item.name, "replaced": replaced});
         let record = entry("item.put", &declared, context, lineage, detail);
-        audit::insert(&mut *transaction, &[record]).await.map_err(db_error)?;
+        self.audit.record(&mut *transaction, record).await?;
         self.commit_change(&tenant, transaction).await?;
         Ok(Response::new(PutItemResponse { replaced }))
     }
@@ -101,7 +101,7 @@ impl ItemService for Registry {
         if deleted {
             let detail = json!({"call_id": context.call_id, "item": request.name});
             let record = entry("item.delete", &declared, context, lineage, detail);
-            audit::insert(&mut *transaction, &[record]).await.map_err(db_error)?;
+            self.audit.record(&mut *transaction, record).await?;
             self.commit_change(&tenant, transaction).await?;
         }
         Ok(Response::new(DeleteItemResponse { deleted }))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sqlx::PgPool;
+use capmesh_platform::pool::Pool;
 use tokio::time::sleep;
 use uuid::Uuid;
 
@@ -10,7 +10,7 @@ pub const LEASE: Duration = Duration::from_secs(10);
 const RENEWAL: Duration = Duration::from_secs(2);
 
 /// Keeps a lease alive while `work` runs. `renewal` takes `id` as $1 and the lease's length as $2.
-pub async fn hold<T>(pool: &PgPool, renewal: &'static str, id: Uuid, work: impl Future<Output = T>) -> T {
+pub async fn hold<T>(pool: &Pool, renewal: &'static str, id: Uuid, work: impl Future<Output = T>) -> T {
     let renew = async {
         loop {
             sleep(RENEWAL).await;

@@ -23,25 +23,30 @@ mod peers;
 mod reader;
 mod retention;
 mod session;
-mod shares;
 mod sign_in;
 mod signals;
+mod stored;
 mod sweep;
 mod upkeep;
 mod view;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use capmesh_platform::{Lifecycle, Mesh, Routes, database::Database, route};
+use capmesh_platform::{
+    Lifecycle, Mesh, Routes,
+    database::Database,
+    metrics,
+    pool::{Pool, Transaction},
+    route,
+    shares::Shares,
+};
 use capmesh_proto::registry::v1::{
-    Key, access_service_server::AccessServiceServer, approval_service_server::ApprovalServiceServer,
+    access_service_server::AccessServiceServer, approval_service_server::ApprovalServiceServer,
     audit_service_server::AuditServiceServer, catalogue_service_server::CatalogueServiceServer,
     event_service_server::EventServiceServer, item_service_server::ItemServiceServer,
     mesh_service_server::MeshServiceServer, op_service_server::OpServiceServer,
     session_service_server::SessionServiceServer,
 };
-use sqlx::PgPool;
-use tokio::sync::Semaphore;
 
 use crate::fresh::Fresh;
 
@@ -60,6 +65,11 @@ pub struct Settings {
     #[command(flatten)]
     retention: retention::Retention,
     #[command(flatten)]
+    stored: stored::Limits,
+    /// The most keys of one tenant that are not revoked
+    #[arg(long, env = "CAPMESH_TENANT_KEYS", value_name = "N", default_value_t = 100_000)]
+    tenant_keys: u32,
+    #[command(flatten)]
     oauth: sign_in::OAuthSettings,
     /// How long a call waits for approval before it expires
     #[arg(long, env = "CAPMESH_APPROVAL_TTL", value_name = "DURATION", default_value = "24h")]
@@ -75,7 +85,8 @@ struct Registry(Arc<State>);
 
 struct State {
     settings: Settings,
-    pool: PgPool,
+    pool: Pool,
+    stored: Arc<stored::Stored>,
     /// `None` behind a transaction pooler.
     listening: Option<sqlx::postgres::PgConnectOptions>,
     peers: peers::Peers,
@@ -83,14 +94,13 @@ struct State {
     audit: audit::Log,
     catalogue: catalogue::Catalogue,
     heard: Arc<notices::Heard>,
-    /// By the secret's hash. True for a key's own secret, and false for what stands in for it for a while.
-    keys: Fresh<(Key, bool)>,
+    /// By the secret's hash.
+    keys: Fresh<sign_in::Accepted>,
     issuer: Option<sign_in::Issuer>,
     sessions: Fresh<Arc<session::Session>>,
     views: Fresh<Arc<view::View>>,
-    running_calls: Arc<Semaphore>,
-    tenant_calls: shares::Shares,
-    turns: shares::Shares,
+    running_calls: Shares,
+    turns: Shares,
     events: events::Signals,
 }
 
@@ -113,23 +123,24 @@ pub async fn build(
 ) -> anyhow::Result<()> {
     let (catalogue, loader) = catalogue::prepare(builtins, settings.capabilities.clone(), &mesh.lifecycle)?;
     let pool = database.open(SCHEMA, sqlx::migrate!("../../migrations/registry")).await?;
-    let heard = Arc::default();
+    let (heard, stored) =
+        (Arc::default(), stored::Stored::start(settings.stored.clone(), pool.clone(), &mesh.lifecycle));
     let registry = Registry(Arc::new(State {
         issuer: sign_in::Issuer::new(&settings.oauth)?,
+        audit: audit::Log::start(pool.clone(), stored.clone(), &settings.retention, &mesh.lifecycle),
         settings,
-        audit: audit::Log::start(pool.clone(), &mesh.lifecycle),
+        stored,
         pool,
         listening: database.for_listening(SCHEMA).await?,
         peers: peers::Peers::new(mesh),
         lifecycle: mesh.lifecycle.clone(),
         catalogue,
-        keys: Fresh::new(100_000, &heard, |(_, own_secret)| *own_secret),
-        sessions: Fresh::new(100_000, &heard, |_| true),
-        views: Fresh::new(16_384, &heard, |_| true),
+        keys: Fresh::new(128 << 20, &heard),
+        sessions: Fresh::new(256 << 20, &heard),
+        views: Fresh::new(1 << 30, &heard),
         heard,
-        turns: shares::Shares::new(call::TURNS),
-        running_calls: Arc::new(Semaphore::new(call::MAX_RUNNING)),
-        tenant_calls: shares::Shares::new(call::MAX_RUNNING_PER_TENANT),
+        turns: Shares::new(call::TURNS),
+        running_calls: Shares::new(call::RUNNING),
         events: events::Signals::default(),
     }));
     if let Some(secret) = admin_key {
@@ -140,6 +151,9 @@ pub async fn build(
     mesh.lifecycle.spawn_until_stopped(retention::run(registry.clone()));
     mesh.lifecycle.spawn_until_stopped(sweep::run(registry.pool.clone()));
     events::start(&registry);
+    let cached = registry.clone();
+    let bytes = move || cached.keys.bytes() + cached.sessions.bytes() + cached.views.bytes();
+    metrics::gauge("capmesh_cached_bytes", "Keys, sessions and tenants' catalogues in memory", bytes);
     let checker = registry.clone();
     let _ = mesh.neighbours.authenticate.set(Box::new(move |secret| {
         let registry = checker.clone();
@@ -160,7 +174,6 @@ pub async fn build(
 
 type Result<T, E = tonic::Status> = std::result::Result<T, E>;
 type Reply<T> = Result<tonic::Response<T>>;
-type Transaction = sqlx::Transaction<'static, sqlx::Postgres>;
 
 impl Registry {
     /// Runs a change that spans services to its end, also if its caller goes away.

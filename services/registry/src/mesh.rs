@@ -1,6 +1,6 @@
 //! `MeshService`: what the other services ask of the registry.
 
-use capmesh_platform::{database::db_error, identity::from_mesh, json};
+use capmesh_platform::{identity::from_mesh, json};
 use capmesh_proto::registry::v1::{mesh_service_server::MeshService, *};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use tonic::{Request, Response};
@@ -72,7 +72,7 @@ impl MeshService for Registry {
         let request = from_mesh(request)?;
         let detail = json::object("detail_json", &request.detail_json, MAX_DETAIL_BYTES)?;
         let entry = audit::Entry::new(&request.action, &request.tenant, &request.key_id, detail.into());
-        audit::insert(&self.pool, &[entry.about(&request.capability_id)]).await.map_err(db_error)?;
+        self.audit.record(&self.pool, entry.about(&request.capability_id)).await?;
         Ok(Response::new(RecordChangeResponse {}))
     }
 }

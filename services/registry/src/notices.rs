@@ -69,11 +69,11 @@ async fn beat(registry: &Registry, own: &PgPool, listener: &mut PgListener, name
         match notice.payload().split_once(' ').unwrap_or_default() {
             _ if notice.payload() == name => return Ok(()),
             ("tenant", SHARED_TENANT) => registry.views.invalidate_all(),
-            ("tenant", tenant) => registry.views.invalidate(tenant),
+            ("tenant", tenant) => registry.views.invalidate_group(tenant),
             ("session", id) => registry.sessions.invalidate(id),
-            ("key", _) => {
-                registry.keys.invalidate_all();
-                registry.sessions.invalidate_all();
+            ("key", id) => {
+                registry.keys.invalidate_group(id);
+                registry.sessions.invalidate_group(id);
             }
             _ => {}
         }

@@ -7,19 +7,19 @@ use crate::Registry;
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
 const LONGEST_PERIOD: Duration = Duration::from_secs(600);
 /// Keeps a cutoff within PostgreSQL's times.
-const LONGEST: Duration = Duration::from_secs(1000 * 365 * 86_400);
+pub const LONGEST: Duration = Duration::from_secs(1000 * 365 * 86_400);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Retention {
     /// How long audit entries are kept, other than receipts
     #[arg(long, env = "CAPMESH_AUDIT_RETENTION", value_name = "DURATION", default_value = "90days", value_parser = age)]
-    audit_retention: Duration,
+    pub audit_retention: Duration,
     /// How long receipts are kept: the audit entries of successful calls that back a claim gate
     #[arg(long, env = "CAPMESH_RECEIPT_RETENTION", value_name = "DURATION", default_value = "1year", value_parser = age)]
-    receipt_retention: Duration,
+    pub receipt_retention: Duration,
     /// How long a session is kept after it has expired
     #[arg(long, env = "CAPMESH_SESSION_RETENTION", value_name = "DURATION", default_value = "1day", value_parser = age)]
-    session_retention: Duration,
+    pub session_retention: Duration,
     /// How long an unused conversation stays bound to its subject. Keep it above --provider-retention
     #[arg(long, env = "CAPMESH_CONVERSATION_RETENTION", value_name = "DURATION", default_value = "1year")]
     #[arg(value_parser = age)]

@@ -1,17 +1,14 @@
 //! Passes short-lived messages between gateway replicas, through PostgreSQL's NOTIFY.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use capmesh_platform::{database::db_error, error::internal};
+use capmesh_platform::{database::db_error, error::internal, pool::Pool};
 use capmesh_proto::registry::v1::{SendSignalRequest, WatchSignalsResponse};
 use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
 use prost::Message;
-use sqlx::{
-    PgPool,
-    postgres::{PgConnectOptions, PgListener, PgPoolOptions},
-};
+use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
 
 use crate::{Result, input};
 
@@ -21,7 +18,7 @@ const MAX_BODY_BYTES: usize = 1 << 20;
 const PIECE_BYTES: usize = 5700;
 
 /// Each piece starts with the number of those that follow it. One transaction's arrive together and in order.
-pub async fn send(pool: &PgPool, SendSignalRequest { tag, body }: SendSignalRequest) -> Result<()> {
+pub async fn send(pool: &Pool, SendSignalRequest { tag, body }: SendSignalRequest) -> Result<()> {
     input::names(&[("tag", &tag)])?;
     input::at_most("the message", body.len(), MAX_BODY_BYTES, "bytes")?;
     let encoded = WatchSignalsResponse { tag, body }.encode_to_vec();

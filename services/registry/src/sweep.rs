@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sqlx::PgPool;
+use capmesh_platform::pool::Pool;
 
 const PERIOD: Duration = Duration::from_secs(600);
 
@@ -13,6 +13,7 @@ const SWEEPS: &[&str] = &[
          SELECT code_hash FROM sign_in_links WHERE expires_at < now() LIMIT 5000)",
     "DELETE FROM signatures WHERE ticket_hash IN (
          SELECT ticket_hash FROM signatures WHERE used_at < now() - interval '1 hour' LIMIT 5000)",
+    "DELETE FROM stored_bytes WHERE ctid = ANY(ARRAY(SELECT ctid FROM stored_bytes WHERE kept_until < now() LIMIT 5000))",
     "DELETE FROM approvals WHERE id IN (SELECT id FROM approvals WHERE kept_until < now() LIMIT 5000)",
     "DELETE FROM packages WHERE used_at < now() - interval '1 hour' AND version IN (
          SELECT version FROM packages p WHERE used_at < now() - interval '1 hour'
@@ -21,7 +22,7 @@ const SWEEPS: &[&str] = &[
      AND NOT EXISTS (SELECT FROM capabilities WHERE version = l.version)",
 ];
 
-pub async fn run(pool: PgPool) {
+pub async fn run(pool: Pool) {
     loop {
         // Not at start-up, when a version that is about to be published again may look unused.
         tokio::time::sleep(PERIOD).await;

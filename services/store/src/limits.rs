@@ -41,7 +41,7 @@ pub struct Limits {
     #[arg(long, env = "CAPMESH_STORE_MAX_CLAIMS", default_value_t = 10_000, value_name = "COUNT")]
     #[arg(value_parser = value_parser!(i64).range(1..))]
     pub store_max_claims: i64,
-    /// The most bytes of records that one capability keeps for one tenant, and again of rows in its tables
+    /// The most bytes of records that one capability keeps for one tenant, and again of rows in its tables and of settings
     #[arg(long, env = "CAPMESH_STORE_MAX_TENANT_BYTES", default_value_t = 256 << 20, value_name = "BYTES")]
     #[arg(value_parser = value_parser!(i64).range(1..))]
     pub store_max_tenant_bytes: i64,

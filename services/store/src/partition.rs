@@ -1,20 +1,19 @@
 //! One tenant's share of one capability's schema, and the lock that its writes take.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use capmesh_platform::{
     capability::CapabilityKey,
     database::db_error,
     error::{denied, invalid},
     identity::check_tenant,
+    pool::Pool,
+    pool::Transaction,
+    shares::{Bounds, Share, Shares},
 };
 use capmesh_proto::common::v1::Origin;
 use quick_cache::sync::Cache;
-use sqlx::{PgConnection, PgPool, PgTransaction, Postgres, postgres::PgArguments, query::Query};
-use tokio::sync::{Mutex, MutexGuard};
+use sqlx::{PgConnection, Postgres, postgres::PgArguments, query::Query};
 use tonic::Status;
 
 use crate::{
@@ -24,21 +23,20 @@ use crate::{
 
 /// How long a schema is taken to exist. Another replica may purge it meanwhile.
 const KNOWN_FOR: Duration = Duration::from_secs(10);
-const TURNSTILES: usize = 1024;
+const WRITE_WAIT: Duration = Duration::from_secs(30);
 
 pub struct Store {
-    pub pool: PgPool,
+    pub pool: Pool,
     pub limits: Limits,
     known: Cache<CapabilityKey, (Schema, Instant)>,
     /// Writers of one partition queue here and not in PostgreSQL, where they would tie up every connection.
-    turnstiles: Vec<Mutex<()>>,
-    hasher: RandomState,
+    writers: Shares,
 }
 
 impl Store {
-    pub fn new(pool: PgPool, limits: Limits) -> Self {
-        let turnstiles = (0..TURNSTILES).map(|_| Mutex::new(())).collect();
-        Self { pool, limits, known: Cache::new(4096), turnstiles, hasher: RandomState::new() }
+    pub fn new(pool: Pool, limits: Limits) -> Self {
+        let writers = Shares::new(Bounds::one_at_a_time("writes at once", "capability of a tenant"));
+        Self { pool, limits, known: Cache::new(4096), writers }
     }
 
     pub async fn ensure(&self, key: &CapabilityKey) -> Result<Schema, Status> {
@@ -80,29 +78,28 @@ pub struct Partition<'a> {
 }
 
 /// A transaction that is alone in writing to its partition. Dropping it rolls back.
-pub struct Turn<'a> {
-    pub tx: PgTransaction<'static>,
-    _turnstile: MutexGuard<'a, ()>,
+pub struct Turn {
+    pub tx: Transaction,
+    _writer: Share,
 }
 
-impl Turn<'_> {
+impl Turn {
     pub async fn commit(self) -> Result<(), Status> {
         self.tx.commit().await.map_err(db_error)
     }
 }
 
-impl<'a> Partition<'a> {
+impl Partition<'_> {
     /// A statement in which `@.` is the schema and `$1` is the tenant.
     pub fn query(&self, statement: &'static str) -> Query<'static, Postgres, PgArguments> {
         sqlx::query(self.schema.sql(statement)).bind(&self.tenant)
     }
 
-    pub async fn write(&self) -> Result<Turn<'a>, Status> {
-        let index = self.store.hasher.hash_one((&self.schema, &self.tenant)) as usize % TURNSTILES;
-        let _turnstile = self.store.turnstiles[index].lock().await;
+    pub async fn write(&self) -> Result<Turn, Status> {
+        let _writer = self.store.writers.wait(&format!("{} {}", self.schema, self.tenant), WRITE_WAIT).await?;
         let mut tx = self.store.pool.begin().await.map_err(db_error)?;
         self.lock(&mut tx).await?;
-        Ok(Turn { tx, _turnstile })
+        Ok(Turn { tx, _writer })
     }
 
     /// Keeps every other writer out, on any replica, until the transaction ends.

@@ -1,6 +1,6 @@
 //! Reads of records, and of how much a tenant has stored.
 
-use capmesh_platform::{database::db_error, error::invalid, page::Page, time::timestamp};
+use capmesh_platform::{database::db_error, error::invalid, heavy, page::Page, time::timestamp};
 use capmesh_proto::store::v1::{CollectionUsage, GetUsageResponse, Record};
 use sqlx::Row;
 use tonic::Status;
@@ -66,6 +66,7 @@ impl Collection<'_> {
             .fetch_all(&self.partition.store.pool)
             .await
             .map_err(db_error)?;
+        heavy::begin_if_large(matches.iter().filter_map(|row| row.get::<Option<&str>, _>(4)).map(str::len).sum()).await;
         let records: Vec<_> = matches
             .iter()
             .take(rows as usize)

@@ -7,9 +7,10 @@ use capmesh_platform::{
     cipher::sha256_hex,
     database::db_error,
     error::internal,
+    pool::Pool,
 };
 use serde_json::json;
-use sqlx::{AssertSqlSafe, PgConnection, PgPool};
+use sqlx::{AssertSqlSafe, PgConnection};
 use tonic::Status;
 
 /// Each runs once in each schema, in this order. A later one may only add, since older replicas keep using the schema.
@@ -67,7 +68,7 @@ impl fmt::Display for Schema {
 }
 
 /// Makes the schema, or brings its layout up to date.
-pub async fn ensure(pool: &PgPool, key: &CapabilityKey) -> Result<Schema, Status> {
+pub async fn ensure(pool: &Pool, key: &CapabilityKey) -> Result<Schema, Status> {
     let schema = Schema::of(key)?;
     let layout: Option<i32> = sqlx::query_scalar("SELECT layout FROM schemas WHERE name = $1")
         .bind(&*schema.0)
@@ -80,7 +81,7 @@ pub async fn ensure(pool: &PgPool, key: &CapabilityKey) -> Result<Schema, Status
     Ok(schema)
 }
 
-async fn migrate(pool: &PgPool, key: &CapabilityKey, schema: &Schema) -> sqlx::Result<()> {
+async fn migrate(pool: &Pool, key: &CapabilityKey, schema: &Schema) -> sqlx::Result<()> {
     let mut tx = pool.begin().await?;
     // Replicas meet at this row. DO NOTHING covers both unique keys, which a racing insert may hit in either order.
     sqlx::query(
@@ -108,7 +109,7 @@ async fn migrate(pool: &PgPool, key: &CapabilityKey, schema: &Schema) -> sqlx::R
     tx.commit().await
 }
 
-pub async fn purge(pool: &PgPool, schema: &Schema) -> sqlx::Result<()> {
+pub async fn purge(pool: &Pool, schema: &Schema) -> sqlx::Result<()> {
     let mut tx = pool.begin().await?;
     sqlx::query("DELETE FROM schemas WHERE name = $1").bind(&*schema.0).execute(&mut *tx).await?;
     drop_schema(&mut tx, schema).await?;

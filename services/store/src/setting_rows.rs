@@ -1,18 +1,18 @@
 //! The config service's values: one row for each key, so that writes of different keys never undo each other.
 
-use capmesh_platform::{database::db_error, error::invalid};
+use capmesh_platform::{database::db_error, error::invalid, pool::Pool};
 use capmesh_proto::store::v1::{ReadSettingRowsResponse, SettingAddress, SettingRow};
 use futures::{Stream, TryStreamExt, stream};
-use sqlx::{PgPool, Row};
+use sqlx::{PgConnection, Row};
 use tonic::Status;
 
-use crate::{partition::Partition, schema::Schema};
+use crate::{limits::over, partition::Partition, records::ROW_OVERHEAD, schema::Schema};
 
 const PAGE_ROWS: usize = 1000;
 const PAGE_BYTES: usize = 8 << 20;
 
 pub async fn read(
-    pool: &PgPool,
+    pool: &Pool,
     schema: &Schema,
     tenants: &[String],
     scopes: &[String],
@@ -51,7 +51,7 @@ pub async fn read(
 }
 
 /// Every tenant's rows whose value has this field. It reads a page at a time, so a slow reader holds no connection.
-pub fn scan(pool: PgPool, schema: Schema, field: String) -> impl Stream<Item = Result<SettingRow, Status>> {
+pub fn scan(pool: Pool, schema: Schema, field: String) -> impl Stream<Item = Result<SettingRow, Status>> {
     let page = move |after: SettingAddress| {
         let statement = schema.sql(
             "SELECT tenant, scope, key, value::text FROM @.settings
@@ -73,7 +73,7 @@ pub fn scan(pool: PgPool, schema: Schema, field: String) -> impl Stream<Item = R
 }
 
 /// Does nothing if the row no longer has the expected value.
-pub async fn swap(pool: &PgPool, schema: &Schema, row: SettingRow, expected_json: &str) -> Result<(), Status> {
+pub async fn swap(pool: &Pool, schema: &Schema, row: SettingRow, expected_json: &str) -> Result<(), Status> {
     let at = row.address.ok_or_else(|| invalid("a setting has no address"))?;
     let update = schema
         .sql("UPDATE @.settings SET value = $4::jsonb WHERE (tenant, scope, key) = ($1, $2, $3) AND value = $5::jsonb");
@@ -82,7 +82,7 @@ pub async fn swap(pool: &PgPool, schema: &Schema, row: SettingRow, expected_json
     update.execute(pool).await.map(drop).map_err(db_error)
 }
 
-pub async fn write(pool: &PgPool, mut edits: Vec<(Partition<'_>, Vec<SettingRow>)>) -> Result<(), Status> {
+pub async fn write(pool: &Pool, mut edits: Vec<(Partition<'_>, Vec<SettingRow>)>) -> Result<(), Status> {
     // Every writer locks in this order, so none can deadlock.
     edits.sort_by(|one, other| one.0.schema.cmp(&other.0.schema));
     let mut tx = pool.begin().await.map_err(db_error)?;
@@ -95,6 +95,7 @@ pub async fn write(pool: &PgPool, mut edits: Vec<(Partition<'_>, Vec<SettingRow>
             values.push(row.value_json);
         }
         partition.lock(&mut tx).await?;
+        let before = size(&partition, &mut tx).await?;
         partition
             .query(
                 "WITH edits (scope, key, value) AS (
@@ -113,6 +114,16 @@ pub async fn write(pool: &PgPool, mut edits: Vec<(Partition<'_>, Vec<SettingRow>
             .execute(&mut *tx)
             .await
             .map_err(db_error)?;
+        let limit = partition.store.limits.store_max_tenant_bytes;
+        if size(&partition, &mut tx).await? > limit.max(before) {
+            return Err(over("the size of the tenant's settings", limit, "bytes"));
+        }
     }
     tx.commit().await.map_err(db_error)
+}
+
+async fn size(partition: &Partition<'_>, tx: &mut PgConnection) -> Result<i64, Status> {
+    let size = partition
+        .query("SELECT coalesce(sum(pg_column_size(value) + $2), 0)::bigint FROM @.settings WHERE tenant = $1");
+    Ok(size.bind(ROW_OVERHEAD).fetch_one(tx).await.map_err(db_error)?.get(0))
 }

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use capmesh_platform::database::db_error;
-use sqlx::PgPool;
+use capmesh_platform::{database::db_error, pool::Pool};
 use tonic::Status;
 
 use crate::schema::Schema;
@@ -36,7 +35,7 @@ const STATEMENTS: [&str; 5] = [
 const ENDED_BINDINGS: &str =
     "DELETE FROM @._host_bindings WHERE ctid = ANY(ARRAY(SELECT ctid FROM @._host_bindings FOR UPDATE SKIP LOCKED))";
 
-pub async fn run(pool: PgPool, interval: Duration) {
+pub async fn run(pool: Pool, interval: Duration) {
     loop {
         tokio::time::sleep(interval).await;
         sweep_all(&pool, "SELECT name FROM schemas", &STATEMENTS).await;
@@ -44,7 +43,7 @@ pub async fn run(pool: PgPool, interval: Duration) {
     }
 }
 
-async fn sweep_all(pool: &PgPool, schemas: &'static str, statements: &[&'static str]) {
+async fn sweep_all(pool: &Pool, schemas: &'static str, statements: &[&'static str]) {
     let names: Vec<String> = match sqlx::query_scalar(schemas).fetch_all(pool).await {
         Ok(names) => names,
         Err(error) => return tracing::warn!(%error, "cannot list the schemas to sweep"),
@@ -56,7 +55,7 @@ async fn sweep_all(pool: &PgPool, schemas: &'static str, statements: &[&'static 
     }
 }
 
-async fn sweep(pool: &PgPool, name: &str, statements: &[&'static str]) -> Result<(), Status> {
+async fn sweep(pool: &Pool, name: &str, statements: &[&'static str]) -> Result<(), Status> {
     let schema = Schema::checked(name)?;
     for statement in statements {
         sqlx::raw_sql(schema.sql(statement)).execute(pool).await.map_err(db_error)?;

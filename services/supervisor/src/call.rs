@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use capmesh_manifest::Server;
 use capmesh_platform::{
     error::{Reason, reason_name},
-    json,
+    heavy, json,
     trace::{Kind, Parent, Span, TRACEPARENT},
 };
 use capmesh_proto::{
@@ -189,7 +189,10 @@ impl Call {
         tokio::join!(release, kill);
 
         let result = match answer {
-            Ok(Reply::Result(result)) => self.without_secrets(result),
+            Ok(Reply::Result(result)) => {
+                heavy::begin_if_large(result.get().len()).await;
+                self.without_secrets(result)
+            }
             Ok(Reply::Error(error)) => {
                 let text = self.spec.redactor.text(&format!("{} (JSON-RPC error {})", error.message, error.code));
                 let meta = json!({"capmesh/rpc_error": error.code});

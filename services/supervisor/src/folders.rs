@@ -43,6 +43,12 @@ impl FolderName {
         Self([kind, &group(capability), &name].iter().collect())
     }
 
+    /// The same for all folders of one tenant, and for no other's.
+    pub fn tenant_label(&self) -> String {
+        let [.., name] = self.parts();
+        name.split('.').next().unwrap_or_default().into()
+    }
+
     /// Its kind, its capability's group, and its own name.
     pub fn parts(&self) -> [String; 3] {
         let mut parts = self.0.iter().map(|part| part.to_string_lossy().into_owned());
@@ -164,10 +170,16 @@ impl Folders {
     /// A tenant's state directories and workspaces, of every capability that has left any.
     pub fn of_tenant(&self, tenant: &str) -> Vec<FolderName> {
         let prefix = prefix(tenant);
+        self.all().map(|(name, ..)| name).filter(|name| name.parts()[2].starts_with(&prefix)).collect()
+    }
+
+    /// Every state directory and workspace, with the path of its data and the time of its last use. Blocks.
+    pub fn all(&self) -> impl Iterator<Item = (FolderName, PathBuf, SystemTime)> {
         let groups = [STATE, WORKSPACES].into_iter().flat_map(|kind| entries(&self.root.join(kind)));
-        let own = (groups.flat_map(|group| entries(&group)))
-            .filter(|folder| folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix)));
-        own.filter_map(|folder| Some(FolderName(folder.strip_prefix(&self.root).ok()?.into()))).collect()
+        groups.flat_map(|group| entries(&group)).filter_map(|folder| {
+            let name = FolderName(folder.strip_prefix(&self.root).ok()?.into());
+            Some((name, folder.join("data"), folder.metadata().and_then(|file| file.modified()).ok()?))
+        })
     }
 
     pub async fn remove(&self, name: &FolderName) -> io::Result<()> {

@@ -4,7 +4,12 @@ use std::{collections::BTreeMap, path::PathBuf, pin::pin, process::ExitStatus, s
 
 use anyhow::{Context, anyhow};
 use capmesh_manifest::{OpenApi, Process, Server};
-use capmesh_platform::{Link, Mesh, netguard::NetGuard, quote::ENDED_FOR};
+use capmesh_platform::{
+    Link, Mesh,
+    netguard::NetGuard,
+    quote::ENDED_FOR,
+    shares::{Bounds, Shares},
+};
 use capmesh_proto::common::v1::Origin;
 use quick_cache::sync::Cache;
 use tokio::{
@@ -17,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Settings,
     child::{Child, Handle},
+    disk::Disk,
     egress::{self, Proxy},
     folders::{self, Folders, Held},
     logs::{Journal, Logs},
@@ -46,18 +52,26 @@ pub struct Launcher {
     /// Read at start-up: once the file is replaced, the kernel reports another path.
     executable: std::io::Result<PathBuf>,
     folders: Folders,
+    disk: Arc<Disk>,
     packages: Packages,
     logs: Arc<Logs>,
     guard: NetGuard,
     hostdesk: Link,
     /// For the commands of `sandbox.run`.
-    run_places: Arc<Semaphore>,
+    run_places: Shares,
     /// By version.
     eras: Cache<String, Era>,
 }
 
 impl Launcher {
-    pub async fn new(settings: Settings, folders: Folders, logs: Arc<Logs>, guard: NetGuard, mesh: &Mesh) -> Self {
+    pub async fn new(
+        settings: Settings,
+        folders: Folders,
+        disk: Arc<Disk>,
+        logs: Arc<Logs>,
+        guard: NetGuard,
+        mesh: &Mesh,
+    ) -> Self {
         let sandbox = Sandbox::checked(settings.child_uid, settings.cgroup.as_deref()).await;
         let sandbox = sandbox
             .map(Arc::new)
@@ -66,7 +80,12 @@ impl Launcher {
             tracing::error!(cause, "no local server will run");
         }
         Self {
-            run_places: Arc::new(Semaphore::new(settings.max_runs)),
+            disk,
+            run_places: Shares::new(Bounds::per_tenant(
+                "running commands",
+                settings.max_runs.div_ceil(2),
+                settings.max_runs,
+            )),
             settings,
             sandbox,
             executable: std::env::current_exe(),
@@ -133,6 +152,9 @@ impl Launcher {
         queue: mpsc::Receiver<Outgoing>,
     ) -> anyhow::Result<()> {
         let sandbox = self.sandbox.clone().map_err(anyhow::Error::msg)?;
+        let mut limits = self.settings.limits(process.sandbox.limits);
+        let sizes = spec.folders().map(|name| self.disk.most_mb(name)).collect::<anyhow::Result<Vec<_>>>()?;
+        limits.folder_mb = sizes.into_iter().flatten().max().unwrap_or(u64::MAX).min(limits.folder_mb);
         let (mut mounts, held) = self.mounts(spec, process).await?;
         let mut env = environment(spec, process);
         if !process.sandbox.host_ops.is_empty() {
@@ -155,7 +177,7 @@ impl Launcher {
             env,
             mounts,
             network: if process.sandbox.allow_net { Network::Host } else { Network::None },
-            limits: self.settings.limits(process.sandbox.limits),
+            limits,
             tenant: spec.tenant.clone(),
             ..Plan::default()
         };

@@ -6,6 +6,7 @@
 
 mod call;
 mod child;
+mod disk;
 mod egress;
 mod folders;
 mod grpc;
@@ -49,7 +50,8 @@ pub async fn build(
 ) -> anyhow::Result<()> {
     let folders = Folders::open(dir).with_context(|| format!("cannot use {}", dir.display()))?;
     let logs = Arc::new(Logs::default());
-    let launcher = Launcher::new(settings.clone(), folders.clone(), logs.clone(), guard, mesh).await;
+    let disk = disk::Disk::new(folders.clone(), settings.tenant_folders_mb);
+    let launcher = Launcher::new(settings.clone(), folders.clone(), disk.clone(), logs.clone(), guard, mesh).await;
     let pool = Pool::new(settings.clone(), launcher);
 
     let (lifecycle, children) = (mesh.lifecycle.clone(), pool.clone());
@@ -57,7 +59,7 @@ pub async fn build(
         lifecycle.stopping().await;
         children.shut_down().await;
     });
-    mesh.lifecycle.spawn_until_stopped(tidy(settings, pool.clone(), folders.clone()));
+    mesh.lifecycle.spawn_until_stopped(tidy(settings, pool.clone(), folders.clone(), disk));
     pool.add_metrics();
     route!(
         routes,
@@ -70,9 +72,10 @@ pub async fn build(
     Ok(())
 }
 
-async fn tidy(settings: Settings, pool: Arc<Pool>, folders: Folders) {
+async fn tidy(settings: Settings, pool: Arc<Pool>, folders: Folders, disk: Arc<disk::Disk>) {
     let pause = (settings.child_idle.min(settings.workspace_ttl) / 4).clamp(SHORTEST_TIDY_PAUSE, LONGEST_TIDY_PAUSE);
     loop {
+        disk.measure().await;
         tokio::time::sleep(pause).await;
         pool.tidy();
         folders.sweep(settings.workspace_ttl).await;

@@ -12,6 +12,7 @@ use std::{
 
 use anyhow::Context;
 use base64::{Engine, prelude::BASE64_STANDARD};
+use capmesh_platform::shares::Shares;
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
@@ -84,15 +85,17 @@ pub struct Runner {
     pub limits: Limits,
     pub own_places: Semaphore,
     /// Shared by all children.
-    pub places: Arc<Semaphore>,
+    pub places: Shares,
 }
 
 impl Runner {
     /// Await this to its end, and stop it with `over`: a sandbox that is dropped while it starts would be left behind.
     pub async fn run(&self, job: Job, over: &CancellationToken) -> Result<Ran, NotRun> {
         job.check().map_err(NotRun::Invalid)?;
-        let turn = async { (self.own_places.acquire().await, self.places.acquire().await) };
-        let _turn = over.run_until_cancelled(turn).await.ok_or(NotRun::Cancelled)?;
+        let tenant = self.tenant.borrow().clone();
+        let turn = async { (self.own_places.acquire().await, self.places.wait(&tenant, Duration::MAX).await) };
+        let (_own, shared) = over.run_until_cancelled(turn).await.ok_or(NotRun::Cancelled)?;
+        let _shared = shared.map_err(|refusal| NotRun::Failed(refusal.into()))?;
         let failed = |error: io::Error| NotRun::Failed(error.into());
         let dir = self.folders.socket_dir().map_err(failed)?;
         let (root, files) = (dir.path().join("files"), job.files);

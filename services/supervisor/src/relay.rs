@@ -13,7 +13,9 @@ use std::{
     time::Duration,
 };
 
-use capmesh_platform::{Link, capability::Declared, client, time::wire_duration, trace::Parent};
+use capmesh_platform::{
+    Link, account::Account, capability::Declared, client, heavy, time::wire_duration, trace::Parent,
+};
 use capmesh_proto::{
     common::v1::CallContext,
     hostdesk::v1::{DispatchRequest, DispatchResponse, hostdesk_service_client::HostdeskServiceClient},
@@ -223,7 +225,14 @@ impl Relay {
         let mut lines = Lines { connection: &connection, pending: Vec::new(), start: 0, budget: None };
         loop {
             let mut reply = match lines.next(&self.buffer).await {
-                Ok(Some((start, line))) => self.answer(&connection, start, line).await,
+                Ok(Some((start, line))) => {
+                    let account = Account::of_calls(&self.runner.tenant.borrow());
+                    let answer = async {
+                        heavy::begin_if_large(line.len()).await;
+                        self.answer(&connection, start, line).await
+                    };
+                    account.scope(heavy::task(answer)).await
+                }
                 Ok(None) => return Ok(()),
                 Err(error) => return writer.write_all((refusal("invalid", error) + "\n").as_bytes()).await,
             };

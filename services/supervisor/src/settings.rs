@@ -19,6 +19,12 @@ pub struct Settings {
     /// Children and remote connections of one tenant
     #[arg(long, env = "CAPMESH_TENANT_CHILDREN", value_name = "N", default_value_t = 32, value_parser = count())]
     pub tenant_children: usize,
+    /// The most that the memory limits of one tenant's children add up to
+    #[arg(long, env = "CAPMESH_TENANT_MEMORY_MB", value_name = "MB", default_value_t = 16 << 10)]
+    pub tenant_memory_mb: u64,
+    /// The most that one tenant keeps in all its state directories and workspaces
+    #[arg(long, env = "CAPMESH_TENANT_FOLDERS_MB", value_name = "MB", default_value_t = 64 << 10)]
+    pub tenant_folders_mb: u64,
     /// Calls of one tenant that run at once
     #[arg(long, env = "CAPMESH_TENANT_CALLS", value_name = "N", default_value_t = 128, value_parser = count())]
     pub tenant_calls: usize,
@@ -28,7 +34,7 @@ pub struct Settings {
     /// Children that are kept started for a slow server's next new tenant, for each such server
     #[arg(long, env = "CAPMESH_SPARES", value_name = "N", default_value_t = 1)]
     pub spares: usize,
-    /// Commands of the host op `sandbox.run`, such as skills' scripts, that run at once; one child runs --pool-size
+    /// Commands of the host op `sandbox.run`, such as skills' scripts, that run at once; one tenant runs half as many
     #[arg(long, env = "CAPMESH_MAX_RUNS", value_name = "N", default_value_t = 16, value_parser = count())]
     pub max_runs: usize,
     /// How long a child stays warm without a call

@@ -277,6 +277,7 @@ impl Process {
             hostdesk: link(Role::Hostdesk)?,
             supervisor: link(Role::Supervisor)?,
             neighbours: Default::default(),
+            load: host.load(),
             lifecycle: lifecycle.clone(),
         };
         let listen = addresses.listen.as_deref().unwrap_or(addresses.address(own));

@@ -113,6 +113,7 @@ async fn start(
         hostdesk: local.clone(),
         supervisor: local.clone(),
         neighbours: Default::default(),
+        load: host.load(),
         lifecycle: lifecycle.clone(),
     };
     let bridged = Mesh { hostdesk: Link::remote(bridge.address(), "")?.with_keys(&mesh_key), ..mesh.clone() };

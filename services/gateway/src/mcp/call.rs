@@ -1,6 +1,9 @@
 //! `tools/call`.
 
-use capmesh_platform::error::{Reason, internal, reason_name, reason_of};
+use capmesh_platform::{
+    error::{Reason, internal, reason_name, reason_of},
+    heavy,
+};
 use capmesh_proto::registry::v1::{
     CallToolResponse, Outcome, StreamToolCallRequest, ToolProgress, stream_tool_call_response::Event,
 };
@@ -52,7 +55,10 @@ impl Exchange {
         loop {
             match events.message().await?.ok_or_else(|| internal("a call's stream ended without a result"))?.event {
                 Some(Event::Progress(step)) => self.report(step).await,
-                Some(Event::Result(call)) => return Ok(call),
+                Some(Event::Result(call)) => {
+                    heavy::begin_if_large(call.result_json.len()).await;
+                    return Ok(call);
+                }
                 None => {}
             }
         }

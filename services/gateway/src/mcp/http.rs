@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
-use capmesh_platform::cipher::random_token;
+use capmesh_platform::{account, cipher::random_token};
 use futures::{StreamExt, stream};
 use serde_json::Value;
 use tokio::{sync::mpsc, time::timeout};
@@ -76,7 +76,7 @@ async fn respond(
         peer.abilities.0.retain(|ability| ability == "ui");
     }
     let (out, mut messages) = mpsc::channel(BACKLOG);
-    let work = AbortOnDropHandle::new(tokio::spawn(Box::pin(peer.serve(request, announced, out))));
+    let work = AbortOnDropHandle::new(tokio::spawn(account::inherit(peer.serve(request, announced, out))));
     let first = loop {
         match timeout(KEEPALIVE, messages.recv()).await {
             Ok(Some(response)) if response.kind != Kind::Interim => {

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use capmesh_platform::{
     error::{Reason, fail},
+    heavy,
     page::MAX_SIZE,
 };
 use capmesh_proto::registry::v1::{GetSessionResponse, ListPromptsRequest, ListResourcesRequest, Offer, Tool};
@@ -35,6 +36,7 @@ impl Exchange {
     /// `field` is the list's name in MCP. Of those with the same `key`, only the first can be asked for.
     pub async fn offers(&self, field: &str, key: &str) -> Result<Object> {
         let offers = self.peer.access.run(|client, session_id| all_pages(client, session_id, field)).await?;
+        heavy::begin_if_large(offers.iter().map(|offer| offer.definition_json.len()).sum()).await;
         let own = offers.iter().filter(|offer| self.covers(&offer.capability_id));
         let mut seen = HashSet::new();
         let definitions = own.filter_map(|offer| Object::parse(&offer.definition_json).ok());

@@ -14,6 +14,7 @@ use std::{future::pending, sync::Arc};
 use capmesh_platform::{
     cipher::sha256_hex,
     error::{Reason, internal, reason_of},
+    heavy,
     trace::{self, Parent, Span},
 };
 use capmesh_proto::registry::v1::ForwardRequest;
@@ -148,7 +149,10 @@ impl Exchange {
             async move { client.forward(request).await }
         });
         match (forwarded.await, params.get::<String>("uri")) {
-            (Ok(response), _) => Ok(Object::parse(&response.get_ref().result_json).map_err(internal)?),
+            (Ok(response), _) => {
+                heavy::begin_if_large(response.get_ref().result_json.len()).await;
+                Ok(Object::parse(&response.get_ref().result_json).map_err(internal)?)
+            }
             (Err(refusal), Some(uri)) if !self.stateless && reason_of(&refusal) == Some(Reason::NotFound) => {
                 Err(Error { code: RESOURCE_NOT_FOUND, ..Error::from(refusal).with("uri", uri) })
             }

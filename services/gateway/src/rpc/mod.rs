@@ -15,13 +15,15 @@ use axum::{
 use capmesh_platform::{
     Link, MAX_MESSAGE_BYTES, Mesh,
     error::{Reason, denied, fail, internal, not_found},
+    heavy,
 };
 use capmesh_proto::registry::v1::KeyKind;
+use prost::Message;
 use prost_reflect::{DescriptorPool, MethodDescriptor};
 use tonic::client::Grpc;
 
 use self::codec::Dynamic;
-use crate::{Gateway, Result, access::patient, problem::Problem, sign_in::header};
+use crate::{Gateway, Result, access::patient, load, problem::Problem, sign_in::header};
 
 pub struct Bridge {
     descriptors: DescriptorPool,
@@ -81,11 +83,13 @@ async fn pass_on(gateway: &Gateway, method: MethodDescriptor, link: &Link, reque
     }
     // The registry knows only users' keys, so the mesh's own credential opens nothing from here. Subjects are kept to
     // MCP and REST, which hide what a failing server or service said.
-    if gateway.check_bearer(authorization.clone()).await?.key.kind() == KeyKind::Subject {
+    let known = gateway.check_bearer(authorization.clone()).await?;
+    let place = gateway.admit(&known, request.extensions())?;
+    if known.key.kind() == KeyKind::Subject {
         return Err(denied("a subject's key is for calling tools, over MCP or REST"));
     }
     let mut grpc = Grpc::new(link.with_key(secret.trim())?).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let body = match gateway.read(request.into_body()).await {
+    let body = match load::read(&place, request.into_body()).await {
         Ok(body) => body,
         Err(problem) => return Ok(problem.into_response()),
     };
@@ -98,6 +102,8 @@ async fn pass_on(gateway: &Gateway, method: MethodDescriptor, link: &Link, reque
     } else {
         let request = patient(connect::message(method.input(), &body)?);
         grpc.ready().await?;
-        connect::answer(grpc.unary(request, path, codec).await?.get_ref())
+        let answer = grpc.unary(request, path, codec).await?.into_inner();
+        heavy::begin_if_large(answer.encoded_len()).await;
+        connect::answer(&answer)
     }
 }

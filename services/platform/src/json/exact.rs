@@ -45,20 +45,18 @@ impl Exact {
         self.with_wide_numbers(|number| format!("\"{number}\""))
     }
 
-    /// Runs a schema's `check`, so that its verdict holds for the digits too: a wide number lies between the two
-    /// neighbours of its double, and both must pass.
-    pub fn check(&self, schema: &Value, check: impl Fn(&Value) -> Result<(), Status>) -> Result<(), Status> {
-        check(&self.value)?;
-        let Some(text) = &self.wide else { return Ok(()) };
+    /// What must pass a schema beside [`Self::value`], so that the verdict holds for the digits too: a wide number lies
+    /// between the two neighbours of its double. Usually nothing.
+    pub fn neighbours(&self, schema_json: &str) -> Result<Vec<Value>, Status> {
+        let Some(text) = &self.wide else { return Ok(Vec::new()) };
         let double = |number: &str| number.parse::<f64>().unwrap_or_default();
         let hides_fraction = |number: &str| !is_integer(number) && double(number).abs() >= NO_FRACTIONS;
-        if mentions(schema, "multipleOf") || wide_numbers(text).any(hides_fraction) {
+        if schema_json.contains(r#""multipleOf":"#) || wide_numbers(text).any(hides_fraction) {
             return Err(invalid("a number has more digits than can be checked against the input schema"));
         }
-        [f64::next_down, f64::next_up].into_iter().try_for_each(|step| {
-            let neighbours = self.with_wide_numbers(|number| Value::from(step(double(number))).to_string());
-            check(&neighbours.unwrap_or_default())
-        })
+        let moved =
+            |step: fn(f64) -> f64| self.with_wide_numbers(|number| Value::from(step(double(number))).to_string());
+        Ok([f64::next_down, f64::next_up].map(|step| moved(step).unwrap_or_default()).into())
     }
 
     /// Refuses what a server that parses into a `Value` would change beyond a fraction's last digits.
@@ -71,13 +69,5 @@ impl Exact {
 
     fn with_wide_numbers(&self, replace: impl Fn(&str) -> String) -> Option<Value> {
         parse(&rewrite(self.wide.as_ref()?, |token| is_wide(token).then(|| replace(token)))).ok()
-    }
-}
-
-fn mentions(schema: &Value, keyword: &str) -> bool {
-    match schema {
-        Value::Array(items) => items.iter().any(|item| mentions(item, keyword)),
-        Value::Object(fields) => fields.contains_key(keyword) || fields.values().any(|field| mentions(field, keyword)),
-        _ => false,
     }
 }

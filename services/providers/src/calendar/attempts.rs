@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sqlx::PgPool;
+use capmesh_platform::pool::Pool;
 use uuid::Uuid;
 
 use super::EventId;
@@ -11,14 +11,14 @@ use super::EventId;
 const LIFE: Duration = Duration::from_secs(60 * 60);
 
 /// Recorded before the request, so that it also stays after a timeout, a cancellation or a crash.
-pub async fn begin(pool: &PgPool, tenant: &str, event: &EventId) -> sqlx::Result<Uuid> {
+pub async fn begin(pool: &Pool, tenant: &str, event: &EventId) -> sqlx::Result<Uuid> {
     let id = Uuid::now_v7();
     let query = sqlx::query("INSERT INTO calendar_attempts VALUES ($1, $2, $3, now() + $4)");
     query.bind(id).bind(tenant).bind(event.as_str()).bind(LIFE).execute(pool).await.map(|_| id)
 }
 
 /// One that stored its event stays while another is open, so that deleting that event does not close the other.
-pub async fn end(pool: &PgPool, id: Uuid, stored: bool) -> sqlx::Result<()> {
+pub async fn end(pool: &Pool, id: Uuid, stored: bool) -> sqlx::Result<()> {
     let query = sqlx::query(
         "DELETE FROM calendar_attempts AS own WHERE id = $1 AND NOT ($2 AND EXISTS (
              SELECT FROM calendar_attempts
@@ -27,7 +27,7 @@ pub async fn end(pool: &PgPool, id: Uuid, stored: bool) -> sqlx::Result<()> {
     query.bind(id).bind(stored).execute(pool).await.map(drop)
 }
 
-pub async fn open(pool: &PgPool, tenant: &str, event: &EventId) -> sqlx::Result<Vec<Uuid>> {
+pub async fn open(pool: &Pool, tenant: &str, event: &EventId) -> sqlx::Result<Vec<Uuid>> {
     let query = sqlx::query_scalar(
         "SELECT id FROM calendar_attempts WHERE tenant = $1 AND event_id = $2 AND expires_at > now() ORDER BY id",
     );

@@ -14,14 +14,16 @@ mod words;
 
 use std::time::Duration;
 
+use capmesh_platform::{heavy, shares::Share};
 pub use ops::invoke;
-use tokio::{sync::SemaphorePermit, time::timeout};
 
 use crate::{Providers, fault::Fault};
 
 const SLOT_WAIT: Duration = Duration::from_secs(10);
 
-async fn slot(providers: &Providers) -> Result<SemaphorePermit<'_>, Fault> {
-    let busy = |_| Fault::Unavailable(format!("other corpus work took every connection for {SLOT_WAIT:?}"));
-    timeout(SLOT_WAIT, providers.corpus_slots.acquire()).await.map_err(busy)?.map_err(Fault::outage)
+/// Corpus work reads and writes many notes, so it is heavy however small the request.
+async fn slot(providers: &Providers, tenant: &str) -> Result<Share, Fault> {
+    let slot = providers.corpus_work.wait(tenant, SLOT_WAIT).await;
+    heavy::begin().await;
+    slot.map_err(|refusal| Fault::Unavailable(refusal.message().into()))
 }

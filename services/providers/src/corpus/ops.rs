@@ -40,7 +40,7 @@ struct Peek {
 }
 
 pub async fn invoke(providers: &Providers, context: &CallContext, op: &str, args: Value) -> Result<Value, Fault> {
-    let _slot = super::slot(providers).await?;
+    let _slot = super::slot(providers, &context.tenant).await?;
     let (view, mut snapshot) = View::open(&providers.pool, context).await?;
     let database = &mut *snapshot;
     match op {

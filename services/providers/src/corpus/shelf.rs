@@ -34,7 +34,7 @@ pub struct Listed {
 }
 
 pub async fn put(providers: &Providers, tenant: &str, sources: Vec<NoteSource>) -> Result<PutNotesResponse, Fault> {
-    let _slot = super::slot(providers).await?;
+    let _slot = super::slot(providers, tenant).await?;
     let (notes, problems) = computed(move || read(sources)).await?;
     let mut outcome = PutNotesResponse { problems, ..Default::default() };
     let mut transaction = providers.exclusive(tenant, "corpus").await?;

@@ -5,10 +5,10 @@
 
 use std::collections::HashMap;
 
+use capmesh_platform::{pool::Pool, pool::Transaction};
 use capmesh_proto::common::v1::CallContext;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::Serialize;
-use sqlx::{PgPool, PgTransaction};
 use uuid::Uuid;
 
 use super::names::{self, folder_of, key};
@@ -32,7 +32,7 @@ pub struct View(Vec<Row>);
 
 impl View {
     /// The transaction is a snapshot, so a note that leaves the scope during the call is not read in its new state.
-    pub async fn open(pool: &PgPool, context: &CallContext) -> Result<(Self, PgTransaction<'static>), Fault> {
+    pub async fn open(pool: &Pool, context: &CallContext) -> Result<(Self, Transaction), Fault> {
         let scope = context.corpus_scope.clone().unwrap_or_default();
         let globs = if context.owner {
             None

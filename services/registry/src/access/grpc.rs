@@ -64,7 +64,7 @@ impl AccessService for Registry {
         let mut transaction = self.begin_change(&tenant).await?;
         set_switch(&mut *transaction, &tenant, &entry.reference, request.enabled).await?;
         let record = audit::Entry::new("capability.switch", &tenant, bearer.id(), json!({"enabled": request.enabled}));
-        audit::insert(&mut *transaction, &[record.about(entry.id())]).await.map_err(db_error)?;
+        self.audit.record(&mut *transaction, record.about(entry.id())).await?;
         self.commit_change(&tenant, transaction).await?;
         Ok(Response::new(SetCapabilityEnabledResponse {}))
     }
@@ -221,7 +221,7 @@ impl Registry {
         })
         .await?;
         let entry = audit::Entry::new(&format!("{what}.delete"), &tenant, bearer.id(), json!({what: name}));
-        audit::insert(&mut *transaction, &[entry]).await.map_err(db_error)?;
+        self.audit.record(&mut *transaction, entry).await?;
         self.commit_change(&tenant, transaction).await
     }
 }

@@ -56,7 +56,7 @@ impl Registry {
             let message = format!("`{}` has issued its limit of {MAX_ISSUED} subjects", issuer.id);
             return Err(fail(Reason::LimitExceeded, message));
         }
-        audit::insert(&mut *transaction, &[record(&subject, &role)]).await.map_err(db_error)?;
+        self.audit.record(&mut *transaction, record(&subject, &role)).await?;
         transaction.commit().await.map_err(db_error)?;
         Ok(IssueSubjectResponse { subject, role, replayed: false })
     }

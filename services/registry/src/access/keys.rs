@@ -13,10 +13,10 @@ use capmesh_proto::registry::v1::{CreateKeyRequest, CreateKeyResponse, Key, KeyK
 use chrono::{DateTime, Utc};
 use ring::signature::ED25519_PUBLIC_KEY_LEN;
 use serde_json::json;
-use sqlx::PgExecutor;
+use sqlx::{PgConnection, PgExecutor};
 use uuid::Uuid;
 
-use crate::{Registry, Result, audit, input};
+use crate::{Registry, Result, audit, input, sign_in::Accepted};
 
 #[derive(sqlx::FromRow)]
 struct Row {
@@ -51,8 +51,7 @@ impl From<Row> for Key {
 
 impl Registry {
     /// The key whose secret has this hash, or for which a signed request's ticket or a link's token with it stands.
-    /// True in the first case.
-    pub async fn stored_key(&self, hash: &str) -> Result<Option<(Key, bool)>> {
+    pub async fn stored_key(&self, hash: &str) -> Result<Option<Accepted>> {
         let row = sqlx::query_as::<_, Row>(
             "SELECT * FROM keys WHERE revoked_at IS NULL AND (hash = $1 OR id = (
                  SELECT key_id FROM signatures WHERE ticket_hash = $1 AND used_at > now() - interval '5 minutes')
@@ -60,7 +59,7 @@ impl Registry {
                  OR hash = (SELECT key_hash FROM sign_in_links WHERE token_hash = $1 AND expires_at > now()))",
         );
         let row = row.bind(hash).fetch_optional(&self.pool).await.map_err(db_error)?;
-        Ok(row.map(|row| (row.hash == hash, row)).map(|(own, row)| (row.into(), own)))
+        Ok(row.map(|row| Accepted { is_own_secret: row.hash == hash, key: row.into() }))
     }
 
     pub async fn signing_key(&self, id: &str) -> Result<Option<Key>> {
@@ -110,13 +109,29 @@ impl Registry {
         }
         let secret = format!("cm_{}", random_token());
         let mut transaction = self.pool.begin().await.map_err(db_error)?;
+        self.check_room_for_key(&mut transaction, &request.tenant).await?;
         let key = insert(&mut *transaction, &request, &secret).await?;
         let detail = json!({"key": key.id, "kind": kind_name(kind), "subject": key.subject});
         let entry = audit::Entry::new("key.create", &key.tenant, bearer.id(), detail);
-        audit::insert(&mut *transaction, &[entry]).await.map_err(db_error)?;
+        self.audit.record(&mut *transaction, entry).await?;
         transaction.commit().await.map_err(db_error)?;
         // Nobody ever learns the secret of a key that signs.
         Ok(CreateKeyResponse { key: Some(key), secret: if signs { String::new() } else { secret } })
+    }
+
+    /// Replicas that make keys at once can pass the bound by one each.
+    async fn check_room_for_key(&self, database: &mut PgConnection, tenant: &str) -> Result<()> {
+        let counts =
+            sqlx::query_as("SELECT count(*) FILTER (WHERE revoked_at IS NULL), count(*) FROM keys WHERE tenant = $1");
+        let (live, all): (i64, i64) = counts.bind(tenant).fetch_one(database).await.map_err(db_error)?;
+        let limit = self.settings.tenant_keys as usize;
+        input::at_most("the tenant", live as usize + 1, limit, "keys (--tenant-keys)")?;
+        input::at_most(
+            "the tenant",
+            all as usize + 1,
+            10 * limit,
+            "keys with the revoked ones (ten times --tenant-keys)",
+        )
     }
 
     pub(super) async fn keys_of(&self, tenant: Option<&str>, page: &Page) -> Result<Vec<Key>> {
@@ -135,16 +150,16 @@ impl Registry {
     pub(super) async fn revoke(&self, bearer: &Bearer, key_id: &str) -> Result<u64> {
         bearer.one_of(&[KeyKind::Admin, KeyKind::Owner])?;
         let mut transaction = self.pool.begin().await.map_err(db_error)?;
-        let tenant: Option<String> = sqlx::query_scalar(
-            "UPDATE keys SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1 RETURNING tenant",
-        )
-        .bind(key_id)
-        .fetch_optional(&mut *transaction)
-        .await
-        .map_err(db_error)?;
-        let tenant = tenant.ok_or_else(|| not_found("there is no key with this id"))?;
+        let key = sqlx::query_as("SELECT tenant, revoked_at IS NOT NULL FROM keys WHERE id = $1").bind(key_id);
+        let key: Option<(String, bool)> = key.fetch_optional(&mut *transaction).await.map_err(db_error)?;
+        let (tenant, is_revoked) = key.ok_or_else(|| not_found("there is no key with this id"))?;
         if bearer.kind() == KeyKind::Owner && tenant != bearer.0.tenant {
             return Err(denied("that key is not this tenant's"));
+        }
+        if !is_revoked {
+            let revoke =
+                sqlx::query("UPDATE keys SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1").bind(key_id);
+            revoke.execute(&mut *transaction).await.map_err(db_error)?;
         }
         let closed =
             sqlx::query("UPDATE sessions SET closed = true WHERE key_id = $1 AND NOT closed AND expires_at > now()")
@@ -154,10 +169,14 @@ impl Registry {
                 .map_err(db_error)?
                 .rows_affected();
         let entry = audit::Entry::new("key.revoke", &tenant, bearer.id(), json!({"key": key_id, "sessions": closed}));
-        audit::insert(&mut *transaction, &[entry]).await.map_err(db_error)?;
+        // No bound on the audit log may keep a key alive.
+        match is_revoked {
+            true => self.audit.record(&mut *transaction, entry).await?,
+            false => audit::insert(&mut *transaction, &[entry]).await.map_err(db_error)?,
+        }
         transaction.commit().await.map_err(db_error)?;
-        self.keys.invalidate_all();
-        self.sessions.invalidate_all();
+        self.keys.invalidate_group(key_id);
+        self.sessions.invalidate_group(key_id);
         Ok(closed)
     }
 }

@@ -15,6 +15,8 @@ use serde_json::json;
 use crate::{Registry, Result, audit, input};
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(3600);
+/// Every earlier secret stays listed. This is one each hour for more than ten years.
+const MAX_ROTATIONS: usize = 100_000;
 const MAX_GRACE: Duration = Duration::from_secs(30 * 86_400);
 
 impl Registry {
@@ -41,6 +43,9 @@ impl Registry {
                 "this key signs, and has no secret: create one with the new public key, and revoke this",
             ));
         }
+        let earlier = sqlx::query_scalar("SELECT count(*) FROM retired_secrets WHERE key_id = $1").bind(&key_id);
+        let earlier: i64 = earlier.fetch_one(&mut *transaction).await.map_err(db_error)?;
+        input::at_most("the key", earlier as usize + 1, MAX_ROTATIONS, "rotations; make a new key")?;
         let secret = format!("cm_{}", random_token());
         sqlx::query(
             "WITH earlier AS (
@@ -59,9 +64,9 @@ impl Registry {
         .map_err(db_error)?;
         let entry =
             audit::Entry::new("key.rotate", &tenant, bearer.id(), json!({"key": key_id, "grace_s": grace.as_secs()}));
-        audit::insert(&mut *transaction, &[entry]).await.map_err(db_error)?;
+        self.audit.record(&mut *transaction, entry).await?;
         transaction.commit().await.map_err(db_error)?;
-        self.keys.invalidate_all();
+        self.keys.invalidate_group(&key_id);
         Ok(RotateKeyResponse { key_id, secret })
     }
 

@@ -54,7 +54,11 @@ impl Registry {
         let via = Via::Approval { call_id: id, capability: stored.capability, tool: stored.tool };
         let renewal = "UPDATE approvals SET running_until = now() + $2 WHERE id = $1 AND approved AND outcome IS NULL";
         match lease::hold(&self.pool, renewal, id, self.call(&bearer, session, request, via)).await {
-            End::Answered(response) => self.finish(id, response.outcome(), Some(response.result_json)).await,
+            End::Answered(response) => {
+                let bytes = response.result_json.len();
+                let done = self.finish(id, response.outcome(), Some(response.result_json)).await;
+                done.inspect(|done| self.count_approval(done, bytes))
+            }
             End::Lost(_) => self.finish(id, Outcome::Unknown, None).await,
             End::Refused(refusal) => {
                 let reopened = self.reopen(id).await?;
@@ -119,7 +123,7 @@ impl Registry {
             tool: stored.tool.clone(),
             ..audit::Entry::in_session(action, bearer, &stored.session, json!({"call_id": id, "note": note}))
         };
-        audit::insert(&mut *transaction, &[entry.about(id_in(&stored.capability))]).await.map_err(db_error)?;
+        self.audit.record(&mut *transaction, entry.about(id_in(&stored.capability))).await?;
         transaction.commit().await.map_err(db_error)?;
         Ok(stored)
     }

@@ -6,8 +6,10 @@ mod grpc;
 use capmesh_platform::{
     database::db_error,
     error::{Reason, denied, fail, not_found},
+    heavy,
     identity::Bearer,
     page::Page,
+    pool::Pool,
     time::timestamp,
 };
 use capmesh_proto::registry::v1::{
@@ -15,7 +17,7 @@ use capmesh_proto::registry::v1::{
 };
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
-use sqlx::{PgPool, types::Json};
+use sqlx::types::Json;
 use uuid::Uuid;
 
 use crate::{
@@ -24,6 +26,7 @@ use crate::{
     gate::Gate,
     input,
     session::{Need, Session},
+    stored::Kind,
     view::{Tool, id_in},
 };
 
@@ -63,9 +66,12 @@ pub struct Stored {
     now: DateTime<Utc>,
 }
 
-pub async fn read(pool: &PgPool, call_id: &str) -> Result<Option<Stored>> {
+pub async fn read(pool: &Pool, call_id: &str) -> Result<Option<Stored>> {
     let Ok(id) = call_id.parse::<Uuid>() else { return Ok(None) };
-    sqlx::query_as("SELECT *, now() FROM approvals WHERE id = $1").bind(id).fetch_optional(pool).await.map_err(db_error)
+    let stored = sqlx::query_as("SELECT *, now() FROM approvals WHERE id = $1").bind(id).fetch_optional(pool);
+    let stored: Option<Stored> = stored.await.map_err(db_error)?;
+    heavy::begin_if_large(stored.iter().flat_map(|stored| &stored.result).map(String::len).sum()).await;
+    Ok(stored)
 }
 
 impl Stored {
@@ -137,7 +143,7 @@ impl Registry {
     pub async fn await_approval(
         &self,
         id: Uuid,
-        key_id: &str,
+        bearer: &Bearer,
         gate: &Gate<'_>,
         tool: &Tool,
         request: CallToolRequest,
@@ -145,6 +151,7 @@ impl Registry {
         let session = gate.session;
         let size = request.arguments_json.len() + request.input_responses_json.len() + request.request_state().len();
         input::at_most("a call that needs approval", size, MAX_STORED_BYTES, "bytes")?;
+        self.stored.check(Kind::Results, &session.tenant, bearer)?;
         gate.quota(Some(tool)).await?;
 
         let mut transaction = self.pool.begin().await.map_err(db_error)?;
@@ -163,7 +170,7 @@ impl Registry {
         .bind(id)
         .bind(&session.tenant)
         .bind(session.holder())
-        .bind(key_id)
+        .bind(bearer.id())
         .bind(Json(session))
         .bind(&request.turn_id)
         .bind(&gate.entry.reference)
@@ -187,7 +194,14 @@ impl Registry {
                 format!("the caller is at the limit of {MAX_PENDING} calls that wait for approval"),
             )
         };
-        Ok(stored.ok_or_else(full)?.response())
+        let stored = stored.ok_or_else(full)?;
+        self.count_approval(&stored, size + session.bytes());
+        Ok(stored.response())
+    }
+
+    fn count_approval(&self, approval: &Stored, bytes: usize) {
+        let kept = self.settings.approval_ttl.saturating_add(self.settings.idempotency_ttl);
+        self.stored.add(Kind::Results, &approval.session.tenant, &approval.key_id, bytes, kept);
     }
 
     /// `GetCall`, or `None` for a call that needed no approval.
@@ -241,7 +255,7 @@ impl Registry {
             receipt: stored.receipt,
             ..audit::Entry::in_session("call", bearer, &session, detail).about(id_in(&stored.capability))
         };
-        self.audit.place().await?.commit(entry).await
+        self.audit.place_for(bearer, &session.tenant).await?.commit(entry).await
     }
 
     /// Closing a subject's or a role's sessions takes their rights away, so it ends their pending calls too.

@@ -3,29 +3,43 @@
 mod grpc;
 mod stats;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{
     Lifecycle,
-    database::keep_writing,
+    account::Account,
+    database::{db_error, keep_writing},
     error::{Reason, fail},
     identity::Bearer,
     metrics,
+    pool::Pool,
+    shares::{Bounds, Share, Shares},
 };
 use chrono::{DateTime, Utc};
 use serde_json::Value;
-use sqlx::{PgExecutor, PgPool};
+use sqlx::PgExecutor;
 use tokio::{
     sync::{mpsc, oneshot},
     time::{sleep, timeout},
 };
 use uuid::Uuid;
 
-use crate::{Result, session::Session};
+use crate::{
+    Result,
+    call::{MAX_DEPTH, RUNNING},
+    retention::Retention,
+    session::Session,
+    stored::{Kind, Stored},
+};
 
 /// Above the number of calls that may run, each of which reserves a place before its tool starts.
-const QUEUE: usize = (crate::call::MAX_DEPTH + 4) * crate::call::MAX_RUNNING;
+const QUEUE: Bounds = Bounds::per_tenant(
+    "audit entries that wait to be written",
+    (MAX_DEPTH + 2) * RUNNING.each,
+    (MAX_DEPTH + 4) * RUNNING.all,
+);
 const MAX_GROUP: usize = 1000;
+const MAX_QUEUED_BYTES: usize = 16 << 10;
 /// How long a group that nobody waits for may grow.
 const LINGER: Duration = Duration::from_millis(20);
 const WAIT: Duration = Duration::from_secs(30);
@@ -82,36 +96,91 @@ impl Entry {
 struct Queued {
     entry: Option<Entry>,
     committed: Option<oneshot::Sender<()>>,
+    _share: Share,
 }
 
-pub struct Log(mpsc::Sender<Queued>);
+pub struct Log {
+    /// `places` bounds it.
+    queue: mpsc::UnboundedSender<Queued>,
+    places: Shares,
+    pool: Pool,
+    counter: Counter,
+}
 
 /// Room in the queue, taken before the work so that its entry cannot be turned away afterwards.
-pub struct Place(mpsc::OwnedPermit<Queued>);
+pub struct Place(mpsc::UnboundedSender<Queued>, Share);
+
+/// Counts entries as stored.
+#[derive(Clone)]
+struct Counter {
+    stored: Arc<Stored>,
+    retention: Retention,
+}
+
+impl Counter {
+    fn add(&self, entry: &Entry) {
+        let life = if entry.receipt { self.retention.receipt_retention } else { self.retention.audit_retention };
+        let bytes = entry.detail.len() + entry.subject.len() + entry.conversation_id.len() + entry.turn_id.len();
+        self.stored.add(Kind::Audit, &entry.tenant, &entry.key_id, bytes, life);
+    }
+}
 
 impl Log {
-    pub fn start(pool: PgPool, lifecycle: &Lifecycle) -> Self {
-        let (sender, receiver) = mpsc::channel(QUEUE);
-        lifecycle.spawn_background(write_groups(pool, receiver, lifecycle.clone()));
-        let queue = sender.clone();
-        metrics::gauge("capmesh_audit_queue", "Audit entries unwritten or reserved", move || QUEUE - queue.capacity());
-        Self(sender)
+    pub fn start(pool: Pool, stored: Arc<Stored>, retention: &Retention, lifecycle: &Lifecycle) -> Self {
+        let ((queue, receiver), places) = (mpsc::unbounded_channel(), Shares::new(QUEUE));
+        let (counter, taken) = (Counter { stored, retention: retention.clone() }, places.clone());
+        lifecycle.spawn_background(write_groups(pool.clone(), receiver, counter.clone(), lifecycle.clone()));
+        metrics::gauge("capmesh_audit_queue", "Audit entries unwritten or reserved", move || taken.total());
+        Self { queue, places, pool, counter }
     }
 
+    /// For what a key does in a session.
+    pub async fn place_for(&self, bearer: &Bearer, tenant: &str) -> Result<Place> {
+        self.counter.stored.check(Kind::Audit, tenant, bearer)?;
+        self.take_place(tenant).await
+    }
+
+    /// For anything else that the current account does.
     pub async fn place(&self) -> Result<Place> {
-        let permit = timeout(WAIT, self.0.clone().reserve_owned()).await.ok().and_then(Result::ok);
-        permit.map(Place).ok_or_else(|| fail(Reason::Overloaded, "the audit log cannot take more entries now"))
+        let tenant = Account::current().party;
+        self.counter.stored.check_audit_of_change(&tenant)?;
+        self.take_place(&tenant).await
+    }
+
+    /// Writes the entry of a change within that change's transaction.
+    pub async fn record(&self, database: impl PgExecutor<'_>, entry: Entry) -> Result<()> {
+        self.counter.stored.check_audit_of_change(&entry.tenant)?;
+        self.counter.add(&entry);
+        insert(database, &[entry]).await.map_err(db_error)
+    }
+
+    /// A large entry would hold up its whole group, so it is written at once, on its tenant's own connections.
+    pub async fn queue_any_size(&self, place: Place, entry: Entry) -> Result<()> {
+        if entry.detail.len() > MAX_QUEUED_BYTES {
+            return self.record(&self.pool, entry).await;
+        }
+        place.queue(entry);
+        Ok(())
     }
 
     /// Waits until everything that this replica has queued can be read.
     pub async fn flush(&self) -> Result<()> {
-        self.place().await?.send_and_wait(None).await
+        self.take_place(&Account::current().party).await?.send_and_wait(None).await
+    }
+
+    async fn take_place(&self, tenant: &str) -> Result<Place> {
+        let share = match self.places.take(tenant, 1) {
+            _ if self.queue.is_closed() => return Err(fail(Reason::Overloaded, "the audit log takes no more entries")),
+            Ok(share) => share,
+            Err(_) => Box::pin(self.places.wait(tenant, WAIT)).await?,
+        };
+        Ok(Place(self.queue.clone(), share))
     }
 }
 
 impl Place {
     pub fn queue(self, entry: Entry) {
-        self.0.send(Queued { entry: Some(entry), committed: None });
+        let _ = self.0.send(Queued { entry: Some(entry), committed: None, _share: self.1 });
     }
 
     /// After an error the entry stays queued.
@@ -121,13 +190,13 @@ impl Place {
 
     async fn send_and_wait(self, entry: Option<Entry>) -> Result<()> {
         let (committed, done) = oneshot::channel();
-        self.0.send(Queued { entry, committed: Some(committed) });
+        let _ = self.0.send(Queued { entry, committed: Some(committed), _share: self.1 });
         let done = timeout(WAIT, done).await.ok().and_then(Result::ok);
         done.ok_or_else(|| fail(Reason::CheckFailed, "the audit log could not be written"))
     }
 }
 
-async fn write_groups(pool: PgPool, mut queue: mpsc::Receiver<Queued>, lifecycle: Lifecycle) {
+async fn write_groups(pool: Pool, mut queue: mpsc::UnboundedReceiver<Queued>, counter: Counter, lifecycle: Lifecycle) {
     let mut group = Vec::new();
     loop {
         tokio::select! {
@@ -140,6 +209,7 @@ async fn write_groups(pool: PgPool, mut queue: mpsc::Receiver<Queued>, lifecycle
             group.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP));
         }
         let entries: Vec<_> = group.iter_mut().filter_map(|queued| queued.entry.take()).collect();
+        entries.iter().for_each(|entry| counter.add(entry));
         keep_writing(&lifecycle, "the audit log", || insert(&pool, &entries)).await;
         for committed in group.drain(..).filter_map(|queued| queued.committed) {
             let _ = committed.send(());
@@ -147,7 +217,7 @@ async fn write_groups(pool: PgPool, mut queue: mpsc::Receiver<Queued>, lifecycle
     }
 }
 
-/// Safe to repeat. Admin changes call this inside their own transaction.
+/// Safe to repeat. It checks no bound, so it is for what must never be refused.
 pub async fn insert(database: impl PgExecutor<'_>, entries: &[Entry]) -> sqlx::Result<()> {
     if entries.is_empty() {
         return Ok(());

@@ -8,9 +8,13 @@ use crate::{
     view::{Entry, Tool},
 };
 
-pub fn check(entry: &Entry, tool: &Tool, arguments: &Exact) -> Result<()> {
+pub async fn check(entry: &Entry, tool: &Tool, arguments: &Exact) -> Result<()> {
     let live = tool.live.as_ref().ok_or_else(|| internal("an available tool has no definition"))?;
-    arguments.check(&live.definition["inputSchema"], |value| live.check(value))?;
+    let schema = live.schema.as_ref().map_err(internal)?;
+    schema.check(&arguments.value).await?;
+    for neighbour in arguments.neighbours(&live.shown.input_schema_json)? {
+        schema.check(&neighbour).await?;
+    }
     // capmesh's own servers read their input with rmcp.
     let is_openapi = entry.manifest().process().is_some_and(|process| process.openapi.is_some());
     if is_openapi || entry.declared.key.origin == Origin::Builtin { arguments.check_fits_value() } else { Ok(()) }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use capmesh_platform::{
     error::{Reason, fail, reason_named, reason_of},
+    heavy, load,
     neighbours::CallEvents,
     time::wire_duration,
 };
@@ -22,7 +23,7 @@ use crate::{
     Registry, Result,
     gate::{Gate, withheld},
     peers::patient,
-    view::{LiveTool, Tool, is_pinned},
+    view::{Tool, is_pinned},
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -33,7 +34,7 @@ const CHILD_WAIT: Duration = Duration::from_secs(60);
 const WIND_DOWN: Duration = Duration::from_secs(10);
 /// A server that changes its tools again during each of this many tries gets no call.
 const MAX_TRIES: usize = 3;
-/// How often a call that may still wait for a child looks at its capability's switch.
+/// How often a call that may still wait for a child looks at its capability's switch, and at its tenant's unread responses.
 const SWITCH_POLL: Duration = Duration::from_millis(200);
 
 /// How a call ended.
@@ -75,7 +76,7 @@ pub struct Dispatch<'a> {
 pub fn timeout(gate: &Gate, tool: &Tool) -> Duration {
     let declared =
         gate.entry.manifest().transport.timeout_s.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let long = tool.live.as_deref().is_some_and(LiveTool::long_running);
+    let long = tool.live.as_deref().is_some_and(|live| live.long_running);
     declared.unwrap_or(if long { LONG_TIMEOUT } else { DEFAULT_TIMEOUT })
 }
 
@@ -122,7 +123,7 @@ impl Dispatch<'_> {
         if quotas.is_empty() {
             return Ok(());
         }
-        let read_only = self.tool.live.as_deref().is_some_and(LiveTool::read_only);
+        let read_only = self.tool.live.as_deref().is_some_and(|live| live.read_only);
         let (consume, require): (Vec<_>, Vec<_>) =
             quotas.iter().filter(|quota| quota.gates(name)).partition(|quota| quota.consumed_by(name, read_only));
         let lifetime = lifetime(self.gate, self.tool);
@@ -182,14 +183,15 @@ impl Dispatch<'_> {
         }
         let mut events = registry.peers.invoke(&self.context.tenant, entry.id(), request.clone()).await?;
         let (abandoned, mut cancelled, mut unchanged) = (self.call.abandoned(), false, false);
-        let mut switched_off = None;
+        let mut withdrawn = None;
         loop {
             let message = tokio::select! {
                 message = events.try_next() => message?,
-                () = sleep(SWITCH_POLL), if switched_off.is_none() => {
+                () = sleep(SWITCH_POLL), if withdrawn.is_none() => {
                     let refusal = self.still_enabled().await.err();
-                    switched_off = refusal.filter(|refusal| reason_of(refusal) == Some(Reason::CapabilityDisabled));
-                    if switched_off.is_some() {
+                    let refusal = refusal.filter(|refusal| reason_of(refusal) == Some(Reason::CapabilityDisabled));
+                    withdrawn = refusal.or_else(|| load::check_unread_responses().err());
+                    if withdrawn.is_some() {
                         self.cancel(true);
                     }
                     continue;
@@ -211,9 +213,9 @@ impl Dispatch<'_> {
                     request.listing_digest = listing.digest.clone();
                     let personal = request.target.as_ref().is_some_and(|target| target.personal);
                     let offer =
-                        Box::pin(registry.note_listing(entry, &self.gate.session.tenant, listing, personal)).await;
+                        Box::pin(registry.note_listing(entry, &self.gate.session.tenant, listing, personal)).await?;
                     let definitions = offer.tool(&self.tool.server_name).zip(self.tool.live.as_ref());
-                    unchanged = definitions.is_some_and(|(offered, known)| offered.definition == known.definition);
+                    unchanged = definitions.is_some_and(|(offered, known)| offered.digest == known.digest);
                     continue;
                 }
                 Some(Event::TimedOut(_)) => {
@@ -221,13 +223,14 @@ impl Dispatch<'_> {
                     return Ok(Some((End::Lost(fail(Reason::Timeout, message)), Release::After(events))));
                 }
                 Some(Event::ResultJson(result)) => {
+                    heavy::begin_if_large(result.len()).await;
                     End::Answered(outcome::judge(result, entry.manifest().transport.outcome_by_is_error))
                 }
                 Some(Event::Ended(ended)) => match reason_named(&ended.reason).unwrap_or(Reason::Internal) {
                     reason if ended.dispatched => End::Lost(self.failure(reason, &ended.message)),
                     Reason::ToolWithheld if unchanged => return Ok(None),
                     Reason::ToolWithheld => End::Refused(withheld(entry, self.tool)),
-                    reason => End::Refused(switched_off.unwrap_or_else(|| self.failure(reason, &ended.message))),
+                    reason => End::Refused(withdrawn.unwrap_or_else(|| self.failure(reason, &ended.message))),
                 },
                 None => continue,
             };

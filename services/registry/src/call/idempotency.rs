@@ -9,11 +9,12 @@ use capmesh_platform::{
     cipher::sha256_hex,
     database::db_error,
     error::{Reason, fail},
+    heavy,
     json::Exact,
+    pool::Pool,
 };
 use capmesh_proto::registry::v1::{CallToolResponse, Outcome};
 use serde_json::{Value, json};
-use sqlx::PgPool;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -31,7 +32,7 @@ const FIRST_POLL: Duration = Duration::from_millis(10);
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
 
 pub struct Key<'a> {
-    pool: &'a PgPool,
+    pool: &'a Pool,
     /// Tenant, capability, tool and key.
     path: [&'a str; 4],
     fingerprint: String,
@@ -52,7 +53,7 @@ struct Row {
 
 impl<'a> Key<'a> {
     pub fn new(
-        pool: &'a PgPool,
+        pool: &'a Pool,
         gate: &Gate<'a>,
         tool: &'a Tool,
         key: &'a str,
@@ -72,8 +73,11 @@ impl<'a> Key<'a> {
     }
 
     /// Takes the key and gives `None`, or gives its first call's result, waiting for that up to `wait`.
+    ///
+    /// `room` says whether another result may be stored. Without it, keys that are known still give their results.
     pub async fn take(
         &self,
+        room: Result<()>,
         keep: Duration,
         wait: Duration,
         gone: &CancellationToken,
@@ -81,12 +85,15 @@ impl<'a> Key<'a> {
         let (deadline, mut pause) = (Instant::now() + wait, FIRST_POLL);
         loop {
             match self.read().await? {
-                None if self.insert(keep).await? => return Ok(None),
+                None if room.is_err() || self.insert(keep).await? => return room.map(|()| None),
                 Some(row) if !self.matches(&row.fingerprint) => {
                     let message = "this idempotency key was used with other arguments or by another subject";
                     return Err(fail(Reason::IdempotencyMismatch, message));
                 }
-                Some(row) if !row.running => return Ok(Some(self.replay(row))),
+                Some(row) if !row.running => {
+                    heavy::begin_if_large(row.result.as_ref().map_or(0, String::len)).await;
+                    return Ok(Some(self.replay(row)));
+                }
                 _ if Instant::now() > deadline || gone.is_cancelled() => {
                     return Err(fail(Reason::Timeout, "the first call with this idempotency key is still running"));
                 }

@@ -9,13 +9,15 @@ pub mod outcome;
 mod telemetry;
 mod via;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{
     database::db_error,
     error::{Reason, denied, fail, internal, invalid, not_found},
+    heavy,
     identity::Bearer,
     json::{self, Exact},
+    shares::Bounds,
     time::timestamp,
 };
 use capmesh_proto::{
@@ -23,10 +25,7 @@ use capmesh_proto::{
     registry::v1::{CallToolRequest, CallToolResponse, GetCallResponse, KeyKind, Outcome, ToolProgress},
 };
 use serde_json::{Value, json};
-use tokio::{
-    sync::{OwnedSemaphorePermit, mpsc},
-    time::Instant,
-};
+use tokio::{sync::mpsc, time::Instant};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use uuid::Uuid;
@@ -42,17 +41,16 @@ use crate::{
     input,
     reader::Reader,
     session::{Need, Session},
+    stored::Kind,
     view::Tool,
 };
 
-/// Calls that one replica runs at once, those whose callers have gone included.
-pub const MAX_RUNNING: usize = 4096;
-/// Waiting for a key or a hold counts too, which the supervisor's limits never see.
-pub const MAX_RUNNING_PER_TENANT: usize = 1280;
+/// On one replica. Those whose callers have gone count too, and those that wait for a key or a hold.
+pub const RUNNING: Bounds = Bounds::per_tenant("running calls", 1280, 4096);
 /// Up to this many running calls of a tenant, one starts at once.
 const UNCROWDED: usize = 32;
 /// How many of the further ones start in one round of the runtime's queue.
-pub const TURNS: usize = 4;
+pub const TURNS: Bounds = Bounds::per_tenant("starting calls", 4, usize::MAX);
 pub const MAX_ARGUMENT_BYTES: usize = 4 << 20;
 const MAX_CAPABILITIES_BYTES: usize = 4 << 10;
 
@@ -63,7 +61,7 @@ struct Call {
     progress: Option<mpsc::Sender<ToolProgress>>,
     caller_gone: CancellationToken,
     id: Uuid,
-    key_id: String,
+    bearer: Bearer,
     via: Via,
     reader: Reader,
 }
@@ -107,27 +105,19 @@ impl Registry {
         via: Via,
     ) -> Result<impl Future<Output = End> + use<>> {
         self.lifecycle.check_database()?;
-        let busy = |_| fail(Reason::Overloaded, format!("over the limit of {MAX_RUNNING} running calls"));
         // A nested call runs on its outer call's slot.
-        let slot = (!matches!(via, Via::Invoke(_))).then(|| self.running_calls.clone().try_acquire_owned());
-        let slot = slot.transpose().map_err(busy)?;
-        let share = slot.as_ref().map(|_| self.tenant_calls.of(&session.tenant).try_acquire_owned());
-        let share = share.transpose().map_err(|_| {
-            fail(Reason::Overloaded, format!("the tenant is over the limit of {MAX_RUNNING_PER_TENANT} running calls"))
-        })?;
-        let running = |share: &OwnedSemaphorePermit| MAX_RUNNING_PER_TENANT - share.semaphore().available_permits();
-        let crowded = share.as_ref().is_some_and(|share| running(share) > UNCROWDED);
-        let place = self.audit.place().await?;
+        let slot = (!matches!(via, Via::Invoke(_))).then(|| self.running_calls.take(&session.tenant, 1)).transpose()?;
+        let crowded = slot.is_some() && self.running_calls.held_by(&session.tenant) > UNCROWDED;
+        let place = self.audit.place_for(bearer, &session.tenant).await?;
         let entry = audit::Entry::in_session("call", bearer, &session, Value::Null);
         let caller_gone = CancellationToken::new();
         let waiting = caller_gone.clone().drop_guard();
         let span = tracing::info_span!("call", id = %entry.id, tenant = session.tenant);
-        let (id, key_id) = (entry.id, entry.key_id.clone());
-        let reader = via.reader(bearer);
-        let call = Call { registry: self.clone(), session, request, progress, caller_gone, id, key_id, via, reader };
+        let (id, reader, bearer) = (entry.id, via.reader(bearer), bearer.clone());
+        let call = Call { registry: self.clone(), session, request, progress, caller_gone, id, bearer, via, reader };
         let running = self.lifecycle.spawn_work(
             async move {
-                let _slot = (slot, share);
+                let _slot = slot;
                 if crowded {
                     call.take_turn().await;
                 }
@@ -159,7 +149,9 @@ impl Registry {
             sqlx::query_scalar("SELECT result FROM idempotency_keys WHERE call_id = $1 AND expires_at > now()");
         let result: Option<Option<String>> = result.bind(id).fetch_optional(&self.pool).await.map_err(db_error)?;
         let outcome = outcome::named(&entry.result);
-        let judged = result.flatten().map(|result| outcome::judge(result, outcome == Some(Outcome::Succeeded)));
+        let result = result.flatten();
+        heavy::begin_if_large(result.as_ref().map_or(0, String::len)).await;
+        let judged = result.map(|result| outcome::judge(result, outcome == Some(Outcome::Succeeded)));
         let CallToolResponse { result_json, code, message, .. } = judged.unwrap_or_default();
         Ok(GetCallResponse {
             call_id: id.to_string(),
@@ -182,8 +174,7 @@ impl Registry {
 impl Call {
     /// A flood waits here, where it costs nothing, and not in front of other tenants' work.
     async fn take_turn(&self) {
-        let turns = self.registry.turns.of(&self.session.tenant);
-        let _turn = turns.acquire().await;
+        let _turn = self.registry.turns.wait(&self.session.tenant, Duration::MAX).await;
         tokio::task::yield_now().await;
     }
 
@@ -229,11 +220,13 @@ impl Call {
             ("turn_id", &request.turn_id),
             ("idempotency_key", &request.idempotency_key),
         ])?;
+        heavy::begin_if_large(request.arguments_json.len()).await;
         (trace.entry.tool, trace.entry.turn_id) = (request.tool.clone(), request.turn_id.clone());
         self.session.check_open()?;
-        let mut view = registry.view(&self.session.tenant).await?;
+        let cached = registry.view(&self.session.tenant).await?;
+        let mut view = &cached;
         if let Via::Delivery(delivery) = &self.via {
-            let (entry, tool) = delivery.receiver(&view)?;
+            let (entry, tool) = delivery.receiver(view)?;
             let gate = Gate::new(registry, &self.session, entry);
             trace.note(&gate, Some(&tool));
             // A hook tells of the switch, whichever way that stands by now.
@@ -244,13 +237,18 @@ impl Call {
             return Box::pin(self.admitted(trace, gate, &tool)).await;
         }
         let known = |found: &(Gate, Option<&Tool>)| found.1.is_some() && !found.0.entry.awaits_secrets();
-        if !registry.find_tool(&view, &self.session, &request.tool, &request.capability_id).as_ref().is_ok_and(known) {
-            view = Box::pin(registry.view_for(&self.session)).await?;
-        }
-        let found = registry.find_tool(&view, &self.session, &request.tool, &request.capability_id);
+        let completed;
+        let found = match registry.named_tool(view, &self.session, &request.tool, &request.capability_id) {
+            Ok(Some(found)) if known(&found) => Ok(found),
+            _ => {
+                completed = Box::pin(registry.view_for(&self.session)).await?;
+                view = &completed;
+                registry.find_tool(view, &self.session, &request.tool, &request.capability_id)
+            }
+        };
         let target = found.as_ref().ok().map(|(gate, tool)| (gate.entry, *tool));
         found.iter().for_each(|(gate, tool)| trace.note(gate, *tool));
-        self.via.may_reach(&view, request, target)?;
+        self.via.may_reach(view, request, target)?;
         let (gate, tool) = found?;
         let Some(tool) = tool else {
             gate.enabled()?;
@@ -303,12 +301,16 @@ impl Call {
     ) -> Result<Ended> {
         // The first call may wait for a hold, and then run.
         let wait = self.via.at_most(2 * dispatch::lifetime(gate, tool));
-        if let Some(first) = key.take(self.registry.settings.idempotency_ttl, wait, &self.caller_gone).await? {
+        let (stored, tenant, kept) =
+            (&self.registry.stored, &self.session.tenant, self.registry.settings.idempotency_ttl);
+        let room = stored.check(Kind::Results, tenant, &self.bearer);
+        if let Some(first) = key.take(room, kept, wait, &self.caller_gone).await? {
             return Ok((End::Answered(self.as_of_now(key, first).await?), None));
         }
         let (end, quotas) = key.hold_during(self.checked(gate, tool, arguments)).await;
         match &end {
             End::Answered(response) if response.outcome() != Outcome::InputRequired => {
+                stored.add(Kind::Results, tenant, self.bearer.id(), response.result_json.len(), kept);
                 if key.finish(Some(response)).await.is_err() {
                     return Ok((End::Lost(unrecorded()), quotas));
                 }
@@ -340,7 +342,7 @@ impl Call {
             gate.dependencies(Some(tool)).await?;
             gate.available(Some(tool)).await?;
             let arguments = arguments?;
-            arguments::check(gate.entry, tool, &arguments)?;
+            arguments::check(gate.entry, tool, &arguments).await?;
             json::object("input_responses_json", &self.request.input_responses_json, MAX_ARGUMENT_BYTES)?;
             json::object("client_capabilities_json", &self.request.client_capabilities_json, MAX_CAPABILITIES_BYTES)?;
             input::at_most("request_state", self.request.request_state().len(), MAX_ARGUMENT_BYTES, "bytes")?;
@@ -353,7 +355,7 @@ impl Call {
         match checks.await {
             Ok(arguments_json) if tool.rules.approval_required && !matches!(self.via, Via::Approval { .. }) => {
                 let request = CallToolRequest { arguments_json, ..self.request.clone() };
-                let stored = Box::pin(self.registry.await_approval(self.id, &self.key_id, gate, tool, request)).await;
+                let stored = Box::pin(self.registry.await_approval(self.id, &self.bearer, gate, tool, request)).await;
                 (stored.map_or_else(End::Refused, End::Answered), None)
             }
             Ok(arguments_json) => {

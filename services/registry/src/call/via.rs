@@ -131,7 +131,7 @@ impl Call {
         };
         Lineage {
             session_id: self.session.id.clone(),
-            key_id: self.key_id.clone(),
+            key_id: self.bearer.id().into(),
             turn_id: self.request.turn_id.clone(),
             chain,
             event_depth,

@@ -20,11 +20,13 @@ use tokio::{io::AsyncWriteExt, task::spawn_blocking, time::timeout};
 use tonic::Streaming;
 
 use super::admit::{Candidate, Trouble};
-use crate::{Registry, Result, audit, input, view::reference};
+use crate::{Registry, Result, audit, input, stored::Kind, view::reference};
 
 const MAX_UPLOAD_BYTES: usize = 512 << 20;
 const UPLOAD_WAIT: Duration = Duration::from_secs(300);
 const TURN_WAIT: Duration = Duration::from_secs(60);
+/// The sweep removes a package that is not in use within this time.
+const UPLOAD_KEPT: Duration = Duration::from_secs(2 * 3600);
 const MAX_PER_TENANT: usize = 100;
 
 impl Registry {
@@ -40,11 +42,12 @@ impl Registry {
             return Err(invalid("a capability for every tenant goes into the operator's directory"));
         }
         self.view(tenant).await?;
-        let share = self.catalogue.tenant_installs.of(tenant);
-        let turn = timeout(TURN_WAIT, async { (share.acquire().await, self.catalogue.installs.acquire().await) }).await;
-        let _turn = turn.map_err(|_| fail(Reason::Overloaded, "other installs are still running"))?;
+        self.stored.check(Kind::Uploads, tenant, bearer)?;
+        let _turn = self.catalogue.installs.wait(tenant, TURN_WAIT).await?;
         let late = |_| fail(Reason::Timeout, format!("the package did not arrive within {UPLOAD_WAIT:?}"));
         let mut archive = timeout(UPLOAD_WAIT, receive(first, rest)).await.map_err(late)??;
+        let size = archive.stream_position().map_err(internal)?;
+        self.stored.add(Kind::Uploads, tenant, "", size as usize, UPLOAD_KEPT);
         let owner = tenant.to_owned();
         let unpacked = spawn_blocking(move || {
             // The private parent keeps the files from other local users.
@@ -80,7 +83,7 @@ impl Registry {
         candidate.publish(&mut *transaction, true, "").await?;
         let detail = json!({"version": candidate.declared.version()});
         let record = audit::Entry::new("capability.install", tenant, bearer.id(), detail).about(&id);
-        audit::insert(&mut *transaction, &[record]).await.map_err(db_error)?;
+        self.audit.record(&mut *transaction, record).await?;
         self.commit_change(tenant, transaction).await?;
         self.retire_others(&candidate.declared).await;
         Ok(id)
@@ -144,7 +147,7 @@ impl Registry {
             }
         }
         let record = audit::Entry::new("capability.delete", tenant, bearer.id(), json!({"purge": purge})).about(id);
-        audit::insert(&mut *transaction, &[record]).await.map_err(db_error)?;
+        self.audit.record(&mut *transaction, record).await?;
         self.commit_change(tenant, transaction).await?;
 
         let capability = Some(Capability {

@@ -7,16 +7,19 @@ use capmesh_platform::{
     cipher::sha256_hex,
     database::db_error,
     error::{Reason, fail, internal},
+    heavy,
     identity::{Bearer, SHARED_TENANT},
 };
 use capmesh_proto::supervisor::v1::{DescribeRequest, Listing, Target};
 use prost::Message;
-use serde_json::{Value, json};
+use serde_json::json;
+use sqlx::PgConnection;
 use tokio::time::Instant;
 
 use crate::{
     Registry, Result, audit,
     gate::Gate,
+    input,
     peers::patient,
     view::{Entry, Listed, Offer, drift},
 };
@@ -26,6 +29,10 @@ const DESCRIBE_WAIT: Duration = Duration::from_secs(180);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 /// How long a subject's own resources and prompts are remembered.
 const PERSONAL_TTL: Duration = Duration::from_secs(60);
+/// What a failed try takes in memory, with its message.
+const TRY_BYTES: usize = 4096;
+/// Of the lists that are a tenant's own: 16,000 tools of a usual size.
+const MAX_TENANT_BYTES: usize = 16 << 20;
 
 impl Registry {
     pub(super) async fn is_listed(&self, declared: &Declared) -> Result<bool> {
@@ -48,16 +55,19 @@ impl Registry {
         let Some(target) = target.filter(|target| target.personal) else { return Some(shared) };
         let (tenant, offers) = (&gate.session.tenant, &self.catalogue.personal);
         let key = sha256_hex(json!([gate.entry.declared.version(), tenant, target.secrets]).to_string());
-        offers.remove_if(&key, |(asked, _)| asked.elapsed() > PERSONAL_TTL);
         let ask = async {
-            let listing = self.ask_fresh_child(gate.entry.id(), target, tenant).await?;
-            Result::<_>::Ok((Instant::now(), Arc::new(Offer::new(listing))))
+            let _turn = self.catalogue.asking.wait(&key, DESCRIBE_WAIT).await?;
+            if let Some((_, offer)) = offers.get(&key).filter(|(asked, _)| asked.elapsed() <= PERSONAL_TTL) {
+                return Ok(offer);
+            }
+            let offer = parse(&self.ask_fresh_child(gate.entry.id(), target, tenant).await?).await?;
+            offers.insert(&key, (Instant::now(), offer.clone()), tenant, offer.bytes);
+            Ok(offer)
         };
-        let asked = offers.get_or_insert_async(&key, ask).await;
         let failed = |cause: &tonic::Status| {
             tracing::warn!(capability = gate.entry.id(), tenant, cause = cause.message(), "cannot list resources");
         };
-        asked.inspect_err(failed).ok().map(|(_, offer)| offer)
+        ask.await.inspect_err(failed).ok()
     }
 
     /// Keeps what a fresh child offers as accepted: for everyone, unless a tenant is named.
@@ -74,8 +84,8 @@ impl Registry {
             let plain = Listing::decode(plain.unwrap_or_default().as_slice()).map_err(internal)?;
             listing = Listing { tools_json: listing.tools_json, digest: listing.digest, ..plain };
         }
-        let encoded = listing.encode_to_vec();
-        for difference in drift(&declared.manifest, &Offer::new(listing)) {
+        let (offer, encoded) = (parse(&listing).await?, listing.encode_to_vec());
+        for difference in drift(&declared.manifest, &offer) {
             tracing::warn!(capability = declared.key.id, "drift: {difference}");
         }
         let changed = if tenant.is_empty() { SHARED_TENANT } else { tenant };
@@ -93,6 +103,7 @@ impl Registry {
         .execute(&mut *transaction)
         .await
         .map_err(db_error)?;
+        check_size(&mut transaction, tenant, declared.version()).await?;
         self.commit_change(changed, transaction).await
     }
 
@@ -101,18 +112,25 @@ impl Registry {
         let (declared, tenant, target) = (&gate.entry.declared, &gate.session.tenant, gate.target().await?);
         let key = sha256_hex(json!([declared.version(), tenant, target.secrets]).to_string());
         let tries = &self.catalogue.tries;
-        tries.remove_if(&key, |(ended, _)| ended.elapsed() > RETRY_AFTER);
-        let attempt = async {
-            let described = self.describe(declared, target, tenant).await;
-            Result::<_>::Ok((Instant::now(), described))
-        };
-        tries.get_or_insert_async(&key, attempt).await?.1
+        let _turn = self.catalogue.asking.wait(&key, DESCRIBE_WAIT).await?;
+        if let Some((_, described)) = tries.get(&key).filter(|(ended, _)| ended.elapsed() <= RETRY_AFTER) {
+            return described;
+        }
+        let described = self.describe(declared, target, tenant).await;
+        tries.insert(&key, (Instant::now(), described.clone()), tenant, TRY_BYTES);
+        described
     }
 
     /// Records what one of a tenant's children now offers, and gives that back. No other tenant sees it.
-    pub async fn note_listing(&self, entry: &Entry, tenant: &str, listing: Listing, personal: bool) -> Offer {
-        let offer = Offer::new(listing);
-        let Some(known) = &entry.listed else { return offer };
+    pub async fn note_listing(
+        &self,
+        entry: &Entry,
+        tenant: &str,
+        listing: Listing,
+        personal: bool,
+    ) -> Result<Arc<Offer>> {
+        let offer = parse(&listing).await?;
+        let Some(known) = &entry.listed else { return Ok(offer) };
         let noted = if personal { merged(&known.offered, &offer) } else { offer.listing.clone() };
         if noted != known.offered.listing {
             tracing::info!(capability = entry.id(), tenant, "the server changed its tools");
@@ -121,7 +139,7 @@ impl Registry {
                 tracing::error!(capability = entry.id(), cause = cause.message(), "cannot record a changed tool list");
             }
         }
-        offer
+        Ok(offer)
     }
 
     /// Accepts exactly what the owner was shown.
@@ -163,9 +181,31 @@ impl Registry {
         .execute(&mut *transaction)
         .await
         .map_err(db_error)?;
-        audit::insert(&mut *transaction, &[record.about(entry.id())]).await.map_err(db_error)?;
+        check_size(&mut transaction, row, entry.declared.version()).await?;
+        self.audit.record(&mut *transaction, record.about(entry.id())).await?;
         self.commit_change(&tenant, transaction).await
     }
+}
+
+/// Compiles every schema, which is heavy work however short the list.
+async fn parse(listing: &Listing) -> Result<Arc<Offer>> {
+    heavy::begin().await;
+    Offer::decode(&listing.encode_to_vec())
+}
+
+/// Every replica keeps a tenant's lists in memory. `version` may not be published yet.
+async fn check_size(transaction: &mut PgConnection, tenant: &str, version: &str) -> Result<()> {
+    let size = sqlx::query_scalar(
+        "SELECT coalesce(sum(greatest(octet_length(offered), octet_length(accepted))), 0) FROM listings
+         WHERE tenant = $1 AND $1 <> '' AND version IN (SELECT version FROM capabilities WHERE tenant IN ('', $1) UNION SELECT $2)",
+);
+    let size: i64 = size.bind(tenant).bind(version).fetch_one(transaction).await.map_err(db_error)?;
+    input::at_most(
+        "the tenant",
+        size as usize,
+        MAX_TENANT_BYTES,
+        "bytes in its servers' lists of tools, resources and prompts",
+    )
 }
 
 pub fn change_digest(listed: &Listed) -> String {
@@ -178,9 +218,10 @@ pub fn change_digest(listed: &Listed) -> String {
 fn merged(known: &Offer, seen: &Offer) -> Listing {
     let kept = known.tools.iter().map(|tool| seen.tool(&tool.name).unwrap_or(tool));
     let added = seen.tools.iter().filter(|tool| known.tool(&tool.name).is_none());
-    let tools: Vec<_> = kept.chain(added).map(|tool| tool.definition.clone()).collect();
-    if tools.iter().eq(known.tools.iter().map(|tool| &tool.definition)) {
+    let tools: Vec<_> = kept.chain(added).collect();
+    if tools.iter().map(|tool| &tool.digest).eq(known.tools.iter().map(|tool| &tool.digest)) {
         return known.listing.clone();
     }
-    Listing { tools_json: Value::from(tools).to_string(), digest: seen.listing.digest.clone(), ..known.listing.clone() }
+    let tools_json = format!("[{}]", Vec::from_iter(tools.iter().map(|tool| tool.json.as_str())).join(","));
+    Listing { tools_json, digest: seen.listing.digest.clone(), ..known.listing.clone() }
 }

@@ -16,32 +16,34 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use anyhow::Context;
 use capmesh_platform::{
     Lifecycle,
+    cache::Cache,
     error::{Reason, fail},
+    shares::{Bounds, Shares},
 };
-use quick_cache::sync::Cache;
 use tokio::{
-    sync::{Semaphore, mpsc, oneshot, watch},
+    sync::{mpsc, oneshot, watch},
     time::{Instant, timeout_at},
 };
 
 use self::{admit::Candidate, loader::Loader};
-use crate::{Result, shares::Shares, view::Offer};
+use crate::{Result, view::Offer};
 
 /// How long after start-up a request still waits for the first load, rather than see a part of the catalogue.
 const FIRST_LOAD_WAIT: Duration = Duration::from_secs(20);
 const WAITING_RELOADS: usize = 8;
-const PARALLEL_INSTALLS: usize = 8;
+const INSTALLS: Bounds = Bounds::per_tenant("running installs", 1, 8);
 
 pub struct Catalogue {
     loaded: watch::Receiver<bool>,
     started: Instant,
     reloads: mpsc::Sender<oneshot::Sender<Result<()>>>,
-    installs: Semaphore,
-    tenant_installs: Shares,
+    installs: Shares,
+    /// Sessions that need the same list of a server share one request for it.
+    asking: Shares,
     /// By a digest of the subject's secrets.
-    personal: Cache<String, (Instant, Arc<Offer>)>,
+    personal: Cache<(Instant, Arc<Offer>)>,
     /// Recent tries to list a server with someone's secrets.
-    tries: Cache<String, (Instant, Result<()>)>,
+    tries: Cache<(Instant, Result<()>)>,
 }
 
 /// Fails on a built-in with an error, and on a directory that cannot be read.
@@ -56,10 +58,10 @@ pub fn prepare(builtins: &[&str], dir: Option<PathBuf>, lifecycle: &Lifecycle) -
         loaded,
         started: Instant::now(),
         reloads,
-        installs: Semaphore::new(PARALLEL_INSTALLS),
-        tenant_installs: Shares::new(1),
-        personal: Cache::new(256),
-        tries: Cache::new(4096),
+        installs: Shares::new(INSTALLS),
+        asking: Shares::new(Bounds::one_at_a_time("requests for a list of tools", "server")),
+        personal: Cache::new(128 << 20),
+        tries: Cache::new(16 << 20),
     };
     Ok((catalogue, Loader { builtins, dir, requests, loaded: announce, not_ready: Some(lifecycle.not_ready()) }))
 }

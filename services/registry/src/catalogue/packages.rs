@@ -6,9 +6,9 @@ use capmesh_package::Folder;
 use capmesh_platform::{
     database::db_error,
     error::{internal, invalid, not_found},
+    pool::Pool,
 };
 use futures::{Stream, StreamExt, stream};
-use sqlx::PgPool;
 use tokio::{io::AsyncReadExt, task::spawn_blocking};
 
 use crate::Result;
@@ -16,7 +16,7 @@ use crate::Result;
 const CHUNK_BYTES: u64 = 1 << 20;
 
 /// Does nothing for a version that is stored already. INVALID_INPUT is the folder's fault.
-pub async fn store(pool: &PgPool, version: &str, folder: Arc<Folder>) -> Result<()> {
+pub async fn store(pool: &Pool, version: &str, folder: Arc<Folder>) -> Result<()> {
     let touch = sqlx::query("UPDATE packages SET used_at = now() WHERE version = $1").bind(version);
     if touch.execute(pool).await.map_err(db_error)?.rows_affected() > 0 {
         return Ok(());
@@ -48,7 +48,7 @@ pub async fn store(pool: &PgPool, version: &str, folder: Arc<Folder>) -> Result<
 }
 
 /// Reads one chunk at a time, so that a slow reader holds no connection.
-pub async fn chunks(pool: PgPool, version: String) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
+pub async fn chunks(pool: Pool, version: String) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
     let count = sqlx::query_scalar("SELECT max(position) + 1 FROM package_chunks WHERE version = $1").bind(&version);
     let count: Option<i32> = count.fetch_one(&pool).await.map_err(db_error)?;
     let count = count.ok_or_else(|| not_found("no package has this version"))?;

@@ -223,7 +223,7 @@ impl Registry {
         let revival = sqlx::query("UPDATE deliveries SET dead_at = NULL, attempts = 0, due_at = now() WHERE id = $1");
         revival.bind(id).execute(&mut *transaction).await.map_err(db_error)?;
         let entry = audit::Entry::new("delivery.retry", &tenant, bearer.id(), json!({"delivery": id}));
-        audit::insert(&mut *transaction, &[entry.about(id_in(&capability))]).await.map_err(db_error)?;
+        self.audit.record(&mut *transaction, entry.about(id_in(&capability))).await?;
         transaction.commit().await.map_err(db_error)?;
         self.events.delivery_due.notify_one();
         Ok(())

@@ -3,15 +3,13 @@
 //! Transactions commit in any order, so a number drawn while publishing could appear behind a reader's cursor. An event
 //! gets its position only once it is committed, under one lock, and readers see only events that have one.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::time::Duration;
 
 use capmesh_platform::{
+    account::Account,
     database::db_error,
     error::{Reason, fail, invalid, not_found},
+    shares::{Bounds, Share, Shares},
 };
 use tokio::{
     sync::mpsc,
@@ -22,17 +20,23 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::{Event, OUTAGE_PAUSE, POLL};
 use crate::{Registry, Result};
 
-const MAX_STREAMS: usize = 1024;
-const MAX_STREAMS_PER_KEY: usize = 32;
+const STREAMS: Bounds = Bounds::per_tenant("event streams", 128, 1024);
 /// The events that a stream holds in memory.
 const BATCH: i64 = 32;
 const PLACED_AT_ONCE: i64 = 1000;
 /// How soon a stream without events notices that its key is revoked.
 const KEY_CHECK: Duration = Duration::from_secs(5);
 
-/// Counts by key id.
-#[derive(Default)]
-pub struct OpenStreams(Mutex<HashMap<String, usize>>);
+pub struct OpenStreams {
+    by_tenant: Shares,
+    by_key: Shares,
+}
+
+impl Default for OpenStreams {
+    fn default() -> Self {
+        Self { by_tenant: Shares::new(STREAMS), by_key: Shares::new(Bounds { per: "key", each: 32, ..STREAMS }) }
+    }
+}
 
 /// An empty `tenant`, `source` or `event_type` matches everything.
 pub struct Selection {
@@ -56,6 +60,7 @@ pub struct Placed {
 struct Reader {
     registry: Registry,
     selection: Selection,
+    _shares: [Share; 2],
 }
 
 pub async fn keep_placing(registry: Registry) {
@@ -116,7 +121,7 @@ impl Registry {
         };
         reader.check(after).await?;
         let (sender, receiver) = mpsc::channel(1);
-        self.lifecycle.spawn_until_stopped(async move {
+        self.lifecycle.spawn_until_stopped(Account::of_calls(&Account::current().party).scope(async move {
             let end = tokio::select! {
                 end = reader.send_all(after, head, &sender) => end,
                 () = sender.closed() => Ok(()),
@@ -127,22 +132,16 @@ impl Registry {
             if let Err(status) = end {
                 let _ = sender.send(Err(status)).await;
             }
-        });
+        }));
         Ok(ReceiverStream::new(receiver))
     }
 }
 
 impl Reader {
     fn new(registry: Registry, selection: Selection) -> Result<Self> {
-        let mut open = registry.events.streams.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if open.values().sum::<usize>() >= MAX_STREAMS || open.get(&selection.key_id) >= Some(&MAX_STREAMS_PER_KEY) {
-            let message =
-                format!("over the limit of {MAX_STREAMS} event streams, or of {MAX_STREAMS_PER_KEY} for one key");
-            return Err(fail(Reason::Overloaded, message));
-        }
-        *open.entry(selection.key_id.clone()).or_default() += 1;
-        drop(open);
-        Ok(Self { registry, selection })
+        let OpenStreams { by_tenant, by_key } = &registry.events.streams;
+        let _shares = [by_tenant.take(&Account::current().party, 1)?, by_key.take(&selection.key_id, 1)?];
+        Ok(Self { registry, selection, _shares })
     }
 
     /// Every position up to `head` is committed, so a batch that is not full has reached it.
@@ -194,13 +193,5 @@ impl Reader {
             true => Err(not_found("events after this cursor are no longer kept; start again without one")),
             false => Ok(()),
         }
-    }
-}
-
-impl Drop for Reader {
-    fn drop(&mut self) {
-        let mut open = self.registry.events.streams.0.lock().unwrap_or_else(PoisonError::into_inner);
-        open.entry(self.selection.key_id.clone()).and_modify(|count| *count -= 1);
-        open.retain(|_, count| *count > 0);
     }
 }

@@ -17,6 +17,8 @@ use crate::{
 
 const TERMS: [&str; 5] = ["exists", "enabled", "acl", "dependencies", "quota"];
 
+type Found<'a> = (Gate<'a>, Option<&'a Tool>);
+
 impl Registry {
     /// Gives no tool where the capability is known but the name is not among its tools.
     pub fn find_tool<'a>(
@@ -25,7 +27,25 @@ impl Registry {
         session: &'a Session,
         name: &str,
         capability_id: &str,
-    ) -> Result<(Gate<'a>, Option<&'a Tool>)> {
+    ) -> Result<Found<'a>> {
+        self.named_tool(view, session, name, capability_id)?.ok_or_else(|| {
+            let own = |entry| {
+                let gate = Gate::new(self, session, entry);
+                gate.tools().iter().filter(move |tool| gate.admit(Some(tool)).is_ok())
+            };
+            let near = did_you_mean(name, view.entries.iter().flat_map(own).map(|tool| tool.exposed_name.as_str()));
+            fail(Reason::UnknownTool, format!("there is no tool `{name}`{near}"))
+        })
+    }
+
+    /// As [`Self::find_tool`], without the costly search for a near name where there is no such tool.
+    pub fn named_tool<'a>(
+        &'a self,
+        view: &'a View,
+        session: &'a Session,
+        name: &str,
+        capability_id: &str,
+    ) -> Result<Option<Found<'a>>> {
         let within = match capability_id {
             "" => None,
             id => Some(view.entry(id).ok_or_else(|| fail(Reason::UnknownTool, view.why_absent(id)))?),
@@ -37,18 +57,10 @@ impl Registry {
             let names: Vec<_> = usable.iter().map(|(_, tool)| tool.exposed_name.as_str()).collect();
             return Err(invalid(format!("`{name}` could mean {}; use one of those", names.join(" or "))));
         }
-        match (usable.first().copied().or(found.first()), within.or_else(|| view.unlisted_owner_of(name))) {
-            (Some((entry, tool)), _) => Ok((gate(entry), Some(*tool))),
-            (None, Some(entry)) => Ok((gate(entry), None)),
-            (None, None) => {
-                let own = |entry| {
-                    let gate = gate(entry);
-                    gate.tools().iter().filter(move |tool| gate.admit(Some(tool)).is_ok())
-                };
-                let near = did_you_mean(name, view.entries.iter().flat_map(own).map(|tool| tool.exposed_name.as_str()));
-                Err(fail(Reason::UnknownTool, format!("there is no tool `{name}`{near}")))
-            }
-        }
+        Ok(match usable.first().copied().or(found.first()) {
+            Some((entry, tool)) => Some((gate(entry), Some(*tool))),
+            None => within.or_else(|| view.unlisted_owner_of(name)).map(|entry| (gate(entry), None)),
+        })
     }
 
     /// `name` may also be a capability's id.

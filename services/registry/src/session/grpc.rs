@@ -3,6 +3,7 @@
 use capmesh_platform::{
     database::db_error,
     error::{denied, invalid},
+    heavy,
     identity::{Bearer, from_key},
     json::{self, Exact},
     page::Page,
@@ -167,7 +168,11 @@ impl SessionService for Registry {
         // An owner may end any session of its tenant, as it can with CloseSessions.
         let need = if bearer.kind() == KeyKind::Owner { Need::Read } else { Need::Use };
         let session = self.session_even_if_ended(&bearer, &request.session_id, need).await?;
-        let place = self.audit.place().await?;
+        // Closing an open session is never refused for the key's own bound, and can be done only once.
+        let place = match session.check_open() {
+            Ok(()) => self.audit.place().await?,
+            Err(_) => self.audit.place_for(&bearer, &session.tenant).await?,
+        };
         let close = sqlx::query("UPDATE sessions SET closed = true WHERE id = $1").bind(&session.id);
         close.execute(&self.pool).await.map_err(db_error)?;
         self.sessions.invalidate(&session.id);
@@ -186,18 +191,19 @@ impl SessionService for Registry {
             return Err(denied("only an admin closes the sessions of every tenant"));
         }
         let place = self.audit.place().await?;
-        let closed = sqlx::query(
+        let closed: Vec<String> = sqlx::query_scalar(
             "UPDATE sessions SET closed = true WHERE $1 IN ('*', tenant) AND $2 IN ('', subject)
-             AND ($3 = '' OR $3 = ANY(roles)) AND NOT closed AND expires_at > now()",
+             AND ($3 = '' OR $3 = ANY(roles)) AND NOT closed AND expires_at > now() RETURNING id",
         )
         .bind(&tenant)
         .bind(&request.subject)
         .bind(&request.role)
-        .execute(&self.pool)
+        .fetch_all(&self.pool)
         .await
-        .map_err(db_error)?
-        .rows_affected();
-        self.sessions.invalidate_all();
+        .map_err(db_error)?;
+        heavy::begin_if_large(closed.iter().map(String::len).sum()).await;
+        closed.iter().for_each(|id| self.sessions.invalidate(id));
+        let closed = closed.len() as u64;
         self.expire_approvals(&tenant, &request.subject, &request.role).await?;
         let detail = json!({"subject": request.subject, "role": request.role, "closed": closed});
         place.commit(audit::Entry::new("sessions.close", &tenant, bearer.id(), detail)).await?;
@@ -207,8 +213,11 @@ impl SessionService for Registry {
 
 impl Registry {
     async fn audited_listing(&self, action: &str, bearer: &Bearer, session: &Session) -> Result<ListToolsResponse> {
+        let place = self.audit.place_for(bearer, &session.tenant).await?;
         let listing = self.listing(session).await?;
-        self.audit.place().await?.queue(audit::Entry::in_session(action, bearer, session, shown(session, &listing)));
+        self.audit
+            .queue_any_size(place, audit::Entry::in_session(action, bearer, session, shown(session, &listing)))
+            .await?;
         Ok(listing)
     }
 

@@ -16,8 +16,11 @@ use crate::{
 
 impl Registry {
     /// The tenant's view, once every server that was waiting for this session's secrets has been asked for its tools.
+    ///
+    /// Whoever needs this goes through all the tools, which among many is heavy work.
     pub async fn view_for(&self, session: &Session) -> Result<Arc<View>> {
         let view = self.view(&session.tenant).await?;
+        view.begin_heavy_if_large().await;
         let waiting = view.entries.iter().filter(|entry| entry.resolved && entry.awaits_secrets());
         let listed = join_all(waiting.map(|entry| async move {
             let gate = Gate::new(self, session, entry);
@@ -73,22 +76,20 @@ async fn part(gate: Gate<'_>) -> ListToolsResponse {
 }
 
 fn describe(entry: &Entry, tool: &Tool, live: &LiveTool) -> wire::Tool {
-    let text = |key: &str| live.definition[key].as_str().unwrap_or_default().to_owned();
-    let json =
-        |key: &str| live.definition.get(key).filter(|value| !value.is_null()).map(Value::to_string).unwrap_or_default();
-    wire::Tool {
+    let mut shown = wire::Tool {
         name: tool.exposed_name.clone(),
-        description: if tool.description.is_empty() { text("description") } else { tool.description.clone() },
-        input_schema_json: json("inputSchema"),
         capability_id: entry.id().into(),
-        output_schema_json: if tool.rules.approval_required { String::new() } else { json("outputSchema") },
-        annotations_json: json("annotations"),
-        meta_json: json("_meta"),
-        title: text("title"),
         declared_name: tool.declared_name.clone(),
-        app_only: live.app_only(),
         approval_required: tool.rules.approval_required,
+        ..live.shown.clone()
+    };
+    if !tool.description.is_empty() {
+        shown.description.clone_from(&tool.description);
     }
+    if tool.rules.approval_required {
+        shown.output_schema_json.clear();
+    }
+    shown
 }
 
 /// For the audit log.

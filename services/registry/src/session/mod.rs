@@ -31,6 +31,7 @@ pub use unattended::on_behalf_of;
 use crate::{
     Registry, Result,
     access::{Grant, Reach},
+    fresh::Cached,
     input,
     view::{Audience, Entry},
 };
@@ -74,6 +75,21 @@ struct Frozen {
     capability_config: String,
 }
 
+impl Cached for Arc<Session> {
+    fn tenant(&self) -> &str {
+        &self.tenant
+    }
+
+    /// It ends with the key that opened it.
+    fn group(&self) -> &str {
+        &self.key_id
+    }
+
+    fn bytes(&self) -> usize {
+        size_of::<Session>() + 2 * Session::bytes(self)
+    }
+}
+
 /// What a request does with a session.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Need {
@@ -82,6 +98,11 @@ pub enum Need {
 }
 
 impl Session {
+    /// Its size as JSON.
+    pub fn bytes(&self) -> usize {
+        serde_json::to_vec(self).map_or(0, |json| json.len())
+    }
+
     pub fn audience(&self) -> Audience {
         if self.owner { Audience::Owner } else { Audience::Visitor }
     }

@@ -25,6 +25,7 @@ use crate::{
     gate::Gate,
     input::{self, did_you_mean},
     sign_in,
+    stored::Kind,
     view::View,
 };
 
@@ -96,6 +97,9 @@ impl Registry {
     pub async fn new_session(&self, bearer: &Bearer, request: OpenSessionRequest) -> Result<Session> {
         let who = Who { tenant: request.tenant, subject: request.subject, roles: request.roles, owner: request.owner };
         let draft = self.draft_session(bearer, who, Need::Use).await?;
+        for kind in [Kind::Sessions, Kind::Audit] {
+            self.stored.check(kind, &draft.tenant, bearer)?;
+        }
         let (caller, visitor) = (caller(bearer, &draft, request.caller)?, request.visitor.unwrap_or_default());
         input::names(&[
             ("conversation_id", &request.conversation_id),
@@ -183,7 +187,13 @@ impl Registry {
         .execute(&self.pool)
         .await
         .map_err(db_error)?;
-        if stored.rows_affected() == 0 { Err(denied("that conversation belongs to another subject")) } else { Ok(()) }
+        if stored.rows_affected() == 0 {
+            return Err(denied("that conversation belongs to another subject"));
+        }
+        let life =
+            (session.expires_at - Utc::now()).to_std().unwrap_or_default() + self.settings.retention.session_retention;
+        self.stored.add(Kind::Sessions, &session.tenant, &session.key_id, session.bytes(), life);
+        Ok(())
     }
 }
 

@@ -20,7 +20,7 @@ use crate::{
     input,
     peers::patient,
     reader::Reader,
-    view::Offer,
+    view::{Offer, Offered},
 };
 
 const RELAY_WAIT: Duration = Duration::from_secs(120);
@@ -34,7 +34,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    fn of(self, offer: &Offer) -> &[Value] {
+    fn of(self, offer: &Offer) -> &[Offered] {
         match self {
             Self::Resource => &offer.resources,
             Self::Template => &offer.templates,
@@ -45,7 +45,8 @@ impl Kind {
 
 /// `uri` is `None` for anything but a resource.
 async fn allow(gate: &Gate<'_>, uri: Option<&str>) -> Result<()> {
-    let has_card = |tool: &&crate::view::Tool| uri.is_some() && tool.live.as_ref().and_then(|live| live.card()) == uri;
+    let has_card =
+        |tool: &&crate::view::Tool| uri.is_some() && tool.live.as_ref().and_then(|live| live.card.as_deref()) == uri;
     let tool = gate.tools().iter().filter(has_card).find(|tool| gate.admit(Some(tool)).is_ok());
     gate.admit(tool)?;
     gate.dependencies(None).await?;
@@ -59,12 +60,10 @@ impl Registry {
         for entry in &view.entries {
             let gate = Gate::new(self, session, entry);
             let Some(offer) = self.offer_for(&gate).await else { continue };
-            for definition in kind.of(&offer) {
-                if allow(&gate, definition["uri"].as_str().filter(|_| kind == Kind::Resource)).await.is_ok() {
-                    offers.push(wire::Offer {
-                        capability_id: entry.id().into(),
-                        definition_json: definition.to_string(),
-                    });
+            for offered in kind.of(&offer) {
+                if allow(&gate, offered.key.as_deref().filter(|_| kind == Kind::Resource)).await.is_ok() {
+                    offers
+                        .push(wire::Offer { capability_id: entry.id().into(), definition_json: offered.json.clone() });
                 }
             }
         }
@@ -96,7 +95,7 @@ impl Registry {
         }
         let uri = Some(name).filter(|_| kind == Kind::Resource);
         self.lifecycle.check_database()?;
-        let place = self.audit.place().await?;
+        let place = self.audit.place_for(bearer, &session.tenant).await?;
         let mut record = audit::Entry::in_session(action, bearer, session, json!({"name": name}));
         let relayed = async {
             let view = self.view_for(session).await?;
@@ -138,10 +137,10 @@ impl Registry {
 
 fn serves(offer: &Offer, kind: Kind, name: &str) -> bool {
     if kind == Kind::Prompt {
-        return offer.prompts.iter().any(|prompt| prompt["name"] == name);
+        return offer.prompts.iter().any(|prompt| prompt.key.as_deref() == Some(name));
     }
-    let mut stems = offer.templates.iter().filter_map(|template| template["uriTemplate"].as_str()?.split('{').next());
-    offer.resources.iter().any(|resource| resource["uri"] == name)
-        || offer.tools.iter().any(|tool| tool.card() == Some(name))
+    let mut stems = offer.templates.iter().filter_map(|template| template.key.as_ref()?.split('{').next());
+    offer.resources.iter().any(|resource| resource.key.as_deref() == Some(name))
+        || offer.tools.iter().any(|tool| tool.card.as_deref() == Some(name))
         || stems.any(|stem| !stem.is_empty() && name.starts_with(stem))
 }

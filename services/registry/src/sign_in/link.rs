@@ -63,7 +63,7 @@ impl Registry {
         let (key_id, tenant) =
             key.ok_or_else(|| refused("this link has been used, or has expired; `capmesh console` makes another"))?;
         let entry = audit::Entry::new("key.sign_in", &tenant, &key_id, json!({}));
-        audit::insert(&mut *transaction, &[entry]).await.map_err(db_error)?;
+        self.audit.record(&mut *transaction, entry).await?;
         transaction.commit().await.map_err(db_error)?;
         Ok(token)
     }

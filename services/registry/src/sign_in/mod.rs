@@ -6,39 +6,70 @@ mod oauth;
 mod sigv1;
 
 use capmesh_platform::{
+    account::Account,
     cipher::sha256_hex,
     error::{Reason, denied, fail},
     subject,
 };
 use capmesh_proto::registry::v1::{Key, SignInRequest, SignInResponse};
 pub use oauth::{Issuer, OAuthSettings};
+use prost::Message;
 use tonic::Status;
 
-use crate::{Registry, Result};
+use crate::{Registry, Result, fresh::Cached};
+
+#[derive(Clone)]
+pub struct Accepted {
+    pub key: Key,
+    /// False for what stands in for the key for a while.
+    pub is_own_secret: bool,
+}
+
+impl Cached for Accepted {
+    fn tenant(&self) -> &str {
+        &self.key.tenant
+    }
+
+    fn group(&self) -> &str {
+        &self.key.id
+    }
+
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + 2 * self.key.encoded_len()
+    }
+
+    fn is_noticed(&self) -> bool {
+        self.is_own_secret
+    }
+}
 
 impl Registry {
     /// The key that a bearer token is, or stands in for.
     pub async fn key_for(&self, secret: &str) -> Result<Key> {
-        Ok(self.look_up(secret).await?.0)
+        Ok(self.look_up(secret).await?.key)
     }
 
     /// What stands in for a key for a while must not renew itself, or take the key over.
     pub async fn require_own_secret(&self, secret: &str) -> Result<()> {
         let stand_in =
             || denied("this needs the key's current secret, and not an earlier one or a sign-in link's token");
-        self.look_up(secret).await?.1.then_some(()).ok_or_else(stand_in)
+        self.look_up(secret).await?.is_own_secret.then_some(()).ok_or_else(stand_in)
     }
 
-    async fn look_up(&self, secret: &str) -> Result<(Key, bool)> {
+    async fn look_up(&self, secret: &str) -> Result<Accepted> {
         let hash = sha256_hex(secret);
-        let read = |_| async {
-            match (self.stored_key(&hash).await?, &self.issuer) {
-                (Some(key), _) => Ok(key),
-                (None, Some(issuer)) if secret.contains('.') => Ok((issuer.key_for(secret, &self.pool).await?, false)),
-                (None, _) => Err(refused("the key is unknown or revoked")),
+        let read = async || match (self.stored_key(&hash).await?, &self.issuer) {
+            (Some(key), _) => Ok(key),
+            (None, Some(issuer)) if secret.contains('.') => {
+                Ok(Accepted { key: issuer.key_for(secret, &self.pool).await?, is_own_secret: false })
             }
+            (None, _) => Err(refused("the key is unknown or revoked")),
         };
-        self.keys.get(&hash, read).await
+        // A credential that was accepted before is checked again for its tenant, and not among those that nobody knows.
+        let account = |outdated: Option<Accepted>| {
+            outdated.map_or_else(Account::current, |known| Account::of_calls(&known.key.tenant))
+        };
+        self.keys.get(&hash, |outdated| account(outdated).scope(read())).await
     }
 
     pub async fn check_authorization(&self, request: SignInRequest) -> Result<SignInResponse> {

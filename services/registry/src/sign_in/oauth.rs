@@ -5,6 +5,7 @@ use capmesh_platform::{
     cipher::sha256_hex,
     database::db_error,
     identity::{SHARED_TENANT, check_tenant},
+    pool::Pool,
     subject,
     time::timestamp,
 };
@@ -12,7 +13,6 @@ use capmesh_proto::registry::v1::{AccessToken, Key, KeyKind};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use sqlx::PgPool;
 use url::Url;
 
 use super::{
@@ -83,7 +83,7 @@ impl Issuer {
     }
 
     /// The subject key that a token stands in for. Its id is the same for all of one person's tokens.
-    pub async fn key_for(&self, token: &str, pool: &PgPool) -> Result<Key> {
+    pub async fn key_for(&self, token: &str, pool: &Pool) -> Result<Key> {
         let (claims, settings) = (self.signed_claims(token).await?, &self.settings);
         let expires_at = self.check_validity(&claims)?;
         let text = |name: &str| {

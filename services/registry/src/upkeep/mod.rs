@@ -3,14 +3,13 @@
 mod reseal;
 mod tenant;
 
-use std::sync::Arc;
-
 use capmesh_platform::{
     Mesh, Routes,
     database::db_error,
-    error::{Reason, fail, reason_of},
+    error::{Reason, reason_of},
     identity::{Bearer, from_key},
     route,
+    shares::{Bounds, Shares},
     tenant_data::{self, Chunks, Export},
 };
 use capmesh_proto::registry::v1::{
@@ -18,23 +17,22 @@ use capmesh_proto::registry::v1::{
     *,
 };
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
 use tonic::{Request, Response};
 
 use crate::{Registry, Reply, Result, access, audit};
 
 /// Each holds a database connection beyond the pool's.
-const MAX_EXPORTS: usize = 2;
+const EXPORTS: Bounds = Bounds::per_tenant("running exports", 2, 2);
 
 #[derive(Clone)]
 struct Upkeep {
     registry: Registry,
     mesh: Mesh,
-    exports: Arc<Semaphore>,
+    exports: Shares,
 }
 
 pub fn add(registry: &Registry, mesh: &Mesh, routes: &mut Routes) {
-    let exports = Arc::new(Semaphore::new(MAX_EXPORTS));
+    let exports = Shares::new(EXPORTS);
     route!(routes, UpkeepServiceServer, Upkeep { registry: registry.clone(), mesh: mesh.clone(), exports });
 }
 
@@ -46,8 +44,8 @@ impl UpkeepService for Upkeep {
         let (admin, ExportTenantRequest { tenant }) = from_admin(request)?;
         tenant_data::check(&tenant)?;
         access::owner(&self.registry.pool, &tenant).await?;
-        let busy = |_| fail(Reason::Overloaded, format!("over the limit of {MAX_EXPORTS} running exports"));
-        let (turn, this) = (self.exports.clone().try_acquire_owned().map_err(busy)?, self.clone());
+
+        let (turn, this) = (self.exports.take(&tenant, 1)?, self.clone());
         // This also commits the entries that were queued before it.
         self.record("tenant.export", &tenant, &admin, json!({})).await?;
         let write = |mut export: Export| async move {

@@ -81,9 +81,10 @@ impl Upkeep {
         let registry = &self.registry;
         registry.audit.flush().await?;
         let mut removed = tenant_data::purge(&registry.pool, SCHEMA, RULES, tenant).await?;
-        registry.keys.invalidate_all();
-        registry.sessions.invalidate_all();
-        registry.views.invalidate(tenant);
+        registry.keys.forget(tenant);
+        registry.sessions.forget(tenant);
+        registry.views.forget(tenant);
+        registry.stored.forget(tenant);
         for link in self.mesh.supervisor.each_replica().await? {
             let request = patient(supervisor::PurgeTenantRequest { tenant: tenant.into() });
             removed += client!(Supervisor, link).purge_tenant(request).await?.into_inner().removed;

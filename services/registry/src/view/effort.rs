@@ -8,25 +8,25 @@ use std::collections::HashMap;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
+use super::pattern::Pattern;
+
 pub const MAX_STEPS: usize = 4_000_000;
-/// For one match of a pattern that needs backtracking.
-pub const MAX_BACKTRACKS: usize = 20_000;
-const BACKTRACKING_STEPS: usize = 1000;
 const MAX_DEPTH: usize = 400;
 
-/// Where a schema's references may lead, as JSON pointers.
+/// Where a schema's references may lead, as JSON pointers, and what its patterns cost.
 #[derive(Default)]
-pub struct Targets {
+pub struct Effort {
     /// The top, and each part with an id of its own.
     resources: Vec<String>,
     anchors: HashMap<String, Vec<String>>,
+    patterns: HashMap<String, Pattern>,
 }
 
-impl Targets {
+impl Effort {
     pub fn of(schema: &Value) -> Self {
-        let mut targets = Self { resources: vec![String::new()], ..Self::default() };
-        targets.collect(schema, "");
-        targets
+        let mut effort = Self { resources: vec![String::new()], ..Self::default() };
+        effort.collect(schema, "");
+        effort
     }
 
     fn collect(&mut self, node: &Value, at: &str) {
@@ -38,6 +38,10 @@ impl Targets {
         for anchor in ["$anchor", "$dynamicAnchor"].into_iter().filter_map(|key| node[key].as_str()) {
             self.anchors.entry(anchor.into()).or_default().push(at.into());
         }
+        let keyed = node["patternProperties"].as_object().into_iter().flat_map(Map::keys).map(String::as_str);
+        for pattern in keyed.chain(node["pattern"].as_str()) {
+            self.patterns.entry(pattern.into()).or_insert_with(|| Pattern::of(pattern));
+        }
         for (key, child) in node.as_object().into_iter().flatten().filter(|(_, child)| !child.is_string()) {
             self.collect(child, &capmesh_platform::json::pointer(at, key));
         }
@@ -46,18 +50,24 @@ impl Targets {
         }
     }
 
-    /// An upper bound on the steps that checking `value` takes, or `None` past [`MAX_STEPS`].
-    pub fn steps(&self, schema: &Value, value: &Value) -> Option<usize> {
-        let mut walk = Walk { targets: self, top: schema, left: MAX_STEPS };
+    /// About what the schema's patterns take in memory once they are compiled.
+    pub fn pattern_bytes(&self) -> usize {
+        self.patterns.values().map(Pattern::bytes).sum()
+    }
+
+    /// An upper bound on the steps that checking `value` takes, or `None` past `most`. `backtracks` is each match's limit.
+    pub fn steps(&self, schema: &Value, value: &Value, most: usize, backtracks: usize) -> Option<usize> {
+        let mut walk = Walk { effort: self, top: schema, left: most, backtracks };
         walk.apply(schema, value, 0)?;
-        Some(MAX_STEPS - walk.left)
+        Some(most - walk.left)
     }
 }
 
 struct Walk<'a> {
-    targets: &'a Targets,
+    effort: &'a Effort,
     top: &'a Value,
     left: usize,
+    backtracks: usize,
 }
 
 impl Walk<'_> {
@@ -95,7 +105,7 @@ impl Walk<'_> {
             "patternProperties" => parts().try_for_each(|(pattern, schema)| {
                 self.spend(1)?;
                 fields().try_for_each(|(name, field)| {
-                    self.spend(matching(pattern, name))?;
+                    self.matching(pattern, name)?;
                     self.apply(schema, field, depth)
                 })
             }),
@@ -109,9 +119,7 @@ impl Walk<'_> {
             "items" | "additionalItems" | "unevaluatedItems" | "contains" => {
                 items(value).iter().try_for_each(|item| self.apply(argument, item, depth))
             }
-            "pattern" => {
-                self.spend(matching(argument.as_str().unwrap_or_default(), value.as_str().unwrap_or_default()))
-            }
+            "pattern" => self.matching(argument.as_str().unwrap_or_default(), value.as_str().unwrap_or_default()),
             "const" | "enum" | "required" => self.read(argument),
             "uniqueItems" | "minLength" | "maxLength" | "format" | "contentMediaType" | "contentEncoding" => {
                 self.read(value)
@@ -123,10 +131,10 @@ impl Walk<'_> {
     /// Takes every place that the fragment may mean, and so need not know which resource the reference names.
     fn follow(&mut self, reference: &str, value: &Value, depth: usize) -> Option<()> {
         let fragment = reference.split_once('#').map_or("", |(_, fragment)| fragment);
-        let (fragment, targets, top) = (percent_decode_str(fragment).decode_utf8_lossy(), self.targets, self.top);
+        let (fragment, effort, top) = (percent_decode_str(fragment).decode_utf8_lossy(), self.effort, self.top);
         let (places, below) = match fragment.is_empty() || fragment.starts_with('/') {
-            true => (Some(&targets.resources), &*fragment),
-            false => (targets.anchors.get(&*fragment), ""),
+            true => (Some(&effort.resources), &*fragment),
+            false => (effort.anchors.get(&*fragment), ""),
         };
         for place in places.into_iter().flatten() {
             self.spend(8 + (place.len() + reference.len()) / 8)?;
@@ -135,6 +143,11 @@ impl Walk<'_> {
             }
         }
         Some(())
+    }
+
+    fn matching(&mut self, pattern: &str, text: &str) -> Option<()> {
+        self.spend(1 + pattern.len() / 8)?;
+        self.spend(self.effort.patterns.get(pattern).map_or(0, |pattern| pattern.steps(text.len(), self.backtracks)))
     }
 
     fn read(&mut self, value: &Value) -> Option<()> {
@@ -148,12 +161,6 @@ fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-fn matching(pattern: &str, text: &str) -> usize {
-    let refers_back = pattern.split('\\').skip(1).any(|rest| rest.starts_with(|next| matches!(next, '1'..='9' | 'k')));
-    let backtracks = refers_back || pattern.split("(?").skip(1).any(|group| !group.starts_with(':'));
-    1 + (pattern.len() + text.len()) / 8 + if backtracks { BACKTRACKING_STEPS } else { 0 }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -161,7 +168,7 @@ mod tests {
     use super::*;
 
     fn fits(schema: Value, value: Value) -> bool {
-        Targets::of(&schema).steps(&schema, &value).is_some()
+        Effort::of(&schema).steps(&schema, &value, MAX_STEPS, 20_000).is_some()
     }
 
     #[test]

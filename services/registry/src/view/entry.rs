@@ -1,7 +1,7 @@
 //! One capability as one tenant has it: its manifest, its server's tools, and whom each reaches.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -98,28 +98,44 @@ impl Entry {
 
     /// A tool that receives events or hooks, which is in no audience's list.
     pub fn internal_tool(&self, server_name: &str) -> Tool {
-        self.tool(server_name, None)
+        self.tool(&Named::in_manifest(self.manifest()), server_name, None)
+    }
+
+    /// About what its tools keep in memory. The listing counts only where it is the tenant's own.
+    pub(super) fn bytes(&self, with_listing: bool) -> usize {
+        let names = self
+            .tools
+            .iter()
+            .flatten()
+            .map(|tool| size_of::<Tool>() + 3 * tool.server_name.len() + tool.description.len() + 64);
+        let listings = self.listed.iter().filter(|_| with_listing).map(|Listed { offered, accepted, .. }| {
+            offered.bytes + if Arc::ptr_eq(offered, accepted) { 0 } else { accepted.bytes }
+        });
+        names.chain(listings).sum()
     }
 
     /// Gives each tool its exposed name. After an error nothing is taken.
     pub(super) fn name_tools(&mut self, taken: &mut [Taken; 2]) -> Result<(), String> {
-        let mut tools = [self.visitor_tools(), self.owner_tools()];
+        let in_manifest = Named::in_manifest(self.manifest());
+        let mut tools = [self.visitor_tools(&in_manifest), self.owner_tools(&in_manifest)];
         for (tools, taken) in tools.iter_mut().zip(taken.iter()) {
             let wanted: Vec<_> = tools.iter().map(|tool| tool.exposed_name.clone()).collect();
             let names = taken.propose(self.id(), self.has_raw_names(), &wanted)?;
             tools.iter_mut().zip(names).for_each(|(tool, name)| tool.exposed_name = name);
         }
-        let strays: Vec<_> = named(self.manifest()).into_iter().filter(|name| self.live(name).is_none()).collect();
+        let strays = named(self.manifest()).into_iter().rev().filter(|name| self.live(name).is_none());
+        let strays: HashMap<_, _> = strays.map(|name| (loosely(name), name)).collect();
         for tool in tools.iter_mut().flatten().filter(|tool| tool.live.is_some() && !strays.is_empty()) {
             let spellings = [loosely(&tool.server_name), loosely(&format!("{}{}", self.id(), tool.server_name))];
-            tool.misnamed = strays.iter().find(|name| spellings.contains(&loosely(name))).map(|name| name.to_string());
+            tool.misnamed =
+                spellings.iter().filter_map(|spelling| strays.get(spelling)).min().map(|name| name.to_string());
         }
         for (tools, taken) in tools.iter().zip(taken) {
             taken.take(self.id(), tools.iter().map(|tool| &tool.exposed_name));
         }
         for (own, other) in [(0, 1), (1, 0)] {
-            let lacks = |name: &str| tools[own].iter().all(|tool| tool.server_name != name);
-            let beyond = tools[other].iter().filter(|tool| lacks(&tool.server_name));
+            let has: HashSet<_> = tools[own].iter().map(|tool| &tool.server_name).collect();
+            let beyond = tools[other].iter().filter(|tool| !has.contains(&tool.server_name));
             let beyond = beyond.map(|tool| Tool { reaches: false, ..tool.clone() });
             self.tools[own] = tools[own].iter().cloned().chain(beyond).collect();
         }
@@ -130,34 +146,31 @@ impl Entry {
         self.manifest().raw_tool_names && self.declared.key.origin != Origin::Owner
     }
 
-    fn visitor_tools(&self) -> Vec<Tool> {
-        let manifest = self.manifest();
-        let for_visitors = |name: &&str| {
-            manifest.visitor_tools.iter().any(|tool| tool.name == *name)
-                || manifest.owner_tools.iter().all(|tool| tool.tool != *name)
-        };
+    fn visitor_tools(&self, named: &Named) -> Vec<Tool> {
+        let for_visitors = |name: &&str| named.for_visitors.contains_key(name) || !named.for_owner.contains_key(name);
         let names = self.server_names().into_iter().filter(for_visitors);
-        names.filter(|_| self.has_audience(Audience::Visitor)).map(|name| self.tool(name, None)).collect()
+        names.filter(|_| self.has_audience(Audience::Visitor)).map(|name| self.tool(named, name, None)).collect()
     }
 
     /// A manifest that names no tools, as for a server that was merely added, gives the owner all of them.
-    fn owner_tools(&self) -> Vec<Tool> {
+    fn owner_tools(&self, named: &Named) -> Vec<Tool> {
         let manifest = self.manifest();
         if !self.has_audience(Audience::Owner) {
             Vec::new()
         } else if manifest.owner_tools.is_empty()
             && (manifest.visitor_tools.is_empty() || manifest.shape == Shape::OwnerOnly)
         {
-            self.server_names().into_iter().map(|name| self.tool(name, None)).collect()
+            self.server_names().into_iter().map(|name| self.tool(named, name, None)).collect()
         } else {
-            manifest.owner_tools.iter().map(|tool| self.tool(&tool.tool, Some(tool))).collect()
+            manifest.owner_tools.iter().map(|tool| self.tool(named, &tool.tool, Some(tool))).collect()
         }
     }
 
     /// The live tools that are not internal, then those that only `visitor_tools` names.
     fn server_names(&self) -> Vec<&str> {
         let live = self.listed.iter().flat_map(|listed| &listed.offered.tools).map(|tool| tool.name.as_str());
-        let live = live.filter(|name| self.manifest().internal_tools().all(|internal| internal != name));
+        let internal: HashSet<_> = self.manifest().internal_tools().map(String::as_str).collect();
+        let live = live.filter(|name| !internal.contains(name));
         let named = self.manifest().visitor_tools.iter().map(|tool| tool.name.as_str());
         live.chain(named.filter(|name| self.live(name).is_none())).collect()
     }
@@ -166,7 +179,7 @@ impl Entry {
         self.listed.as_ref()?.offered.tool(name)
     }
 
-    fn tool(&self, server_name: &str, for_owner: Option<&OwnerTool>) -> Tool {
+    fn tool(&self, named: &Named, server_name: &str, for_owner: Option<&OwnerTool>) -> Tool {
         let declared_name = for_owner.map_or(server_name, |tool| &tool.name);
         let bare = match (self.declared.key.origin, for_owner) {
             (Origin::Owner, _) => for_owner.is_some() && is_prefixed(declared_name, self.id()),
@@ -179,23 +192,41 @@ impl Entry {
             declared_name: declared_name.into(),
             server_name: server_name.into(),
             description: for_owner.map(|tool| tool.description.clone()).unwrap_or_default(),
-            rules: self.rules(server_name, for_owner),
+            rules: named.rules(server_name, for_owner),
             reaches: true,
             misnamed: None,
             withheld: live.as_ref().zip(self.listed.as_ref()).is_some_and(|(live, listed)| listed.withholds(live)),
             live,
         }
     }
+}
+
+/// The tools that a manifest names, by the server's name for each.
+#[derive(Default)]
+struct Named<'a> {
+    for_visitors: HashMap<&'a str, &'a ToolRules>,
+    for_owner: HashMap<&'a str, Vec<&'a ToolRules>>,
+}
+
+impl<'a> Named<'a> {
+    fn in_manifest(manifest: &'a Manifest) -> Self {
+        let mut named = Self::default();
+        for tool in &manifest.visitor_tools {
+            named.for_visitors.entry(&tool.name).or_insert(&tool.rules);
+        }
+        for tool in &manifest.owner_tools {
+            named.for_owner.entry(&tool.tool).or_default().push(&tool.rules);
+        }
+        named
+    }
 
     /// A tool that both lists name keeps the rules of both.
     fn rules(&self, server_name: &str, for_owner: Option<&OwnerTool>) -> ToolRules {
-        let manifest = self.manifest();
-        let for_owner = for_owner.or_else(|| manifest.owner_tools.iter().find(|tool| tool.tool == server_name));
-        let for_visitor = manifest.visitor_tools.iter().find(|tool| tool.name == server_name);
-        let all = for_visitor.map(|tool| &tool.rules).into_iter().chain(for_owner.map(|tool| &tool.rules));
+        let owners = self.for_owner.get(server_name).map_or(&[][..], Vec::as_slice);
+        let for_owner = for_owner.map(|tool| &tool.rules).or(owners.first().copied());
+        let all = self.for_visitors.get(server_name).copied().into_iter().chain(for_owner);
         // No second name for a tool is a way around its approval.
-        let approval_required =
-            manifest.owner_tools.iter().any(|tool| tool.tool == server_name && tool.rules.approval_required);
+        let approval_required = owners.iter().any(|rules| rules.approval_required);
         all.cloned().fold(ToolRules { approval_required, ..ToolRules::default() }, |first, second| ToolRules {
             requires: [first.requires, second.requires].concat(),
             idempotency_required: first.idempotency_required || second.idempotency_required,
@@ -209,14 +240,14 @@ impl Entry {
 impl Listed {
     pub fn withholds(&self, tool: &LiveTool) -> bool {
         !Arc::ptr_eq(&self.offered, &self.accepted)
-            && self.accepted.tool(&tool.name).is_none_or(|accepted| accepted.definition != tool.definition)
+            && self.accepted.tool(&tool.name).is_none_or(|accepted| accepted.digest != tool.digest)
     }
 
     pub fn changes(&self) -> Vec<ToolChange> {
         let tools = self.offered.tools.iter().filter(|tool| self.withholds(tool)).map(|tool| ToolChange {
             tool: tool.name.clone(),
-            accepted_json: self.accepted.tool(&tool.name).map(|old| old.definition.to_string()).unwrap_or_default(),
-            offered_json: tool.definition.to_string(),
+            accepted_json: self.accepted.tool(&tool.name).map(|old| old.json.clone()).unwrap_or_default(),
+            offered_json: tool.json.clone(),
         });
         let [accepted_json, offered_json] =
             [&self.accepted, &self.offered].map(|offer| Value::from(offer.listing.instructions.as_str()).to_string());
@@ -245,15 +276,14 @@ fn named(manifest: &Manifest) -> BTreeSet<&String> {
 
 /// Where a server's tools differ from its manifest.
 pub fn drift(manifest: &Manifest, offer: &Offer) -> Vec<String> {
-    let listed = listed(manifest);
+    let (listed, internal) = (listed(manifest), BTreeSet::from_iter(manifest.internal_tools()));
     let mut lines: Vec<_> = named(manifest)
         .iter()
         .filter(|name| offer.tool(name).is_none())
         .map(|name| format!("the manifest names `{name}`, which the server does not offer"))
         .collect();
     for tool in &offer.tools {
-        if !listed.is_empty() && !manifest.internal_tools().chain(listed.iter().copied()).any(|name| *name == tool.name)
-        {
+        if !listed.is_empty() && !listed.contains(&tool.name) && !internal.contains(&tool.name) {
             lines.push(format!("the server offers `{}`, which the manifest does not list", tool.name));
         }
         lines.extend(tool.fault().map(|fault| format!("`{}` is unavailable: {fault}", tool.name)));
@@ -263,7 +293,7 @@ pub fn drift(manifest: &Manifest, offer: &Offer) -> Vec<String> {
     };
     for tool in &manifest.owner_tools {
         if let Some((schema, live)) = tool.input_schema.as_ref().zip(offer.tool(&tool.tool))
-            && fields(schema) != fields(&live.definition["inputSchema"])
+            && fields(schema) != fields(&serde_json::from_str(&live.shown.input_schema_json).unwrap_or_default())
         {
             lines.push(format!("`{}` has other arguments on the server than in the manifest", tool.name));
         }

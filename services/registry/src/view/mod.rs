@@ -4,21 +4,28 @@ mod effort;
 mod entry;
 mod names;
 mod offer;
+mod pattern;
 mod read;
+mod schema;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use capmesh_platform::{
+    account::Account,
     capability::origin_name,
     database::db_error,
     error::{Reason, fail, not_found},
+    heavy,
     identity::SHARED_TENANT,
 };
 use capmesh_proto::common::v1::Origin;
 pub use entry::{Audience, Entry, Listed, Tool, drift, is_pinned};
-pub use offer::{LiveTool, Offer};
+pub use offer::{LiveTool, Offer, Offered};
 
-use crate::{Registry, Result, Transaction, access::Role, events::queue_hooks, input::did_you_mean};
+use crate::{Registry, Result, Transaction, access::Role, events::queue_hooks, fresh::Cached, input::did_you_mean};
+
+/// An [`Offer`] takes about this many times the bytes of its text.
+const LISTING_COPIES: usize = 4;
 
 pub struct View {
     pub tenant: String,
@@ -29,6 +36,22 @@ pub struct View {
     /// By origin, then id. The ids are distinct.
     pub entries: Vec<Entry>,
     pub refused: Vec<Refused>,
+    /// About what it keeps in memory, without the listings that all tenants share.
+    bytes: usize,
+}
+
+impl Cached for Arc<View> {
+    fn tenant(&self) -> &str {
+        &self.tenant
+    }
+
+    fn group(&self) -> &str {
+        &self.tenant
+    }
+
+    fn bytes(&self) -> usize {
+        self.bytes
+    }
 }
 
 pub struct Refused {
@@ -53,6 +76,12 @@ pub fn id_in(reference: &str) -> &str {
 }
 
 impl View {
+    /// Call this before going through every tool, or writing every tool out.
+    pub async fn begin_heavy_if_large(&self) {
+        let listings = self.entries.iter().filter_map(|entry| entry.listed.as_ref());
+        heavy::begin_if_large(listings.map(|listed| listed.offered.bytes / LISTING_COPIES).sum()).await;
+    }
+
     pub fn entry(&self, id: &str) -> Option<&Entry> {
         self.entries.iter().find(|entry| entry.id() == id)
     }
@@ -105,7 +134,10 @@ impl Registry {
     /// NOT_FOUND for an unknown tenant.
     pub async fn view(&self, tenant: &str) -> Result<Arc<View>> {
         self.catalogue.first_load().await;
-        self.views.get(tenant, |outdated| read::current(&self.pool, tenant, outdated)).await
+        // Calls wait for this read, so it must not queue behind the management request that happens to start it.
+        self.views
+            .get(tenant, |outdated| Account::of_calls(tenant).scope(read::current(&self.pool, tenant, outdated)))
+            .await
     }
 
     /// Begins a change to what a tenant sees. Changes to one tenant wait for each other here.
@@ -135,7 +167,7 @@ impl Registry {
         if tenant == SHARED_TENANT {
             self.views.invalidate_all();
         } else {
-            self.views.invalidate(tenant);
+            self.views.invalidate_group(tenant);
         }
         self.events.delivery_due.notify_one();
         committed

@@ -1,6 +1,6 @@
 //! Exposed tool names: at most 64 of `A-Z a-z 0-9 _ -`, and distinct within an audience.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use capmesh_platform::cipher::sha256_hex;
 
@@ -20,7 +20,7 @@ impl Taken {
         for name in &plain {
             *wishes.entry(name).or_default() += 1;
         }
-        let mut names = Vec::new();
+        let (mut names, mut suffixed) = (Vec::new(), HashSet::new());
         for (wanted, plain) in wanted.iter().zip(&plain) {
             let holder = self.0.get(plain);
             if let Some(holder) = holder.filter(|_| raw && wanted.chars().count() <= MAX_LEN) {
@@ -34,7 +34,7 @@ impl Taken {
             }
             let stem = &plain[..plain.len().min(MAX_LEN - SUFFIX_LEN - 1)];
             let name = format!("{stem}_{}", &sha256_hex(format!("{id}\n{wanted}"))[..SUFFIX_LEN]);
-            if self.0.contains_key(&name) || wishes.contains_key(name.as_str()) || names.contains(&name) {
+            if self.0.contains_key(&name) || wishes.contains_key(name.as_str()) || !suffixed.insert(name.clone()) {
                 return Err(format!("`{id}` has no free name for its tool `{wanted}`: `{name}` is taken too"));
             }
             names.push(name);

@@ -1,126 +1,158 @@
-//! What a server offers: a supervisor's listing, parsed, with each input schema compiled.
+//! What a server offers: a supervisor's listing, taken apart. It keeps text, which is a fraction of parsed JSON's size.
 
-use std::sync::{Arc, LazyLock};
-
-use capmesh_platform::{
-    cipher::sha256_hex,
-    error::{Reason, fail, internal, invalid_fields},
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock, Weak},
 };
-use capmesh_proto::supervisor::v1::Listing;
-use jsonschema::{PatternOptions, Validator};
-use prost::Message;
-use quick_cache::sync::Cache;
-use serde_json::Value;
 
-use super::effort::{MAX_BACKTRACKS, MAX_STEPS, Targets};
+use capmesh_platform::{cipher::sha256_hex, error::internal};
+use capmesh_proto::{registry::v1 as wire, supervisor::v1::Listing};
+use parking_lot::Mutex;
+use prost::Message;
+use serde_json::{Value, value::RawValue};
+
+use super::schema::InputSchema;
 use crate::{Result, input::MAX_NAME_BYTES};
 
-/// The validator keeps an error for each step that fails, so a longer check gives no paths.
-const MAX_EXPLAINED_STEPS: usize = 100_000;
+/// What a tool, resource or prompt takes in memory beside its text.
+const ITEM_BYTES: usize = 640;
 
-/// Most tenants see the same listings, so each is compiled once.
-static PARSED: LazyLock<Cache<String, Arc<Offer>>> = LazyLock::new(|| Cache::new(1024));
+/// Most tenants see the same listings, so each is parsed once. It stays only for as long as some view has it.
+static IN_USE: LazyLock<Mutex<HashMap<String, Weak<Offer>>>> = LazyLock::new(Mutex::default);
 
 pub struct Offer {
     pub listing: Listing,
     /// In the server's order, with distinct names.
     pub tools: Vec<Arc<LiveTool>>,
-    pub resources: Vec<Value>,
-    pub templates: Vec<Value>,
-    pub prompts: Vec<Value>,
+    by_name: HashMap<String, usize>,
+    pub resources: Vec<Offered>,
+    pub templates: Vec<Offered>,
+    pub prompts: Vec<Offered>,
+    /// About what it keeps in memory.
+    pub bytes: usize,
+    digest: String,
+}
+
+/// A resource, a resource template or a prompt.
+pub struct Offered {
+    /// Its `uri`, `uriTemplate` or `name`.
+    pub key: Option<String>,
+    pub json: String,
 }
 
 pub struct LiveTool {
     pub name: String,
     /// The MCP object.
-    pub definition: Value,
-    validator: Result<Validator, String>,
-    targets: Targets,
+    pub json: String,
+    /// The same for equal objects, in whatever order their fields stand.
+    pub digest: String,
+    /// What a listing shows of the server's own words.
+    pub shown: wire::Tool,
+    pub read_only: bool,
+    pub long_running: bool,
+    /// The URI of the tool's card.
+    pub card: Option<String>,
+    /// The error says why no call of this tool can be checked.
+    pub schema: Result<Arc<InputSchema>, String>,
 }
 
 impl Offer {
+    /// Takes a while for a large listing that is new.
     pub fn decode(encoded: &[u8]) -> Result<Arc<Self>> {
-        PARSED.get_or_insert_with(&sha256_hex(encoded), || {
-            Ok(Arc::new(Self::new(Listing::decode(encoded).map_err(internal)?)))
-        })
+        let digest = sha256_hex(encoded);
+        let known = IN_USE.lock().get(&digest).and_then(Weak::upgrade);
+        if let Some(known) = known {
+            return Ok(known);
+        }
+        let offer = Arc::new(Self::new(Listing::decode(encoded).map_err(internal)?, digest.clone()));
+        IN_USE.lock().insert(digest, Arc::downgrade(&offer));
+        Ok(offer)
     }
 
-    pub fn new(listing: Listing) -> Self {
-        let array = |json: &str| serde_json::from_str::<Vec<Value>>(json).unwrap_or_default();
-        let mut seen = std::collections::HashSet::new();
-        let tools = array(&listing.tools_json).into_iter().filter_map(LiveTool::new);
-        Self {
-            tools: tools.filter(|tool| seen.insert(tool.name.clone())).map(Arc::new).collect(),
-            resources: array(&listing.resources_json),
-            templates: array(&listing.resource_templates_json),
-            prompts: array(&listing.prompts_json),
-            listing,
+    fn new(listing: Listing, digest: String) -> Self {
+        let (mut tools, mut by_name, mut schemas) = (Vec::new(), HashMap::new(), HashMap::new());
+        for tool in items(&listing.tools_json).filter_map(|definition| LiveTool::new(definition, &mut schemas)) {
+            by_name.entry(tool.name.clone()).or_insert_with(|| {
+                tools.push(Arc::new(tool));
+                tools.len() - 1
+            });
         }
+        let offered = |json: &str, key: &str| -> Vec<Offered> {
+            items(json)
+                .map(|item| Offered { key: item[key].as_str().map(Into::into), json: item.to_string() })
+                .collect()
+        };
+        let resources = offered(&listing.resources_json, "uri");
+        let templates = offered(&listing.resource_templates_json, "uriTemplate");
+        let prompts = offered(&listing.prompts_json, "name");
+        let count = tools.len() + resources.len() + templates.len() + prompts.len();
+        let bytes = super::LISTING_COPIES * listing.encoded_len() + ITEM_BYTES * count;
+        Self { listing, tools, by_name, resources, templates, prompts, bytes, digest }
     }
 
     pub fn tool(&self, name: &str) -> Option<&Arc<LiveTool>> {
-        self.tools.iter().find(|tool| tool.name == name)
+        self.tools.get(*self.by_name.get(name)?)
     }
 }
 
+impl Drop for Offer {
+    fn drop(&mut self) {
+        let mut in_use = IN_USE.lock();
+        if in_use.get(&self.digest).is_some_and(|offer| offer.strong_count() == 0) {
+            in_use.remove(&self.digest);
+        }
+    }
+}
+
+/// Parses one item at a time.
+fn items(json: &str) -> impl Iterator<Item = Value> {
+    let items: Vec<&RawValue> = serde_json::from_str(json).unwrap_or_default();
+    items.into_iter().filter_map(|item| serde_json::from_str(item.get()).ok()).filter(Value::is_object)
+}
+
 impl LiveTool {
-    fn new(definition: Value) -> Option<Self> {
+    /// `schemas` has those of the tools before it, by their text, since many tools have the same.
+    fn new(mut definition: Value, schemas: &mut HashMap<String, Result<Arc<InputSchema>, String>>) -> Option<Self> {
         let name = definition["name"].as_str()?.to_owned();
-        let validator = if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        let text = |key: &str| definition[key].as_str().unwrap_or_default().to_owned();
+        let json =
+            |key: &str| definition.get(key).filter(|value| !value.is_null()).map(Value::to_string).unwrap_or_default();
+        let meta = &definition["_meta"];
+        let visibility = meta["ui"]["visibility"].as_array();
+        let shown = wire::Tool {
+            description: text("description"),
+            title: text("title"),
+            input_schema_json: json("inputSchema"),
+            output_schema_json: json("outputSchema"),
+            annotations_json: json("annotations"),
+            meta_json: json("_meta"),
+            app_only: visibility.is_some_and(|audiences| !audiences.iter().any(|audience| audience == "model")),
+            ..Default::default()
+        };
+        let schema = if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
             Err(format!("its name must be 1 to {MAX_NAME_BYTES} printable bytes"))
         } else {
-            jsonschema::options()
-                .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKS))
-                .build(&definition["inputSchema"])
-                .map_err(|error| format!("its input schema cannot be used: {error}"))
+            let checked = || InputSchema::new(&definition["inputSchema"]).map(Arc::new);
+            schemas.entry(shown.input_schema_json.clone()).or_insert_with(checked).clone()
         };
-        Some(Self { name, targets: Targets::of(&definition["inputSchema"]), definition, validator })
+        let (read_only, long_running) =
+            (definition["annotations"]["readOnlyHint"] == true, meta["long_running"] == true);
+        let card = meta["ui"]["resourceUri"].as_str().or(meta["ui_resource"].as_str()).map(Into::into);
+        let json = definition.to_string();
+        definition.sort_all_objects();
+        Some(Self {
+            name,
+            json,
+            digest: sha256_hex(definition.to_string()),
+            shown,
+            read_only,
+            long_running,
+            card,
+            schema,
+        })
     }
 
-    /// Why no call of this tool can be checked.
     pub fn fault(&self) -> Option<&str> {
-        self.validator.as_ref().err().map(String::as_str)
-    }
-
-    /// The error gives each field's path, and never its value.
-    pub fn check(&self, arguments: &Value) -> Result<()> {
-        let validator = self.validator.as_ref().map_err(internal)?;
-        let Some(steps) = self.targets.steps(&self.definition["inputSchema"], arguments) else {
-            let message =
-                format!("checking the arguments against the input schema is over the limit of {MAX_STEPS} steps");
-            return Err(fail(Reason::LimitExceeded, message));
-        };
-        if validator.is_valid(arguments) {
-            return Ok(());
-        }
-        if steps > MAX_EXPLAINED_STEPS {
-            return Err(invalid_fields([("/".into(), "does not fit the input schema".into())]));
-        }
-        Err(invalid_fields(validator.iter_errors(arguments).map(|error| {
-            let mut path = error.instance_path().to_string();
-            if let jsonschema::error::ValidationErrorKind::Required { property: Value::String(name) } = error.kind() {
-                path = capmesh_platform::json::pointer(&path, name);
-            }
-            (if path.is_empty() { "/".into() } else { path }, error.masked().to_string())
-        })))
-    }
-
-    pub fn read_only(&self) -> bool {
-        self.definition["annotations"]["readOnlyHint"] == true
-    }
-
-    pub fn long_running(&self) -> bool {
-        self.definition["_meta"]["long_running"] == true
-    }
-
-    pub fn app_only(&self) -> bool {
-        let visibility = self.definition["_meta"]["ui"]["visibility"].as_array();
-        visibility.is_some_and(|audiences| !audiences.iter().any(|audience| audience == "model"))
-    }
-
-    /// The URI of the tool's card.
-    pub fn card(&self) -> Option<&str> {
-        let meta = &self.definition["_meta"];
-        meta["ui"]["resourceUri"].as_str().or(meta["ui_resource"].as_str())
+        self.schema.as_ref().err().map(String::as_str)
     }
 }

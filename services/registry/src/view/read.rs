@@ -6,13 +6,16 @@ use std::{
 };
 
 use capmesh_platform::{
+    account,
     capability::{Declared, origin_name},
     database::db_error,
     error::internal,
+    heavy,
     identity::SHARED_TENANT,
+    pool::Pool,
 };
 use capmesh_proto::common::v1::{Capability, Origin};
-use sqlx::{PgExecutor, PgPool, types::Json};
+use sqlx::{PgExecutor, types::Json};
 
 use super::{Entry, Listed, Offer, Refused, View, is_pinned, names::Taken, reference};
 use crate::{Result, access::Role};
@@ -30,9 +33,11 @@ struct Row {
     offered: Option<Vec<u8>>,
     accepted: Option<Vec<u8>>,
     with_secrets: Option<bool>,
+    /// Empty where all tenants share the listing.
+    listed_for: Option<String>,
 }
 
-pub async fn current(pool: &PgPool, tenant: &str, outdated: Option<Arc<View>>) -> Result<Arc<View>> {
+pub async fn current(pool: &Pool, tenant: &str, outdated: Option<Arc<View>>) -> Result<Arc<View>> {
     if let Some(view) = outdated
         && view.revisions == revisions(pool, tenant).await?
     {
@@ -47,14 +52,15 @@ pub async fn current(pool: &PgPool, tenant: &str, outdated: Option<Arc<View>>) -
             .fetch_all(&mut *snapshot)
             .await
             .map_err(db_error)?;
-    let role_rows: Vec<(String, Json<Role>)> =
-        sqlx::query_as("SELECT name, spec FROM roles WHERE tenant IN ('*', $1) ORDER BY tenant = $1")
-            .bind(tenant)
-            .fetch_all(&mut *snapshot)
-            .await
-            .map_err(db_error)?;
+    let role_rows: Vec<(String, Json<Role>, i32)> = sqlx::query_as(
+        "SELECT name, spec, octet_length(spec::text) FROM roles WHERE tenant IN ('*', $1) ORDER BY tenant = $1",
+    )
+    .bind(tenant)
+    .fetch_all(&mut *snapshot)
+    .await
+    .map_err(db_error)?;
     let rows: Vec<Row> = sqlx::query_as(
-        "SELECT c.*, l.offered, l.accepted, l.with_secrets FROM capabilities c
+        "SELECT c.*, l.offered, l.accepted, l.with_secrets, l.tenant AS listed_for FROM capabilities c
          LEFT JOIN LATERAL (
              SELECT * FROM listings WHERE version = c.version AND tenant IN (c.tenant, $1) ORDER BY tenant DESC LIMIT 1
          ) l ON true
@@ -72,15 +78,20 @@ pub async fn current(pool: &PgPool, tenant: &str, outdated: Option<Arc<View>>) -
             .map_err(db_error)?;
     snapshot.commit().await.map_err(db_error)?;
 
+    let role_bytes = role_rows.iter().map(|(.., bytes)| 256 + 2 * bytes.unsigned_abs() as usize);
+    let bytes = role_bytes.chain(item_rows.iter().map(|(.., description)| 256 + description.len())).sum();
     let mut roles = BTreeMap::new();
-    for (name, Json(role)) in role_rows {
+    for (name, Json(role), _) in role_rows {
         let shared = roles.remove(&name).unwrap_or_default();
         roles.insert(name, role.over(shared));
     }
-    let view = View { tenant: tenant.into(), revisions, roles, entries: Vec::new(), refused: Vec::new() };
-    // Compiling a large server's schemas takes a while.
-    let filled = tokio::task::spawn_blocking(move || fill(view, rows, &switches.into_iter().collect())).await;
-    let mut view = filled.map_err(internal)??;
+    let view = View { tenant: tenant.into(), revisions, roles, entries: Vec::new(), refused: Vec::new(), bytes };
+    // Parsing and naming a large server's tools takes a while. In a task of its own, so that the caller's stays light.
+    let filled = tokio::spawn(account::inherit(async move {
+        heavy::begin().await;
+        fill(view, rows, &switches.into_iter().collect())
+    }));
+    let mut view = filled.await.map_err(internal)??;
     for (capability, name, description) in item_rows {
         if let Some(entry) = view.entries.iter_mut().find(|entry| entry.reference == capability) {
             entry.items.insert(name, description);
@@ -118,6 +129,7 @@ fn fill(mut view: View, rows: Vec<Row>, switches: &HashMap<String, bool>) -> Res
             view.refused.push(refused(format!("a {} capability has its id", origin_name(first.declared.key.origin))));
             continue;
         }
+        view.bytes += 1024 + manifest_json.len();
         let wire = Capability { origin: origin.into(), tenant: row.tenant, id: row.id.clone(), version, manifest_json };
         let declared = Declared::from_wire(Some(wire))?;
         let listed = match row.offered.zip(row.accepted) {
@@ -141,7 +153,10 @@ fn fill(mut view: View, rows: Vec<Row>, switches: &HashMap<String, bool>) -> Res
             tools: Default::default(),
         };
         match entry.name_tools(&mut taken) {
-            Ok(()) => view.entries.push(entry),
+            Ok(()) => {
+                view.bytes += entry.bytes(row.listed_for.is_some_and(|tenant| !tenant.is_empty()));
+                view.entries.push(entry);
+            }
             Err(problem) => view.refused.push(refused(problem)),
         }
     }

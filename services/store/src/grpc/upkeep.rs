@@ -5,6 +5,7 @@ use capmesh_platform::{
     database::db_error,
     error::internal,
     identity::from_mesh,
+    pool::Pool,
     tenant_data::{self, Chunks, Export, Rule, Rules},
 };
 use capmesh_proto::{
@@ -12,7 +13,6 @@ use capmesh_proto::{
     store::v1::{upkeep_service_server::UpkeepService, *},
 };
 use futures::{StreamExt, TryStreamExt, stream};
-use sqlx::PgPool;
 use tonic::{Request, Response, Status};
 
 use super::{Api, Reply, key};
@@ -76,7 +76,7 @@ impl UpkeepService for Api {
 }
 
 /// Those that have storage, loaded or not. With a tenant, only those that can hold its rows.
-async fn capabilities(pool: &PgPool, tenant: Option<&str>) -> Result<Vec<CapabilityKey>, Status> {
+async fn capabilities(pool: &Pool, tenant: Option<&str>) -> Result<Vec<CapabilityKey>, Status> {
     let rows = sqlx::query_as::<_, (String, String, String)>(
         "SELECT origin, tenant, capability_id FROM schemas WHERE tenant IN ('', coalesce($1, tenant)) ORDER BY name",
     );

@@ -5,9 +5,10 @@ use capmesh_platform::{
     cipher::{Cipher, sha256_hex},
     database::db_error,
     error::{internal, invalid},
+    pool::Pool,
 };
 use serde_json::{Value, json};
-use sqlx::{AssertSqlSafe, PgConnection, PgPool, types::Json};
+use sqlx::{AssertSqlSafe, PgConnection, types::Json};
 use tonic::Status;
 
 use super::role;
@@ -18,7 +19,7 @@ const LAYOUT: &str = include_str!("../../../../migrations/store/layout/table_set
 const MAX_OBJECTS: usize = 4096;
 
 /// The tables' layout is under the lock of their row in `table_sets`.
-pub async fn ensure(pool: &PgPool, cipher: &Cipher, schema: &Schema, wanted: &[Table]) -> Result<(), Status> {
+pub async fn ensure(pool: &Pool, cipher: &Cipher, schema: &Schema, wanted: &[Table]) -> Result<(), Status> {
     let mut tx = pool.begin().await.map_err(db_error)?;
     let lock =
         "INSERT INTO table_sets (schema) VALUES ($1) ON CONFLICT (schema) DO UPDATE SET schema = $1 RETURNING declared";
@@ -62,7 +63,7 @@ pub async fn ensure(pool: &PgPool, cipher: &Cipher, schema: &Schema, wanted: &[T
     tx.commit().await.map_err(db_error)
 }
 
-pub async fn purge(pool: &PgPool, schema: &Schema) -> sqlx::Result<()> {
+pub async fn purge(pool: &Pool, schema: &Schema) -> sqlx::Result<()> {
     let mut tx = pool.begin().await?;
     let role: Option<String> = sqlx::query_scalar("DELETE FROM table_sets WHERE schema = $1 RETURNING role")
         .bind(schema.to_string())

@@ -7,15 +7,19 @@
 mod ddl;
 mod role;
 mod scram;
-mod turns;
 mod values;
 mod words;
+
+use std::time::Duration;
 
 use capmesh_platform::{
     capability::{CapabilityKey, Declared},
     cipher::Cipher,
     database::{Database, db_error, refuses_login},
     error::{Reason, fail, invalid, reason_of},
+    heavy,
+    pool::Pool,
+    shares::{Bounds, Shares},
 };
 use futures::TryStreamExt;
 use quick_cache::sync::Cache;
@@ -23,7 +27,7 @@ use sqlx::{AssertSqlSafe, Connection, Either, Executor, PgConnection, PgPool, Ro
 use tokio::sync::OnceCell;
 use tonic::Status;
 
-use self::{turns::Turns, words::Vocabulary};
+use self::words::Vocabulary;
 use crate::{Limits, limits::over, schema::Schema};
 
 const MAX_SQL_BYTES: usize = 64 << 10;
@@ -35,10 +39,12 @@ const POOL_CONNECTIONS: u32 = 8;
 /// The tables' owner would pass row-level security.
 const OTHER_USER: &str =
     "a pooler puts another user in the place of the role of `tables`; take `user=` out of its databases";
+const RUNNING: Bounds = Bounds::per_tenant("running statements", 2, 16);
+const TURN_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Tables {
     /// The store's own, which owns the tables.
-    owner: PgPool,
+    owner: Pool,
     database: Database,
     /// For the roles' passwords.
     cipher: Cipher,
@@ -46,7 +52,7 @@ pub struct Tables {
     vocabulary: OnceCell<Vocabulary>,
     /// By role. A purged capability comes back with another.
     pools: Cache<String, PgPool>,
-    turns: Turns,
+    running: Shares,
 }
 
 pub struct Rows {
@@ -55,7 +61,7 @@ pub struct Rows {
 }
 
 impl Tables {
-    pub async fn open(owner: PgPool, database: Database, cipher: Cipher, limits: Limits) -> Result<Self, Status> {
+    pub async fn open(owner: Pool, database: Database, cipher: Cipher, limits: Limits) -> Result<Self, Status> {
         role::replace_plain(&owner, &cipher).await?;
         Ok(Self {
             owner,
@@ -64,7 +70,7 @@ impl Tables {
             limits,
             vocabulary: OnceCell::new(),
             pools: Cache::new(OPEN_POOLS),
-            turns: Turns::new(),
+            running: Shares::new(RUNNING),
         })
     }
 
@@ -112,7 +118,7 @@ impl Tables {
             return Err(over("`params`", self.limits.store_max_document_bytes, "bytes"));
         }
         let writes = self.vocabulary().await?.check(sql)?;
-        let _turn = self.turns.take(tenant).await?;
+        let _turn = self.running.wait(tenant, TURN_WAIT).await?;
         let schema = Schema::of_tables(key)?;
         let (role, pool) = self.pool(&schema).await?;
         let mut connection = pool.acquire().await.map_err(db_error)?;
@@ -178,6 +184,7 @@ impl Tables {
                 Either::Right(row) => values::object(&row)?,
             };
             bytes += row.len() as i64;
+            heavy::begin_if_large(bytes as usize).await;
             rows.push(row);
             if rows.len() as i64 > self.limits.store_max_page_rows {
                 return Err(over("the result", self.limits.store_max_page_rows, "rows"));

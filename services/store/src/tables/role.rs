@@ -8,8 +8,9 @@ use capmesh_platform::{
     cipher::{Cipher, random_token},
     database::db_error,
     error::invalid,
+    pool::Pool,
 };
-use sqlx::{AssertSqlSafe, PgConnection, PgPool, types::Json};
+use sqlx::{AssertSqlSafe, PgConnection, types::Json};
 use tonic::Status;
 use uuid::Uuid;
 
@@ -47,7 +48,7 @@ impl Stored {
 }
 
 /// A dump holds no roles, and may be restored without grants or under another key. The role is then replaced.
-pub async fn login(pool: &PgPool, cipher: &Cipher, schema: &Schema) -> Result<Login, Status> {
+pub async fn login(pool: &Pool, cipher: &Cipher, schema: &Schema) -> Result<Login, Status> {
     let mut connection = pool.acquire().await.map_err(db_error)?;
     if let Some(login) = Stored::read(&mut connection, schema).await?.and_then(|stored| stored.open(cipher)) {
         return Ok(login);
@@ -59,7 +60,7 @@ pub async fn login(pool: &PgPool, cipher: &Cipher, schema: &Schema) -> Result<Lo
 }
 
 /// Replaces every role whose password is stored in plain text, also those of capabilities that are not in use.
-pub async fn replace_plain(pool: &PgPool, cipher: &Cipher) -> Result<(), Status> {
+pub async fn replace_plain(pool: &Pool, cipher: &Cipher) -> Result<(), Status> {
     let names = sqlx::query_scalar::<_, String>("SELECT schema FROM table_sets WHERE password IS NOT NULL");
     for name in names.fetch_all(pool).await.map_err(db_error)? {
         // The capabilities without tables must still start. This one tries again when it is used.
@@ -98,7 +99,7 @@ pub async fn grant(tx: &mut PgConnection, cipher: &Cipher, schema: &Schema) -> R
 }
 
 /// This fails if a copy of the database in the same cluster still uses the role.
-pub async fn remove(pool: &PgPool, role: &str) {
+pub async fn remove(pool: &Pool, role: &str) {
     if let Err(error) = sqlx::raw_sql(AssertSqlSafe(format!("DROP ROLE IF EXISTS {role}"))).execute(pool).await {
         tracing::warn!(role, %error, "cannot drop the role of a purged capability");
     }

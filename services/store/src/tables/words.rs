@@ -9,8 +9,7 @@
 
 use std::collections::HashSet;
 
-use capmesh_platform::error::invalid;
-use sqlx::PgPool;
+use capmesh_platform::{error::invalid, pool::Pool};
 use tonic::Status;
 
 const STATEMENTS: [&str; 6] = ["select", "insert", "update", "delete", "with", "values"];
@@ -34,7 +33,7 @@ pub struct Vocabulary(HashSet<String>);
 impl Vocabulary {
     /// From the server itself, so that a newer PostgreSQL's functions are closed until they are listed as harmless.
     /// Other schemas' functions are off the search path, and so are closed with their schemas' names.
-    pub async fn read(pool: &PgPool) -> sqlx::Result<Self> {
+    pub async fn read(pool: &Pool) -> sqlx::Result<Self> {
         let words: Vec<String> = sqlx::query_scalar(
             "SELECT proname::text FROM pg_proc WHERE pronamespace = 'pg_catalog'::regnamespace AND provolatile <> 'i'
              UNION SELECT typname FROM pg_type WHERE typnamespace = 'pg_catalog'::regnamespace AND typname ~ '^_?(reg|aclitem)'

@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use capmesh_platform::error::Reason;
+use capmesh_platform::{account::Account, error::Reason, heavy};
 use capmesh_proto::supervisor::v1::Progress;
 use parking_lot::Mutex;
 use rmcp::model::ServerJsonRpcMessage;
@@ -211,6 +211,18 @@ impl Connection {
 
     /// Takes one message from the server. True if it answered a request.
     pub async fn receive(&self, text: &str) -> bool {
+        if text.len() <= heavy::LARGE_BYTES {
+            return self.take_message(text).await;
+        }
+        let large = async {
+            heavy::begin().await;
+            self.take_message(text).await
+        };
+        let account = Account::of_calls(&self.journal.tenant().borrow());
+        account.scope(heavy::task(large)).await
+    }
+
+    async fn take_message(&self, text: &str) -> bool {
         // serde would also fill the fields from an array, in their order.
         let envelope = serde_json::from_str::<Envelope>(text).ok().filter(|_| text.trim_start().starts_with('{'));
         let Some(envelope) = envelope.filter(|envelope| envelope.jsonrpc == "2.0") else {

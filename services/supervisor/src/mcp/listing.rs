@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
+use capmesh_platform::heavy;
 use capmesh_proto::supervisor::v1::Listing;
 use serde_json::{Value, json, value::RawValue};
 
@@ -82,6 +83,7 @@ async fn all_pages(connection: &Arc<Connection>, method: &str, field: &str) -> R
             Reply::Lost(fault) => return Err(fault.message),
         };
         bytes += page.get().len();
+        heavy::begin_if_large(bytes).await;
         if bytes > MAX_LIST_BYTES {
             return Err(format!("{method} is over the limit of {} MiB", MAX_LIST_BYTES >> 20));
         }

@@ -45,7 +45,9 @@ pub async fn read(connection: Arc<Connection>, stdout: ChildStdout) {
         if read > MAX_MESSAGE_BYTES && !line.ends_with(b"\n") {
             return connection.close(Fault::oversized());
         }
-        if !connection.receive(&String::from_utf8_lossy(&line)).await {
+        // Checking valid text is many times faster than mending it.
+        let text = String::from_utf8(line).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into_owned());
+        if !connection.receive(&text).await {
             pace.after(read).await;
         }
     }

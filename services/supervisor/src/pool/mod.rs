@@ -295,6 +295,21 @@ impl Pool {
         None
     }
 
+    /// Whether one more child would be past its tenant's bounds. The first never is.
+    fn is_tenant_full(&self, state: &State, spec: &Spec) -> bool {
+        let memory = |spec: &Spec| {
+            spec.capability
+                .manifest
+                .process()
+                .map_or(0, |process| self.settings.limits(process.sandbox.limits).memory_mb)
+        };
+        let (children, megabytes) = state
+            .slots
+            .of(&spec.tenant)
+            .fold((0, memory(spec)), |(count, sum), (_, slot)| (count + 1, sum + memory(&slot.spec)));
+        children >= self.settings.tenant_children || children > 0 && megabytes > self.settings.tenant_memory_mb
+    }
+
     /// True if a child can start now. Otherwise sees to it that one can later.
     fn make_room(&self, state: &mut State, walk: &mut Walk, waiter: &Waiter) -> bool {
         let spec = &waiter.spec;
@@ -306,7 +321,7 @@ impl Pool {
             return false;
         }
         let own = |slot: &Slot| slot.spec.tenant == spec.tenant;
-        let tenant_full = state.slots.values().filter(|slot| own(slot)).count() >= self.settings.tenant_children;
+        let tenant_full = self.is_tenant_full(state, spec);
         if !tenant_full && state.slots.len() < self.settings.max_children {
             return true;
         }

@@ -11,7 +11,7 @@ pub const SLOW_START: Duration = Duration::from_millis(100);
 impl Pool {
     /// Makes a ready spare the child for `spec`, and gives its slot.
     pub(super) fn adopt_spare(self: &Arc<Self>, state: &mut State, spec: &Arc<Spec>) -> Option<u64> {
-        let spare = spec.spare().filter(|_| state.slots.of(&spec.tenant).count() < self.settings.tenant_children)?;
+        let spare = spec.spare().filter(|_| !self.is_tenant_full(state, spec))?;
         let (id, _) = state.slots.like(&spare).find(|(_, slot)| slot.ready())?;
         let slot = state.slots.remove(&id)?;
         slot.child.iter().for_each(|child| child.handle.connection.journal.give_to(&spec.tenant));

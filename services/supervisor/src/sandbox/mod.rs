@@ -17,7 +17,7 @@ pub use confined::{Confined, run_confined};
 pub use doctor::{Finding, doctor};
 pub use kernel::{pollable, unread_bytes};
 pub use spawn::{Running, Sandbox};
-pub use watch::Alarm;
+pub use watch::{Alarm, folder_bytes};
 
 /// In the range that Debian reserves and does not hand out. The private PostgreSQL has the one before.
 pub const DEFAULT_CHILD_UID: u32 = 64991;

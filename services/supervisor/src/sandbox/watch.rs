@@ -185,6 +185,12 @@ fn most_entries(limit: u64) -> u64 {
     2 * (limit / BLOCK).max(1024)
 }
 
+/// What can be read of a folder. Blocks.
+pub fn folder_bytes(folder: &Path) -> u64 {
+    let files = WalkDir::new(folder).min_depth(1).same_file_system(true).into_iter().flatten();
+    files.filter_map(|entry| entry.metadata().ok()).map(|file| (file.blocks() * 512).max(BLOCK)).sum()
+}
+
 /// Stops counting once there are too many entries.
 fn measure(folder: &Path, limit: u64) -> io::Result<Size> {
     let mut size = Size::default();

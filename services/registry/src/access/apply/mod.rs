@@ -20,7 +20,10 @@ use sqlx::{PgConnection, types::Json};
 
 use self::plan::Plan;
 use super::{Registration, Role, orphan, registration, set_switch};
-use crate::{Registry, Result, audit, view::id_in};
+use crate::{Registry, Result, audit, input, view::id_in};
+
+/// Every replica keeps a tenant's roles in memory. Subjects stay in the database, where this is several million.
+const MAX_SIZES: [(usize, &str); 2] = [(16 << 20, "bytes of roles"), (1 << 30, "bytes of subjects")];
 
 impl Registry {
     /// Gives one line for each difference.
@@ -61,11 +64,17 @@ impl Registry {
             return Err(invalid_fields(plan.violations.into_iter().chain(also.into_iter().flatten())));
         }
 
-        let mut writer = Writer { database: &mut transaction, tenant: &tenant, prune: request.prune, changes };
+        let (prune, has_subjects) = (request.prune, !request.subjects.is_empty());
+        let mut writer = Writer { database: &mut transaction, tenant: &tenant, prune, has_subjects, changes };
+        let before = writer.size().await?;
         writer.owner(&request.owner.unwrap_or_default()).await?;
         writer.prune(&plan).await?;
         writer.plan(plan).await?;
         writer.refuse_shared_sub().await?;
+        for ((now, before), (limit, unit)) in writer.size().await?.into_iter().zip(before).zip(MAX_SIZES) {
+            // A tenant that is over a bound can still shrink.
+            input::at_most("the tenant", now, limit.max(before), unit)?;
+        }
         let mut changes = writer.changes;
         if request.prune
             && let Some(problem) = orphan(&mut *transaction, &tenant).await?
@@ -75,7 +84,7 @@ impl Registry {
         changes.extend(self.write_settings(settings).await?);
         if !request.dry_run && !changes.is_empty() {
             let entry = audit::Entry::new("tenant.apply", &tenant, bearer.id(), json!({"changes": changes}));
-            audit::insert(&mut *transaction, &[entry]).await.map_err(db_error)?;
+            self.audit.record(&mut *transaction, entry).await?;
             self.commit_change(&tenant, transaction).await?;
         }
         Ok(changes)
@@ -93,10 +102,22 @@ struct Writer<'a> {
     database: &'a mut PgConnection,
     tenant: &'a str,
     prune: bool,
+    has_subjects: bool,
     changes: Vec<String>,
 }
 
 impl Writer<'_> {
+    /// In the order of [`MAX_SIZES`].
+    async fn size(&mut self) -> Result<[usize; 2]> {
+        let size = sqlx::query_as(
+            "SELECT (SELECT coalesce(sum(256 + octet_length(spec::text)), 0) FROM roles WHERE tenant = $1),
+                    (SELECT coalesce(sum(pg_column_size(s.*)), 0) FROM subjects s WHERE tenant = $1 AND $2)",
+        );
+        let size = size.bind(self.tenant).bind(self.has_subjects).fetch_one(&mut *self.database).await;
+        let (roles, subjects): (i64, i64) = size.map_err(db_error)?;
+        Ok([roles as usize, subjects as usize])
+    }
+
     async fn owner(&mut self, owner: &Owner) -> Result<()> {
         let done = sqlx::query(
             "UPDATE tenants SET full_name = coalesce($2, full_name), email = coalesce($3, email),

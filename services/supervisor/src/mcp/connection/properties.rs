@@ -35,8 +35,11 @@ fn check_reply(reply: Reply, id: u64, line: &str) {
 fn check_sending(text: &str) {
     let Ok(arguments) = RawValue::from_string(text.into()) else { return };
     let (connection, mut queue) = connection();
-    let _request =
-        connection.request("m", Params { verbatim: [("arguments", arguments)].into(), ..Params::default() }, None);
+    let _request = connection.request(
+        "m",
+        Params { verbatim: [("arguments".into(), arguments)].into(), ..Params::default() },
+        None,
+    );
     let line = queue.try_recv().unwrap().text;
     assert!(!line.contains(['\n', '\r']), "{line}");
     if let Ok((sent, given)) =

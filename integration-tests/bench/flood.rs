@@ -1,0 +1,102 @@
+//! A quiet tenant's latency beside each kind of noisy neighbour.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use capmesh_platform::cipher::random_token;
+use capmesh_proto::registry::v1::CallToolRequest;
+
+use crate::{
+    clients::Caller,
+    harness::*,
+    hosts,
+    load::{self, SECOND, at_most, percentile},
+    noise::{self, Loud, Noise},
+};
+
+/// Of each kind, alone and again beside the noise.
+const CALLS: usize = 600;
+const PAUSE: Duration = Duration::from_millis(3);
+const TARGET: f64 = 5.0;
+/// Entries for a tenant's statistics, searches and exports to go through.
+const AUDIT_LOG: &str = r#"
+    INSERT INTO capmesh_registry.audit_log
+    SELECT overlay(md5(n::text) placing lpad(to_hex(floor(extract(epoch FROM now()) * 1000)::bigint - n), 12, '0') from 1)::uuid,
+           now() - n * interval '1 ms', 'loud', 'call', '', 'user:' || n % 100, 'ai', '', '', '', '', 'echo', 'echo', 'SUCCEEDED',
+           false, '{"ms":1}'
+    FROM generate_series(1, 300000) n;
+    ANALYZE capmesh_registry.audit_log;
+    CHECKPOINT"#;
+
+/// `only` names rows, with commas between them.
+pub async fn beside_noisy_neighbours(only: Option<&str>) {
+    let named = |name| noise::ALL.iter().find(|noise| noise.name == name).unwrap_or_else(|| panic!("no row `{name}`"));
+    let rows: Vec<_> = only.map_or_else(|| noise::ALL.iter().collect(), |names| names.split(',').map(named).collect());
+    println!(
+        "| row | the neighbour | its requests/s | of them refused | plain call: p99 ms alone, beside | ratio | with a quota and a key | ratio |"
+    );
+    println!("|---|---|---|---|---|---|---|---|");
+    let mut ratios = Vec::new();
+    for noise in rows {
+        ratios.push((noise.name, row(noise).await));
+    }
+    println!();
+    let (name, worst) = ratios.into_iter().max_by(|one, other| one.1.total_cmp(&other.1)).unwrap();
+    at_most(&format!("a quiet tenant's p99 over its p99 alone, in the worst row (`{name}`)"), worst, TARGET);
+}
+
+/// Gives the worse of its two ratios.
+async fn row(noise: &'static Noise) -> f64 {
+    let metered = json!({
+        "config": [{"key": "most", "type": "int", "default": 1_000_000_000}],
+        "quotas": [{"name": "daily", "config_key": "most", "per": "call", "window": "day"}],
+    });
+    let builder = hosts::up().echo("echo", json!({})).echo("metered", metered);
+    let mesh = builder.noisy(if noise.name == "many-tools" { 10_000 } else { 0 }).start().await;
+    mesh.grant(&["echo", "metered", "noisy"]).await;
+    let (quiet, key) = (mesh.member_session("quiet").await, mesh.member("loud").await);
+    if noise.reads_the_audit_log {
+        sqlx::raw_sql(AUDIT_LOG).execute(&mesh.database().await).await.unwrap();
+    }
+    p99s(&quiet, CALLS / 10).await;
+    let alone = p99s(&quiet, CALLS).await;
+
+    let (address, url, owner) =
+        (mesh.address(Service::Registry), mesh.url(), mesh.key(KeyKind::Owner, "loud", "").await);
+    let (loud, stop) = (Loud { address, url, key, owner, admin: mesh.admin_key() }, Arc::new(AtomicBool::new(false)));
+    // On a thread of its own, or the quiet tenant would wait in the driver.
+    let stopped = stop.clone();
+    let making = std::thread::spawn(move || noise.make(&loud, &stopped));
+    tokio::time::sleep(SECOND).await;
+    let beside = p99s(&quiet, CALLS).await;
+    assert!(!making.is_finished(), "the noise ended before the quiet tenant's calls");
+    stop.store(true, Relaxed);
+    let (rate, refused) = making.join().unwrap();
+
+    let ratios = [0, 1].map(|kind| beside[kind] / alone[kind]);
+    let [plain, governed] = [0, 1].map(|kind| format!("{:.1}, {:.1} | {:.1}", alone[kind], beside[kind], ratios[kind]));
+    println!("| `{}` | {} | {rate:.1} | {:.0}% | {plain} | {governed} |", noise.name, noise.what, 100.0 * refused);
+    ratios[0].max(ratios[1])
+}
+
+/// Of a plain call, and of one with a quota and an idempotency key. The two take turns.
+async fn p99s(session: &Session, calls: usize) -> [f64; 2] {
+    let (plain, mut times) = (Caller::of(session, "echo"), [Vec::new(), Vec::new()]);
+    for _ in 0..calls {
+        tokio::time::sleep(PAUSE).await;
+        times[0].push(load::timed(plain.echo()).await);
+        tokio::time::sleep(PAUSE).await;
+        let request = session.request("metered_echo", json!({"message": "x".repeat(64)}));
+        let governed = async {
+            let response = session.send(CallToolRequest { idempotency_key: random_token(), ..request }).await.unwrap();
+            assert_eq!(response.outcome(), Outcome::Succeeded);
+        };
+        times[1].push(load::timed(governed).await);
+    }
+    times.map(|times| percentile(&times, 0.99))
+}
