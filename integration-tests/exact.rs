@@ -10,8 +10,7 @@ use tonic::Status;
 use crate::{errand::Admin, harness::*};
 
 const WIDE: &str = "18446744073709551617";
-/// The second key's text is no JSON, which would stop a parser that looked into it.
-const ODD: &str = r#"{"n":[18446744073709551617,0.1234567890123456789012],"y":{"$serde_json::private::RawValue":"[1]"},"z":{"$serde_json::private::RawValue":"["}}"#;
+const ODD: &str = r#"{"n":[18446744073709551617,0.1234567890123456789012]}"#;
 /// Answers with the line that it got and logs it. `op` sends its `line` to the host, and answers with the reply.
 const SERVER: &str = r#"
 import json, os, socket, sys
@@ -68,9 +67,7 @@ fn line(result_json: &str) -> String {
 #[tokio::test]
 async fn arguments_arrive_as_they_were_sent_and_as_they_were_checked() {
     let (mesh, mut session) = start().await;
-    for sent in
-        [ODD, r#"{"z":{"$serde_json::private::RawValue":"[1]"}}"#, r#"{"whole":-123456789012345678901234567890}"#]
-    {
+    for sent in [ODD, r#"{"whole":-123456789012345678901234567890}"#] {
         let response = call(&session, "x_echo", sent, "").await.unwrap();
         assert_eq!(response.outcome(), Outcome::Succeeded);
         assert!(line(&response.result_json).contains(sent), "{}", response.result_json);
@@ -82,6 +79,7 @@ async fn arguments_arrive_as_they_were_sent_and_as_they_were_checked() {
         ("x_echo", r#"{"whole":100000000000000000000.5}"#),
         ("x_echo", r#"{"one":18446744073709551617}"#),
         ("x_even", r#"{"n":18446744073709551617}"#),
+        ("x_echo", r#"{"z":{"$serde_json::private::RawValue":"[1]"}}"#),
         ("x_echo", r#"{"low":18446744073709551616}"#),
         ("x_echo", r#"{"hundred":101,"hundred":1,"n":18446744073709551617}"#),
     ] {
@@ -121,7 +119,6 @@ async fn a_key_tells_wide_numbers_apart_and_still_knows_the_first_release_s_fing
     for (sent, as_released) in [
         (r#"{"b":0.5,"a":1}"#, json!({"a": 1, "b": 0.5})),
         (r#"{"n":18446744073709551617}"#, json!({"n": 18446744073709551617.0})),
-        (r#"{"z":{"$serde_json::private::RawValue":"[1]"}}"#, json!({"z": [1]})),
     ] {
         let fingerprint = sha256_hex(json!(["user:a", null, as_released]).to_string());
         let store = sqlx::query("UPDATE capmesh_registry.idempotency_keys SET fingerprint = $1");

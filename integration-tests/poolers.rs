@@ -1,6 +1,12 @@
 //! Behind PgBouncer the mesh works, or stops at once and has written nothing.
 
-use capmesh_proto::registry::v1::CallToolRequest;
+use std::io::Write;
+
+use capmesh_platform::client;
+use capmesh_proto::{
+    providers::v1::{AppendTurnsRequest, Turn, conversation_service_client::ConversationServiceClient},
+    registry::v1::CallToolRequest,
+};
 use futures::future::join_all;
 use sqlx::PgPool;
 
@@ -18,7 +24,7 @@ async fn behind(pooler: &Pooler, shape: Shape) -> Mesh {
     builder.env("CAPMESH_DATABASE_URL", pooler.url()).prepare().await
 }
 
-/// Keys, quotas, audit, the capability's role, and a changed table.
+/// Keys, quotas, audit, the capability's role, a changed table, and the table name that two services have.
 async fn works(mesh: &mut Mesh, pooler: &Pooler, round: &str) {
     mesh.start().await;
     mesh.apply(&format!("tenant: {round}")).await;
@@ -35,6 +41,12 @@ async fn works(mesh: &mut Mesh, pooler: &Pooler, round: &str) {
     let endless = "WITH RECURSIVE n AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT count(*) FROM n";
     assert_op_error(&sql.send(endless, Value::Null).await, "invalid", "3000 ms");
     assert!(mesh.audit_text().await.contains("SUCCEEDED"));
+    let turns = vec![Turn { role: "user".into(), content: "hi".into(), ..Default::default() }];
+    let append = AppendTurnsRequest { tenant: round.into(), conversation_id: "c".into(), turns };
+    client!(ConversationServiceClient, mesh.link(Service::Providers, &mesh.admin_key()))
+        .append_turns(append)
+        .await
+        .unwrap();
     mesh.cli(&["tenants", "export", round]).await.success();
     let tables = texts(&pooler.direct, TABLES).await;
     assert!(!tables.iter().any(|table| table.starts_with("public.")), "{tables:?}");
@@ -81,7 +93,6 @@ async fn transaction_mode_works_where_the_pooler_can_and_else_nothing_is_written
         pooler.run("", &format!("{unable}\n{more}")).await;
         assert!(stops(&mut mesh, &pooler).await.contains("without prepared statements"));
     }
-    // Debian 12's build ends here.
     if is_able {
         let able = "pool_mode = transaction\nmax_prepared_statements = 200\nserver_round_robin = 1";
         pooler.run("", able).await;
@@ -95,6 +106,13 @@ async fn transaction_mode_works_where_the_pooler_can_and_else_nothing_is_written
         works(&mut mesh, &pooler, "heard").await;
         eventually("the registry listens", async || listeners(&pooler.direct).await == 1).await;
         mesh.stop().await;
+    } else {
+        // Past the test runner, which shows only what a failing test prints.
+        writeln!(
+            std::io::stderr(),
+            "PgBouncer is older than 1.21: name a newer one in PGBOUNCER to run the rest of this test"
+        )
+        .unwrap();
     }
     pooler.stop().await;
 }
@@ -129,8 +147,7 @@ async fn tables_that_the_first_release_left_in_public_move_to_their_schema() {
         assert_eq!(texts(&database, &format!("{TABLES} AND schemaname = 'public'")).await, ["public.unrelated"]);
 
         // In transaction mode the services share one search path.
-        let twice =
-            "SELECT tablename::text FROM pg_tables WHERE schemaname ~ '^capmesh_' GROUP BY 1 HAVING count(*) > 1";
-        assert_eq!(texts(&database, twice).await, ["_sqlx_migrations"]);
+        let twice = "SELECT tablename::text FROM pg_tables WHERE schemaname ~ '^capmesh_' GROUP BY 1 HAVING count(*) > 1 ORDER BY 1";
+        assert_eq!(texts(&database, twice).await, ["_sqlx_migrations", "conversations"]);
     }
 }

@@ -142,7 +142,11 @@ async fn a_tenant_is_exported_whole_and_purged_without_a_trace(shape: Shape) {
     }
 
     let without_audit = |lines: Vec<Value>| -> BTreeSet<_> {
-        lines.iter().filter(|line| line["table"] != "audit_log").map(Value::to_string).collect()
+        lines
+            .iter()
+            .filter(|line| line["table"] != "audit_log" && line["table"] != "stored_bytes")
+            .map(Value::to_string)
+            .collect()
     };
     let others = without_audit(export(&mesh, STAYING).await);
     let its_keys: Vec<_> = rows_of(&exported, "keys").map(|key| key["id"].as_str().unwrap()).collect();

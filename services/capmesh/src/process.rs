@@ -112,13 +112,14 @@ impl Serving {
         lifecycle.drain_for(self.drain_timeout);
         trace::install(name).map_err(Error::msg).context("cannot send traces")?;
         let tls = Tls::open(self.tls, mesh_tls).map_err(Error::msg)?;
-        let host = Host::new(mesh_keys, provider_keys, self.limits, tls.clone(), lifecycle.clone());
+        // The health endpoints answer from here on, and the host must find the metrics there.
+        let _starting = lifecycle.not_ready();
         if let Some(address) = &self.metrics {
             let bound =
                 metrics::serve(address, lifecycle).await.with_context(|| format!("cannot listen on {address}"))?;
             tracing::info!(address = %bound, "serving metrics");
         }
-        Ok((host, tls))
+        Ok((Host::new(mesh_keys, provider_keys, self.limits, tls.clone(), lifecycle.clone()), tls))
     }
 }
 

@@ -38,7 +38,8 @@ pub async fn append(providers: &Providers, tenant: &str, conversation: &str, tur
     let column = |field: fn(&Turn) -> &str| turns.iter().map(field).collect::<Vec<_>>();
     let mut transaction = providers.pool.begin().await.map_err(db_error)?;
     // This locks the conversation, which keeps its turns in order and its limits exact.
-    let touch = "INSERT INTO conversations VALUES ($1, $2) ON CONFLICT (tenant, id) DO UPDATE SET updated_at = now()";
+    let touch = "INSERT INTO capmesh_providers.conversations VALUES ($1, $2)
+                 ON CONFLICT (tenant, id) DO UPDATE SET updated_at = now()";
     sqlx::query(touch).bind(tenant).bind(conversation).execute(&mut *transaction).await.map_err(db_error)?;
     sqlx::query(
         "INSERT INTO turns (tenant, conversation_id, id, role, content)
@@ -85,7 +86,7 @@ pub async fn read(providers: &Providers, context: &CallContext) -> Result<Value,
 pub async fn delete(providers: &Providers, tenant: &str, conversation: &str) -> sqlx::Result<()> {
     let query = sqlx::query(
         "WITH reports AS (DELETE FROM reports WHERE tenant = $1 AND conversation_id = $2)
-         DELETE FROM conversations WHERE tenant = $1 AND id = $2",
+         DELETE FROM capmesh_providers.conversations WHERE tenant = $1 AND id = $2",
     );
     query.bind(tenant).bind(conversation).execute(&providers.pool).await.map(drop)
 }

@@ -13,8 +13,8 @@ const SWEEPS: [&str; 5] = [
     "DELETE FROM calendar_events
      WHERE (tenant, id) IN (SELECT tenant, id FROM calendar_events WHERE location <> '' AND ends_at < $1 LIMIT 500)",
     "DELETE FROM reports WHERE (tenant, id) IN (SELECT tenant, id FROM reports WHERE created_at < $1 LIMIT 500)",
-    "DELETE FROM conversations WHERE updated_at < $1
-         AND (tenant, id) IN (SELECT tenant, id FROM conversations WHERE updated_at < $1 LIMIT 500)",
+    "DELETE FROM capmesh_providers.conversations WHERE updated_at < $1
+         AND (tenant, id) IN (SELECT tenant, id FROM capmesh_providers.conversations WHERE updated_at < $1 LIMIT 500)",
     "DELETE FROM outbox WHERE id IN (SELECT id FROM outbox WHERE state <> 'pending' AND created_at < $1 LIMIT 500)",
 ];
 

@@ -61,7 +61,7 @@ pub async fn run(registry: Registry) {
         // Whoever used its id next would be shown its receipts.
         (
             older!(
-                "conversations",
+                "capmesh_registry.conversations",
                 "used_until",
                 "NOT EXISTS (SELECT FROM audit_log WHERE receipt AND (tenant, conversation_id) = (aged.tenant, aged.id))"
             ),

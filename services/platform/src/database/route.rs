@@ -4,7 +4,7 @@ use sqlx::{ConnectOptions, Connection, PgConnection, Row, postgres::PgConnectOpt
 
 use super::{DatabaseError, STATEMENT_TIMEOUT, is_outage};
 
-/// Their tables' names differ, so one search path can serve them all.
+/// One search path serves them all. Only `conversations` is in two, and so its statements name the schema.
 const SCHEMAS: [&str; 3] = ["capmesh_registry", "capmesh_store", "capmesh_providers"];
 /// Other clients of a pooler can hide its mode in one round, by taking a server at the wrong moment.
 const ROUNDS: usize = 16;

@@ -18,7 +18,6 @@ pub struct Exact {
     pub value: Value,
     /// The text as it came, if it has a wide number.
     wide: Option<Box<str>>,
-    has_raw_value_key: bool,
 }
 
 impl Exact {
@@ -31,7 +30,10 @@ impl Exact {
         if wide.is_some() && seen.repeated_key.get() {
             return Err(invalid(format!("{what} has a number beyond 64 bits, and so cannot give a key twice")));
         }
-        Ok(Self { value, wide, has_raw_value_key: seen.raw_value_key.get() })
+        if seen.raw_value_key.get() {
+            return Err(invalid(format!("{what} cannot have the key `{RAW_VALUE_KEY}`")));
+        }
+        Ok(Self { value, wide })
     }
 
     /// On one line. Every parser reads it as what was checked.
@@ -64,7 +66,7 @@ impl Exact {
         if self.wide.as_deref().is_some_and(|text| wide_numbers(text).any(is_integer)) {
             return Err(invalid("this tool takes no integer beyond 64 bits"));
         }
-        if self.has_raw_value_key { Err(invalid(format!("this tool takes no key `{RAW_VALUE_KEY}`"))) } else { Ok(()) }
+        Ok(())
     }
 
     fn with_wide_numbers(&self, replace: impl Fn(&str) -> String) -> Option<Value> {

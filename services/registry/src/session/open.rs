@@ -169,7 +169,7 @@ impl Registry {
     pub(super) async fn store(&self, session: &Session) -> Result<()> {
         let stored = sqlx::query(
             "WITH conversation AS (
-                 INSERT INTO conversations (tenant, id, holder) VALUES ($2, $8, $9)
+                 INSERT INTO capmesh_registry.conversations (tenant, id, holder) VALUES ($2, $8, $9)
                  ON CONFLICT (tenant, id) DO UPDATE SET used_until = DEFAULT WHERE conversations.holder = $9 RETURNING id
              )
              INSERT INTO sessions (id, tenant, subject, roles, key_id, frozen, expires_at)

@@ -5,6 +5,7 @@ use std::{convert::Infallible, sync::Arc};
 use rmcp::{
     RoleClient,
     model::{ClientConfig, ClientJsonRpcMessage, Implementation, ProtocolVersion, ServerJsonRpcMessage},
+    service::ClientInitializeError,
     service::{ClientLifecycleMode, serve_client_with_lifecycle},
     transport::Transport,
 };
@@ -65,9 +66,12 @@ impl Connection {
         client.protocol_version = ProtocolVersion::V_2025_11_25;
         let incoming = self.for_rmcp.lock().take().ok_or("the connection is open already")?;
         let service = serve_client_with_lifecycle(client, Tap { connection: self.clone(), incoming }, lifecycle).await;
-        let service = service.map_err(|error| match self.fault() {
-            Some(fault) => fault.message,
-            None => format!("the MCP handshake failed: {:#}", anyhow::Error::from(error)),
+        let service = service.map_err(|error| match (self.fault(), error) {
+            (Some(fault), _) => fault.message,
+            (None, ClientInitializeError::LegacyFallbackFailed { fallback, .. }) => {
+                format!("the MCP handshake failed: {fallback}")
+            }
+            (None, error) => format!("the MCP handshake failed: {:#}", anyhow::Error::from(error)),
         })?;
         let server = service.peer_info().ok_or("the MCP handshake gave no result")?;
         let agreed = Agreed {
