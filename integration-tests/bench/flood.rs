@@ -19,8 +19,9 @@ use crate::{
     noise::{self, Loud, Noise},
 };
 
-/// Of each kind, alone and again beside the noise.
-const CALLS: usize = 600;
+/// Calls with a quota and a key, alone and again beside the noise.
+const CALLS: usize = 300;
+const PLAIN_CALLS_BETWEEN: usize = 4;
 const PAUSE: Duration = Duration::from_millis(3);
 const TARGET: f64 = 5.0;
 /// Entries for a tenant's statistics, searches and exports to go through.
@@ -88,8 +89,10 @@ async fn row(noise: &'static Noise) -> f64 {
 async fn p99s(session: &Session, calls: usize) -> [f64; 2] {
     let (plain, mut times) = (Caller::of(session, "echo"), [Vec::new(), Vec::new()]);
     for _ in 0..calls {
-        tokio::time::sleep(PAUSE).await;
-        times[0].push(load::timed(plain.echo()).await);
+        for _ in 0..PLAIN_CALLS_BETWEEN {
+            tokio::time::sleep(PAUSE).await;
+            times[0].push(load::timed(plain.echo()).await);
+        }
         tokio::time::sleep(PAUSE).await;
         let request = session.request("metered_echo", json!({"message": "x".repeat(64)}));
         let governed = async {

@@ -8,7 +8,7 @@ use std::{cell::RefCell, sync::Arc};
 use http::{HeaderMap, HeaderValue};
 use tonic::Status;
 
-use crate::{heavy, load::Place, shares::Party};
+use crate::{contention, heavy, load::Place, shares::Party};
 
 /// Believed only from a service.
 const HEADER: &str = "capmesh-account";
@@ -60,6 +60,7 @@ impl Account {
     /// Makes this [`Self::current`] for the rest of the scope.
     pub(crate) fn enter(self) {
         heavy::follow(&self.party);
+        contention::note(&self.party);
         let _ = CURRENT.try_with(|account| account.replace(self));
     }
 

@@ -28,6 +28,8 @@ const ACQUIRE_WAIT: Duration = Duration::from_secs(10);
 /// In session mode an idle client keeps one of the pooler's servers from every other client.
 const POOLED_IDLE: Duration = Duration::from_secs(5);
 const STATEMENT_TIMEOUT: &str = "30s";
+/// Off, so that a share of one connection is a share of one core.
+const PARALLEL: &str = "max_parallel_workers_per_gather";
 /// PostgreSQL drops a replica that has vanished within half a minute, and so frees the rows that it had locked.
 const DEAD_CLIENT: [(&str, &str); 4] = [
     ("tcp_keepalives_idle", "10"),
@@ -85,13 +87,16 @@ impl Database {
     /// Migrates `schema`, and gives a pool that finds that schema's tables by their bare names.
     pub async fn open(&self, schema: &'static str, migrator: Migrator) -> Result<Pool, DatabaseError> {
         let settings =
-            [&DEAD_CLIENT[..], &[("search_path", schema), ("statement_timeout", STATEMENT_TIMEOUT)]].concat();
+            [&DEAD_CLIENT[..], &[("search_path", schema), ("statement_timeout", STATEMENT_TIMEOUT), (PARALLEL, "0")]]
+                .concat();
         let options = self.route.options(self.options.clone().application_name(schema), &settings);
         let connection = timeout(STARTUP_WAIT, options.connect()).await.map_err(|_| DatabaseError::Silent)??;
         migrate::run(connection, schema, migrator).await?;
         let mut pool = PgPoolOptions::new().max_connections(self.connections).acquire_timeout(ACQUIRE_WAIT);
         if self.route == Route::Session {
-            let set = format!("SET search_path = {schema}; SET statement_timeout = '{STATEMENT_TIMEOUT}'");
+            let set = format!(
+                "SET search_path = {schema}; SET statement_timeout = '{STATEMENT_TIMEOUT}'; SET {PARALLEL} = 0"
+            );
             pool = pool.idle_timeout(POOLED_IDLE).after_connect(move |connection, _| {
                 connection.execute(AssertSqlSafe(set.clone())).map_ok(drop).boxed()
             });

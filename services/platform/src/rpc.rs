@@ -17,6 +17,7 @@ use tonic::{Code, Status, body::Body};
 
 use crate::{
     error::{reason_name, reason_of},
+    heavy,
     load::Place,
     metrics::{self, Durations, OTHER},
     trace::{Kind, Parent, Span},
@@ -123,7 +124,8 @@ impl Rpc {
         if self.read(response.headers()) {
             return response;
         }
-        response.map(|body| Body::new(Followed { body, rpc: Some(self) }))
+        response
+            .map(|body| Body::new(Followed { body, is_large: self.place.is_some() && heavy::is_on(), rpc: Some(self) }))
     }
 
     fn read(&mut self, headers: &HeaderMap) -> bool {
@@ -161,6 +163,8 @@ fn start(parent: &Parent, kind: Kind, request: &Request<Body>) -> Span {
 
 struct Followed {
     body: Body,
+    /// A message is encoded when the body is first read, which is outside its request's task.
+    is_large: bool,
     rpc: Option<Rpc>,
 }
 
@@ -169,7 +173,9 @@ impl http_body::Body for Followed {
     type Error = Status;
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let next = ready!(Pin::new(&mut self.body).poll_frame(context));
+        let is_large = std::mem::take(&mut self.is_large);
+        let mut poll = || Pin::new(&mut self.body).poll_frame(context);
+        let next = ready!(if is_large { heavy::off_worker(poll) } else { poll() });
         if !matches!(&next, Some(Ok(frame)) if frame.is_data())
             && let Some(mut rpc) = self.rpc.take()
         {

@@ -13,7 +13,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use crate::{
-    account,
+    account, contention,
     database::db_error,
     error::{Reason, fail, internal, invalid},
     heavy,
@@ -23,7 +23,9 @@ use crate::{
 
 /// How long one service's part of a purge or of a resealing may take.
 const UPKEEP_WAIT: Duration = Duration::from_secs(14 * 60);
-const CHUNK_BYTES: usize = 1 << 20;
+const CHUNK_BYTES: usize = 64 << 10;
+/// After each chunk, beside other tenants. Otherwise an export keeps one of PostgreSQL's cores busy.
+const REST: Duration = Duration::from_millis(5);
 /// An export holds a connection and a snapshot, so its reader must keep reading.
 const READER_WAIT: Duration = Duration::from_secs(60);
 
@@ -109,6 +111,9 @@ impl Export {
             self.pending.extend_from_slice(piece);
             if self.pending.len() >= CHUNK_BYTES {
                 self.flush().await?;
+                if contention::beside(&self.tenant) {
+                    tokio::time::sleep(REST).await;
+                }
             }
         }
         Ok(())

@@ -101,6 +101,7 @@ struct State {
     views: Fresh<Arc<view::View>>,
     running_calls: Shares,
     turns: Shares,
+    opening: Shares,
     events: events::Signals,
 }
 
@@ -140,6 +141,7 @@ pub async fn build(
         views: Fresh::new(1 << 30, &heard),
         heard,
         turns: Shares::new(call::TURNS),
+        opening: Shares::new(session::opening()),
         running_calls: Shares::new(call::RUNNING),
         events: events::Signals::default(),
     }));

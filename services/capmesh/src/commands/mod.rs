@@ -153,7 +153,8 @@ impl Command {
 
 /// Runs a command that gives `()` or its own exit code. The command itself stays on the main thread.
 fn block_on<T: Termination>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<ExitCode> {
-    let runtime = Builder::new_multi_thread().enable_all().build()?;
+    let runtime =
+        Builder::new_multi_thread().on_thread_start(capmesh_platform::time_slice::reset).enable_all().build()?;
     let result = runtime.block_on(command);
     // A blocking task that is still hashing or reading must not hold up the exit.
     runtime.shutdown_background();

@@ -311,7 +311,7 @@ impl Call {
         match &end {
             End::Answered(response) if response.outcome() != Outcome::InputRequired => {
                 stored.add(Kind::Results, tenant, self.bearer.id(), response.result_json.len(), kept);
-                if key.finish(Some(response)).await.is_err() {
+                if heavy::elsewhere(response.result_json.len(), key.finish(Some(response))).await.is_err() {
                     return Ok((End::Lost(unrecorded()), quotas));
                 }
             }

@@ -58,7 +58,9 @@ impl SessionService for Registry {
 
     async fn call_tool(&self, request: Request<CallToolRequest>) -> Reply<CallToolResponse> {
         let (bearer, request) = from_key(request)?;
-        self.start_call(bearer, request, None).await?.await.map(Response::new)
+        let response = self.start_call(bearer, request, None).await?.await?;
+        heavy::begin_if_large(response.result_json.len()).await;
+        Ok(Response::new(response))
     }
 
     async fn stream_tool_call(&self, request: Request<StreamToolCallRequest>) -> Reply<Self::StreamToolCallStream> {

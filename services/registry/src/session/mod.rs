@@ -22,7 +22,7 @@ use capmesh_proto::{
     registry::v1::KeyKind,
 };
 use chrono::{DateTime, Utc};
-pub use open::MAX_ROLES;
+pub use open::{MAX_ROLES, opening};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sqlx::types::Json;

@@ -4,9 +4,12 @@ use std::{collections::BTreeMap, time::Duration};
 
 use capmesh_platform::{
     cipher::random_token,
+    contention,
     database::db_error,
     error::{denied, invalid},
+    heavy,
     identity::{Bearer, SHARED_TENANT},
+    shares::Bounds,
     subject, time,
 };
 use capmesh_proto::{
@@ -33,6 +36,12 @@ pub const MAX_ROLES: usize = 32;
 const MAX_SECRETS: usize = 64;
 const DEFAULT_TTL: Duration = Duration::from_secs(86_400);
 const MAX_TTL: Duration = Duration::from_secs(30 * 86_400);
+const TURN_WAIT: Duration = Duration::from_secs(20);
+
+/// Holds only beside other tenants. A flood of new sessions would otherwise keep every core busy.
+pub fn opening() -> Bounds {
+    Bounds::per_tenant("sessions that are being opened", heavy::half_the_cores(), usize::MAX)
+}
 
 /// Who a session is, or would be, for.
 pub struct Who {
@@ -124,6 +133,10 @@ impl Registry {
             secrets: self.seal(&draft, request.secrets).await?,
             expires_at: (Utc::now() + ttl).min(token_ends.unwrap_or(DateTime::<Utc>::MAX_UTC)),
             ..draft
+        };
+        let _turn = match contention::beside(&session.tenant) {
+            true => Some(self.opening.wait(&session.tenant, TURN_WAIT).await?),
+            false => None,
         };
         self.store(&session).await.map(|()| session)
     }

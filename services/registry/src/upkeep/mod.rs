@@ -29,11 +29,13 @@ struct Upkeep {
     registry: Registry,
     mesh: Mesh,
     exports: Shares,
+    /// A tenant's exports run one after the other.
+    exporting: Shares,
 }
 
 pub fn add(registry: &Registry, mesh: &Mesh, routes: &mut Routes) {
-    let exports = Shares::new(EXPORTS);
-    route!(routes, UpkeepServiceServer, Upkeep { registry: registry.clone(), mesh: mesh.clone(), exports });
+    let (exports, exporting) = (Shares::new(EXPORTS), Shares::new(Bounds::one_at_a_time("exports", "tenant")));
+    route!(routes, UpkeepServiceServer, Upkeep { registry: registry.clone(), mesh: mesh.clone(), exports, exporting });
 }
 
 #[tonic::async_trait]
@@ -49,7 +51,7 @@ impl UpkeepService for Upkeep {
         // This also commits the entries that were queued before it.
         self.record("tenant.export", &tenant, &admin, json!({})).await?;
         let write = |mut export: Export| async move {
-            let _turn = turn;
+            let _turns = (turn, this.exporting.wait(&export.tenant, std::time::Duration::MAX).await?);
             this.export(&mut export).await.map(|()| export)
         };
         Export::stream("registry", tenant, |chunk| ExportTenantResponse { chunk }, write).map(Response::new)

@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+use capmesh_platform::{
+    account::Account,
+    heavy::{self, LARGE_BYTES},
+};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{ChildStdin, ChildStdout},
@@ -39,16 +43,42 @@ pub async fn read(connection: Arc<Connection>, stdout: ChildStdout) {
     let (mut stdout, mut pace) = (BufReader::with_capacity(READ_BYTES, stdout), Pace::default());
     loop {
         let mut line = Vec::new();
-        let Ok(read @ 1..) = (&mut stdout).take(MAX_MESSAGE_BYTES as u64 + 1).read_until(b'\n', &mut line).await else {
-            return;
+        let Ok(1..) = (&mut stdout).take(LARGE_BYTES as u64).read_until(b'\n', &mut line).await else { return };
+        let taken = match line.len() {
+            LARGE_BYTES => {
+                let account = Account::of_calls(&connection.journal.tenant().borrow());
+                account.scope(heavy::task(read_large(&connection, &mut stdout, line))).await
+            }
+            _ => Some(take(&connection, line).await),
         };
-        if read > MAX_MESSAGE_BYTES && !line.ends_with(b"\n") {
-            return connection.close(Fault::oversized());
-        }
-        // Checking valid text is many times faster than mending it.
-        let text = String::from_utf8(line).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into_owned());
-        if !connection.receive(&text).await {
-            pace.after(read).await;
+        match taken {
+            Some(Taken::Reply) => {}
+            Some(Taken::Other(bytes)) => pace.after(bytes).await,
+            None => return,
         }
     }
+}
+
+enum Taken {
+    Reply,
+    Other(usize),
+}
+
+/// Reads the rest of a large line. `None` if the connection has ended.
+async fn read_large(connection: &Connection, stdout: &mut BufReader<ChildStdout>, mut line: Vec<u8>) -> Option<Taken> {
+    heavy::begin().await;
+    if !line.ends_with(b"\n") {
+        stdout.take((MAX_MESSAGE_BYTES + 1 - line.len()) as u64).read_until(b'\n', &mut line).await.ok()?;
+    }
+    if line.len() > MAX_MESSAGE_BYTES && !line.ends_with(b"\n") {
+        connection.close(Fault::oversized());
+        return None;
+    }
+    Some(take(connection, line).await)
+}
+
+async fn take(connection: &Connection, line: Vec<u8>) -> Taken {
+    // Checking valid text is many times faster than mending it.
+    let text = String::from_utf8(line).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into_owned());
+    if connection.receive(&text).await { Taken::Reply } else { Taken::Other(text.len()) }
 }
