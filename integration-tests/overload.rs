@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use capmesh_proto::registry::v1::{CallToolRequest, StreamToolCallRequest, StreamToolCallResponse};
+use capmesh_proto::registry::v1::{
+    CallToolRequest, CloseSessionsRequest, StreamToolCallRequest, StreamToolCallResponse,
+};
 use futures::future::join_all;
 use nix::sys::signal::Signal;
 use tonic::{Code, Streaming};
@@ -42,7 +44,12 @@ async fn requests_beyond_the_limit_are_refused_with_a_retry_hint() {
     assert_eq!(reason(Err::<(), _>(refusal)), Reason::Overloaded);
     let rest = http.rest("e", "run", "{}").await;
     assert_eq!((rest.status, rest.header("retry-after"), &rest.json()["reason"]), (503, "1", &json!("OVERLOADED")));
+    assert_eq!(rest.json()["detail"], "over the limit of 3 open requests in all");
     assert!(mesh.health(Service::Registry, "").await);
+    // Whoever would stop the flood still gets in.
+    let owner = mesh.key(KeyKind::Owner, "acme", "").await;
+    let close = CloseSessionsRequest { subject: "code:other".into(), ..Default::default() };
+    mesh.sessions(&owner).close_sessions(close).await.unwrap();
 
     drop(running);
     eventually("calls are taken again", async || session.call("e_run", json!({})).await.is_ok()).await;

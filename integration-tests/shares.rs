@@ -174,10 +174,13 @@ async fn a_tenant_whose_statements_hang_leaves_connections_for_the_others(shape:
     for _ in 0..3 {
         assert!(timeout(Duration::from_millis(500), join_all((0..16).map(|_| open()))).await.is_err());
     }
-    eventually("its statements wait", async || blocked(&database, "INSERT INTO conversations").await >= 2).await;
+    eventually("its statements wait", async || {
+        blocked(&database, "INSERT INTO capmesh_registry.conversations").await >= 2
+    })
+    .await;
     mesh.session("quiet", "user:b").await;
     assert_eq!(quiet.send(keyed(&quiet, "e_run", json!({}), "k")).await.unwrap().outcome(), Outcome::Succeeded);
-    assert_eq!(blocked(&database, "INSERT INTO conversations").await, 2);
+    assert_eq!(blocked(&database, "INSERT INTO capmesh_registry.conversations").await, 2);
     drop(locked);
     open().await.unwrap();
 }

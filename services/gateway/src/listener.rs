@@ -25,7 +25,7 @@ pub async fn serve(socket: TcpListener, tls: Tls, routes: Router, load: Load, li
         accepted = load.connections().accept(&socket) => accepted,
         () = lifecycle.draining() => return,
         };
-        lifecycle.spawn_work(secured(stream, peer, tls.clone(), routes.clone(), lifecycle.clone()));
+        lifecycle.spawn_connection(secured(stream, peer, tls.clone(), routes.clone(), lifecycle.clone()));
     }
 }
 

@@ -48,7 +48,7 @@ impl From<Status> for Problem {
             _ => (StatusCode::INTERNAL_SERVER_ERROR, "internal error"),
         };
         let problem = Self::new(status, text).with("reason", reason_name(reason));
-        if status.is_server_error() {
+        if status.is_server_error() && reason != Reason::Overloaded {
             // Such a message may quote a server, or name an address inside the mesh.
             tracing::warn!(reason = reason_name(reason), cause = refusal.message(), "a request failed");
             return problem;

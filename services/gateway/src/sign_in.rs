@@ -68,11 +68,11 @@ impl Gateway {
                 body_sha256: sha256_hex(&body),
             };
             let known = self.check(signed).await?;
-            self.admit(&known, &request.extensions)?.count_request(body.len())?;
+            self.admit(&known, Purpose::Calls, &request.extensions)?.count_request(body.len())?;
             (known, body)
         } else {
             let known = self.check_bearer(authorization).await?;
-            let body = read(&*self.admit(&known, &request.extensions)?, body).await?;
+            let body = read(&*self.admit(&known, Purpose::Calls, &request.extensions)?, body).await?;
             (known, body)
         };
         let Known { key, user_id, link, .. } = &*known;
@@ -104,8 +104,8 @@ impl Gateway {
     }
 
     /// Counts the request for the key's tenant.
-    pub fn admit(&self, known: &Known, extensions: &Extensions) -> Result<Arc<Place>> {
-        self.load.admit(&known.key.tenant, Purpose::Calls, extensions.get::<Arc<Connection>>().map(Arc::as_ref))
+    pub fn admit(&self, known: &Known, purpose: Purpose, extensions: &Extensions) -> Result<Arc<Place>> {
+        self.load.admit(&known.key, purpose, extensions.get::<Arc<Connection>>().map(Arc::as_ref))
     }
 }
 

@@ -34,14 +34,15 @@ const OPEN_SERVICES: [&str; 2] = ["/grpc.health.v1.", "/grpc.reflection."];
 /// It is answered at once, so it needs no bound, and must get through under any load.
 const HEALTH_CHECK: &str = "/grpc.health.v1.Health/Check";
 /// What an agent loop waits for, and what must not wait behind a report. Every other RPC counts as management.
-const CALL_METHODS: [&str; 6] = [
+const CALL_METHODS: [&str; 5] = [
     "/capmesh.registry.v1.SessionService/",
     "/capmesh.registry.v1.ApprovalService/ApproveCall",
     "/capmesh.registry.v1.ApprovalService/DenyCall",
-    "/capmesh.registry.v1.AccessService/RevokeKey",
     "/capmesh.providers.v1.ConversationService/Append",
     "/capmesh.quota.v1.QuotaService/",
 ];
+/// It stops a flood of calls, so it must not wait behind one.
+const CLOSE_SESSIONS: &str = "/capmesh.registry.v1.SessionService/CloseSessions";
 /// Refusals that a client is likely to get again if it tries again at once.
 const PACED: [Reason; 3] = [Reason::Unauthenticated, Reason::Overloaded, Reason::LimitExceeded];
 
@@ -127,10 +128,10 @@ impl Stack {
         place: &mut Option<Arc<Place>>,
     ) -> Result<Request<Body>, Status> {
         let key = self.authenticate(bearer(request.headers())?.to_owned()).await?;
-        let is_call = CALL_METHODS.iter().any(|method| request.uri().path().starts_with(method));
-        let (purpose, is_counted) =
-            (if is_call { Purpose::Calls } else { Purpose::Management }, Place::current().is_some());
-        let place = place.insert(self.0.mesh.load.admit(&key.tenant, purpose, connection)?);
+        let (path, is_counted) = (request.uri().path(), Place::current().is_some());
+        let is_call = path != CLOSE_SESSIONS && CALL_METHODS.iter().any(|method| path.starts_with(method));
+        let purpose = if is_call { Purpose::Calls } else { Purpose::Management };
+        let place = place.insert(self.0.mesh.load.admit(&key, purpose, connection)?);
         if !is_counted {
             place.count_body(request.body_mut());
         }

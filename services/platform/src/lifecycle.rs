@@ -109,6 +109,11 @@ impl Lifecycle {
         self.work.spawn(Parent::current().scope(account::inherit(work)))
     }
 
+    /// As [`Self::spawn_work`], for a connection, whose requests each have an account of their own.
+    pub fn spawn_connection(&self, connection: impl Future<Output = ()> + Send + 'static) {
+        self.work.spawn(connection);
+    }
+
     /// Runs a task that watches [`Self::stopping`] and then tidies up. Shutdown waits for it.
     pub fn spawn_background(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.background.spawn(task);

@@ -8,6 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use capmesh_proto::registry::v1::{Key, KeyKind};
 use http_body::Frame;
 use parking_lot::Mutex;
 use tonic::{Status, body::Body};
@@ -25,6 +26,9 @@ const ANONYMOUS_REQUESTS: Bounds =
     Bounds { per: "address", ..Bounds::per_tenant("open requests without a credential", 256, 4096) };
 const ANONYMOUS_BYTES: Bounds =
     Bounds { per: "address", ..Bounds::per_tenant("bytes in requests without a credential", 32 << 20, 128 << 20) };
+/// Apart from the tenant's other requests, so that a flood of those cannot lock out whoever would stop it.
+const MANAGING_REQUESTS: Bounds = Bounds::per_tenant("open management requests", 512, 2048);
+const MANAGING_BYTES: Bounds = Bounds::per_tenant("bytes in management requests", 64 << 20, 128 << 20);
 const REFUSAL_GAP: Duration = Duration::from_millis(2);
 const LONGEST_REFUSAL: Duration = Duration::from_millis(250);
 
@@ -57,6 +61,7 @@ struct Budgets {
     connections: Connections,
     /// Requests, and their bytes.
     signed_in: [Shares; 2],
+    managing: [Shares; 2],
     anonymous: [Shares; 2],
     refusals: Shares,
 }
@@ -84,6 +89,7 @@ impl Load {
                 budget("capmesh_open_requests", "open requests", each, all),
                 budget("capmesh_open_request_bytes", "bytes in open requests", each_mb << 20, all_mb << 20),
             ],
+            managing: [MANAGING_REQUESTS, MANAGING_BYTES].map(Shares::new),
             anonymous: [ANONYMOUS_REQUESTS, ANONYMOUS_BYTES].map(Shares::new),
             refusals: Shares::new(Bounds::one_at_a_time("refusals", "caller")),
         }))
@@ -96,9 +102,11 @@ impl Load {
     /// Counts the current request for the tenant of its key, and makes that the current account. Never waits.
     ///
     /// A request that the gateway hands on within one process has its place already.
-    pub fn admit(&self, tenant: &str, purpose: Purpose, connection: Option<&Connection>) -> Result<Arc<Place>, Status> {
-        let (party, place) = (Party::from(tenant), Account::current().place);
-        let place = place.map_or_else(|| Place::take(&self.0.signed_in, tenant), Ok);
+    pub fn admit(&self, key: &Key, purpose: Purpose, connection: Option<&Connection>) -> Result<Arc<Place>, Status> {
+        let (tenant, party) = (&key.tenant, Party::from(&*key.tenant));
+        let is_managing = purpose == Purpose::Management && matches!(key.kind(), KeyKind::Admin | KeyKind::Owner);
+        let budget = if is_managing { &self.0.managing } else { &self.0.signed_in };
+        let place = Account::current().place.map_or_else(|| Place::take(budget, tenant), Ok);
         Account { party, purpose, place: place.as_ref().ok().cloned() }.enter();
         connection.map_or(Ok(()), |connection| connection.sign_in(tenant)).and(place)
     }

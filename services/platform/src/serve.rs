@@ -119,7 +119,7 @@ impl Host {
         for listener in public {
             let lifecycle = self.lifecycle.clone();
             let stop = async move { lifecycle.draining().await };
-            self.lifecycle.spawn_work(serve(listener, self.tls.clone(), self.load.clone(), stack.clone(), stop));
+            self.lifecycle.spawn_connection(serve(listener, self.tls.clone(), self.load.clone(), stack.clone(), stop));
         }
         for listener in internal {
             let lifecycle = self.lifecycle.clone();

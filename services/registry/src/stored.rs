@@ -206,11 +206,10 @@ impl Stored {
         let mut batch = Batch::new();
         self.usage.lock().retain(|tenant, keys| {
             keys.retain(|key_id, usage| {
-                if std::mem::take(&mut usage.active) {
-                    batch.push((tenant.clone(), key_id.clone(), std::mem::take(&mut usage.unwritten)));
-                    return true;
-                }
-                Kind::ALL.into_iter().any(|kind| usage.bytes[kind as usize] >> 20 >= self.limit(kind, key_id).0)
+                let is_full = |kind| usage.bytes[kind as usize] >> 20 >= self.limit(kind, key_id).0;
+                let stays = Kind::ALL.into_iter().any(is_full) | std::mem::take(&mut usage.active);
+                batch.extend(stays.then(|| (tenant.clone(), key_id.clone(), std::mem::take(&mut usage.unwritten))));
+                stays
             });
             !keys.is_empty()
         });

@@ -14,6 +14,7 @@ use axum::{
 };
 use capmesh_platform::{
     Link, MAX_MESSAGE_BYTES, Mesh,
+    account::Purpose,
     error::{Reason, denied, fail, internal, not_found},
     heavy,
 };
@@ -84,7 +85,7 @@ async fn pass_on(gateway: &Gateway, method: MethodDescriptor, link: &Link, reque
     // The registry knows only users' keys, so the mesh's own credential opens nothing from here. Subjects are kept to
     // MCP and REST, which hide what a failing server or service said.
     let known = gateway.check_bearer(authorization.clone()).await?;
-    let place = gateway.admit(&known, request.extensions())?;
+    let place = gateway.admit(&known, Purpose::Management, request.extensions())?;
     if known.key.kind() == KeyKind::Subject {
         return Err(denied("a subject's key is for calling tools, over MCP or REST"));
     }

@@ -19,6 +19,8 @@ pub(super) enum Level {
     Transport,
     Sandbox,
     Limits,
+    /// Within an unknown key.
+    Unknown,
 }
 
 /// The keys of one place that restrict what a capability or its callers may do, or that hold such keys.
@@ -158,8 +160,8 @@ fn check_inside(unknown: &Field) {
         unknown.items().iter().for_each(check_inside);
     } else if unknown.is_mapping() {
         for (key, field) in unknown.entries() {
-            match GUARDS.iter().find(|guards| UNMISTAKABLE.contains(&key) && guards.distinct.contains(&key)) {
-                Some(guards) if !field.is_aliased() => field.error(misplaced(key, guards.place)),
+            match meant(key, Level::Unknown).filter(|(guard, _)| UNMISTAKABLE.contains(guard)) {
+                Some((guard, place)) if !field.is_aliased() => field.error(misplaced(guard, place)),
                 _ => check_inside(&field),
             }
         }

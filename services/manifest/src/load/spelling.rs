@@ -6,13 +6,17 @@ const MAX_KEY_BYTES: usize = 64;
 const FILLERS: &str = "allow allowed hosts human is key level list manual max mode need needs policy require required \
     requires";
 /// Other forms of a key's word, which are too many edits away.
-const FORMS: [(&str, &str); 7] = [
+const FORMS: [(&str, &str); 11] = [
     ("isolate", "isolation"),
     ("isolated", "isolation"),
     ("persubject", "isolation"),
     ("rbac", "rbac_permission"),
     ("memory", "memory_mb"),
     ("allownetwork", "allow_net"),
+    ("perms", "permission"),
+    ("memmb", "memory_mb"),
+    ("allowedhosts", "egress"),
+    ("allowhosts", "egress"),
     ("sandboxing", "sandbox"),
 ];
 

@@ -5,6 +5,7 @@
 use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{
+    account::Account,
     database::db_error,
     error::{Reason, fail, not_found},
     identity::Bearer,
@@ -126,7 +127,7 @@ pub(super) async fn run(registry: Registry) {
             for delivery in claimed {
                 let (worker, this) = (workers.clone().acquire_owned().await, registry.clone());
                 registry.lifecycle.spawn_work(async move {
-                    this.attempt(Arc::new(delivery)).await;
+                    Account::of_calls(&delivery.tenant).scope(this.attempt(Arc::new(delivery))).await;
                     drop(worker);
                     this.events.delivery_due.notify_one();
                 });

@@ -3,7 +3,7 @@
 //! One without lookaround or backreferences reads the text once. One with them is run by backtracking, and after each
 //! backtrack every `*` or `+` in it may read the rest of the text again.
 
-use fancy_regex::Expr;
+use fancy_regex::{Assertion, Expr};
 
 /// Bytes of text that one step reads.
 const BYTES_PER_STEP: usize = 64;
@@ -20,6 +20,8 @@ const UNICODE_CLASS: usize = 32;
 pub struct Pattern {
     /// Characters and classes, with counted repetitions written out.
     atoms: usize,
+    /// Those of a repetition right after `^`. It starts at one place, so only one of them is tried at a time.
+    leading_atoms: usize,
     has_unicode_class: bool,
     backtracks: bool,
     /// The parts that can read the whole text.
@@ -32,7 +34,8 @@ impl Pattern {
     pub fn of(pattern: &str) -> Self {
         // What only JavaScript's dialect has is translated before it is compiled. Here it counts as the worst.
         let worst = Self { atoms: pattern.len(), backtracks: true, scans: 1, scans_repeat: true, ..Self::default() };
-        let known = Expr::parse_tree(pattern).map_or(worst, |tree| Self::of_part(&tree.expr));
+        let known = Expr::parse_tree(pattern)
+            .map_or(worst, |tree| Self { leading_atoms: leading_atoms(&tree.expr), ..Self::of_part(&tree.expr) });
         Self { has_unicode_class: pattern.contains(r"\p") || pattern.contains(r"\P"), ..known }
     }
 
@@ -67,7 +70,7 @@ impl Pattern {
 
     /// For one match against a text of `length` bytes, which may backtrack this often.
     pub fn steps(&self, length: usize, backtracks: usize) -> usize {
-        let once = (length / 8).saturating_mul(1 + self.atoms / 16).saturating_add(1);
+        let once = (length / 8).saturating_mul(1 + (self.atoms - self.leading_atoms) / 16).saturating_add(1);
         if !self.backtracks {
             return once;
         }
@@ -80,5 +83,17 @@ impl Pattern {
     pub fn bytes(&self) -> usize {
         let per_atom = BYTES_PER_ATOM * if self.has_unicode_class { UNICODE_CLASS } else { 1 };
         self.atoms.saturating_mul(per_atom).min(MAX_BYTES) + BASE_BYTES
+    }
+}
+
+fn leading_atoms(whole: &Expr) -> usize {
+    let Expr::Concat(parts) = whole else { return 0 };
+    match parts.as_slice() {
+        [Expr::Assertion(Assertion::StartText), first @ Expr::Repeat { child, .. }, ..]
+            if matches!(**child, Expr::Any { .. } | Expr::Delegate { .. }) =>
+        {
+            Pattern::of_part(first).atoms
+        }
+        _ => 0,
     }
 }

@@ -139,6 +139,7 @@ mod tests {
         assert_eq!(check("^(?:(?=.*z).)*$", "a".repeat(500) + "z").await, None);
         assert_eq!(check("^(?:(?=.*z).)*$", "a".repeat(500_000) + "z").await, Some(Reason::LimitExceeded));
         assert_eq!(check("^[A-Za-z0-9+/]*={0,2}$", "a".repeat(4_000_000)).await, None);
+        assert_eq!(check("^[A-Za-z0-9+/=]{1,32768}$", "a".repeat(32_768)).await, None);
     }
 
     #[test]

@@ -131,3 +131,18 @@ fn other_unknown_keys_stay_warnings() {
         assert_eq!(finding_for(pointer, key).severity, Severity::Warning, "{pointer}/{key}");
     }
 }
+
+#[test]
+fn a_short_form_of_a_guard_or_a_slip_within_an_unknown_key_is_an_error() {
+    for (pointer, key, guard) in [
+        ("/visitor_tools/1", "perms", "permission"),
+        ("/transport/sandbox", "allowed_hosts", "egress"),
+        ("/transport/sandbox/limits", "mem_mb", "memory_mb"),
+    ] {
+        assert_eq!(finding_for(pointer, key).message, format!("unknown key; did you mean `{guard}`?"));
+    }
+    for inside in ["tools: [{name: refund, aproval: required}]", "policy: {require_approval: true}"] {
+        let report = load(format!("{MINIMAL}\n{inside}").as_bytes(), Trust::Operator);
+        assert!(report.manifest.is_none() && rendered(&report).contains("did you mean `approval`"), "{inside}");
+    }
+}
