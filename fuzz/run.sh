@@ -8,7 +8,7 @@ die() { printf 'dev: %s\n' "$*" >&2; exit 1; }
 declare -A crate_of
 while IFS=: read -r file function; do
   crate_of[${function#fn fuzz_}]=$(cut -d/ -f2 <<<"$file")
-done < <(grep -ro --include=properties.rs 'fn fuzz_[a-z_]*' services)
+done < <(grep -ro --include=properties.rs 'fn fuzz_[a-z_]*' services libs)
 mapfile -t targets < <(printf '%s\n' "${!crate_of[@]}" | sort)
 if [[ $wanted != all ]]; then
   [[ -v crate_of[$wanted] ]] || die "there is no target \`$wanted\`; write all, or one of: ${targets[*]}"
@@ -18,8 +18,8 @@ fi
 
 failed=()
 for target in "${targets[@]}"; do
-  # With `capmesh`, which has no library to build, the dependencies have the features that they have in `./dev test`.
-  binary=$(RUSTC_WORKSPACE_WRAPPER=$PWD/fuzz/rustc.sh cargo test --locked --no-run --lib -p capmesh \
+  # With these two, which have no library to build, the dependencies have the features that they have in `./dev test`.
+  binary=$(RUSTC_WORKSPACE_WRAPPER=$PWD/fuzz/rustc.sh cargo test --locked --no-run --lib -p capmesh -p capmesh-tests \
     -p "capmesh-${crate_of[$target]}" --message-format json-render-diagnostics | jq -r '.executable // empty')
   test=$("$binary" --list | sed -n "s/\(.*::fuzz_$target\): test$/\1/p")
   [[ -n $test ]] || die "fuzz_$target is not a test of capmesh-${crate_of[$target]}"

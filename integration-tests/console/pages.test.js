@@ -1,4 +1,4 @@
-// The console in Chromium, against a real mesh. Each test has a tenant of its own. `../console.rs` runs this file.
+// The console in Chromium, against a real mesh. Each test has a tenant of its own. `tests/clients/console.rs` runs this file.
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { createSocket } from "node:dgram";

@@ -160,7 +160,7 @@ impl Mesh {
             command.args([format!("--reuid={ORDINARY_USER}"), format!("--regid={ORDINARY_USER}")]);
             command.arg("--clear-groups").arg(&*PUBLIC_BINARY);
         } else {
-            command.arg(env!("CARGO_BIN_EXE_capmesh"));
+            command.arg(&*run::BINARY);
         }
         command.env_clear().env("PATH", env::var_os("PATH").unwrap()).env("HOME", self.home());
         command.current_dir(self.home()).stdin(Stdio::null());

@@ -29,7 +29,7 @@ mod http;
 mod mesh;
 mod metrics;
 mod pooler;
-#[path = "../../services/capmesh/src/postgres.rs"]
+#[path = "../../cli/src/postgres.rs"]
 mod postgres;
 mod run;
 
@@ -47,7 +47,7 @@ pub use mesh::{Mesh, Service, Shape, is_serving};
 pub use metrics::Metrics;
 pub use pooler::Pooler;
 pub use postgres::{Binaries, Postgres};
-pub use run::{Port, scratch_dir, url as database_url};
+pub use run::{BINARY, Port, scratch_dir, url as database_url};
 pub use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
@@ -91,7 +91,7 @@ pub async fn wait_for<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -
 
 /// A path from the top of the repository.
 pub fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
 }
 
 /// A path in `integration-tests/fixtures`.

@@ -60,9 +60,16 @@ static SERVER: LazyLock<runtime::Handle> = LazyLock::new(|| {
     handle.recv().expect("PostgreSQL starts")
 });
 
+/// Cargo puts it beside this program, or beside its folder `deps`.
+pub static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
+    let this = std::env::current_exe().unwrap();
+    let found = this.ancestors().skip(1).take(2).map(|dir| dir.join("capmesh")).find(|path| path.is_file());
+    found.expect("capmesh is built: use ./dev, or give cargo --workspace")
+});
+
 /// The binary, where the ordinary user can run it.
 pub static PUBLIC_BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
-    let (built, public) = (env!("CARGO_BIN_EXE_capmesh"), DIR.0.join("capmesh"));
+    let (built, public) = (&*BINARY, DIR.0.join("capmesh"));
     // Copied by another process: a descriptor of ours, open for writing across a fork, would make the file busy.
     if fs::hard_link(built, &public).is_err() {
         assert!(Command::new("cp").arg(built).arg(&public).status().unwrap().success());

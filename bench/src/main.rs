@@ -1,0 +1,57 @@
+//! The benchmark behind `./dev bench`. docs/performance.md has its method.
+//!
+//! The same binary is also the echo server and the bare relay that it measures.
+
+mod calls;
+mod chart;
+mod clients;
+mod echo;
+mod flood;
+#[allow(unused_macros, reason = "only tests run in both shapes")]
+#[path = "../../integration-tests/harness/mod.rs"]
+mod harness;
+mod hosts;
+mod load;
+mod memory;
+mod noise;
+mod noisy_server;
+mod relay;
+mod scale;
+mod sessions;
+
+/// As capmesh has it, so that the relay is a fair floor and the driver takes little.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const PARTS: [&str; 7] = ["calls", "sessions", "first-call", "rows", "tenants", "memory", "flood"];
+
+fn main() {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    let args: Vec<_> = args.iter().map(String::as_str).collect();
+    match args.as_slice() {
+        ["echo"] => echo::serve(echo::result),
+        ["noisy"] => echo::serve(noisy_server::result),
+        ["relay", listen, next] => tokio::runtime::Runtime::new().unwrap().block_on(relay::serve(listen, next)),
+        [] => measure(&PARTS),
+        parts => measure(parts),
+    }
+}
+
+/// On one thread, so that the driver never takes more than one core from what it measures.
+#[tokio::main(flavor = "current_thread")]
+async fn measure(parts: &[&str]) {
+    let is_known = |part: &&str| PARTS.contains(part) || part.starts_with("flood/");
+    assert!(parts.iter().all(is_known), "the parts are {PARTS:?}, and flood/ROW,ROW");
+    for part in parts {
+        println!("\n## {part}\n");
+        match *part {
+            "calls" => calls::against_peers().await,
+            "sessions" => sessions::opening().await,
+            "first-call" => sessions::first_call().await,
+            "rows" => scale::rows().await,
+            "tenants" => scale::tenants().await,
+            "memory" => memory::idle_and_warm().await,
+            rows => flood::beside_noisy_neighbours(rows.strip_prefix("flood/")).await,
+        }
+    }
+}

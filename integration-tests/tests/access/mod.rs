@@ -1,0 +1,10 @@
+//! Who may call: keys, sign-in, sessions and secrets.
+
+mod authorization;
+mod issuing;
+mod personal;
+mod rotation;
+mod secrets;
+mod sessions;
+mod sign_in;
+mod tls;

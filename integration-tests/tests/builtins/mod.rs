@@ -1,0 +1,7 @@
+//! The built-in capabilities.
+
+mod booking;
+mod job_loop;
+mod others;
+mod skills;
+mod tenant_user;

@@ -1,0 +1,10 @@
+//! The call pipeline, and what it enforces.
+
+mod approvals;
+mod exact;
+mod holds;
+mod invoke;
+mod pipeline;
+pub mod quota;
+mod surfaces;
+mod warm;

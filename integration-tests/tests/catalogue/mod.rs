@@ -1,0 +1,7 @@
+//! Bringing servers in, and the files that describe them.
+
+pub mod files;
+mod install;
+mod loading;
+mod openapi;
+mod settings;

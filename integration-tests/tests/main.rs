@@ -1,0 +1,18 @@
+//! Tests of the real `capmesh` binary, in one folder for each subject. [`harness`] says how to write one.
+
+#[macro_use]
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod access;
+mod builtins;
+mod calls;
+mod catalogue;
+mod children;
+mod clients;
+mod host_ops;
+mod isolation;
+mod operations;
+mod support;
+
+use support::{errand, mirror, peers, unruly};

@@ -1,0 +1,6 @@
+//! Test capabilities and servers that many subjects use.
+
+pub mod errand;
+pub mod mirror;
+pub mod peers;
+pub mod unruly;
