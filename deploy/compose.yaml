@@ -1,4 +1,4 @@
-# Each service in a container of its own. Run `docker compose up` here; docs/containers.md has the rest.
+# Each service in a container of its own. Run `docker compose up` here; docs/deployment.md has the rest.
 name: capmesh
 
 x-container: &container

@@ -1,13 +1,15 @@
 //! A server's log, on stderr.
 
 use std::{
-    io::{self, IsTerminal},
+    io,
+    io::IsTerminal,
     panic,
     sync::atomic::{AtomicBool, Ordering},
 };
 
 use anyhow::Context;
-use tracing_subscriber::EnvFilter;
+use capmesh_platform::trace;
+use tracing_subscriber::{EnvFilter, Layer, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
 static JSON: AtomicBool = AtomicBool::new(false);
 
@@ -28,21 +30,26 @@ enum LogFormat {
 }
 
 impl Logging {
-    pub fn install(&self) -> anyhow::Result<()> {
+    /// Also starts to send traces, in which the process has this name.
+    pub fn install(&self, name: &str) -> anyhow::Result<()> {
         let filter = EnvFilter::try_new(&self.log).with_context(|| format!("--log `{}` is not a filter", self.log))?;
         // Reporting a closed stderr on stderr would panic in whichever task was logging.
-        let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).log_internal_errors(false);
-        match self.log_format {
-            LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
-            LogFormat::Json => {
-                logs.json().flatten_event(true).with_current_span(false).init();
-                if tracing::enabled!(tracing::Level::ERROR) {
-                    JSON.store(true, Ordering::Relaxed);
-                    panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
-                }
-            }
+        let logs = fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+        let logs = match self.log_format {
+            LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).boxed(),
+            LogFormat::Json => logs.json().flatten_event(true).with_current_span(false).boxed(),
+        };
+        let mut protocol = None;
+        let (traces, failure) =
+            trace::layer(name, &mut protocol).map_or_else(|why| (None, Some(why)), |layer| (layer, None));
+        let layers = traces.into_iter().map(Layer::boxed).chain([logs.with_filter(filter).boxed()]);
+        tracing_subscriber::registry().with(Vec::from_iter(layers)).init();
+        if matches!(self.log_format, LogFormat::Json) && tracing::enabled!(tracing::Level::ERROR) {
+            JSON.store(true, Ordering::Relaxed);
+            panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
         }
-        Ok(())
+        protocol.inspect(|protocol| tracing::warn!(protocol, "no traces are sent: capmesh speaks OTLP only over gRPC"));
+        failure.map_or(Ok(()), |why| Err(anyhow::Error::msg(why).context("cannot send traces")))
     }
 }
 

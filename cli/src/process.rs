@@ -1,11 +1,12 @@
 //! What `up` and `serve` both need to run as a server: flags, keys, listeners and signals.
 
 use std::{
-    env,
-    fs::{self, File},
+    env, fs,
+    fs::File,
     io,
     os::fd::AsRawFd,
-    path::{self, Path, PathBuf},
+    path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -18,7 +19,6 @@ use capmesh_platform::{
     load::Limits,
     metrics,
     tls::{MeshFiles, PublicFiles, Tls},
-    trace,
 };
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -101,16 +101,14 @@ pub struct Serving {
 }
 
 impl Serving {
-    /// Starts traces and metrics, so it comes before any service is built. `name` is the process's in traces.
+    /// Starts metrics, so it comes before any service is built.
     pub async fn host(
         self,
-        name: &str,
         (mesh_keys, provider_keys): (&Keys, Option<&Keys>),
         mesh_tls: MeshFiles,
         lifecycle: &Lifecycle,
     ) -> anyhow::Result<(Host, Tls)> {
         lifecycle.drain_for(self.drain_timeout);
-        trace::install(name).map_err(Error::msg).context("cannot send traces")?;
         let tls = Tls::open(self.tls, mesh_tls).map_err(Error::msg)?;
         // The health endpoints answer from here on, and the host must find the metrics there.
         let _starting = lifecycle.not_ready();

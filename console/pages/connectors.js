@@ -12,7 +12,7 @@ const LOGIN = { username: { label: "User name" }, password: { label: "Password",
 /** @type {Record<string, Field>} */
 const TRUST = { ca_certificate: { label: "CA certificate", help: "PEM text. The system's roots if empty.", type: "lines" } };
 
-/** What the shipped providers take; docs/connectors.md has the details. @type {Record<string, {lead: string, kinds: Record<string, {label: string, fields: Record<string, Field>}>}>} */
+/** What the shipped providers take; docs/providers.md has the details. @type {Record<string, {lead: string, kinds: Record<string, {label: string, fields: Record<string, Field>}>}>} */
 export const CONNECTORS = {
   calendar: {
     lead: "Free times and events.",

@@ -1,4 +1,4 @@
-# Two replicas of each service. docs/kubernetes.md says what an overlay must add.
+# Two replicas of each service. docs/deployment.md says what an overlay must add.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: capmesh

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Brings deploy/compose.yaml up from nothing, uses it as docs/containers.md says, and removes it.
+# Brings deploy/compose.yaml up from nothing, uses it as docs/deployment.md says, and removes it.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/../../deploy"
 # Apart from a real stack's containers, volumes and settings.

@@ -106,13 +106,14 @@ impl Builder {
 
     /// Starts every process, and waits until all are healthy.
     pub async fn start(self) -> Mesh {
-        let mut mesh = self.prepare().await;
+        let services = if self.providers || self.shape == Shape::Up { 3 } else { 2 };
+        let mut mesh = Mesh::prepare(self, &["registry", "store", "providers"][..services]).await;
         mesh.start().await;
         mesh
     }
 
-    /// A mesh of which no process runs yet.
+    /// A mesh of which no process runs yet, on an empty database.
     pub async fn prepare(self) -> Mesh {
-        Mesh::prepare(self).await
+        Mesh::prepare(self, &[]).await
     }
 }

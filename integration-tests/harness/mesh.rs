@@ -55,7 +55,7 @@ impl Mesh {
         Builder::new(shape)
     }
 
-    pub(super) async fn prepare(mut setup: Builder) -> Self {
+    pub(super) async fn prepare(mut setup: Builder, migrated: &[&str]) -> Self {
         use Service::*;
         let services = match setup.shape {
             Shape::Up => &[Registry][..],
@@ -65,7 +65,7 @@ impl Mesh {
         let gateway = (setup.gateway && setup.shape == Shape::Split).then_some(&Gateway);
         let http = setup.gateway.then(Port::reserve);
         let ports: BTreeMap<_, _> = services.iter().chain(gateway).map(|service| (*service, Port::reserve())).collect();
-        let database = if setup.private_postgres { None } else { Some(Database::create().await) };
+        let database = if setup.private_postgres { None } else { Some(Database::create(migrated).await) };
 
         let mut defaults = vec![
             ("CAPMESH_STATE_DIR".to_owned(), setup.state_dir.display().to_string()),

@@ -54,7 +54,19 @@ use tokio::time::{sleep, timeout};
 /// The bound on every wait. It is generous, because it is only reached when a test fails.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Makes two tests of each `async fn name(shape: Shape)`.
+/// Makes a test of each `async fn name(shape: Shape)` that would prove nothing more in separate processes.
+macro_rules! in_one_process {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn up() {
+                super::$test($crate::harness::Shape::Up).await;
+            }
+        }
+    )+};
+}
+
+/// Makes two tests of each `async fn name(shape: Shape)`. Use it where a boundary between processes matters.
 macro_rules! in_both_shapes {
     ($($test:ident),+ $(,)?) => {$(
         mod $test {

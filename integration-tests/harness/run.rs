@@ -82,15 +82,33 @@ pub fn scratch_dir() -> TempDir {
     tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir_in(&DIR.0).unwrap()
 }
 
-/// An empty database on the run's server.
+/// A database on the run's server.
 pub struct Database(String);
 
 impl Database {
-    pub async fn create() -> Self {
+    /// It starts with the tables of these services, copied from a template that the first test to ask has migrated.
+    pub async fn create(services: &[&str]) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
+        static TEMPLATES: tokio::sync::Mutex<Vec<String>> = tokio::sync::Mutex::const_new(Vec::new());
         LazyLock::force(&SERVER);
+        let (template, mut made) = (Self(format!("with_{}", services.join("_"))), TEMPLATES.lock().await);
+        let template = std::mem::ManuallyDrop::new(template);
+        if !made.contains(&template.0) {
+            execute(format!("CREATE DATABASE {}", template.0)).await.unwrap();
+            let mut connection = PgConnection::connect(&template.url()).await.unwrap();
+            for service in services {
+                let enter = format!("CREATE SCHEMA capmesh_{service}; SET search_path = capmesh_{service}");
+                sqlx::raw_sql(AssertSqlSafe(enter)).execute(&mut connection).await.unwrap();
+                let migrator =
+                    sqlx::migrate::Migrator::new(super::repository("migrations").join(service)).await.unwrap();
+                migrator.run_direct(None, &mut connection, false).await.unwrap();
+            }
+            connection.close().await.unwrap();
+            made.push(template.0.clone());
+        }
+        drop(made);
         let name = format!("mesh_{}", COUNT.fetch_add(1, Ordering::Relaxed));
-        execute(format!("CREATE DATABASE {name}")).await.unwrap();
+        execute(format!("CREATE DATABASE {name} TEMPLATE {}", template.0)).await.unwrap();
         Self(name)
     }
 

@@ -1,19 +1,20 @@
 //! `capmesh serve <service>`: one service, which reaches the others over the network.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use capmesh_platform::{
     Host, Lifecycle, Link, Listener, Mesh, Routes,
     cipher::Cipher,
     database::Database,
     keys::Keys,
+    neighbours::Authenticator,
     netguard::NetGuard,
     tls::{MeshFiles, Tls},
 };
 
 use crate::{
-    builtins,
-    process::{self, Connections, ENCRYPTION_KEY, MESH_KEY, PROVIDER_KEY, Serving, Signals, Socket},
+    builtins, process,
+    process::{Connections, ENCRYPTION_KEY, MESH_KEY, PROVIDER_KEY, Serving, Signals, Socket},
     state::StateArgs,
 };
 
@@ -171,6 +172,7 @@ enum Role {
 struct Process {
     host: Host,
     mesh: Mesh,
+    authenticator: Arc<dyn Authenticator>,
     mesh_keys: Keys,
     tls: Tls,
     routes: Routes,
@@ -195,7 +197,17 @@ async fn start(service: Service, socket: &mut Option<Socket>, lifecycle: &Lifecy
             let mut this = Process::new(Role::Registry, common, lifecycle).await?;
             let (builtins, admin_key) = (builtins.manifests()?, process::admin_key()?);
             let (admin_key, database) = (admin_key.as_deref(), tables.database(lifecycle).await?);
-            capmesh_registry::build(settings, &builtins, admin_key, &this.mesh, &database, &mut this.routes).await?;
+            let supervisor = Arc::new(this.mesh.supervisor.clone());
+            this.authenticator = capmesh_registry::build(
+                settings,
+                &builtins,
+                admin_key,
+                supervisor,
+                &this.mesh,
+                &database,
+                &mut this.routes,
+            )
+            .await?;
             this.start().await
         }
         Service::Config(common) => {
@@ -260,11 +272,10 @@ fn provider_keys(mesh_keys: &Keys) -> anyhow::Result<Keys> {
 impl Process {
     async fn new(own: Role, common: Common, lifecycle: &Lifecycle) -> anyhow::Result<Self> {
         let Common { addresses, serving, mesh_tls } = common;
-        serving.logging.install()?;
+        serving.logging.install(&format!("capmesh-{own:?}").to_lowercase())?;
         let mesh_keys = process::keys(MESH_KEY)?;
         let provider_keys = (own == Role::Providers).then(|| provider_keys(&mesh_keys)).transpose()?;
-        let name = format!("capmesh-{own:?}").to_lowercase();
-        let (host, tls) = serving.host(&name, (&mesh_keys, provider_keys.as_ref()), mesh_tls, lifecycle).await?;
+        let (host, tls) = serving.host((&mesh_keys, provider_keys.as_ref()), mesh_tls, lifecycle).await?;
         let link = |role| match role == own {
             true => Ok(host.link(&mesh_keys)),
             false => Link::over(&tls.dial(), addresses.address(role), "").map(|link| link.with_keys(&mesh_keys)),
@@ -276,7 +287,6 @@ impl Process {
             store: link(Role::Store)?,
             hostdesk: link(Role::Hostdesk)?,
             supervisor: link(Role::Supervisor)?,
-            neighbours: Default::default(),
             load: host.load(),
             lifecycle: lifecycle.clone(),
         };
@@ -284,12 +294,21 @@ impl Process {
         let names_replicas = listen.contains(',') || listen.starts_with("dns:///");
         anyhow::ensure!(!names_replicas, "`{listen}` names several replicas: give --listen with this one's address");
         let public = process::bind(listen).await?;
-        Ok(Self { host, mesh, mesh_keys, tls, routes: Routes::default(), public, internal: Vec::new() })
+        Ok(Self {
+            authenticator: Arc::new(mesh.registry.clone()),
+            host,
+            mesh,
+            mesh_keys,
+            tls,
+            routes: Routes::default(),
+            public,
+            internal: Vec::new(),
+        })
     }
 
     async fn start(self) -> anyhow::Result<String> {
         let address = self.public.address()?;
-        self.host.start(self.routes, self.mesh, vec![self.public], self.internal).await?;
+        self.host.start(self.routes, self.authenticator, vec![self.public], self.internal).await?;
         Ok(address)
     }
 }

@@ -10,15 +10,15 @@ use capmesh_proto::{
 };
 
 use super::audience::Audience;
-use crate::{
-    client::Connection,
-    output::{self, Format},
-};
+use crate::{client::Connection, output, output::Format};
 
 const SUMMARY_CHARS: usize = 80;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Give each hidden tool a line of its own
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -27,14 +27,14 @@ pub struct Args {
     connection: Connection,
 }
 
-pub async fn run(Args { format, audience, connection }: Args) -> anyhow::Result<()> {
+pub async fn run(Args { all, format, audience, connection }: Args) -> anyhow::Result<()> {
     let mut sessions = client!(SessionServiceClient, connection.registry()?);
     if let Some(session_id) = audience.session {
         let shown = sessions.get_session(GetSessionRequest { session_id }).await?.into_inner();
         return if format.json {
             output::json(&shown)
         } else {
-            print(&shown.tools, &shown.hidden_tools, &shown.capabilities)
+            print(&shown.tools, &shown.hidden_tools, &shown.capabilities, all)
         };
     }
     let request = ListToolsRequest {
@@ -44,19 +44,28 @@ pub async fn run(Args { format, audience, connection }: Args) -> anyhow::Result<
         owner: audience.owner,
     };
     let shown = sessions.list_tools(request).await?.into_inner();
-    if format.json { output::json(&shown) } else { print(&shown.tools, &shown.hidden_tools, &shown.capabilities) }
+    if format.json { output::json(&shown) } else { print(&shown.tools, &shown.hidden_tools, &shown.capabilities, all) }
 }
 
-fn print(tools: &[Tool], hidden: &[HiddenTool], capabilities: &[CapabilityState]) -> anyhow::Result<()> {
+fn print(tools: &[Tool], hidden: &[HiddenTool], capabilities: &[CapabilityState], all: bool) -> anyhow::Result<()> {
     let row = |tool: &Tool| {
         let summary = tool.description.trim().lines().next().unwrap_or_default().chars().take(SUMMARY_CHARS).collect();
         [tool.name.clone(), tool.capability_id.clone(), summary]
     };
     output::table(["TOOL", "CAPABILITY", "DESCRIPTION"], tools.iter().map(row))?;
     if !hidden.is_empty() {
-        let row = |tool: &HiddenTool| [&tool.name, &tool.capability_id, &tool.reason, &tool.detail].map(String::clone);
+        let mut hidden: Vec<_> = hidden.iter().collect();
+        hidden.sort_by_key(|tool| (&tool.capability_id, &tool.reason));
+        let alike = hidden
+            .chunk_by(|one, other| !all && (&one.capability_id, &one.reason) == (&other.capability_id, &other.reason));
+        let row = |tools: &[&HiddenTool]| {
+            let HiddenTool { name, capability_id, reason, detail } = tools[0].clone();
+            let detail =
+                if tools.iter().all(|tool| tool.detail == detail) { detail } else { "--all lists them".into() };
+            [if tools.len() > 1 { format!("{} tools", tools.len()) } else { name }, capability_id, reason, detail]
+        };
         output::line("")?;
-        output::table(["HIDDEN", "CAPABILITY", "REASON", "DETAIL"], hidden.iter().map(row))?;
+        output::table(["HIDDEN", "CAPABILITY", "REASON", "DETAIL"], alike.map(row))?;
     }
     let quotas: Vec<_> = (capabilities.iter())
         .flat_map(|capability| {

@@ -6,9 +6,10 @@ use anyhow::Context;
 use capmesh_platform::{Lifecycle, Link, Mesh, Routes, cipher::Cipher, keys::Keys, netguard::NetGuard, tls::MeshFiles};
 
 use crate::{
-    builtins,
-    postgres::{self, Postgres},
-    process::{self, Connections, Serving, Signals, Socket},
+    builtins, postgres,
+    postgres::Postgres,
+    process,
+    process::{Connections, Serving, Signals, Socket},
     state::{StateArgs, StateDir},
 };
 
@@ -48,7 +49,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    args.serving.logging.install()?;
+    args.serving.logging.install("capmesh")?;
     let mut signals = Signals::listen()?;
     let state = args.state.create()?;
     let _claim = state.claim().await?;
@@ -102,8 +103,7 @@ async fn start(
     }
 
     let (mesh_key, provider_key) = (Keys::random(), Keys::random());
-    let (host, tls) =
-        args.serving.host("capmesh", (&mesh_key, Some(&provider_key)), MeshFiles::default(), lifecycle).await?;
+    let (host, tls) = args.serving.host((&mesh_key, Some(&provider_key)), MeshFiles::default(), lifecycle).await?;
     let local = host.link(&mesh_key);
     let mesh = Mesh {
         registry: local.clone(),
@@ -112,7 +112,6 @@ async fn start(
         store: local.clone(),
         hostdesk: local.clone(),
         supervisor: local.clone(),
-        neighbours: Default::default(),
         load: host.load(),
         lifecycle: lifecycle.clone(),
     };
@@ -126,15 +125,18 @@ async fn start(
     capmesh_quota::build(&mesh, &mut routes);
     capmesh_providers::build(args.providers, &mesh, &database, cipher, args.net_guard.clone(), &mut routes).await?;
     capmesh_hostdesk::build(args.hostdesk, Some(shipped), &mesh, &mut routes)?;
-    capmesh_supervisor::build(args.supervisor, &state.supervisor(), args.net_guard, &bridged, &mut routes).await?;
-    capmesh_registry::build(args.registry, &builtins, Some(&admin_key), &mesh, &database, &mut routes).await?;
+    let supervisor =
+        capmesh_supervisor::build(args.supervisor, &state.supervisor(), args.net_guard, &bridged, &mut routes).await?;
+    let registry =
+        capmesh_registry::build(args.registry, &builtins, Some(&admin_key), supervisor, &mesh, &database, &mut routes)
+            .await?;
 
     if args.gateway.http.is_some() {
         state.publish_url(&capmesh_gateway::start(args.gateway, tls.clone(), &mesh, &local).await?)?;
     }
 
     let address = public.address()?;
-    host.start(routes, mesh, vec![public], vec![internal]).await?;
+    host.start(routes, registry, vec![public], vec![internal]).await?;
     // The certificate need not name the bound address, so local commands take the socket, which serves the same.
     state.publish_address(&if tls.is_public() { bridge.shared_address() } else { address.clone() })?;
     Ok(address)

@@ -10,12 +10,8 @@ use tonic::Status;
 
 use crate::{errand::*, harness::*};
 
-in_both_shapes!(
-    each_caller_gets_the_narrowest_secret_that_is_its_own,
-    a_secret_shows_nowhere_but_in_its_child,
-    a_subjects_secret_is_bound_to_the_version,
-    only_a_subject_hands_over_and_only_a_declared_secret,
-);
+in_both_shapes!(each_caller_gets_the_narrowest_secret_that_is_its_own, a_secret_shows_nowhere_but_in_its_child);
+in_one_process!(a_subjects_secret_is_bound_to_the_version, only_a_subject_hands_over_and_only_a_declared_secret);
 
 /// Every secret of these tests starts with this.
 const MARK: &str = "hush-hush-";

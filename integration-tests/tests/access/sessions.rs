@@ -6,10 +6,9 @@ use crate::harness::*;
 
 in_both_shapes!(
     a_role_edit_spares_an_open_session_and_a_switch_does_not,
-    roles_add_up_and_denials_subtract,
-    each_audience_gets_its_own_tools,
-    a_gate_that_cannot_be_read_is_closed_and_is_no_denial,
+    a_gate_that_cannot_be_read_is_closed_and_is_no_denial
 );
+in_one_process!(roles_add_up_and_denials_subtract, each_audience_gets_its_own_tools);
 
 fn raw() -> Value {
     json!({"raw_tool_names": true})

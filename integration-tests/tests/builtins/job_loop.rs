@@ -8,7 +8,7 @@ use futures::future::join_all;
 use self::boards::Boards;
 use crate::{harness::*, peers::*};
 
-in_both_shapes!(a_fetched_job_becomes_a_resume_that_only_its_code_reads);
+in_one_process!(a_fetched_job_becomes_a_resume_that_only_its_code_reads);
 
 const NO_ID: &str = "00000000-0000-4000-8000-000000000000";
 

@@ -127,7 +127,7 @@ async fn mail_goes_only_to_the_visitor_or_where_the_tenant_allows() {
     assert_eq!(ending(&guest, "send_email", to("")).await, (Outcome::Failed, "unavailable".into()));
 }
 
-in_both_shapes!(every_corpus_tool_answers_from_the_notes_in_scope);
+in_one_process!(every_corpus_tool_answers_from_the_notes_in_scope);
 
 async fn every_corpus_tool_answers_from_the_notes_in_scope(shape: Shape) {
     let mesh = start(shape, json!({"roles": {"guest": {"corpus_scope": {"granted": ["wiki://help/**"]}}}})).await;

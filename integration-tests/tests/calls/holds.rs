@@ -16,7 +16,7 @@ use futures::future::join_all;
 use sqlx::AssertSqlSafe;
 use tonic::Status;
 
-use crate::{harness::*, calls::quota::counting_rows};
+use crate::{calls::quota::counting_rows, harness::*};
 
 const LONG: Duration = Duration::from_secs(100);
 

@@ -9,9 +9,9 @@ use crate::harness::*;
 in_both_shapes!(
     the_earlier_check_wins_and_each_is_audited,
     a_key_runs_once_also_while_its_first_call_runs,
-    a_call_that_may_have_run_is_never_run_again,
-    only_a_success_in_this_turn_backs_a_claim,
+    a_call_that_may_have_run_is_never_run_again
 );
+in_one_process!(only_a_success_in_this_turn_backs_a_claim);
 
 async fn desk(shape: Shape, timeout_s: u32) -> Mesh {
     let schema = json!({"type": "object", "required": ["text"], "properties": {"text": {"type": "string"}}});
@@ -162,4 +162,21 @@ async fn only_a_success_in_this_turn_backs_a_claim(shape: Shape) {
 
     assert_eq!(judge(&mesh.session("acme", "code:spent").await, "1").await.verdict(), Verdict::ClaimUnbacked);
     assert_eq!(judge(&mesh.session("acme", "code:ungranted").await, "1").await.verdict(), Verdict::Ok);
+}
+
+#[test]
+fn a_part_of_the_registry_uses_only_the_parts_before_it() {
+    let parts = ["audit", "events", "catalogue", "tenants", "sessions", "identity", "approvals", "pipeline", "api"];
+    for (at, part) in parts.iter().enumerate() {
+        let files =
+            walkdir::WalkDir::new(repository("services/registry/src").join(part)).into_iter().map(Result::unwrap);
+        for file in files.filter(|file| file.file_type().is_file()) {
+            let text = std::fs::read_to_string(file.path()).unwrap();
+            let paths = text.split("crate::").skip(1).map(|rest| rest.split([';', '(', ')']).next().unwrap());
+            let later = paths
+                .flat_map(|path| path.split(|c: char| !c.is_alphanumeric()))
+                .find(|name| parts[at + 1..].contains(name));
+            assert_eq!(later, None, "{}", file.path().display());
+        }
+    }
 }

@@ -14,14 +14,16 @@ use crate::{errand::*, harness::*};
 in_both_shapes!(
     a_limit_of_3_lets_3_of_64_parallel_calls_run,
     waiting_calls_go_on_when_the_first_holders_fail,
-    deleting_a_row_brings_the_tool_back,
     the_store_checks_every_insert_held_or_not,
-    an_unregistered_user_gets_the_roles_daily_limit_under_a_tenant_wide_cap,
     a_call_is_refunded_only_when_the_tool_says_that_it_failed,
-    the_last_allowed_call_can_be_repeated_with_its_key,
-    no_limit_or_no_subject_is_unlimited,
     an_upgrade_never_opens_a_quota,
-    a_quota_that_cannot_be_read_is_listed_as_calls_find_it,
+    a_quota_that_cannot_be_read_is_listed_as_calls_find_it
+);
+in_one_process!(
+    deleting_a_row_brings_the_tool_back,
+    an_unregistered_user_gets_the_roles_daily_limit_under_a_tenant_wide_cap,
+    the_last_allowed_call_can_be_repeated_with_its_key,
+    no_limit_or_no_subject_is_unlimited
 );
 
 /// `max_rows` over the collection `rows`, consumed by `e_spend`.

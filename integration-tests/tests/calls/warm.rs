@@ -102,7 +102,8 @@ async fn a_spare_has_served_nobody_and_then_serves_one_tenant() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn every_kept_count_equals_the_true_one() {
-    let mesh = Mesh::builder(Shape::Up).errand(&crate::calls::quota::counting_rows(json!(30)).multiplex()).start().await;
+    let mesh =
+        Mesh::builder(Shape::Up).errand(&crate::calls::quota::counting_rows(json!(30)).multiplex()).start().await;
     let work = async |tenant: &str, subject: &str| {
         let session = mesh.session(tenant, subject).await;
         let mut ids = [Value::Null, Value::Null];

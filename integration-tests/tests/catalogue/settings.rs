@@ -9,11 +9,13 @@ use crate::{errand::*, harness::*};
 in_both_shapes!(
     the_narrowest_scope_wins_and_says_so,
     role_values_freeze_into_the_session_and_the_others_stay_live,
+    parallel_writes_of_different_keys_all_survive,
+    apply_is_all_or_nothing_and_prunes_every_scope
+);
+in_one_process!(
     a_bad_value_is_refused_with_what_to_write_and_changes_nothing,
     only_the_operator_sets_an_operator_only_key_at_any_scope,
-    parallel_writes_of_different_keys_all_survive,
-    apply_is_all_or_nothing_and_prunes_every_scope,
-    an_upgrade_hides_what_it_no_longer_declares,
+    an_upgrade_hides_what_it_no_longer_declares
 );
 
 fn errand() -> Errand {

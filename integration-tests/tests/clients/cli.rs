@@ -9,12 +9,11 @@ subjects: {'code:a': {role: guest, config: {diary: {max_entries: 1}}}}
 ";
 const LONG_KEY: &str = "0123456789abcdef0123456789abcdef";
 
-in_both_shapes!(
-    tools_call_and_explain_follow_an_allowance,
+in_both_shapes!(tools_call_and_explain_follow_an_allowance, capabilities_and_logs_show_what_is_wrong);
+in_one_process!(
     call_exits_by_outcome_and_keeps_numbers_exact,
     keys_are_created_listed_and_revoked,
-    audit_filters_and_joins_pages,
-    capabilities_and_logs_show_what_is_wrong,
+    audit_filters_and_joins_pages
 );
 
 async fn diary(builder: Builder) -> Mesh {
@@ -228,4 +227,15 @@ async fn doctor_names_what_is_missing() {
     assert_eq!(lacking.code, Some(1));
     assert_line(&lacking.stdout, &["apt install bubblewrap"]);
     assert_line(&lacking.stdout, &["FAIL", "cannot find PostgreSQL"]);
+}
+
+#[tokio::test]
+async fn tools_gives_a_capabilitys_hidden_tools_one_line() {
+    let mesh = Mesh::builder(Shape::Up).fixture("diary").start().await;
+    mesh.apply("{tenant: acme, capabilities: {diary: {enabled: false}}}").await;
+    let hidden = as_guest(&mesh, &["tools", "--json"]).await.json()["hidden_tools"].as_array().unwrap().len();
+    let folded = as_guest(&mesh, &["tools"]).await.success();
+    assert_line(&folded, &[&format!("{hidden} tools"), "diary", "CAPABILITY_DISABLED"]);
+    let all = as_guest(&mesh, &["tools", "--all"]).await.success();
+    assert_eq!([&folded, &all].map(|text| text.matches("CAPABILITY_DISABLED").count()), [1, hidden]);
 }

@@ -4,4 +4,5 @@ mod cli;
 mod console;
 mod demo;
 pub mod gateway;
+mod guides;
 mod quickstart;

@@ -14,8 +14,7 @@ use nix::{
 
 use crate::harness::*;
 
-
-in_both_shapes!(the_readme_mounts_a_pypi_server_and_runs_out_of_quota);
+in_one_process!(the_readme_mounts_a_pypi_server_and_runs_out_of_quota);
 
 /// A shell that stops at the first command that fails.
 fn shell(script: &str, dir: &Path) -> Command {

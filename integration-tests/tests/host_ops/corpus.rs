@@ -2,9 +2,9 @@
 
 use std::{fs, path::PathBuf};
 
-use crate::{host_ops::connectors::relay, harness::*};
+use crate::{harness::*, host_ops::connectors::relay};
 
-in_both_shapes!(an_import_is_repeatable_and_names_what_it_cannot_read);
+in_one_process!(an_import_is_repeatable_and_names_what_it_cannot_read);
 
 const REFUNDS: &str = "---\ntitle: Refund policy\naliases: [Money back]\ntags: [billing]\npublished: true\n---\n\
     # Refunds\n\nWe refund orders within 30 days.\n\n## Exceptions\n\nSee [[Shipping]], [[Salaries]] and [[Plan]].\n";

@@ -11,7 +11,7 @@ use capmesh_platform::cipher::sha256_hex;
 use tokio::{net::TcpStream, process::Child};
 use walkdir::WalkDir;
 
-use crate::{host_ops::connectors::relay, harness::*};
+use crate::{harness::*, host_ops::connectors::relay};
 
 in_both_shapes!(the_example_provider_serves_its_ops_and_fails_alone);
 

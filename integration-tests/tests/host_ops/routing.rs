@@ -1,10 +1,25 @@
 //! hostdesk's routing to outside providers.
 
-use capmesh_proto::hostdesk::v1::{
-    provider_service_server::{ProviderService, ProviderServiceServer},
-    *,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::SeqCst},
 };
-use tonic::{Request, Response, Status, transport::Server};
+
+use capmesh_platform::tenant_data::Chunks;
+use capmesh_proto::{
+    hostdesk::v1::{
+        provider_service_server::{ProviderService, ProviderServiceServer},
+        *,
+    },
+    providers::{
+        v1 as kept,
+        v1::upkeep_service_server::{UpkeepService, UpkeepServiceServer},
+    },
+};
+use tonic::{
+    Request, Response, Status,
+    transport::{Server, server::TcpIncoming},
+};
 
 use crate::{errand::*, harness::*};
 
@@ -60,7 +75,7 @@ impl ProviderService for Mirror {
 async fn start(builder: Builder) -> (Mesh, Session, [Port; 2]) {
     let ports = [Port::reserve(), Port::reserve()];
     let [mirror, gone] = ports.each_ref().map(Port::address);
-    let incoming = tonic::transport::server::TcpIncoming::from(tokio::net::TcpListener::bind(mirror).await.unwrap());
+    let incoming = TcpIncoming::from(tokio::net::TcpListener::bind(mirror).await.unwrap());
     tokio::spawn(Server::builder().serve_with_incoming(ProviderServiceServer::new(Mirror), incoming));
     let providers = format!(
         "name=mirror address={mirror} key=for-mirror timeout_s=5 connectors=pager \
@@ -153,4 +168,60 @@ async fn a_provider_that_has_hung_is_not_waited_for_until_it_answers_again() {
     let slow = mesh.session("slow", "user:ann").await;
     eventually("a slow answer counts", async || slow.refused("paging_run", json!({})).await == Reason::DependencyUnmet)
         .await;
+}
+
+/// A provider that keeps one row of each tenant, until a purge.
+#[derive(Default)]
+struct Keeper(AtomicBool);
+
+#[tonic::async_trait]
+impl UpkeepService for Keeper {
+    type ExportTenantStream = Chunks<kept::ExportTenantResponse>;
+
+    async fn export_tenant(
+        &self,
+        request: Request<kept::ExportTenantRequest>,
+    ) -> Result<Response<Self::ExportTenantStream>, Status> {
+        let row =
+            json!({"service": "keeper", "capability": "", "table": "orders", "row": {"of": request.get_ref().tenant}});
+        Ok(Response::new(Box::pin(futures::stream::iter([Ok(kept::ExportTenantResponse {
+            chunk: row.to_string().into(),
+        })]))))
+    }
+
+    async fn purge_tenant(
+        &self,
+        _: Request<kept::PurgeTenantRequest>,
+    ) -> Result<Response<kept::PurgeTenantResponse>, Status> {
+        Ok(Response::new(kept::PurgeTenantResponse { removed: (!self.0.swap(true, SeqCst)).into() }))
+    }
+
+    async fn reseal(&self, _: Request<kept::ResealRequest>) -> Result<Response<kept::ResealResponse>, Status> {
+        Err(Status::internal("only the shipped providers are asked"))
+    }
+}
+
+#[tokio::test]
+async fn an_export_and_a_purge_reach_the_outside_providers_that_keep_data() {
+    let ports = [Port::reserve(), Port::reserve()];
+    let [keeps, plain] = ports.each_ref().map(Port::address);
+    let listen = async |address| TcpIncoming::from(tokio::net::TcpListener::bind(address).await.unwrap());
+    tokio::spawn(
+        Server::builder().add_service(ProviderServiceServer::new(Mirror)).serve_with_incoming(listen(plain).await),
+    );
+    let providers = format!("name=keeper address={keeps} key=k ops=a.b; name=plain address={plain} key=k ops=c.d");
+    let mesh = Mesh::builder(Shape::Split).env("CAPMESH_PROVIDER", providers).start().await;
+    mesh.apply("tenant: acme").await;
+    assert!(mesh.cli(&["tenants", "export", "acme"]).await.failure().contains("the provider `keeper` failed"));
+
+    let keeper = Arc::new(Keeper::default());
+    tokio::spawn(
+        Server::builder().serve_with_incoming(UpkeepServiceServer::from_arc(keeper.clone()), listen(keeps).await),
+    );
+    let exported =
+        async || Some(mesh.cli(&["tenants", "export", "acme"]).await).filter(|output| output.code == Some(0));
+    let export = wait_for("the provider is reached", exported).await.stdout;
+    assert!(export.contains("\"orders\",\"row\":{\"of\":\"acme\"}}\n"), "{export}");
+    mesh.cli(&["tenants", "purge", "acme", "--yes"]).await.success();
+    assert!(keeper.0.load(SeqCst));
 }

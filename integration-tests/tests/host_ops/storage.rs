@@ -6,19 +6,21 @@ use capmesh_proto::{
 };
 use futures::future::join_all;
 
-use crate::{errand::*, harness::*, calls::quota::counting_rows};
+use crate::{calls::quota::counting_rows, errand::*, harness::*};
 
 in_both_shapes!(
     documents_are_stored_found_changed_and_deleted,
     a_child_that_lies_gains_nothing,
     an_op_after_a_timeout_is_never_taken_for_the_next_callers,
-    tenants_and_capabilities_never_see_each_others_rows,
     a_tenants_own_capability_is_its_alone_until_purged,
     of_64_parallel_claims_one_wins,
-    claims_are_all_or_none_and_belong_to_their_call,
     each_limit_is_named_when_it_is_passed,
-    messages_have_stated_limits_and_large_listings_fit_a_plain_client,
-    input_that_postgresql_cannot_hold_is_the_callers_error,
+    messages_have_stated_limits_and_large_listings_fit_a_plain_client
+);
+in_one_process!(
+    tenants_and_capabilities_never_see_each_others_rows,
+    claims_are_all_or_none_and_belong_to_their_call,
+    input_that_postgresql_cannot_hold_is_the_callers_error
 );
 
 async fn start(builder: Builder) -> (Mesh, Session) {

@@ -9,6 +9,7 @@ use tonic::Status;
 use crate::{
     cache::Cache,
     error::{internal, invalid},
+    ids::CapabilityRef,
 };
 
 /// Parsed manifests by version, which is a digest that covers the manifest.
@@ -21,6 +22,12 @@ pub struct CapabilityKey {
     /// Empty unless the origin is `Owner`.
     pub tenant: String,
     pub id: String,
+}
+
+impl CapabilityKey {
+    pub fn reference(&self) -> CapabilityRef {
+        CapabilityRef::new(self.origin, &self.id)
+    }
 }
 
 impl From<&Capability> for CapabilityKey {

@@ -1,11 +1,12 @@
 //! Who is asking. The identity layer authenticates; each handler then authorizes with one of the methods here.
 
-use capmesh_proto::registry::v1::{Key, KeyKind};
+use capmesh_proto::registry::v1::{AccessToken, Key, KeyKind};
 use tonic::{Request, Status};
 
 use crate::{
     account,
     error::{Reason, denied, fail, invalid},
+    ids::{TenantId, text_type},
 };
 
 /// The tenant whose roles, switches and settings every other tenant inherits.
@@ -22,20 +23,50 @@ pub(crate) enum Principal {
 
 /// A user's key, as the registry vouched for it.
 #[derive(Clone, Debug)]
-pub struct Bearer(pub Key);
+pub struct Bearer(Key);
+
+/// Another service, which has authorized the request that it works on.
+#[derive(Clone, Copy)]
+pub struct Peer(());
+
+text_type! {
+    /// The right to one tenant's data, which every query of that data takes.
+    ///
+    /// Only [`Bearer`] and [`Peer`] make one from a name. A stored row keeps the scope under which it was written, for
+    /// the work that follows from it. The default names no tenant, as in the operator's own rows.
+    Scope(TenantId) as TenantId
+}
+
+impl Scope {
+    /// What all tenants inherit.
+    pub fn shared() -> Self {
+        Self(TenantId::shared())
+    }
+}
+
+impl Peer {
+    pub fn scope(self, tenant: &str) -> Result<Scope, Status> {
+        TenantId::parse(tenant).map(Scope)
+    }
+}
 
 /// Unwraps a request that only another service may make.
 pub fn from_mesh<T>(request: Request<T>) -> Result<T, Status> {
+    from_peer(request).map(|(_, message)| message)
+}
+
+/// As [`from_mesh`], for a request about a tenant's data.
+pub fn from_peer<T>(request: Request<T>) -> Result<(Peer, T), Status> {
     match principal(&request)? {
-        Principal::Mesh => Ok(request.into_inner()),
+        Principal::Mesh => Ok((Peer(()), request.into_inner())),
         _ => Err(denied("only the mesh's own services may call this")),
     }
 }
 
 /// Unwraps a request that only hostdesk may make of a provider.
-pub fn from_hostdesk<T>(request: Request<T>) -> Result<T, Status> {
+pub fn from_hostdesk<T>(request: Request<T>) -> Result<(Peer, T), Status> {
     match principal(&request)? {
-        Principal::Hostdesk => Ok(request.into_inner()),
+        Principal::Hostdesk => Ok((Peer(()), request.into_inner())),
         _ => Err(denied("only hostdesk may call this")),
     }
 }
@@ -53,6 +84,16 @@ fn principal<T>(request: &Request<T>) -> Result<&Principal, Status> {
 }
 
 impl Bearer {
+    /// The mesh, going on with what this key was allowed to start. It opens no gate: those ask only the session.
+    pub fn on_behalf_of(key_id: &str, roles: Option<Vec<String>>) -> Self {
+        let token = roles.map(|roles| AccessToken { roles, ..Default::default() });
+        Self(Key { id: key_id.into(), kind: KeyKind::Admin.into(), token, ..Key::default() })
+    }
+
+    pub fn key(&self) -> &Key {
+        &self.0
+    }
+
     pub fn id(&self) -> &str {
         &self.0.id
     }
@@ -62,19 +103,28 @@ impl Bearer {
     }
 
     /// The tenant that a request may read: admin, viewer and owner keys.
-    pub fn reads(&self, tenant: &str) -> Result<String, Status> {
+    pub fn reads(&self, tenant: &str) -> Result<Scope, Status> {
         self.one_of(&[KeyKind::Admin, KeyKind::Viewer, KeyKind::Owner])?.tenant(tenant)
     }
 
     /// As [`Self::reads`], where a key that reaches every tenant may leave the tenant out to read them all.
-    pub fn reads_any(&self, tenant: &str) -> Result<Option<String>, Status> {
-        self.one_of(&[KeyKind::Admin, KeyKind::Viewer, KeyKind::Owner])?;
+    pub fn reads_any(&self, tenant: &str) -> Result<Option<Scope>, Status> {
+        self.one_of(&[KeyKind::Admin, KeyKind::Viewer, KeyKind::Owner])?.tenant_or_all(tenant)
+    }
+
+    /// As [`Self::tenant`]. `None` stands for every tenant, where a key that reaches them all names none.
+    pub fn tenant_or_all(&self, tenant: &str) -> Result<Option<Scope>, Status> {
         if tenant.is_empty() && self.0.tenant.is_empty() { Ok(None) } else { self.tenant(tenant).map(Some) }
     }
 
     /// The tenant that a request may change: admin and owner keys.
-    pub fn manages(&self, tenant: &str) -> Result<String, Status> {
+    pub fn manages(&self, tenant: &str) -> Result<Scope, Status> {
         self.one_of(&[KeyKind::Admin, KeyKind::Owner])?.tenant(tenant)
+    }
+
+    /// The tenant that an admin exports or purges. That uses none of the tenant's shares, so it cannot prevent it.
+    pub fn operates(&self, tenant: &str) -> Result<Scope, Status> {
+        self.one_of(&[KeyKind::Admin]).and_then(|_| TenantId::parse(tenant)).map(Scope)
     }
 
     pub fn one_of(&self, kinds: &[KeyKind]) -> Result<&Self, Status> {
@@ -88,14 +138,11 @@ impl Bearer {
     /// The requested tenant if the key reaches it. A key of one tenant may leave it out.
     ///
     /// From here on the request uses that tenant's shares, also if its key is the operator's.
-    pub fn tenant(&self, requested: &str) -> Result<String, Status> {
+    pub fn tenant(&self, requested: &str) -> Result<Scope, Status> {
         match (self.0.tenant.as_str(), requested) {
             ("", "") => Err(invalid("name a tenant")),
-            ("", tenant) => {
-                check_tenant(tenant).map_err(invalid)?;
-                account::charge(tenant).map(|()| tenant.to_owned())
-            }
-            (own, tenant) if tenant.is_empty() || tenant == own => Ok(own.to_owned()),
+            ("", tenant) => TenantId::parse(tenant).and_then(|id| account::charge(&id).map(|()| Scope(id))),
+            (own, tenant) if tenant.is_empty() || tenant == own => TenantId::parse(own).map(Scope),
             _ => Err(denied("this key belongs to another tenant")),
         }
     }
@@ -110,12 +157,4 @@ pub fn kind_name(kind: KeyKind) -> &'static str {
         KeyKind::Owner => "owner",
         KeyKind::Subject => "subject",
     }
-}
-
-pub fn check_tenant(tenant: &str) -> Result<(), String> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
-    if tenant == SHARED_TENANT || (1..=128).contains(&tenant.len()) && tenant.bytes().all(allowed) {
-        return Ok(());
-    }
-    Err("a tenant is 1 to 128 of A-Z a-z 0-9 _ . -, or \"*\"".into())
 }

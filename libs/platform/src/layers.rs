@@ -5,16 +5,16 @@ use std::{
     time::Duration,
 };
 
-use capmesh_proto::registry::v1::{AuthenticateRequest, Key, mesh_service_client::MeshServiceClient};
+use capmesh_proto::registry::v1::Key;
+use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderMap, Request, Response, header::AUTHORIZATION};
 use ring::digest::{SHA256, digest};
 use tokio::time::timeout;
 use tonic::{Status, body::Body, service::Routes};
-use tower::ServiceExt;
+use tower::{Layer, ServiceBuilder, ServiceExt, layer::layer_fn};
 use tracing::Instrument;
 
 use crate::{
-    Mesh,
     account::{Account, Purpose},
     connections::Connection,
     error::{Reason, fail, reason_of, with_reason},
@@ -22,7 +22,8 @@ use crate::{
     identity::Principal,
     keys::Keys,
     link::DEFAULT_WAIT,
-    load::Place,
+    load::{Load, Place},
+    neighbours::Authenticator,
     rpc::Rpc,
 };
 
@@ -46,92 +47,139 @@ const CLOSE_SESSIONS: &str = "/capmesh.registry.v1.SessionService/CloseSessions"
 /// Refusals that a client is likely to get again if it tries again at once.
 const PACED: [Reason; 3] = [Reason::Unauthenticated, Reason::Overloaded, Reason::LimitExceeded];
 
-#[derive(Clone)]
-pub(crate) struct Stack(Arc<Layers>);
-
-struct Layers {
-    routes: Routes,
-    services: Vec<(Keys, Principal)>,
-    mesh: Mesh,
+/// What the layers know of the process.
+pub(crate) struct Door {
+    /// The credentials of services.
+    pub services: Vec<(Keys, Principal)>,
+    pub authenticator: Arc<dyn Authenticator>,
+    pub load: Load,
 }
 
+/// The outermost layer comes first.
+pub(crate) fn stack(routes: Routes, door: Door) -> Stack {
+    let (routes, door) = (routes.prepare(), Arc::new(door));
+    ServiceBuilder::new()
+        // Every later layer treats services and users differently.
+        .layer(step(&door, identify))
+        // The span and the metric cover refusals and timeouts too.
+        .layer(step(&door, observe))
+        // The deadline covers the check of the key.
+        .layer(step(&door, keep_deadline))
+        // From here on, all work uses somebody's shares.
+        .layer(step(&door, open_account))
+        // It needs the account, and must see the refusals of the next layer.
+        .layer(step(&door, pace_refusals))
+        // No byte of the body is read before this.
+        .layer(step(&door, admit))
+        .service(Stack(Arc::new(move |request| routes.clone().oneshot(request).map(|Ok(response)| response).boxed())))
+}
+
+/// The handlers, with the layers that have been put around them so far.
+#[derive(Clone)]
+pub(crate) struct Stack(Arc<dyn Fn(Request<Body>) -> BoxFuture<'static, Response<Body>> + Send + Sync>);
+
 impl Stack {
-    pub(crate) fn new(routes: Routes, services: Vec<(Keys, Principal)>, mesh: Mesh) -> Self {
-        Self(Arc::new(Layers { routes: routes.prepare(), services, mesh }))
+    pub(crate) fn handle(&self, request: Request<Body>) -> BoxFuture<'static, Response<Body>> {
+        self.0(request)
     }
+}
 
-    /// Outermost first: the spans cover everything, and the deadline covers authentication too.
-    pub(crate) async fn handle(&self, request: Request<Body>) -> Response<Body> {
-        let is_open = OPEN_SERVICES.iter().any(|open| request.uri().path().starts_with(open));
-        let service = bearer(request.headers()).ok().and_then(|secret| self.service(secret));
-        let mut rpc = if is_open { Rpc::unobserved() } else { Rpc::served(&request, service.is_none()) };
-        let span = tracing::info_span!("rpc", method = request.uri().path(), trace_id = rpc.span.trace_id());
-        let deadline = requested_timeout(request.headers()).map_or(MAX_DEADLINE, |asked| asked.min(MAX_DEADLINE));
-        let connection = request.extensions().get::<Arc<Connection>>().cloned();
-        let (account, is_heavy) = match (&service, &connection) {
-            (Some(_), _) => Account::received(request.headers()),
-            (None, Some(connection)) => (Account::signing_in(connection.address.clone()), false),
-            (None, None) => (Account { purpose: Purpose::SignIn, ..Account::current() }, false),
-        };
-        let answer = rpc.span.scope(account.scope(async {
-            let (from_user, connection) = (service.is_none(), connection.as_deref());
-            let admitted = match (is_open, service) {
-                (true, _) => self.admit_open(request, &mut rpc.place),
-                (_, Some(service)) => admit_service(request, service, connection),
-                (_, None) => self.admit_user(request, connection, &mut rpc.place).await,
-            };
-            let response = match admitted {
-                Ok(request) => {
-                    if is_heavy {
-                        heavy::begin().await;
-                    }
-                    let Ok(response) = self.0.routes.clone().oneshot(request).await;
-                    response
-                }
-                Err(refusal) => refusal.into_http(),
-            };
-            let reason = Status::from_header_map(response.headers()).as_ref().and_then(reason_of);
-            if from_user && reason.is_some_and(|reason| PACED.contains(&reason)) {
-                Box::pin(self.0.mesh.load.pace_refusal()).await;
-            }
-            Ok(response)
-        }));
-        let answer = timeout(deadline.saturating_sub(DEADLINE_LEAD), answer).instrument(span).await;
-        rpc.follow(match answer.unwrap_or_else(|_| Err(fail(Reason::Timeout, "the request's deadline has passed"))) {
-            Ok(response) => match Status::from_header_map(response.headers()) {
-                Some(status) if status.code() != tonic::Code::Ok && status.details().is_empty() => {
-                    with_reason(&status).into_http()
-                }
-                _ => response,
-            },
-            Err(status) => status.into_http(),
-        })
+fn step<F: Future<Output = Response<Body>> + Send + 'static>(
+    door: &Arc<Door>,
+    run: fn(Arc<Door>, Request<Body>, Stack) -> F,
+) -> impl Layer<Stack, Service = Stack> {
+    layer_fn(move |next: Stack| {
+        let door = door.clone();
+        Stack(Arc::new(move |request| run(door.clone(), request, next.clone()).boxed()))
+    })
+}
+
+/// Marks a request that shows a service's credential.
+fn identify(door: Arc<Door>, mut request: Request<Body>, next: Stack) -> BoxFuture<'static, Response<Body>> {
+    let shown = bearer(request.headers()).map(|secret| digest(&SHA256, secret.as_bytes()));
+    if let Some((_, service)) = shown.ok().and_then(|shown| door.services.iter().find(|(keys, _)| keys.accept(&shown)))
+    {
+        request.extensions_mut().insert(service.clone());
     }
+    next.handle(request)
+}
 
-    fn service(&self, secret: &str) -> Option<Principal> {
-        let shown = digest(&SHA256, secret.as_bytes());
-        self.0.services.iter().find(|(keys, _)| keys.accept(&shown)).map(|(_, service)| service.clone())
-    }
+async fn observe(_: Arc<Door>, request: Request<Body>, next: Stack) -> Response<Body> {
+    let mut rpc = if is_open(&request) { Rpc::unobserved() } else { Rpc::served(&request, !is_service(&request)) };
+    let mut response = next.handle(request).instrument(rpc.span.clone()).await;
+    rpc.place = response.extensions_mut().remove();
+    rpc.follow(response)
+}
 
-    fn admit_open(&self, mut request: Request<Body>, place: &mut Option<Arc<Place>>) -> Result<Request<Body>, Status> {
-        if request.uri().path() != HEALTH_CHECK {
-            place.insert(self.0.mesh.load.admit_anonymous()?).count_body(request.body_mut());
+/// Also gives an error of tonic's own a reason.
+async fn keep_deadline(_: Arc<Door>, request: Request<Body>, next: Stack) -> Response<Body> {
+    let deadline = requested_timeout(request.headers()).map_or(MAX_DEADLINE, |asked| asked.min(MAX_DEADLINE));
+    let Ok(response) = timeout(deadline.saturating_sub(DEADLINE_LEAD), next.handle(request)).await else {
+        return fail(Reason::Timeout, "the request's deadline has passed").into_http();
+    };
+    match Status::from_header_map(response.headers()) {
+        Some(status) if status.code() != tonic::Code::Ok && status.details().is_empty() => {
+            with_reason(&status).into_http()
         }
-        Ok(request)
+        _ => response,
     }
+}
 
-    /// The key says whose shares the request uses, so it is checked first. Both come before the body is read.
+async fn open_account(_: Arc<Door>, request: Request<Body>, next: Stack) -> Response<Body> {
+    let (account, is_heavy) = match request.extensions().get::<Arc<Connection>>() {
+        _ if is_service(&request) => Account::received(request.headers()),
+        Some(connection) => (Account::signing_in(connection.address.clone()), false),
+        None => (Account { purpose: Purpose::SignIn, ..Account::current() }, false),
+    };
+    let work = async move {
+        if is_heavy {
+            heavy::begin().await;
+        }
+        next.handle(request).await
+    };
+    account.scope(work).await
+}
+
+async fn pace_refusals(door: Arc<Door>, request: Request<Body>, next: Stack) -> Response<Body> {
+    let (from_user, response) = (!is_service(&request), next.handle(request).await);
+    let reason = Status::from_header_map(response.headers()).as_ref().and_then(reason_of);
+    if from_user && reason.is_some_and(|reason| PACED.contains(&reason)) {
+        Box::pin(door.load.pace_refusal()).await;
+    }
+    response
+}
+
+/// The request's place in the [`Load`] leaves with the response, which keeps it until it has been sent.
+async fn admit(door: Arc<Door>, mut request: Request<Body>, next: Stack) -> Response<Body> {
+    let connection = request.extensions().get::<Arc<Connection>>().cloned();
+    let admitted = match request.uri().path() {
+        HEALTH_CHECK => Ok(None),
+        _ if is_open(&request) => {
+            door.load.admit_anonymous().inspect(|place| place.count_body(request.body_mut())).map(Some)
+        }
+        _ if is_service(&request) => connection.as_deref().map_or(Ok(()), admit_service).map(|()| None),
+        _ => door.admit_user(&mut request, connection.as_deref()).await.map(Some),
+    };
+    let place = match admitted {
+        Ok(place) => place,
+        Err(refusal) => return refusal.into_http(),
+    };
+    let mut response = next.handle(request).await;
+    place.map(|place| response.extensions_mut().insert(place));
+    response
+}
+
+impl Door {
+    /// The key says whose shares the request uses, so it is checked first.
     async fn admit_user(
         &self,
-        mut request: Request<Body>,
+        request: &mut Request<Body>,
         connection: Option<&Connection>,
-        place: &mut Option<Arc<Place>>,
-    ) -> Result<Request<Body>, Status> {
+    ) -> Result<Arc<Place>, Status> {
         let key = self.authenticate(bearer(request.headers())?.to_owned()).await?;
         let (path, is_counted) = (request.uri().path(), Place::current().is_some());
         let is_call = path != CLOSE_SESSIONS && CALL_METHODS.iter().any(|method| path.starts_with(method));
-        let purpose = if is_call { Purpose::Calls } else { Purpose::Management };
-        let place = place.insert(self.0.mesh.load.admit(&key, purpose, connection)?);
+        let place = self.load.admit(&key, if is_call { Purpose::Calls } else { Purpose::Management }, connection)?;
         if !is_counted {
             place.count_body(request.body_mut());
         }
@@ -139,25 +187,13 @@ impl Stack {
             heavy::begin().await;
         }
         request.extensions_mut().insert(Principal::Key(key.into()));
-        Ok(request)
+        Ok(place)
     }
 
     async fn authenticate(&self, secret: String) -> Result<Key, Status> {
-        let answer = match self.0.mesh.neighbours.authenticate.get() {
-            Some(authenticate) => {
-                let answer = timeout(DEFAULT_WAIT, authenticate(secret)).await;
-                answer.unwrap_or_else(|_| Err(fail(Reason::Timeout, "the registry gave no answer"))).map(Some)
-            }
-            None => {
-                let mut registry = MeshServiceClient::new(self.0.mesh.registry.clone());
-                Box::pin(registry.authenticate(AuthenticateRequest { secret }))
-                    .await
-                    .map(|reply| reply.into_inner().key)
-            }
-        };
-        match answer {
-            Ok(Some(key)) => Ok(key),
-            Err(status) if matches!(reason_of(&status), Some(Reason::Unauthenticated | Reason::Overloaded)) => {
+        match timeout(DEFAULT_WAIT, self.authenticator.authenticate(secret)).await {
+            Ok(Ok(key)) => Ok(key),
+            Ok(Err(status)) if matches!(reason_of(&status), Some(Reason::Unauthenticated | Reason::Overloaded)) => {
                 Err(status)
             }
             other => {
@@ -168,19 +204,20 @@ impl Stack {
     }
 }
 
-fn admit_service(
-    mut request: Request<Body>,
-    service: Principal,
-    connection: Option<&Connection>,
-) -> Result<Request<Body>, Status> {
-    if let Some(connection) = connection {
-        if connection.uncertified.load(Relaxed) {
-            return Err(fail(Reason::Unauthenticated, "a service's credential counts only over mutual TLS"));
-        }
-        connection.sign_in("")?;
+fn admit_service(connection: &Connection) -> Result<(), Status> {
+    if connection.uncertified.load(Relaxed) {
+        return Err(fail(Reason::Unauthenticated, "a service's credential counts only over mutual TLS"));
     }
-    request.extensions_mut().insert(service);
-    Ok(request)
+    connection.sign_in("")
+}
+
+fn is_open(request: &Request<Body>) -> bool {
+    OPEN_SERVICES.iter().any(|open| request.uri().path().starts_with(open))
+}
+
+/// Holds between [`identify`] and [`admit`].
+fn is_service(request: &Request<Body>) -> bool {
+    request.extensions().get::<Principal>().is_some()
 }
 
 fn bearer(headers: &HeaderMap) -> Result<&str, Status> {

@@ -11,11 +11,11 @@ use std::{
 use tokio::{sync::watch, task::JoinHandle, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::Status;
+use tracing::Instrument;
 
 use crate::{
     account,
     error::{Reason, fail},
-    trace::Parent,
 };
 
 /// The longest wait for background tasks, and by default for calls in flight.
@@ -106,7 +106,7 @@ impl Lifecycle {
     /// Runs work that may outlive its request, in that request's trace and on its account.
     /// Shutdown waits for it while every service still answers.
     pub fn spawn_work<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
-        self.work.spawn(Parent::current().scope(account::inherit(work)))
+        self.work.spawn(account::inherit(work).in_current_span())
     }
 
     /// As [`Self::spawn_work`], for a connection, whose requests each have an account of their own.

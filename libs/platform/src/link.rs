@@ -20,10 +20,9 @@ use crate::{
     keys::Keys,
     layers::{Stack, requested_timeout},
     load::Load,
-    neighbours::Neighbours,
     replicas::{Replica, Replicas, first_to_take},
     tls::Dial,
-    trace::Parent,
+    trace,
 };
 
 /// The wait for a response to begin, unless the request sets its own with `Request::set_timeout`.
@@ -40,7 +39,6 @@ pub struct Mesh {
     pub store: Link,
     pub hostdesk: Link,
     pub supervisor: Link,
-    pub neighbours: Neighbours,
     pub lifecycle: Lifecycle,
     pub load: Load,
 }
@@ -154,7 +152,7 @@ impl Route {
             Self::Remote { replicas, affinity } => Box::pin(replicas.send(affinity.as_deref(), request)).await,
             Self::One(replica) => Box::pin(first_to_take(&[replica], request)).await,
             Self::Local(mut built) => {
-                Parent::current().send(request.headers_mut());
+                trace::send(request.headers_mut());
                 let stack = built.wait_for(Option::is_some).await.ok().and_then(|stack| stack.clone());
                 let stack = stack.ok_or_else(|| fail(Reason::ServiceUnavailable, "the process did not start"))?;
                 Ok(stack.handle(request).await)

@@ -14,13 +14,16 @@ use http_body::Frame;
 use prost::Message;
 use prost_types::FileDescriptorSet;
 use tonic::{Code, Status, body::Body};
+use tracing::{Span, field::Empty, info_span};
 
 use crate::{
     error::{reason_name, reason_of},
     heavy,
     load::Place,
-    metrics::{self, Durations, OTHER},
-    trace::{Kind, Parent, Span},
+    metrics,
+    metrics::{Durations, OTHER},
+    trace,
+    trace::Traced,
 };
 
 static SERVED: Durations<3> = Durations::new(
@@ -73,31 +76,45 @@ pub(crate) struct Rpc {
     /// For the server's metric.
     began: Option<(&'static str, Instant)>,
     is_client: bool,
+    is_traced: bool,
     code: Code,
     reason: &'static str,
 }
 
 impl Rpc {
     pub fn unobserved() -> Self {
-        Self { span: Span::default(), place: None, began: None, is_client: false, code: Code::Cancelled, reason: "" }
+        Self {
+            span: Span::none(),
+            place: None,
+            began: None,
+            is_client: false,
+            is_traced: false,
+            code: Code::Cancelled,
+            reason: "",
+        }
     }
 
     /// Only a user's request starts a trace. The services' own polling would drown those.
     pub fn served(request: &Request<Body>, from_user: bool) -> Self {
-        let (mut rpc, parent) = (Self::unobserved(), Parent::in_headers(request.headers()));
-        if parent.is_set() || from_user && crate::trace::is_on() {
-            rpc.span = start(&parent, Kind::Server, request);
-        }
+        let (mut rpc, parent, path) = (Self::unobserved(), trace::in_headers(request.headers()), request.uri().path());
+        rpc.is_traced = parent.is_some() || from_user && trace::is_on();
+        rpc.span = match rpc.is_traced {
+            true => info_span!("rpc", method = path, trace_id = Empty, otel.kind = "server", otel.name = name(request))
+                .under(parent),
+            false => info_span!("rpc", method = path),
+        };
+        rpc.describe(request);
         rpc.began = metrics::are_served().then(|| (method(request), Instant::now()));
         rpc
     }
 
     /// Passes the trace on, if there is one.
     pub fn sent(request: &mut Request<Body>, address: &str) -> Self {
-        let (mut rpc, parent) = (Self::unobserved(), Parent::current());
-        rpc.is_client = true;
-        if parent.is_set() {
-            rpc.span = start(&parent, Kind::Client, request);
+        let mut rpc = Self::unobserved();
+        (rpc.is_client, rpc.is_traced) = (true, !trace::fields().is_empty());
+        if rpc.is_traced {
+            rpc.span = info_span!(target: trace::TARGET, "rpc", otel.kind = "client", otel.name = name(request));
+            rpc.describe(request);
             let address = address.split_once("://").map_or(address, |(_, rest)| rest);
             match address.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?))) {
                 Some((host, port)) => {
@@ -106,7 +123,7 @@ impl Rpc {
                 }
                 None => rpc.span.set("server.address", address),
             }
-            rpc.span.send(request.headers_mut());
+            rpc.span.in_scope(|| trace::send(request.headers_mut()));
         }
         rpc
     }
@@ -117,7 +134,7 @@ impl Rpc {
 
     /// A stream that its reader leaves early counts as OK.
     pub fn follow(mut self, response: Response<Body>) -> Response<Body> {
-        if self.place.is_none() && self.began.is_none() && !self.span.is_set() {
+        if self.place.is_none() && self.began.is_none() && !self.is_traced {
             return response;
         }
         self.code = Code::Ok;
@@ -126,6 +143,13 @@ impl Rpc {
         }
         response
             .map(|body| Body::new(Followed { body, is_large: self.place.is_some() && heavy::is_on(), rpc: Some(self) }))
+    }
+
+    fn describe(&self, request: &Request<Body>) {
+        if self.is_traced {
+            self.span.set("rpc.system.name", "grpc");
+            self.span.set("rpc.method", method(request));
+        }
     }
 
     fn read(&mut self, headers: &HeaderMap) -> bool {
@@ -139,6 +163,8 @@ impl Drop for Rpc {
         if let Some((method, began)) = self.began {
             SERVED.observe([method, code, self.reason], began.elapsed());
         }
+        // An exported span ends when it was last left, and a response's body is sent outside it.
+        let Some(_entered) = self.is_traced.then(|| self.span.enter()) else { return };
         self.span.set("rpc.response.status_code", code);
         if !self.reason.is_empty() {
             self.span.set("capmesh.reason", self.reason);
@@ -153,12 +179,8 @@ fn method(request: &Request<Body>) -> &'static str {
     METHODS.get(request.uri().path().trim_start_matches('/')).map_or(OTHER, String::as_str)
 }
 
-fn start(parent: &Parent, kind: Kind, request: &Request<Body>) -> Span {
-    let method = method(request);
-    let span = parent.start(kind, format_args!("{}", if method == OTHER { "grpc" } else { method }));
-    span.set("rpc.system.name", "grpc");
-    span.set("rpc.method", method);
-    span
+fn name(request: &Request<Body>) -> &'static str {
+    Some(method(request)).filter(|method| *method != OTHER).unwrap_or("grpc")
 }
 
 struct Followed {

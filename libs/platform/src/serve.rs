@@ -5,12 +5,12 @@ use std::{
     io,
     os::unix::fs::{FileTypeExt, PermissionsExt},
     path::Path,
-    sync::atomic::Ordering::Relaxed,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
     time::Duration,
 };
 
-use futures::{Stream, StreamExt, future::BoxFuture};
+use futures::{FutureExt, Stream, StreamExt, future::BoxFuture};
 use http::{Request, Response};
 use tokio::{
     net::{TcpListener, TcpStream, UnixListener, UnixStream},
@@ -22,14 +22,16 @@ use tonic_health::ServingStatus;
 use tower::Service;
 
 use crate::{
-    Lifecycle, Link, Mesh, NotReady, Routes,
-    connections::{self, Accepted},
+    Lifecycle, Link, NotReady, Routes, connections,
+    connections::Accepted,
     error::internal,
     heavy,
     identity::Principal,
     keys::Keys,
-    layers::Stack,
+    layers,
+    layers::{Door, Stack},
     load::{Limits, Load},
+    neighbours::Authenticator,
     tls::Tls,
 };
 
@@ -92,7 +94,7 @@ impl Host {
         }
     }
 
-    /// For the process's [`Mesh`].
+    /// For the process's [`Mesh`](crate::Mesh).
     pub fn load(&self) -> Load {
         self.load.clone()
     }
@@ -102,19 +104,20 @@ impl Host {
         Link::local(self.stack.subscribe(), key)
     }
 
-    /// Adds health and reflection, and starts to answer. The registry of `mesh` checks users' keys.
+    /// Adds health and reflection, and starts to answer.
     ///
     /// `public` listeners close when shutdown begins; `internal` ones last until the calls in flight are done.
     pub async fn start(
         self,
         mut routes: Routes,
-        mesh: Mesh,
+        authenticator: Arc<dyn Authenticator>,
         public: Vec<Listener>,
         internal: Vec<Listener>,
     ) -> Result<(), Status> {
         self.add_health(&mut routes).await;
         add_reflection(&mut routes)?;
-        let stack = Stack::new(routes.routes(), self.services, mesh);
+        let stack =
+            layers::stack(routes.routes(), Door { services: self.services, authenticator, load: self.load.clone() });
         self.stack.send_replace(Some(stack.clone()));
         for listener in public {
             let lifecycle = self.lifecycle.clone();
@@ -213,7 +216,6 @@ impl Service<Request<Body>> for Stack {
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let stack = self.clone();
-        Box::pin(heavy::task(async move { Ok(stack.handle(request).await) }))
+        Box::pin(heavy::task(self.handle(request).map(Ok)))
     }
 }

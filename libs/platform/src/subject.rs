@@ -1,5 +1,7 @@
 //! Who uses up an allowance: `<kind>:<id>`.
 
+use capmesh_proto::registry::v1::Key;
+
 const MAX_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,4 +36,9 @@ pub fn parse(subject: &str) -> Result<(SubjectKind, &str), String> {
 /// The id of a `user:` subject.
 pub fn user_id(subject: &str) -> Option<&str> {
     parse(subject).ok().filter(|(kind, _)| *kind == SubjectKind::User).map(|(_, id)| id)
+}
+
+/// The person whom a key stands for; empty for nobody.
+pub fn user_of(key: &Key) -> &str {
+    key.token.as_ref().map_or_else(|| user_id(&key.subject).unwrap_or_default(), |token| &token.user_id)
 }

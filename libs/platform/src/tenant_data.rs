@@ -17,7 +17,7 @@ use crate::{
     database::db_error,
     error::{Reason, fail, internal, invalid},
     heavy,
-    identity::{SHARED_TENANT, check_tenant},
+    identity::Scope,
     pool::Pool,
 };
 
@@ -43,11 +43,36 @@ pub enum Rule {
     Omit(&'static str),
 }
 
-pub fn check(tenant: &str) -> Result<(), Status> {
-    if tenant == SHARED_TENANT {
-        return Err(invalid("\"*\" is no tenant: it holds what all of them inherit"));
-    }
-    check_tenant(tenant).map_err(invalid)
+/// Passes on a tenant that can be exported or purged.
+pub fn check(tenant: Scope) -> Result<Scope, Status> {
+    if tenant.is_shared() { Err(invalid("\"*\" is no tenant: it holds what all of them inherit")) } else { Ok(tenant) }
+}
+
+/// Implements a service's `UpkeepService` with its methods `export(&self, &mut Export)` and `purge(&self, &Scope)`.
+/// `$from` says who may ask, and the service's other RPCs follow in braces.
+#[macro_export]
+macro_rules! upkeep_service {
+    ($service:ty, $name:literal, $from:path, { $($others:tt)* }) => {
+        #[tonic::async_trait]
+        impl UpkeepService for $service {
+            type ExportTenantStream = $crate::tenant_data::Chunks<ExportTenantResponse>;
+
+            async fn export_tenant(&self, request: Request<ExportTenantRequest>) -> Result<Response<Self::ExportTenantStream>, Status> {
+                let ((peer, request), this) = ($from(request)?, self.clone());
+                let write = |mut export| async move { this.export(&mut export).await.map(|()| export) };
+                let message = |chunk| ExportTenantResponse { chunk };
+                $crate::tenant_data::Export::stream($name, peer.scope(&request.tenant)?, message, write).map(Response::new)
+            }
+
+            async fn purge_tenant(&self, request: Request<PurgeTenantRequest>) -> Result<Response<PurgeTenantResponse>, Status> {
+                let (peer, request) = $from(request)?;
+                let tenant = $crate::tenant_data::check(peer.scope(&request.tenant)?)?;
+                Ok(Response::new(PurgeTenantResponse { removed: self.purge(&tenant).await? }))
+            }
+
+            $($others)*
+        }
+    };
 }
 
 /// A request for another service's part.
@@ -61,7 +86,7 @@ pub type Chunks<T> = BoxStream<'static, Result<T, Status>>;
 
 /// Takes an export's lines, and passes them on in chunks.
 pub struct Export {
-    pub tenant: String,
+    pub tenant: Scope,
     service: &'static str,
     pending: Vec<u8>,
     chunks: mpsc::Sender<Vec<u8>>,
@@ -71,14 +96,14 @@ impl Export {
     /// Runs `write` apart from the request. The stream ends with its error, if it has one.
     pub fn stream<T: Send + 'static, F>(
         service: &'static str,
-        tenant: String,
+        tenant: Scope,
         message: fn(Vec<u8>) -> T,
         write: impl FnOnce(Self) -> F,
     ) -> Result<Chunks<T>, Status>
     where
         F: Future<Output = Result<Self, Status>> + Send + 'static,
     {
-        check(&tenant)?;
+        let tenant = check(tenant)?;
         let (chunks, received) = mpsc::channel(1);
         let written = write(Self { tenant, service, pending: Vec::new(), chunks });
         let written = tokio::spawn(account::inherit(async move {
@@ -96,13 +121,16 @@ impl Export {
         self.bytes((line + "\n").as_bytes()).await
     }
 
-    /// Another service's export.
+    /// Another service's export. A last line that lacks its line break gets one.
     pub async fn relay<T>(&mut self, mut part: Streaming<T>, chunk: fn(T) -> Vec<u8>) -> Result<(), Status> {
+        let mut last = b'\n';
         loop {
             let next = timeout(UPKEEP_WAIT, part.message()).await;
-            let next = next.map_err(|_| fail(Reason::Timeout, "a service's part of the export has stalled"))??;
-            let Some(bytes) = next.map(chunk) else { return Ok(()) };
-            self.bytes(&bytes).await?;
+            match next.map_err(|_| fail(Reason::Timeout, "a service's part of the export has stalled"))??.map(chunk) {
+                Some(bytes) => self.bytes(&bytes).await.map(|()| last = *bytes.last().unwrap_or(&last))?,
+                None if last == b'\n' => return Ok(()),
+                None => return self.bytes(b"\n").await,
+            }
         }
     }
 
@@ -144,8 +172,7 @@ impl Export {
 }
 
 /// Removes the tenant's rows from one schema, all or none, and counts them.
-pub async fn purge(pool: &Pool, schema: &str, rules: &Rules, tenant: &str) -> Result<u64, Status> {
-    check(tenant)?;
+pub async fn purge(pool: &Pool, schema: &str, rules: &Rules, tenant: &Scope) -> Result<u64, Status> {
     let mut transaction = pool.begin().await.map_err(db_error)?;
     let mut tables = tables(&mut transaction, schema, rules).await?;
     tables.retain(|table| table.purged);

@@ -1,9 +1,10 @@
-//! Traces, sent over OTLP. With no collector set, everything here is one check of a static, and allocates nothing.
+//! Traces. A `tracing` span that has the field `otel.kind` is also sent over OTLP, if a collector is set.
+//!
+//! Give a span that only traces need the target [`TARGET`]. The log leaves that out, so without a collector it is free.
 
 use std::{
     collections::HashMap,
-    env, fmt,
-    ops::Deref,
+    env,
     sync::{
         OnceLock,
         atomic::{AtomicBool, Ordering},
@@ -11,23 +12,26 @@ use std::{
     time::Duration,
 };
 
-use futures::future::Either;
-use http::{HeaderMap, HeaderValue};
-pub use opentelemetry::trace::SpanKind as Kind;
+use http::HeaderMap;
 use opentelemetry::{
     Context, KeyValue,
     propagation::TextMapPropagator,
-    trace::{FutureExt, SpanBuilder, Status, TraceContextExt, TracerProvider},
+    trace::{Status, TraceContextExt, TracerProvider},
 };
 use opentelemetry_otlp::WithTonicConfig;
 use opentelemetry_sdk::{
     Resource,
     error::OTelSdkResult,
     propagation::TraceContextPropagator,
-    trace::{SdkTracer, SdkTracerProvider, SpanData, SpanExporter},
+    trace::{SdkTracerProvider, SpanData, SpanExporter},
 };
+use tracing::{Span, info_span};
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+use tracing_subscriber::{Layer, Registry, filter::filter_fn};
 
 use crate::tls::Dial;
+
+pub const TARGET: &str = "otel";
 
 pub const TRACEPARENT: &str = "traceparent";
 pub const TRACESTATE: &str = "tracestate";
@@ -38,20 +42,20 @@ const MAX_NAME_BYTES: usize = 128;
 const EXPORT_WAIT: Duration = Duration::from_secs(10);
 const FLUSH_WAIT: Duration = Duration::from_secs(2);
 
-static TRACER: OnceLock<(SdkTracerProvider, SdkTracer)> = OnceLock::new();
+static TRACER: OnceLock<SdkTracerProvider> = OnceLock::new();
 
-/// Starts to export, if the standard `OTEL_*` variables name a collector.
-pub fn install(service: &str) -> Result<(), String> {
+/// The layer that exports, if the standard `OTEL_*` variables name a collector. `unusable` gets a protocol that is not gRPC.
+pub fn layer(service: &str, unusable: &mut Option<String>) -> Result<Option<impl Layer<Registry> + use<>>, String> {
     let variable = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
     let otlp = |name| {
         variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or(variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
     };
     let is = |name, word| variable(name).is_some_and(|value| value.eq_ignore_ascii_case(word));
     let off = is("OTEL_SDK_DISABLED", "true") || is("OTEL_TRACES_EXPORTER", "none");
-    let Some(endpoint) = otlp("ENDPOINT").filter(|_| !off) else { return Ok(()) };
-    if let Some(protocol) = otlp("PROTOCOL").filter(|protocol| protocol != "grpc") {
-        tracing::warn!(protocol, "no traces are sent: capmesh speaks OTLP only over gRPC");
-        return Ok(());
+    let Some(endpoint) = otlp("ENDPOINT").filter(|_| !off) else { return Ok(None) };
+    *unusable = otlp("PROTOCOL").filter(|protocol| protocol != "grpc");
+    if unusable.is_some() {
+        return Ok(None);
     }
     let dial = otlp("CERTIFICATE").map_or(Ok(Dial::default()), |ca| Dial::secure(Some(ca.as_ref())))?;
     let channel =
@@ -62,17 +66,19 @@ pub fn install(service: &str) -> Result<(), String> {
         .with_service_name(variable("OTEL_SERVICE_NAME").unwrap_or_else(|| service.into()))
         .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
     let provider = SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build();
-    let tracer = provider.tracer("capmesh");
-    TRACER.set((provider, tracer)).map_err(|_| "tracing has started already".into())
+    let layer = tracing_opentelemetry::layer().with_tracer(TRACER.get_or_init(|| provider).tracer("capmesh"));
+    let layer = layer.with_location(false).with_threads(false).with_target(false).with_tracked_inactivity(false);
+    let exported = filter_fn(|span| span.fields().field("otel.kind").is_some());
+    Ok(Some(layer.with_filter(exported.with_max_level_hint(tracing::Level::INFO))))
 }
 
-pub(crate) fn is_on() -> bool {
+pub fn is_on() -> bool {
     TRACER.get().is_some()
 }
 
 /// Sends what is still queued, unless the collector is slow.
 pub async fn flush() {
-    if let Some((provider, _)) = TRACER.get() {
+    if let Some(provider) = TRACER.get() {
         let _ = tokio::task::spawn_blocking(|| provider.shutdown_with_timeout(FLUSH_WAIT)).await;
     }
 }
@@ -100,118 +106,75 @@ impl SpanExporter for Exporter {
     }
 }
 
-/// A place in a trace, or none.
-#[derive(Clone, Default)]
-pub struct Parent(Option<Context>);
+/// The caller's span. `field` is asked for [`TRACEPARENT`] and [`TRACESTATE`]; what is malformed is ignored.
+pub fn received(field: impl Fn(&str) -> Option<String>) -> Option<Context> {
+    TRACER.get()?;
+    let fields = [TRACEPARENT, TRACESTATE].into_iter().filter_map(|name| Some((name.to_owned(), field(name)?)));
+    let fields: HashMap<_, _> = fields.filter(|(_, value)| value.len() <= MAX_STATE_BYTES).collect();
+    Some(TraceContextPropagator::new().extract_with_context(&Context::new(), &fields))
+        .filter(TraceContextExt::has_active_span)
+}
 
-impl Parent {
-    /// What [`Self::scope`] has set for this future.
-    pub fn current() -> Self {
-        Self(TRACER.get().map(|_| Context::current()).filter(TraceContextExt::has_active_span))
+pub fn in_headers(headers: &HeaderMap) -> Option<Context> {
+    received(|name| Some(headers.get(name)?.to_str().ok()?.to_owned()))
+}
+
+/// What names the current span to another process. Empty outside a trace.
+pub fn fields() -> HashMap<String, String> {
+    let mut fields = HashMap::new();
+    if is_on() {
+        TraceContextPropagator::new().inject_context(&Context::current(), &mut fields);
+        fields.retain(|_, value| !value.is_empty());
     }
+    fields
+}
 
-    /// The caller's span. `field` is asked for [`TRACEPARENT`] and [`TRACESTATE`]; what is malformed is ignored.
-    pub fn received(field: impl Fn(&str) -> Option<String>) -> Self {
-        let context = TRACER.get().map(|_| {
-            let fields = [TRACEPARENT, TRACESTATE].into_iter().filter_map(|name| Some((name.to_owned(), field(name)?)));
-            let fields: HashMap<_, _> = fields.filter(|(_, value)| value.len() <= MAX_STATE_BYTES).collect();
-            TraceContextPropagator::new().extract_with_context(&Context::new(), &fields)
-        });
-        Self(context.filter(TraceContextExt::has_active_span))
+pub(crate) fn send(headers: &mut HeaderMap) {
+    headers.extend(HeaderMap::try_from(&fields()).unwrap_or_default());
+}
+
+/// The span of an MCP request. `tool` is empty unless it is a call.
+pub fn mcp_span(kind: &str, parent: Option<Context>, method: &str, tool: &str) -> Span {
+    let [method, tool] = [method, tool].map(|name| &name[..name.floor_char_boundary(MAX_NAME_BYTES)]);
+    let span = info_span!(target: TARGET, "mcp", otel.kind = kind, otel.name = format!("{method} {tool}").trim_end())
+        .under(parent);
+    span.set("mcp.method.name", method);
+    if !tool.is_empty() {
+        span.set("gen_ai.operation.name", "execute_tool");
+        span.set("gen_ai.tool.name", tool);
     }
+    span
+}
 
-    pub fn in_headers(headers: &HeaderMap) -> Self {
-        Self::received(|name| Some(headers.get(name)?.to_str().ok()?.to_owned()))
-    }
-
-    pub fn is_set(&self) -> bool {
-        self.0.is_some()
-    }
-
-    /// A span under this one, or else the first of a new trace.
-    pub fn start(&self, kind: Kind, name: fmt::Arguments) -> Span {
-        Span(Self(TRACER.get().map(|(_, tracer)| {
-            let parent = self.0.clone().unwrap_or_default();
-            parent
-                .with_span(SpanBuilder::from_name(name.to_string()).with_kind(kind).start_with_context(tracer, &parent))
-        })))
-    }
-
-    /// Makes this [`Self::current`] within `work`. A spawned task does not inherit it.
-    pub fn scope<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
-        match self.0.clone() {
-            Some(context) => Either::Left(work.with_context(context)),
-            None => Either::Right(work),
-        }
-    }
-
-    pub fn trace_id(&self) -> Option<String> {
-        Some(self.0.as_ref()?.span().span_context().trace_id().to_string())
-    }
-
-    pub fn traceparent(&self) -> Option<String> {
-        self.fields()?.remove(TRACEPARENT)
-    }
-
-    pub(crate) fn send(&self, headers: &mut HeaderMap) {
-        let Some(mut fields) = self.fields() else { return };
-        for name in [TRACEPARENT, TRACESTATE] {
-            if let Some(Ok(value)) = fields.remove(name).filter(|value| !value.is_empty()).map(HeaderValue::try_from) {
-                headers.insert(name, value);
-            }
-        }
-    }
-
-    pub fn set(&self, key: &'static str, value: &str) {
-        self.0.iter().for_each(|context| context.span().set_attribute(KeyValue::new(key, value.to_owned())));
-    }
-
-    pub fn set_number(&self, key: &'static str, value: i64) {
-        self.0.iter().for_each(|context| context.span().set_attribute(KeyValue::new(key, value)));
-    }
-
+/// What a span tells the collector, and not the log.
+pub trait Traced {
+    /// Continues the caller's trace, if it has one. Also fills the span's field `trace_id`.
+    fn under(self, parent: Option<Context>) -> Self;
+    fn set(&self, key: &'static str, value: &str);
+    fn set_number(&self, key: &'static str, value: i64);
     /// Takes a kind of error and no message, which might quote a tenant's data.
-    pub fn fail(&self, kind: &str) {
-        self.set("error.type", kind);
-        self.0.iter().for_each(|context| context.span().set_status(Status::error("")));
-    }
-
-    fn fields(&self) -> Option<HashMap<String, String>> {
-        let context = self.0.as_ref()?;
-        let mut fields = HashMap::new();
-        TraceContextPropagator::new().inject_context(context, &mut fields);
-        Some(fields)
-    }
+    fn fail(&self, kind: &str);
 }
 
-/// Ends when it is dropped.
-#[derive(Default)]
-pub struct Span(Parent);
-
-impl Span {
-    /// The attributes of an MCP request. `tool` is empty unless it is a call.
-    pub fn mcp(parent: &Parent, kind: Kind, method: &str, tool: &str) -> Self {
-        let [method, tool] = [method, tool].map(|name| &name[..name.floor_char_boundary(MAX_NAME_BYTES)]);
-        let span = parent.start(kind, format_args!("{method}{}{tool}", if tool.is_empty() { "" } else { " " }));
-        span.set("mcp.method.name", method);
-        if !tool.is_empty() {
-            span.set("gen_ai.operation.name", "execute_tool");
-            span.set("gen_ai.tool.name", tool);
+impl Traced for Span {
+    fn under(self, parent: Option<Context>) -> Self {
+        if is_on() {
+            parent.map(|parent| self.set_parent(parent));
+            self.record("trace_id", self.context().span().span_context().trace_id().to_string());
         }
-        span
+        self
     }
-}
 
-impl Deref for Span {
-    type Target = Parent;
-
-    fn deref(&self) -> &Parent {
-        &self.0
+    fn set(&self, key: &'static str, value: &str) {
+        is_on().then(|| self.set_attribute(key, value.to_owned()));
     }
-}
 
-impl Drop for Span {
-    fn drop(&mut self) {
-        self.0.0.iter().for_each(|context| context.span().end());
+    fn set_number(&self, key: &'static str, value: i64) {
+        is_on().then(|| self.set_attribute(key, value));
+    }
+
+    fn fail(&self, kind: &str) {
+        self.set("error.type", kind);
+        is_on().then(|| self.set_status(Status::error("")));
     }
 }

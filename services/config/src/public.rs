@@ -32,7 +32,7 @@ impl ConfigService for Config {
         request: Request<GetSettingsRequest>,
     ) -> Result<Response<GetSettingsResponse>, Status> {
         let (bearer, request) = from_key(request)?;
-        let tenant = bearer.reads(&request.tenant)?;
+        let tenant = bearer.reads(&request.tenant)?.to_string();
         let holder = Holder::from_wire(request.scope)?;
         let declared = self.capability(&tenant, request.capability_id).await?;
         let scope = holder.scope();
@@ -55,7 +55,7 @@ impl ConfigService for Config {
         request: Request<SetSettingsRequest>,
     ) -> Result<Response<SetSettingsResponse>, Status> {
         let (bearer, request) = from_key(request)?;
-        let tenant = bearer.manages(&request.tenant)?;
+        let tenant = bearer.manages(&request.tenant)?.to_string();
         let holder = Holder::from_wire(request.scope)?;
         let values = json::object("values_json", &request.values_json, MAX_OBJECT_BYTES)?;
         let declared = self.capability(&tenant, request.capability_id).await?;

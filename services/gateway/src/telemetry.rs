@@ -5,9 +5,10 @@ use std::time::Instant;
 use axum::{extract::Request, middleware::Next, response::Response};
 use capmesh_platform::{
     metrics::{Durations, OTHER},
-    trace::{Kind, Parent},
+    trace,
+    trace::Traced,
 };
-use tracing::Instrument;
+use tracing::{Instrument, field::Empty, info_span};
 
 static REQUESTS: Durations<3> = Durations::new(
     "http_server_request_duration_seconds",
@@ -31,10 +32,11 @@ pub async fn observe(request: Request, next: Next) -> Response {
     let began = Instant::now();
     let method = METHODS.into_iter().find(|known| request.method() == *known).unwrap_or(OTHER);
     let route = route(request.uri().path());
-    let name = format!("{} {route}", if method == OTHER { "HTTP" } else { method });
-    let span = Parent::in_headers(request.headers()).start(Kind::Server, format_args!("{}", name.trim_end()));
-    let logged = tracing::info_span!("http", route, trace_id = span.trace_id());
-    let response = span.scope(next.run(request)).instrument(logged).await;
+    let name = trace::is_on().then(|| format!("{} {route}", if method == OTHER { "HTTP" } else { method }));
+    let (kind, name) = name.as_deref().map(|name| ("server", name.trim_end())).unzip();
+    let span = info_span!("http", route, trace_id = Empty, otel.kind = kind, otel.name = name)
+        .under(trace::in_headers(request.headers()));
+    let response = next.run(request).instrument(span.clone()).await;
     let status = response.status();
     REQUESTS.observe([method, route, status.as_str()], began.elapsed());
     span.set("http.request.method", method);

@@ -3,7 +3,6 @@
 use capmesh_platform::{account, capability::Declared, heavy, identity::from_mesh};
 use capmesh_proto::hostdesk::v1::{hostdesk_service_server::HostdeskService, *};
 use tonic::{Request, Response, Status};
-use tracing::Instrument;
 
 use crate::{Desk, ops::Call};
 
@@ -15,10 +14,11 @@ impl HostdeskService for Desk {
         let context = request.context.unwrap_or_default();
         account::charge(&context.tenant)?;
         heavy::begin_if_large(request.request_json.len()).await;
-        let span =
-            tracing::info_span!("op", capability = declared.key.id, tenant = context.tenant, call = context.call_id);
-        let reply = self.serve(&Call { declared, context }, &request.request_json).instrument(span).await;
-        Ok(Response::new(DispatchResponse { reply_json: reply.unwrap_or_else(|failure| failure.line()) }))
+        let reply = self.serve(&Call { declared, context }, &request.request_json).await;
+        Ok(Response::new(DispatchResponse {
+            succeeded: Some(reply.is_ok()),
+            reply_json: reply.unwrap_or_else(|failure| failure.line()),
+        }))
     }
 
     async fn check_ops(&self, request: Request<CheckOpsRequest>) -> Result<Response<CheckOpsResponse>, Status> {

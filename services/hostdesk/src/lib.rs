@@ -59,12 +59,15 @@ struct Desk {
 
 /// `shipped` is the providers service, where the stack has one; `Settings` lists the others.
 pub fn build(settings: Settings, shipped: Option<Provider>, mesh: &Mesh, routes: &mut Routes) -> anyhow::Result<()> {
-    route!(routes, UpkeepServiceServer, upkeep::Upkeep(shipped.as_ref().map(|shipped| shipped.link.clone())));
+    let mut upkeep =
+        upkeep::Upkeep { shipped: shipped.as_ref().map(|shipped| shipped.link.clone()), outside: Vec::new() };
     let mut peers: Vec<_> = shipped.into_iter().map(|shipped| Peer::new(shipped, SHIPPED_TIMEOUT)).collect();
     for listing in settings.outside_providers.iter().filter(|listing| !listing.is_blank()) {
         let (provider, timeout) = listing.read()?;
+        upkeep.outside.push(provider.clone());
         peers.push(Peer::new(provider, timeout));
     }
+    route!(routes, UpkeepServiceServer, upkeep);
     let desk = Desk { mesh: mesh.clone(), directory: Directory::new(peers)?, owner_host_ops: settings.owner_host_ops };
     route!(routes, HostdeskServiceServer, desk);
     Ok(())

@@ -2,12 +2,10 @@
 
 use std::time::Instant;
 
-use capmesh_platform::{
-    capability::Declared,
-    metrics::Durations,
-    trace::{Kind, Parent},
-};
-use capmesh_proto::common::v1::Origin;
+use capmesh_platform::{capability::Declared, metrics::Durations, trace, trace::Traced};
+use capmesh_proto::common::v1::{CallContext, Origin};
+use futures::{FutureExt, future::BoxFuture};
+use tracing::Instrument;
 
 use crate::{
     Desk,
@@ -34,26 +32,49 @@ pub enum StoreOp {
     Release,
 }
 
+type Serve = for<'a> fn(&'a Desk, &'a Call, &'a Fields<'a>) -> BoxFuture<'a, Reply>;
+
+/// The host's own ops. Any other name is a provider's.
+const HOST_OPS: &[(&str, Serve)] = &[
+    ("capstore.insert", |desk, call, fields| desk.store_op(call, StoreOp::Insert, fields).boxed()),
+    ("capstore.query", |desk, call, fields| desk.store_op(call, StoreOp::Query, fields).boxed()),
+    ("capstore.query_records", |desk, call, fields| desk.store_op(call, StoreOp::QueryRecords, fields).boxed()),
+    ("capstore.count", |desk, call, fields| desk.store_op(call, StoreOp::Count, fields).boxed()),
+    ("capstore.update", |desk, call, fields| desk.store_op(call, StoreOp::Update, fields).boxed()),
+    ("capstore.delete", |desk, call, fields| desk.store_op(call, StoreOp::Delete, fields).boxed()),
+    ("capstore.delete_by_id", |desk, call, fields| desk.store_op(call, StoreOp::DeleteById, fields).boxed()),
+    ("capstore.claim", |desk, call, fields| desk.store_op(call, StoreOp::Claim, fields).boxed()),
+    ("capstore.release", |desk, call, fields| desk.store_op(call, StoreOp::Release, fields).boxed()),
+    ("data.query", |desk, call, fields| desk.sql(call, fields).boxed()),
+    ("owner.meta", |desk, call, fields| desk.owner_meta(call, fields).boxed()),
+    ("audit.record", |desk, call, fields| desk.record_action(call, fields).boxed()),
+    ("events.publish", |desk, call, fields| desk.publish_event(call, fields).boxed()),
+    ("capability.invoke", |desk, call, fields| desk.invoke_tool(call, fields).boxed()),
+    ("subject.issue", |desk, call, fields| desk.issue_subject(call, fields).boxed()),
+    ("tools.requirements", |desk, call, fields| desk.requirements(call, fields).boxed()),
+    ("items.put", |desk, call, fields| desk.item_op(call, ItemOp::Put, fields).boxed()),
+    ("items.delete", |desk, call, fields| desk.item_op(call, ItemOp::Delete, fields).boxed()),
+    ("items.get", |desk, call, fields| desk.item_op(call, ItemOp::Get, fields).boxed()),
+    ("items.list", |desk, call, fields| desk.item_op(call, ItemOp::List, fields).boxed()),
+    (CONNECTOR_INVOKE, |desk, call, fields| desk.connector_op(call, fields).boxed()),
+    ("capconfig.get", |desk, call, _| desk.settings(call).boxed()),
+    // The supervisor runs it, and asks here only whether the child may.
+    ("sandbox.run", |_, _, _| async { Ok("{}".into()) }.boxed()),
+];
+/// No provider may take a name in these families either.
+const FAMILIES: [&str; 3] = ["capstore.", "capconfig.", "items."];
+/// The families that a capability may use even if a tenant has installed it.
+const OPEN_TO_ALL: [&str; 2] = ["capstore.", "capconfig."];
+
 enum Op<'a> {
-    Store(StoreOp),
-    Sql,
-    Settings,
-    OwnerMeta,
-    Audit,
-    Publish,
-    Invoke,
-    Issue,
-    Item(ItemOp),
-    Requirements,
-    Run,
-    Connector,
+    Own(Serve),
     Provided(&'a Peer),
 }
 
 /// The call that an op is made for.
 pub struct Call {
     pub declared: Declared,
-    pub context: capmesh_proto::common::v1::CallContext,
+    pub context: CallContext,
 }
 
 /// The one spelling of an op that has two.
@@ -69,19 +90,7 @@ fn canonical(name: &str) -> String {
 /// Names that no provider can take, whether or not the host serves them yet.
 pub fn is_reserved(name: &str) -> bool {
     let name = canonical(name);
-    let single = [
-        CONNECTOR_INVOKE,
-        "owner.meta",
-        "data.query",
-        "audit.record",
-        "events.publish",
-        "capability.invoke",
-        "subject.issue",
-        "tools.requirements",
-        "sandbox.run",
-    ];
-    ["capstore.", "capconfig.", "items."].iter().any(|family| name.starts_with(family))
-        || single.contains(&name.as_str())
+    FAMILIES.iter().any(|family| name.starts_with(family)) || HOST_OPS.iter().any(|(own, _)| *own == name)
 }
 
 impl Desk {
@@ -95,33 +104,21 @@ impl Desk {
             return Err(Failure::not_declared(format!("the manifest's `host_ops` does not name `{name:.128}`")));
         }
         let op = self.op(call.declared.key.origin, &name).map_err(Failure::not_declared)?;
-        let (began, span) = (Instant::now(), Parent::current().start(Kind::Internal, format_args!("host_op {wanted}")));
+        let (capability, CallContext { tenant, call_id, .. }) = (&call.declared.key.id, &call.context);
+        let (began, traced) =
+            (Instant::now(), trace::is_on().then(|| ("internal", format!("host_op {wanted}"))).unzip());
+        let span =
+            tracing::info_span!("op", capability, tenant, call = call_id, otel.kind = traced.0, otel.name = traced.1);
         span.set("capmesh.op", &wanted);
-        let reply = span.scope(self.perform(call, op, name, fields)).await;
+        let reply = match op {
+            Op::Own(serve) => serve(self, call, &fields).instrument(span.clone()).await,
+            Op::Provided(peer) => peer.invoke(call, &name, fields.to_json()?, false).instrument(span.clone()).await,
+        };
         if let Err(failure) = &reply {
             span.fail(&failure.code);
         }
         OPS.observe([&wanted, if reply.is_ok() { "ok" } else { "error" }], began.elapsed());
         reply
-    }
-
-    async fn perform(&self, call: &Call, op: Op<'_>, name: String, fields: Fields<'_>) -> Reply {
-        match op {
-            Op::Store(op) => self.store_op(call, op, &fields).await,
-            Op::Sql => self.sql(call, &fields).await,
-            Op::Settings => self.settings(call).await,
-            Op::OwnerMeta => self.owner_meta(call, &fields).await,
-            Op::Audit => self.record_action(call, &fields).await,
-            Op::Publish => self.publish_event(call, &fields).await,
-            Op::Invoke => self.invoke_tool(call, &fields).await,
-            Op::Issue => self.issue_subject(call, &fields).await,
-            Op::Item(op) => self.item_op(call, op, &fields).await,
-            Op::Requirements => self.requirements(call, &fields).await,
-            // The supervisor runs it, and asks here only whether the child may.
-            Op::Run => Ok("{}".into()),
-            Op::Connector => self.connector_op(call, &fields).await,
-            Op::Provided(peer) => peer.invoke(call, &name, fields.to_json()?, false).await,
-        }
     }
 
     pub fn problems(&self, declared: &Declared) -> Vec<String> {
@@ -131,33 +128,11 @@ impl Desk {
     /// One decision for loading a manifest and for serving it.
     fn op(&self, origin: Origin, name: &str) -> Result<Op<'_>, String> {
         let wanted = canonical(name);
-        let op = match wanted.as_str() {
-            "capstore.insert" => Op::Store(StoreOp::Insert),
-            "capstore.query" => Op::Store(StoreOp::Query),
-            "capstore.query_records" => Op::Store(StoreOp::QueryRecords),
-            "capstore.count" => Op::Store(StoreOp::Count),
-            "capstore.update" => Op::Store(StoreOp::Update),
-            "capstore.delete" => Op::Store(StoreOp::Delete),
-            "capstore.delete_by_id" => Op::Store(StoreOp::DeleteById),
-            "capstore.claim" => Op::Store(StoreOp::Claim),
-            "capstore.release" => Op::Store(StoreOp::Release),
-            "data.query" => Op::Sql,
-            "capconfig.get" => Op::Settings,
-            "owner.meta" => Op::OwnerMeta,
-            "audit.record" => Op::Audit,
-            "events.publish" => Op::Publish,
-            "capability.invoke" => Op::Invoke,
-            "subject.issue" => Op::Issue,
-            "items.put" => Op::Item(ItemOp::Put),
-            "items.delete" => Op::Item(ItemOp::Delete),
-            "items.get" => Op::Item(ItemOp::Get),
-            "items.list" => Op::Item(ItemOp::List),
-            "tools.requirements" => Op::Requirements,
-            "sandbox.run" => Op::Run,
-            CONNECTOR_INVOKE => Op::Connector,
-            _ => Op::Provided(self.directory.offering(name).ok_or(format!("nobody offers the host op `{name}`"))?),
+        let op = match HOST_OPS.iter().find(|(own, _)| *own == wanted) {
+            Some((_, serve)) => Op::Own(*serve),
+            None => Op::Provided(self.directory.offering(name).ok_or(format!("nobody offers the host op `{name}`"))?),
         };
-        let open_to_all = matches!(op, Op::Store(_) | Op::Settings);
+        let open_to_all = OPEN_TO_ALL.iter().any(|family| wanted.starts_with(family));
         if origin == Origin::Owner && !open_to_all && !self.owner_host_ops.iter().any(|op| canonical(op) == wanted) {
             return Err(format!(
                 "a capability that a tenant installs may use the host op `{name}` only if --owner-host-ops names it"

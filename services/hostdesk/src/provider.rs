@@ -9,7 +9,8 @@ use std::{
 };
 
 use capmesh_platform::{
-    account::{self, Account},
+    account,
+    account::Account,
     client, heavy, json,
     shares::{Bounds, Shares},
 };
@@ -37,7 +38,7 @@ use crate::{
 const IN_FLIGHT: Bounds = Bounds::per_tenant("requests to one provider", 256, 1024);
 /// For Describe and CheckConnector, which hold up listings.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
-/// In its place, once the provider has let one of them wait in vain.
+/// How long a listing waits for a provider that has hung on an earlier Describe or CheckConnector.
 const SHORT_WAIT: Duration = Duration::from_millis(200);
 const DESCRIPTION_LASTS: Duration = Duration::from_secs(60);
 /// Those who queued behind a failed Describe share its answer, and do not each wait for their own.

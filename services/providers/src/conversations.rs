@@ -1,7 +1,7 @@
 //! Transcripts: the backend appends, and a tool reads the one of its own call.
 
-use capmesh_platform::{database::db_error, error::invalid};
-use capmesh_proto::{common::v1::CallContext, providers::v1::Turn};
+use capmesh_platform::{database::db_error, error::invalid, identity::Scope};
+use capmesh_proto::providers::v1::Turn;
 use serde_json::{Value, json};
 use tonic::Status;
 
@@ -9,6 +9,7 @@ use crate::{
     Providers,
     fault::{Fault, at_most},
     inference::Message,
+    verbs::Call,
 };
 
 const ROLES: [&str; 4] = ["user", "assistant", "system", "tool"];
@@ -25,7 +26,7 @@ pub fn check_id(conversation: &str) -> Result<(), Status> {
 }
 
 /// Gives the number of turns that the conversation then holds.
-pub async fn append(providers: &Providers, tenant: &str, conversation: &str, turns: &[Turn]) -> Result<u32, Status> {
+pub async fn append(providers: &Providers, tenant: &Scope, conversation: &str, turns: &[Turn]) -> Result<u32, Status> {
     check_id(conversation)?;
     at_most("the conversation", turns.len(), MAX_TURNS, "turns")?;
     for (index, turn) in turns.iter().enumerate() {
@@ -71,19 +72,19 @@ pub async fn append(providers: &Providers, tenant: &str, conversation: &str, tur
 }
 
 /// Only what the visitor said and saw. A tool may show its result to the visitor, so it gets no system or tool turn.
-pub async fn read(providers: &Providers, context: &CallContext) -> Result<Value, Fault> {
+pub async fn read(providers: &Providers, call: &Call) -> Result<Value, Fault> {
     let messages: Vec<Message> = sqlx::query_as(
         "SELECT role, content FROM turns
          WHERE tenant = $1 AND conversation_id = $2 AND role IN ('user', 'assistant') ORDER BY position",
     )
-    .bind(&context.tenant)
-    .bind(&context.conversation_id)
+    .bind(&call.tenant)
+    .bind(&call.context.conversation_id)
     .fetch_all(&providers.pool)
     .await?;
     Ok(json!({"messages": messages}))
 }
 
-pub async fn delete(providers: &Providers, tenant: &str, conversation: &str) -> sqlx::Result<()> {
+pub async fn delete(providers: &Providers, tenant: &Scope, conversation: &str) -> sqlx::Result<()> {
     let query = sqlx::query(
         "WITH reports AS (DELETE FROM reports WHERE tenant = $1 AND conversation_id = $2)
          DELETE FROM capmesh_providers.conversations WHERE tenant = $1 AND id = $2",

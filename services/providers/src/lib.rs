@@ -24,10 +24,11 @@ use capmesh_platform::{
     cipher::Cipher,
     client,
     database::Database,
+    identity::Scope,
     netguard::NetGuard,
-    pool::Pool,
-    pool::Transaction,
+    pool::{Pool, Transaction},
     shares::{Bounds, Shares},
+    sweep,
 };
 use capmesh_proto::registry::v1::{GetOwnerRequest, Owner, mesh_service_client::MeshServiceClient};
 use tokio::sync::Notify;
@@ -102,21 +103,22 @@ pub async fn build(
         corpus_work,
     });
     mesh.lifecycle.spawn_background(outbox::deliver_until_stopped(providers.clone()));
-    mesh.lifecycle.spawn_until_stopped(retention::sweep_for_ever(providers.clone()));
+    let kept = providers.settings.provider_retention;
+    sweep::start(&mesh.lifecycle, providers.pool.clone(), kept, retention::sweeps(kept));
     grpc::add(providers, routes);
     Ok(())
 }
 
 impl Providers {
     /// NOT_FOUND for an unknown tenant.
-    async fn owner(&self, tenant: &str) -> Result<Owner, Status> {
-        let request = GetOwnerRequest { tenant: tenant.to_owned() };
+    async fn owner(&self, tenant: &Scope) -> Result<Owner, Status> {
+        let request = GetOwnerRequest { tenant: tenant.to_string() };
         let response = client!(MeshServiceClient, self.mesh.registry).get_owner(request).await?;
         Ok(response.into_inner().owner.unwrap_or_default())
     }
 
     /// A transaction that excludes every other one for this tenant and purpose, on any replica.
-    async fn exclusive(&self, tenant: &str, purpose: &str) -> sqlx::Result<Transaction> {
+    async fn exclusive(&self, tenant: &Scope, purpose: &str) -> sqlx::Result<Transaction> {
         let mut transaction = self.pool.begin().await?;
         sqlx::query(
             "INSERT INTO tenant_locks VALUES ($1, $2) ON CONFLICT (tenant, purpose) DO UPDATE SET purpose = $2",

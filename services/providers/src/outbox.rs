@@ -4,7 +4,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use capmesh_platform::{account::Account, page::Page};
+use capmesh_platform::{account::Account, identity::Scope, page::Page};
 use chrono::{DateTime, Utc};
 use tokio::{task::JoinSet, time::sleep};
 use uuid::Uuid;
@@ -44,14 +44,14 @@ pub struct Entry {
 #[derive(sqlx::FromRow)]
 struct Leased {
     id: Uuid,
-    tenant: String,
+    tenant: Scope,
     write_json: String,
     attempts: i32,
     created_at: DateTime<Utc>,
 }
 
 pub async fn enqueue(providers: &Providers, call: &Call, write: &Write) -> Result<Uuid, Fault> {
-    let (id, tenant) = (Uuid::now_v7(), &call.context.tenant);
+    let (id, tenant) = (Uuid::now_v7(), &call.tenant);
     let mut transaction = providers.exclusive(tenant, "outbox").await?;
     let inserted = sqlx::query(
         "INSERT INTO outbox (id, tenant, connector, verb, target, order_key, write_json, capability_id, call_id)
@@ -81,7 +81,7 @@ pub async fn enqueue(providers: &Providers, call: &Call, write: &Write) -> Resul
 }
 
 /// Whether a pending entry must run before this write.
-pub async fn holds_earlier(providers: &Providers, tenant: &str, write: &Write) -> sqlx::Result<bool> {
+pub async fn holds_earlier(providers: &Providers, tenant: &Scope, write: &Write) -> sqlx::Result<bool> {
     sqlx::query_scalar("SELECT EXISTS (SELECT FROM outbox WHERE tenant = $1 AND order_key = $2 AND state = 'pending')")
         .bind(tenant)
         .bind(write.order_key())
@@ -89,7 +89,7 @@ pub async fn holds_earlier(providers: &Providers, tenant: &str, write: &Write) -
         .await
 }
 
-pub async fn list(providers: &Providers, tenant: &str, state: Option<&str>, page: &Page) -> sqlx::Result<Vec<Entry>> {
+pub async fn list(providers: &Providers, tenant: &Scope, state: Option<&str>, page: &Page) -> sqlx::Result<Vec<Entry>> {
     sqlx::query_as(
         "SELECT id, position, connector, verb, target, capability_id, call_id, state, attempts, last_error, created_at,
              next_attempt_at
@@ -112,7 +112,7 @@ pub async fn deliver_until_stopped(providers: Arc<Providers>) {
                 |tenant: &&String| tenants.values().filter(|each| each == tenant).count() >= AT_ONCE_PER_TENANT;
             match lease(&providers, tenants.values().filter(is_busy).cloned().collect()).await {
                 Ok(Some(entry)) => {
-                    let tenant = entry.tenant.clone();
+                    let tenant = entry.tenant.to_string();
                     let attempt = Account::of_calls(&tenant).scope(attempt(providers.clone(), entry));
                     tenants.insert(attempts.spawn(attempt).id(), tenant);
                 }
@@ -171,7 +171,7 @@ async fn attempt(providers: Arc<Providers>, entry: Leased) {
         Err(_) => "failed",
     };
     if let Err(cause) = &outcome {
-        tracing::warn!(tenant, entry = %id, attempts, state, %cause, "a background write failed");
+        tracing::warn!(tenant = &***tenant, entry = %id, attempts, state, %cause, "a background write failed");
     }
     // A replica that outstayed its lease must not overwrite a later attempt's result.
     let recorded = sqlx::query(
@@ -187,7 +187,7 @@ async fn attempt(providers: Arc<Providers>, entry: Leased) {
     .execute(&providers.pool)
     .await;
     if let Err(error) = recorded {
-        tracing::error!(tenant, entry = %id, %error, "cannot record an attempt, so it will be made again");
+        tracing::error!(tenant = &***tenant, entry = %id, %error, "cannot record an attempt, so it will be made again");
     }
 }
 

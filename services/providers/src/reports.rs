@@ -1,11 +1,12 @@
 //! Reports: HTML that a model wrote from a visitor's words, made harmless before anyone sees it.
 
 use std::{
-    io::{self, Read},
+    io,
+    io::Read,
     time::{Duration, Instant},
 };
 
-use capmesh_platform::page::Page;
+use capmesh_platform::{identity::Scope, page::Page};
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -47,12 +48,12 @@ pub async fn store(providers: &Providers, call: &Call, draft: Draft) -> Result<V
     let html = computed(move || sanitise(&draft.html, Instant::now() + PARSE_TIME)).await??;
     at_most("html", html.len(), MAX_BYTES, "bytes")?;
     let (id, context) = (Uuid::now_v7(), &call.context);
-    let mut transaction = providers.exclusive(&context.tenant, "reports").await?;
+    let mut transaction = providers.exclusive(&call.tenant, "reports").await?;
     let inserted = sqlx::query(
         "INSERT INTO reports SELECT $1, $2, $3, $4, $5, $6 FROM reports WHERE tenant = $1
          HAVING count(*) < $7 AND coalesce(sum(octet_length(html)), 0) + octet_length($6) <= $8",
     )
-    .bind(&context.tenant)
+    .bind(&call.tenant)
     .bind(id)
     .bind(&context.conversation_id)
     .bind(&context.subject)
@@ -70,13 +71,13 @@ pub async fn store(providers: &Providers, call: &Call, draft: Draft) -> Result<V
     Ok(json!({"report_id": id, "html": html}))
 }
 
-pub async fn get(providers: &Providers, tenant: &str, id: &str) -> Result<Report, Fault> {
+pub async fn get(providers: &Providers, tenant: &Scope, id: &str) -> Result<Report, Fault> {
     let query = sqlx::query_as("SELECT * FROM reports WHERE tenant = $1 AND id = $2");
     let found = query.bind(tenant).bind(id.parse::<Uuid>().ok()).fetch_optional(&providers.pool).await?;
     found.ok_or_else(|| Fault::NotFound("the tenant has no such report".into()))
 }
 
-pub async fn list(providers: &Providers, tenant: &str, conversation: &str, page: &Page) -> sqlx::Result<Vec<Report>> {
+pub async fn list(providers: &Providers, tenant: &Scope, conversation: &str, page: &Page) -> sqlx::Result<Vec<Report>> {
     sqlx::query_as(
         "SELECT id, conversation_id, subject, capability_id, created_at FROM reports
          WHERE tenant = $1 AND $2 IN ('', conversation_id) AND id < $3 ORDER BY id DESC LIMIT $4",

@@ -2,17 +2,20 @@
 
 use std::time::Duration;
 
+use capmesh_platform::identity::Scope;
 use capmesh_proto::common::v1::CallContext;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::{
-    Providers,
-    calendar::{self, Calendar, Event, EventId},
-    connectors::{self, CALENDAR, MAIL, account::Account},
+    Providers, calendar,
+    calendar::{Calendar, Event, EventId},
+    connectors,
+    connectors::{CALENDAR, MAIL, account::Account},
     fault::{Fault, arguments, within},
-    mail::{self, Letter},
+    mail,
+    mail::Letter,
     outbox,
 };
 
@@ -22,6 +25,7 @@ const FOREGROUND_WAIT: Duration = Duration::from_secs(10);
 /// The host's word on who asks.
 pub struct Call {
     pub capability_id: String,
+    pub tenant: Scope,
     pub context: CallContext,
     pub restricted: bool,
 }
@@ -46,7 +50,7 @@ pub enum Write {
 }
 
 pub async fn invoke(providers: &Providers, call: &Call, request: Request) -> Result<Value, Fault> {
-    let tenant = &call.context.tenant;
+    let tenant = &call.tenant;
     if call.restricted && (request.category != MAIL || request.verb != mail::SEND) {
         return Err(Fault::Forbidden(format!("this capability may not use {}", request.category)));
     }
@@ -65,7 +69,7 @@ pub async fn invoke(providers: &Providers, call: &Call, request: Request) -> Res
         (connector, verb) => return Err(Fault::Invalid(format!("{connector} has no verb `{verb}`"))),
     };
     if call.restricted {
-        check_recipient(providers, &call.context, write.target()).await?;
+        check_recipient(providers, call, write.target()).await?;
     }
     let operations = connectors::operations(providers, tenant, write.connector()).await?;
     if !operations.unwrap_or_default().iter().any(|operation| operation == write.operation()) {
@@ -101,10 +105,10 @@ struct Deletion {
     event_id: EventId,
 }
 
-async fn check_recipient(providers: &Providers, context: &CallContext, to: &str) -> Result<(), Fault> {
+async fn check_recipient(providers: &Providers, call: &Call, to: &str) -> Result<(), Fault> {
     let is_recipient = |known: &str| known.trim().eq_ignore_ascii_case(to);
-    if context.visitor.as_ref().is_some_and(|visitor| is_recipient(&visitor.email))
-        || is_recipient(providers.owner(&context.tenant).await?.email())
+    if call.context.visitor.as_ref().is_some_and(|visitor| is_recipient(&visitor.email))
+        || is_recipient(providers.owner(&call.tenant).await?.email())
     {
         return Ok(());
     }
@@ -145,7 +149,7 @@ impl Write {
     }
 
     /// `id` is the same for every attempt at one write.
-    pub async fn perform(&self, providers: &Providers, tenant: &str, id: Uuid) -> Result<(), Fault> {
+    pub async fn perform(&self, providers: &Providers, tenant: &Scope, id: Uuid) -> Result<(), Fault> {
         match self {
             Self::Send(letter) => match connectors::open(providers, tenant, MAIL).await?.0 {
                 Account::Smtp(account) => mail::send(&providers.guard, &account, letter, id).await,
@@ -157,7 +161,7 @@ impl Write {
     }
 
     /// As [`Self::perform`], after an attempt that may have worked although its answer was lost.
-    pub async fn repeat(&self, providers: &Providers, tenant: &str, id: Uuid) -> Result<(), Fault> {
+    pub async fn repeat(&self, providers: &Providers, tenant: &Scope, id: Uuid) -> Result<(), Fault> {
         match (self.perform(providers, tenant, id).await, self) {
             (Err(Fault::Conflict(_)), Self::InsertEvent(event))
                 if Calendar::open(providers, tenant).await?.adopt(event).await? =>

@@ -59,7 +59,7 @@ impl QuotaService for Quotas {
     async fn get_quota(&self, request: Request<GetQuotaRequest>) -> Result<Response<GetQuotaResponse>, Status> {
         let (bearer, GetQuotaRequest { tenant, capability_id, subject, mut roles }) = from_key(request)?;
         let readers = [KeyKind::Admin, KeyKind::Viewer, KeyKind::Owner, KeyKind::Backend];
-        let tenant = bearer.one_of(&readers)?.tenant(&tenant)?;
+        let tenant = bearer.one_of(&readers)?.tenant(&tenant)?.to_string();
         if roles.len() > MAX_ROLES {
             return Err(fail(Reason::LimitExceeded, format!("roles is over the limit of {MAX_ROLES}")));
         }

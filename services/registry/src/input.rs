@@ -2,7 +2,6 @@
 
 use capmesh_platform::{
     error::{Reason, fail, invalid},
-    identity::Bearer,
     page::Page,
 };
 use capmesh_proto::common::v1::Visitor;
@@ -56,11 +55,6 @@ pub fn short_page(size: u32, token: &str, request: impl serde::Serialize) -> Res
     let mut page = Page::new(size, token, request)?;
     page.size = page.size.min(SHORT_PAGE);
     Ok(page)
-}
-
-/// Empty for every tenant, where a key that reaches them all names none.
-pub fn tenant_or_all(bearer: &Bearer, tenant: &str) -> Result<String> {
-    if tenant.is_empty() { Ok(bearer.0.tenant.clone()) } else { bearer.tenant(tenant) }
 }
 
 /// The end of a message about an unknown word.

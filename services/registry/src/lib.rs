@@ -1,34 +1,28 @@
-//! The registry owns the catalogue, tenants, roles, subjects, keys, sessions, the call pipeline and the audit log.
+//! The registry is one service, made of parts that each own their state and their SQL.
 //!
-//! All of it lives in PostgreSQL. [`catalogue`] and [`access`] write it; a [`view::View`] is what one tenant sees of
-//! it; a [`gate::Gate`] decides what one session may use; [`call`] runs a tool through quota and the supervisor.
-//! A call may also come from an [`approval`], from the delivery of [`events`], or from another capability's [`ops`].
+//! [`build`] makes them in order, and a part uses only those before it: [`audit`], [`events`], [`catalogue`], [`tenants`],
+//! [`sessions`], [`identity`], [`approvals`] and [`pipeline`]. [`api`] and [`upkeep`] serve them over gRPC.
 
-mod access;
-mod approval;
+mod api;
+mod approvals;
 mod audit;
-mod call;
+mod cache;
 mod catalogue;
-mod claims;
 mod events;
-mod fresh;
-mod gate;
+mod identity;
 mod input;
-mod items;
+mod invalidation;
 mod lease;
-mod mesh;
-mod notices;
-mod ops;
+mod outcome;
 mod peers;
+mod pipeline;
 mod reader;
 mod retention;
-mod session;
-mod sign_in;
+mod sessions;
 mod signals;
 mod stored;
-mod sweep;
+mod tenants;
 mod upkeep;
-mod view;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -36,19 +30,25 @@ use capmesh_platform::{
     Lifecycle, Mesh, Routes,
     database::Database,
     metrics,
-    pool::{Pool, Transaction},
-    route,
-    shares::Shares,
-};
-use capmesh_proto::registry::v1::{
-    access_service_server::AccessServiceServer, approval_service_server::ApprovalServiceServer,
-    audit_service_server::AuditServiceServer, catalogue_service_server::CatalogueServiceServer,
-    event_service_server::EventServiceServer, item_service_server::ItemServiceServer,
-    mesh_service_server::MeshServiceServer, op_service_server::OpServiceServer,
-    session_service_server::SessionServiceServer,
+    neighbours::{Authenticator, Invoker},
+    pool::Pool,
+    sweep,
 };
 
-use crate::fresh::Fresh;
+use crate::{
+    api::Registry,
+    approvals::Approvals,
+    audit::Audit,
+    catalogue::Catalogue,
+    events::Events,
+    identity::{Identity, Issuer},
+    invalidation::Invalidation,
+    peers::Peers,
+    pipeline::Pipeline,
+    sessions::Sessions,
+    stored::Stored,
+    tenants::Tenants,
+};
 
 const SCHEMA: &str = "capmesh_registry";
 
@@ -70,7 +70,7 @@ pub struct Settings {
     #[arg(long, env = "CAPMESH_TENANT_KEYS", value_name = "N", default_value_t = 100_000)]
     tenant_keys: u32,
     #[command(flatten)]
-    oauth: sign_in::OAuthSettings,
+    oauth: identity::OAuthSettings,
     /// How long a call waits for approval before it expires
     #[arg(long, env = "CAPMESH_APPROVAL_TTL", value_name = "DURATION", default_value = "24h")]
     #[arg(value_parser = humantime::parse_duration)]
@@ -79,110 +79,102 @@ pub struct Settings {
     pub events: events::Settings,
 }
 
-/// Serves every RPC of the registry. Clones share everything.
+/// What most parts need. Clones share everything.
 #[derive(Clone)]
-struct Registry(Arc<State>);
-
-struct State {
-    settings: Settings,
+struct Base {
     pool: Pool,
-    stored: Arc<stored::Stored>,
-    /// `None` behind a transaction pooler.
-    listening: Option<sqlx::postgres::PgConnectOptions>,
-    peers: peers::Peers,
+    peers: Peers,
+    stored: Arc<Stored>,
+    audit: Arc<Audit>,
+    invalidation: Arc<Invalidation>,
     lifecycle: Lifecycle,
-    audit: audit::Log,
-    catalogue: catalogue::Catalogue,
-    heard: Arc<notices::Heard>,
-    /// By the secret's hash.
-    keys: Fresh<sign_in::Accepted>,
-    issuer: Option<sign_in::Issuer>,
-    sessions: Fresh<Arc<session::Session>>,
-    views: Fresh<Arc<view::View>>,
-    running_calls: Shares,
-    turns: Shares,
-    opening: Shares,
-    events: events::Signals,
 }
 
-impl std::ops::Deref for Registry {
-    type Target = State;
-
-    fn deref(&self) -> &State {
-        &self.0
-    }
-}
+type Result<T, E = tonic::Status> = std::result::Result<T, E>;
 
 /// `builtins` are manifests. `admin_key` becomes the first admin key, unless it has been revoked.
 pub async fn build(
     settings: Settings,
     builtins: &[&'static str],
     admin_key: Option<&str>,
+    supervisor: Arc<dyn Invoker>,
     mesh: &Mesh,
     database: &Database,
     routes: &mut Routes,
-) -> anyhow::Result<()> {
-    let (catalogue, loader) = catalogue::prepare(builtins, settings.capabilities.clone(), &mesh.lifecycle)?;
+) -> anyhow::Result<Arc<dyn Authenticator>> {
+    let (Settings { retention, idempotency_ttl, .. }, lifecycle) = (settings.clone(), &mesh.lifecycle);
+    // Bad settings stop the process before it has written anything.
+    let (issuer, sources) = (Issuer::new(&settings.oauth)?, catalogue::Sources::read(builtins, settings.capabilities)?);
     let pool = database.open(SCHEMA, sqlx::migrate!("../../migrations/registry")).await?;
-    let (heard, stored) =
-        (Arc::default(), stored::Stored::start(settings.stored.clone(), pool.clone(), &mesh.lifecycle));
-    let registry = Registry(Arc::new(State {
-        issuer: sign_in::Issuer::new(&settings.oauth)?,
-        audit: audit::Log::start(pool.clone(), stored.clone(), &settings.retention, &mesh.lifecycle),
-        settings,
-        stored,
+    let stored = Stored::start(settings.stored, pool.clone(), lifecycle);
+    let audit = Arc::new(Audit::start(pool.clone(), pipeline::AUDIT_QUEUE, stored.clone(), &retention, lifecycle));
+    let events = Events::start(pool.clone(), audit.clone(), settings.events, lifecycle);
+    let base = Base {
         pool,
-        listening: database.for_listening(SCHEMA).await?,
-        peers: peers::Peers::new(mesh),
-        lifecycle: mesh.lifecycle.clone(),
-        catalogue,
-        keys: Fresh::new(128 << 20, &heard),
-        sessions: Fresh::new(256 << 20, &heard),
-        views: Fresh::new(1 << 30, &heard),
-        heard,
-        turns: Shares::new(call::TURNS),
-        opening: Shares::new(session::opening()),
-        running_calls: Shares::new(call::RUNNING),
-        events: events::Signals::default(),
-    }));
+        peers: Peers(mesh.clone()),
+        stored,
+        audit,
+        invalidation: Arc::default(),
+        lifecycle: lifecycle.clone(),
+    };
+    let catalogue = Catalogue::start(sources, &base, events.clone());
+    let tenants = Tenants::new(&base, catalogue.clone());
+    let sessions = Sessions::new(&base, catalogue.clone(), tenants.clone(), retention);
+    let identity = Identity::new(&base, tenants.clone(), sessions.clone(), issuer, settings.tenant_keys);
+    let approvals = Approvals::new(&base, sessions.clone(), settings.approval_ttl, idempotency_ttl);
+    let pipeline = Pipeline::new(
+        base.clone(),
+        catalogue.clone(),
+        sessions.clone(),
+        approvals.clone(),
+        supervisor,
+        idempotency_ttl,
+    );
     if let Some(secret) = admin_key {
-        registry.adopt_admin_key(secret).await?;
+        identity.adopt_admin_key(secret).await?;
     }
-    mesh.lifecycle.spawn_until_stopped(loader.run(registry.clone()));
-    mesh.lifecycle.spawn_until_stopped(notices::follow(registry.clone()));
-    mesh.lifecycle.spawn_until_stopped(retention::run(registry.clone()));
-    mesh.lifecycle.spawn_until_stopped(sweep::run(registry.pool.clone()));
-    events::start(&registry);
-    let cached = registry.clone();
-    let bytes = move || cached.keys.bytes() + cached.sessions.bytes() + cached.views.bytes();
-    metrics::gauge("capmesh_cached_bytes", "Keys, sessions and tenants' catalogues in memory", bytes);
-    let checker = registry.clone();
-    let _ = mesh.neighbours.authenticate.set(Box::new(move |secret| {
-        let registry = checker.clone();
-        Box::pin(async move { registry.key_for(&secret).await })
-    }));
-    route!(routes, ApprovalServiceServer, registry.clone());
-    route!(routes, EventServiceServer, registry.clone());
-    route!(routes, ItemServiceServer, registry.clone());
-    route!(routes, OpServiceServer, registry.clone());
-    route!(routes, SessionServiceServer, registry.clone());
-    route!(routes, AccessServiceServer, registry.clone());
-    route!(routes, CatalogueServiceServer, registry.clone());
-    route!(routes, AuditServiceServer, registry.clone());
+
+    let sweeps = [base.audit.sweeps(), Catalogue::sweeps(), sessions.sweeps(), Identity::sweeps()];
+    let sweeps = sweeps.into_iter().flatten().chain([Stored::sweep(), Approvals::sweep(), Pipeline::sweep()]);
+    sweep::start(lifecycle, base.pool.clone(), idempotency_ttl, sweeps.collect());
+    // Apart, since these read whole tables.
+    sweep::start(lifecycle, base.pool.clone(), Duration::MAX, events.sweeps().into());
+    let (process, deliveries) = (lifecycle.clone(), pipeline.clone().deliver(events.clone()));
+    lifecycle.spawn_until_stopped(async move {
+        tokio::select! { () = deliveries => {}, () = process.draining() => {} }
+    });
+
+    let listening = database.for_listening(SCHEMA).await?;
+    let registry = Arc::new(Registry {
+        base,
+        events,
+        catalogue,
+        tenants,
+        sessions,
+        identity: identity.clone(),
+        approvals,
+        pipeline,
+        listening,
+    });
+    watch_caches(registry.clone(), lifecycle);
     upkeep::add(&registry, mesh, routes);
-    route!(routes, MeshServiceServer, registry);
-    Ok(())
+    registry.add(routes);
+    Ok(identity)
 }
 
-type Result<T, E = tonic::Status> = std::result::Result<T, E>;
-type Reply<T> = Result<tonic::Response<T>>;
-
-impl Registry {
-    /// Runs a change that spans services to its end, also if its caller goes away.
-    async fn to_the_end<T: Send + 'static, F>(&self, change: impl FnOnce(Self) -> F) -> Result<T>
-    where
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        self.lifecycle.spawn_work(change(self.clone())).await.map_err(capmesh_platform::error::internal)?
-    }
+fn watch_caches(registry: Arc<Registry>, lifecycle: &Lifecycle) {
+    let all = registry.clone();
+    let bytes = move || all.identity.keys.bytes() + all.sessions.cache.bytes() + all.catalogue.views.bytes();
+    metrics::gauge("capmesh_cached_bytes", "Keys, sessions and tenants' catalogues in memory", bytes);
+    let Some(options) = registry.listening.clone() else { return };
+    lifecycle.spawn_until_stopped(invalidation::follow(
+        registry.base.invalidation.clone(),
+        options,
+        move |kind, id| match kind {
+            "tenant" => registry.catalogue.invalidate(id),
+            "session" => registry.sessions.cache.invalidate(id),
+            "key" => registry.identity.invalidate(id),
+            _ => {}
+        },
+    ));
 }

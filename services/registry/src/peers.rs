@@ -1,27 +1,22 @@
 //! Clients of the services that the registry calls.
 
-use capmesh_platform::{Link, Mesh, client, neighbours::CallEvents};
+use capmesh_platform::{Link, Mesh, capability::Declared, client};
 use capmesh_proto::{
     config::v1::settings_service_client::SettingsServiceClient,
     hostdesk::v1::hostdesk_service_client::HostdeskServiceClient,
     quota::v1::hold_service_client::HoldServiceClient,
     store::v1::schema_service_client::SchemaServiceClient,
-    supervisor::v1::{
-        InspectRequest, InvokeRequest, LogLine, RetireRequest, supervisor_service_client::SupervisorServiceClient,
-    },
+    supervisor::v1::{InspectRequest, LogLine, RetireRequest, supervisor_service_client::SupervisorServiceClient},
 };
 use futures::future::join_all;
 use tonic::Response;
 
-use crate::{Reply, Result};
+use crate::Result;
 
-pub struct Peers(Mesh);
+#[derive(Clone)]
+pub struct Peers(pub Mesh);
 
 impl Peers {
-    pub fn new(mesh: &Mesh) -> Self {
-        Self(mesh.clone())
-    }
-
     pub fn config(&self) -> SettingsServiceClient<Link> {
         client!(SettingsServiceClient, self.0.config)
     }
@@ -48,15 +43,8 @@ impl Peers {
         client!(SupervisorServiceClient, self.0.supervisor.with_affinity(&[tenant, capability_id]))
     }
 
-    pub async fn invoke(&self, tenant: &str, capability_id: &str, request: InvokeRequest) -> Result<CallEvents> {
-        if let Some(invoke) = self.0.neighbours.invoke.get() {
-            return Ok(invoke(request));
-        }
-        Ok(Box::pin(Box::pin(self.supervisor(tenant, capability_id).invoke(request)).await?.into_inner()))
-    }
-
     /// Every supervisor's answer, of which there is at least one. Any of them may have children from before a failover.
-    pub async fn each_supervisor<T, F: Future<Output = Reply<T>>>(
+    pub async fn each_supervisor<T, F: Future<Output = Result<Response<T>>>>(
         &self,
         ask: impl Fn(SupervisorServiceClient<Link>) -> F,
     ) -> Vec<Result<T>> {
@@ -66,6 +54,15 @@ impl Peers {
         };
         let asked: Vec<_> = links.iter().map(|link| ask(client!(SupervisorServiceClient, link))).collect();
         join_all(asked).await.into_iter().map(|reply| reply.map(Response::into_inner)).collect()
+    }
+
+    /// The number of a capability's live children, and why none starts now, if the supervisor knows of a reason.
+    pub async fn children(&self, capability: &Declared, tenant: &str) -> (u32, Option<String>) {
+        let request = InspectRequest { capability: capability.wire(), tenant: tenant.into(), lines: 0 };
+        match self.supervisor(tenant, &capability.key.id).inspect(request).await.map(Response::into_inner) {
+            Ok(response) => (response.children, Some(response.failing).filter(|cause| !cause.is_empty())),
+            Err(status) => (0, Some(format!("the supervisor does not answer: {}", status.message()))),
+        }
     }
 
     /// Fails if any supervisor does.

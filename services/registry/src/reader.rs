@@ -4,7 +4,6 @@
 //! words of its own capabilities only.
 
 use capmesh_platform::{
-    capability::origin_named,
     error::reason_named,
     identity::Bearer,
     quote::{may_quote, unquoted, unquoted_status},
@@ -21,7 +20,7 @@ pub enum Reader {
 impl Reader {
     /// A backend key passes on what it gets, also if it serves every tenant.
     pub fn of(bearer: &Bearer) -> Self {
-        let is_operator = bearer.0.tenant.is_empty() && matches!(bearer.kind(), KeyKind::Admin | KeyKind::Viewer);
+        let is_operator = bearer.key().tenant.is_empty() && matches!(bearer.kind(), KeyKind::Admin | KeyKind::Viewer);
         if is_operator { Self::Operator } else { Self::Tenant }
     }
 
@@ -33,9 +32,8 @@ impl Reader {
         if self.reads_all_of(origin) { status } else { unquoted_status(status) }
     }
 
-    /// `capability` is a reference, and `problem` is `REASON: message`.
-    pub fn delivery_problem(self, capability: &str, problem: &str) -> String {
-        let origin = capability.split(':').next().and_then(origin_named).unwrap_or_default();
+    /// `problem` is `REASON: message`.
+    pub fn delivery_problem(self, origin: Origin, problem: &str) -> String {
         match problem.split_once(": ") {
             Some((reason, report)) if reason_named(reason).is_some_and(may_quote) => {
                 format!("{reason}: {}", self.problem(origin, report))

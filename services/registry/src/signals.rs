@@ -3,10 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use capmesh_platform::{database::db_error, error::internal, pool::Pool};
 use capmesh_proto::registry::v1::{SendSignalRequest, WatchSignalsResponse};
-use futures::{
-    StreamExt,
-    stream::{self, BoxStream},
-};
+use futures::{StreamExt, stream, stream::BoxStream};
 use prost::Message;
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
 

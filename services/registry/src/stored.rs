@@ -10,6 +10,8 @@ use capmesh_platform::{
     error::{Reason, fail},
     identity::Bearer,
     pool::Pool,
+    sweep,
+    sweep::Sweep,
 };
 use capmesh_proto::registry::v1::KeyKind;
 use chrono::Utc;
@@ -114,6 +116,10 @@ impl Stored {
         stored
     }
 
+    pub fn sweep() -> Sweep {
+        Sweep::older("stored_bytes", "kept_until", Duration::ZERO)
+    }
+
     /// Refuses work that would store more of this kind.
     pub fn check(&self, kind: Kind, tenant: &str, bearer: &Bearer) -> Result<()> {
         self.check_one(kind, tenant, "", 1)?;
@@ -127,7 +133,7 @@ impl Stored {
 
     /// Counts one row with `bytes` of text, which retention removes after `life`.
     pub fn add(&self, kind: Kind, tenant: &str, key_id: &str, bytes: usize, life: Duration) {
-        let life = life.min(crate::retention::LONGEST);
+        let life = life.min(sweep::LONGEST_AGE);
         let (bytes, step) = ((ROW_BYTES + bytes) as u64, (life.as_secs() / STEPS + 1).next_power_of_two());
         let kept_until = (Utc::now().timestamp().unsigned_abs() + life.as_secs() + 1).next_multiple_of(step) as i64;
         for key_id in [""].into_iter().chain(Some(key_id).filter(|id| !id.is_empty())) {

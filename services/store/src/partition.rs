@@ -6,9 +6,8 @@ use capmesh_platform::{
     capability::CapabilityKey,
     database::db_error,
     error::{denied, invalid},
-    identity::check_tenant,
-    pool::Pool,
-    pool::Transaction,
+    identity::Scope,
+    pool::{Pool, Transaction},
     shares::{Bounds, Share, Shares},
 };
 use capmesh_proto::common::v1::Origin;
@@ -16,10 +15,7 @@ use quick_cache::sync::Cache;
 use sqlx::{PgConnection, Postgres, postgres::PgArguments, query::Query};
 use tonic::Status;
 
-use crate::{
-    Limits,
-    schema::{self, Schema},
-};
+use crate::{Limits, schema, schema::Schema};
 
 /// How long a schema is taken to exist. Another replica may purge it meanwhile.
 const KNOWN_FOR: Duration = Duration::from_secs(10);
@@ -62,9 +58,8 @@ impl Store {
         }
     }
 
-    pub async fn partition(&self, key: &CapabilityKey, tenant: &str) -> Result<Partition<'_>, Status> {
-        check_tenant(tenant).map_err(invalid)?;
-        if key.origin == Origin::Owner && key.tenant != tenant {
+    pub async fn partition(&self, key: &CapabilityKey, tenant: &Scope) -> Result<Partition<'_>, Status> {
+        if key.origin == Origin::Owner && key.tenant != ***tenant {
             return Err(denied("the capability belongs to another tenant"));
         }
         Ok(Partition { store: self, schema: self.schema(key).await?, tenant: tenant.to_owned() })
@@ -74,7 +69,7 @@ impl Store {
 pub struct Partition<'a> {
     pub store: &'a Store,
     pub schema: Schema,
-    tenant: String,
+    tenant: Scope,
 }
 
 /// A transaction that is alone in writing to its partition. Dropping it rolls back.

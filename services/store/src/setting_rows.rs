@@ -1,6 +1,6 @@
 //! The config service's values: one row for each key, so that writes of different keys never undo each other.
 
-use capmesh_platform::{database::db_error, error::invalid, pool::Pool};
+use capmesh_platform::{database::db_error, error::invalid, identity::Scope, pool::Pool};
 use capmesh_proto::store::v1::{ReadSettingRowsResponse, SettingAddress, SettingRow};
 use futures::{Stream, TryStreamExt, stream};
 use sqlx::{PgConnection, Row};
@@ -14,7 +14,7 @@ const PAGE_BYTES: usize = 8 << 20;
 pub async fn read(
     pool: &Pool,
     schema: &Schema,
-    tenants: &[String],
+    tenants: &[Scope],
     scopes: &[String],
     after: SettingAddress,
 ) -> Result<ReadSettingRowsResponse, Status> {

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use capmesh_manifest::Server;
 use capmesh_platform::{
     error::{Reason, reason_name},
-    heavy, json,
-    trace::{Kind, Parent, Span, TRACEPARENT},
+    heavy, json, trace,
+    trace::{TRACEPARENT, Traced},
 };
 use capmesh_proto::{
     common::v1::{CallContext, Origin},
@@ -18,6 +18,7 @@ use tokio::{
     time::{Instant, sleep_until, timeout, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use crate::{
     mcp::{Fault, Params, Reply, listing},
@@ -133,9 +134,12 @@ impl Call {
 
     /// A child cannot reach a collector, so this span stands for its work, and its host ops hang on it.
     async fn traced(&self, lease: &Lease) -> Result<String, Failure> {
-        let span = Span::mcp(&Parent::current(), Kind::Client, "tools/call", &self.tool);
+        let span = trace::mcp_span("client", None, "tools/call", &self.tool);
         span.set("network.transport", if lease.child.handle.remote { "tcp" } else { "pipe" });
-        span.scope(self.dispatch(lease)).await.inspect_err(|failure| span.fail(reason_name(failure.fault.reason)))
+        self.dispatch(lease)
+            .instrument(span.clone())
+            .await
+            .inspect_err(|failure| span.fail(reason_name(failure.fault.reason)))
     }
 
     async fn dispatch(&self, lease: &Lease) -> Result<String, Failure> {
@@ -215,7 +219,7 @@ impl Call {
         params.verbatim.extend(self.input_responses.clone().map(|responses| ("inputResponses".into(), responses)));
         params.fields.extend(self.request_state.clone().map(|state| ("requestState".to_owned(), state.into())));
         params.client_capabilities.clone_from(&self.client_capabilities);
-        params.meta.extend(Parent::current().traceparent().map(|parent| (TRACEPARENT.to_owned(), parent.into())));
+        params.meta.extend(trace::fields().remove(TRACEPARENT).map(|parent| (TRACEPARENT.to_owned(), parent.into())));
         let capability = &self.spec.capability;
         let informed = match &capability.manifest.transport.server {
             Server::Process(_) => call_token.is_some(),

@@ -7,7 +7,7 @@ use capmesh_platform::{
     capability::CapabilityKey,
     error::{Reason, fail, internal, invalid, not_found, reason_of},
     identity::from_mesh,
-    json,
+    json, neighbours,
     neighbours::CallEvents,
     time::duration,
 };
@@ -26,7 +26,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
 use crate::{
-    call::{self, Call, Stop},
+    call,
+    call::{Call, Stop},
     folders::Folders,
     logs::Logs,
     mcp::{Fault, MAX_MESSAGE_BYTES, Params, Reply},
@@ -58,7 +59,7 @@ impl Supervisor {
         Self { pool, logs, folders, lifecycle, running: Arc::default() }
     }
 
-    pub fn start_call(&self, request: InvokeRequest) -> CallEvents {
+    fn start_call(&self, request: InvokeRequest) -> CallEvents {
         let (events, stream) = mpsc::channel(call::EVENT_QUEUE);
         match parse_call(request, events.clone(), &self.folders) {
             Ok(call) => {
@@ -80,6 +81,13 @@ impl Supervisor {
             }
         }
         ReceiverStream::new(stream).map(|event| Ok(InvokeResponse { event: Some(event) })).boxed()
+    }
+}
+
+#[tonic::async_trait]
+impl neighbours::Invoker for Supervisor {
+    async fn invoke(&self, _: &str, _: &str, request: InvokeRequest) -> Result<CallEvents, Status> {
+        Ok(self.start_call(request))
     }
 }
 

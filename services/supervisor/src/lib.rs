@@ -28,7 +28,7 @@ mod upkeep;
 use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use capmesh_platform::{Mesh, Routes, netguard::NetGuard, route};
+use capmesh_platform::{Mesh, Routes, neighbours::Invoker, netguard::NetGuard, route};
 use capmesh_proto::supervisor::v1::{
     supervisor_service_server::SupervisorServiceServer, upkeep_service_server::UpkeepServiceServer,
 };
@@ -47,7 +47,7 @@ pub async fn build(
     guard: NetGuard,
     mesh: &Mesh,
     routes: &mut Routes,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Arc<dyn Invoker>> {
     let folders = Folders::open(dir).with_context(|| format!("cannot use {}", dir.display()))?;
     let logs = Arc::new(Logs::default());
     let disk = disk::Disk::new(folders.clone(), settings.tenant_folders_mb);
@@ -68,8 +68,7 @@ pub async fn build(
     );
     let supervisor = grpc::Supervisor::new(pool, logs, folders, mesh.lifecycle.clone());
     route!(routes, SupervisorServiceServer, supervisor.clone());
-    let _ = mesh.neighbours.invoke.set(Box::new(move |request| supervisor.start_call(request)));
-    Ok(())
+    Ok(Arc::new(supervisor))
 }
 
 async fn tidy(settings: Settings, pool: Arc<Pool>, folders: Folders, disk: Arc<disk::Disk>) {

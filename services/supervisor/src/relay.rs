@@ -2,7 +2,8 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fs::{self, File, Permissions},
+    fs,
+    fs::{File, Permissions},
     io,
     os::{
         fd::{AsRawFd, OwnedFd},
@@ -13,9 +14,7 @@ use std::{
     time::Duration,
 };
 
-use capmesh_platform::{
-    Link, account::Account, capability::Declared, client, heavy, time::wire_duration, trace::Parent,
-};
+use capmesh_platform::{Link, account::Account, capability::Declared, client, heavy, time::wire_duration};
 use capmesh_proto::{
     common::v1::CallContext,
     hostdesk::v1::{DispatchRequest, DispatchResponse, hostdesk_service_client::HostdeskServiceClient},
@@ -38,6 +37,7 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 use tonic::{Request, Response, Status};
+use tracing::{Instrument, Span};
 
 use crate::{
     logs::Pace,
@@ -89,7 +89,7 @@ struct Call {
     /// A nested call runs on this call's place within the tenant's limits, so it makes one at a time.
     place: Semaphore,
     /// The host's own word, as the context is.
-    trace: Parent,
+    trace: Span,
 }
 
 struct Connection {
@@ -185,7 +185,7 @@ impl Relay {
             ops: ops.clone(),
             over: over.clone(),
             place: Semaphore::new(1),
-            trace: Parent::current(),
+            trace: Span::current(),
         };
         state.calls.insert(token.clone(), Arc::new(call));
         Ok(Binding { relay: self.clone(), token, over, ops })
@@ -265,7 +265,7 @@ impl Relay {
             return self.run(call, request_json, in_flight).await;
         }
         if op != INVOKE {
-            return self.dispatch(&call, request_json, in_flight).await;
+            return self.dispatch(&call, request_json, in_flight).await.reply_json;
         }
         let nested = async {
             let _place = call.place.acquire().await;
@@ -273,22 +273,24 @@ impl Relay {
             let time_left = call.deadline.saturating_duration_since(Instant::now());
             context.lineage.get_or_insert_default().time_left = wire_duration(time_left);
             let mut hostdesk = client!(HostdeskServiceClient, self.hostdesk);
-            self.reply(Ok(hostdesk.dispatch(self.request(&call, context, request_json)).await))
+            self.reply(Ok(hostdesk.dispatch(self.request(&call, context, request_json)).await)).reply_json
         };
         // Dropping the request is what cancels the nested call, on whichever replica it runs.
-        call.over.run_until_cancelled(call.trace.scope(nested)).await.unwrap_or_else(|| {
-            match Instant::now() < call.deadline {
+        call.over.run_until_cancelled(nested.instrument(call.trace.clone())).await.unwrap_or_else(
+            || match Instant::now() < call.deadline {
                 true => refusal("cancelled", "the call that asked for this one has ended"),
                 false => refusal("timeout", "the call that asked for this one is past its deadline"),
-            }
-        })
+            },
+        )
     }
 
     /// hostdesk decides whether the child may, as it does for every op.
     async fn run(&self, call: Arc<Call>, request_json: String, in_flight: TaskTrackerToken) -> String {
         let allowed = self.dispatch(&call, json!({"op": RUN}).to_string(), in_flight.clone()).await;
-        if allowed != "{}" {
-            return allowed;
+        match allowed.succeeded {
+            Some(true) => {}
+            Some(false) => return allowed.reply_json,
+            None => return refusal("unavailable", "hostdesk is older than the supervisor, and must be upgraded"),
         }
         let job: Job = match serde_json::from_str(&request_json) {
             Ok(job) => job,
@@ -311,15 +313,15 @@ impl Relay {
         }
     }
 
-    async fn dispatch(&self, call: &Call, request_json: String, in_flight: TaskTrackerToken) -> String {
+    async fn dispatch(&self, call: &Call, request_json: String, in_flight: TaskTrackerToken) -> DispatchResponse {
         let request = self.request(call, call.context.clone(), request_json);
         let mut hostdesk = client!(HostdeskServiceClient, self.hostdesk);
         // A task of its own, so that the op counts as in flight even if the child dies meanwhile.
-        let dispatched = tokio::spawn(call.trace.scope(async move {
+        let dispatched = async move {
             let _in_flight = in_flight;
             hostdesk.dispatch(request).await
-        }));
-        self.reply(dispatched.await)
+        };
+        self.reply(tokio::spawn(dispatched.instrument(call.trace.clone())).await)
     }
 
     fn request(&self, call: &Call, context: CallContext, request_json: String) -> Request<DispatchRequest> {
@@ -329,13 +331,16 @@ impl Relay {
         request
     }
 
-    fn reply(&self, dispatched: Result<Result<Response<DispatchResponse>, Status>, JoinError>) -> String {
+    fn reply(&self, dispatched: Result<Result<Response<DispatchResponse>, Status>, JoinError>) -> DispatchResponse {
         match dispatched {
-            Ok(Ok(response)) => response.into_inner().reply_json,
+            Ok(Ok(response)) => response.into_inner(),
             failed => {
                 let cause = failed.map(|answer| answer.err().map(|status| status.message().to_owned()));
                 tracing::warn!(capability = self.capability.key.id, ?cause, "a host op got no answer");
-                refusal("unavailable", "the host could not serve the op")
+                DispatchResponse {
+                    reply_json: refusal("unavailable", "the host could not serve the op"),
+                    succeeded: Some(false),
+                }
             }
         }
     }

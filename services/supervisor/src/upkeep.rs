@@ -5,8 +5,9 @@ use std::{io, path::Path, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use capmesh_platform::{
     error::{Reason, fail},
-    identity::from_mesh,
-    tenant_data::{self, Chunks, Export},
+    identity::{Scope, from_peer},
+    tenant_data::Export,
+    upkeep_service,
 };
 use capmesh_proto::supervisor::v1::{upkeep_service_server::UpkeepService, *};
 use serde_json::json;
@@ -29,40 +30,27 @@ pub struct Upkeep {
     pub folders: Folders,
 }
 
-#[tonic::async_trait]
-impl UpkeepService for Upkeep {
-    type ExportTenantStream = Chunks<ExportTenantResponse>;
+upkeep_service!(Upkeep, "supervisor", from_peer, {});
 
-    async fn export_tenant(
-        &self,
-        request: Request<ExportTenantRequest>,
-    ) -> Result<Response<Self::ExportTenantStream>, Status> {
-        let (tenant, this) = (from_mesh(request)?.tenant, self.clone());
-        let write = |mut export: Export| async move {
-            for name in this.folders.of_tenant(&export.tenant) {
-                // No child runs in a held folder. So its files agree, and none turns into a link to one of the host's.
-                this.pool.retire(|spec| spec.folders().any(|used| *used == name));
-                let held = this.folders.writable(&name).await.map_err(|error| trouble(&name, &error))?;
-                write_folder(&mut export, &name, &held.data).await?;
-            }
-            Ok(export)
-        };
-        Export::stream("supervisor", tenant, |chunk| ExportTenantResponse { chunk }, write).map(Response::new)
+impl Upkeep {
+    async fn export(&self, export: &mut Export) -> Result<(), Status> {
+        for name in self.folders.of_tenant(&export.tenant) {
+            // No child runs in a held folder. So its files agree, and none turns into a link to one of the host's.
+            self.pool.retire(|spec| spec.folders().any(|used| *used == name));
+            let held = self.folders.writable(&name).await.map_err(|error| trouble(&name, &error))?;
+            write_folder(export, &name, &held.data).await?;
+        }
+        Ok(())
     }
 
-    async fn purge_tenant(
-        &self,
-        request: Request<PurgeTenantRequest>,
-    ) -> Result<Response<PurgeTenantResponse>, Status> {
-        let tenant = from_mesh(request)?.tenant;
-        tenant_data::check(&tenant)?;
-        let mut removed = self.pool.end_tenant(&tenant, "the tenant was purged").await as u64;
-        for name in self.folders.of_tenant(&tenant) {
+    async fn purge(&self, tenant: &Scope) -> Result<u64, Status> {
+        let mut removed = self.pool.end_tenant(tenant, "the tenant was purged").await as u64;
+        for name in self.folders.of_tenant(tenant) {
             self.folders.remove(&name).await.map_err(|error| trouble(&name, &error))?;
             removed += 1;
         }
-        self.logs.forget_tenant(&tenant);
-        Ok(Response::new(PurgeTenantResponse { removed }))
+        self.logs.forget_tenant(tenant);
+        Ok(removed)
     }
 }
 

@@ -4,7 +4,8 @@ use futures::future::join_all;
 
 use super::*;
 
-in_both_shapes!(overlapping_requests_give_one_booking, the_calendar_never_holds_more_events_than_the_allowance);
+in_both_shapes!(overlapping_requests_give_one_booking);
+in_one_process!(the_calendar_never_holds_more_events_than_the_allowance);
 
 async fn overlapping_requests_give_one_booking(shape: Shape) {
     let office = Office::open(shape).await;

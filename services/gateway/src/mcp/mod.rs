@@ -14,12 +14,13 @@ use std::{future::pending, sync::Arc};
 use capmesh_platform::{
     cipher::sha256_hex,
     error::{Reason, internal, reason_of},
-    heavy,
-    trace::{self, Parent, Span},
+    heavy, trace,
+    trace::Traced,
 };
 use capmesh_proto::registry::v1::ForwardRequest;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
+use tracing::{Instrument, Span};
 
 use self::message::*;
 use crate::{
@@ -78,7 +79,7 @@ impl Peer {
                 }
             };
             tokio::select! {
-                result = span.scope(Box::pin(answered)) => {
+                result = Box::pin(answered).instrument(span.clone()) => {
                     if let Err(error) = &result {
                         span.fail(&error.code.to_string());
                     }
@@ -164,9 +165,8 @@ impl Exchange {
 
 /// MCP carries a trace in `_meta`, and that one wins over the transport's.
 fn span_of(request: &Request) -> Span {
-    let parent = Some(Parent::received(|name| request.meta.get(name))).filter(Parent::is_set);
     let tool = request.params.get::<String>("name").filter(|_| request.method == "tools/call").unwrap_or_default();
-    Span::mcp(&parent.unwrap_or_else(Parent::current), trace::Kind::Server, &request.method, &tool)
+    trace::mcp_span("server", trace::received(|name| request.meta.get(name)), &request.method, &tool)
 }
 
 fn server_info() -> Value {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use capmesh_platform::pool::Pool;
+use capmesh_platform::{identity::Scope, pool::Pool};
 use uuid::Uuid;
 
 use super::EventId;
@@ -11,7 +11,7 @@ use super::EventId;
 const LIFE: Duration = Duration::from_secs(60 * 60);
 
 /// Recorded before the request, so that it also stays after a timeout, a cancellation or a crash.
-pub async fn begin(pool: &Pool, tenant: &str, event: &EventId) -> sqlx::Result<Uuid> {
+pub async fn begin(pool: &Pool, tenant: &Scope, event: &EventId) -> sqlx::Result<Uuid> {
     let id = Uuid::now_v7();
     let query = sqlx::query("INSERT INTO calendar_attempts VALUES ($1, $2, $3, now() + $4)");
     query.bind(id).bind(tenant).bind(event.as_str()).bind(LIFE).execute(pool).await.map(|_| id)
@@ -27,7 +27,7 @@ pub async fn end(pool: &Pool, id: Uuid, stored: bool) -> sqlx::Result<()> {
     query.bind(id).bind(stored).execute(pool).await.map(drop)
 }
 
-pub async fn open(pool: &Pool, tenant: &str, event: &EventId) -> sqlx::Result<Vec<Uuid>> {
+pub async fn open(pool: &Pool, tenant: &Scope, event: &EventId) -> sqlx::Result<Vec<Uuid>> {
     let query = sqlx::query_scalar(
         "SELECT id FROM calendar_attempts WHERE tenant = $1 AND event_id = $2 AND expires_at > now() ORDER BY id",
     );

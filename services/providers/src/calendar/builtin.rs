@@ -1,7 +1,7 @@
 //! The calendar of a tenant that has no outside account. It also keeps the times of events in a CalDAV calendar, which
 //! must stay busy when the tenant connects another one.
 
-use capmesh_platform::pool::Pool;
+use capmesh_platform::{identity::Scope, pool::Pool};
 
 use super::{Busy, Event, EventId, MAX_BUSY, Window};
 use crate::{Providers, fault::Fault};
@@ -9,7 +9,7 @@ use crate::{Providers, fault::Fault};
 const MAX_EVENTS: i64 = 100_000;
 
 /// Leaves out the events in the collection `except`. Gives one more than [`MAX_BUSY`] where there are too many.
-pub async fn busy(pool: &Pool, tenant: &str, window: Window, except: Option<&str>) -> Result<Vec<Busy>, Fault> {
+pub async fn busy(pool: &Pool, tenant: &Scope, window: Window, except: Option<&str>) -> Result<Vec<Busy>, Fault> {
     let query = sqlx::query_as(
         r#"SELECT starts_at AS start, ends_at AS "end", id AS event_id FROM calendar_events
            WHERE tenant = $1 AND ends_at > $2 AND starts_at < $3 AND location IS DISTINCT FROM $5 LIMIT $4"#,
@@ -24,7 +24,7 @@ pub async fn busy(pool: &Pool, tenant: &str, window: Window, except: Option<&str
         .await?)
 }
 
-pub async fn insert(providers: &Providers, tenant: &str, event: &Event) -> Result<(), Fault> {
+pub async fn insert(providers: &Providers, tenant: &Scope, event: &Event) -> Result<(), Fault> {
     let mut transaction = providers.exclusive(tenant, "calendar").await?;
     let count =
         sqlx::query_scalar::<_, i64>("SELECT count(*) FROM calendar_events WHERE tenant = $1 AND location = ''")
@@ -49,7 +49,7 @@ pub async fn insert(providers: &Providers, tenant: &str, event: &Event) -> Resul
     Ok(transaction.commit().await?)
 }
 
-pub async fn remember(pool: &Pool, tenant: &str, event: &Event, location: &str) -> sqlx::Result<()> {
+pub async fn remember(pool: &Pool, tenant: &Scope, event: &Event, location: &str) -> sqlx::Result<()> {
     let query = sqlx::query(
         "INSERT INTO calendar_events VALUES ($1, $2, $3, $4, '', '', '', $5)
          ON CONFLICT (tenant, id) DO UPDATE SET starts_at = $3, ends_at = $4, location = $5",
@@ -59,7 +59,7 @@ pub async fn remember(pool: &Pool, tenant: &str, event: &Event, location: &str) 
 }
 
 /// Says whether the event was there.
-pub async fn delete(pool: &Pool, tenant: &str, id: &EventId) -> Result<bool, Fault> {
+pub async fn delete(pool: &Pool, tenant: &Scope, id: &EventId) -> Result<bool, Fault> {
     let query = sqlx::query("DELETE FROM calendar_events WHERE tenant = $1 AND id = $2");
     Ok(query.bind(tenant).bind(id.as_str()).execute(pool).await?.rows_affected() > 0)
 }

@@ -9,6 +9,7 @@ mod zones;
 
 use std::collections::HashSet;
 
+use capmesh_platform::identity::Scope;
 use chrono::{DateTime, Datelike, SubsecRound, TimeDelta, Utc};
 use chrono_tz::Tz;
 pub use discovery::discover;
@@ -16,8 +17,8 @@ use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use uuid::Uuid;
 
 use crate::{
-    Providers,
-    connectors::{self, CALENDAR, account::Account},
+    Providers, connectors,
+    connectors::{CALENDAR, account::Account},
     fault::{Fault, at_most},
     mail,
 };
@@ -117,13 +118,13 @@ enum Insertion {
 
 pub struct Calendar<'a> {
     providers: &'a Providers,
-    tenant: &'a str,
+    tenant: &'a Scope,
     /// `None` for the built-in calendar.
     remote: Option<caldav::Collection<'a>>,
 }
 
 impl<'a> Calendar<'a> {
-    pub async fn open(providers: &'a Providers, tenant: &'a str) -> Result<Self, Fault> {
+    pub async fn open(providers: &'a Providers, tenant: &'a Scope) -> Result<Self, Fault> {
         let remote = match connectors::open(providers, tenant, CALENDAR).await? {
             (Account::CalDav(account), connector) => {
                 let url = connector.location.parse().map_err(Fault::outage)?;

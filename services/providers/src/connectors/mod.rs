@@ -5,7 +5,7 @@ pub mod account;
 use std::time::Duration;
 
 use account::{Account, without_secrets};
-use capmesh_platform::{database::db_error, error::invalid_fields, json::pointer, page::Page};
+use capmesh_platform::{database::db_error, error::invalid_fields, identity::Scope, json::pointer, page::Page};
 use capmesh_proto::common::v1::ResealReport;
 use chrono::{DateTime, Utc};
 use serde_json::{Map, Value};
@@ -67,7 +67,7 @@ pub struct Plan {
 /// Unchanged connectors are not tested, so a file can be applied again while one of its servers is down.
 pub async fn plan(
     providers: &Providers,
-    tenant: &str,
+    tenant: &Scope,
     wanted: Map<String, Value>,
     prune: bool,
 ) -> Result<Plan, Status> {
@@ -107,7 +107,7 @@ pub async fn plan(
     if violations.is_empty() { Ok(plan) } else { Err(invalid_fields(violations)) }
 }
 
-pub async fn store(providers: &Providers, tenant: &str, plan: &Plan) -> sqlx::Result<()> {
+pub async fn store(providers: &Providers, tenant: &Scope, plan: &Plan) -> sqlx::Result<()> {
     let mut transaction = providers.exclusive(tenant, "connectors").await?;
     let replaced = plan.changed.iter().map(|(connector, _)| &connector.name);
     let names: Vec<_> = replaced.chain(&plan.deleted).cloned().collect();
@@ -137,23 +137,23 @@ pub async fn store(providers: &Providers, tenant: &str, plan: &Plan) -> sqlx::Re
     transaction.commit().await
 }
 
-pub async fn list(providers: &Providers, tenant: &str, page: &Page) -> sqlx::Result<Vec<Connector>> {
+pub async fn list(providers: &Providers, tenant: &Scope, page: &Page) -> sqlx::Result<Vec<Connector>> {
     let query = sqlx::query_as("SELECT * FROM connectors WHERE tenant = $1 AND name > $2 ORDER BY name LIMIT $3");
     query.bind(tenant).bind(&page.after).bind(page.limit()).fetch_all(&providers.pool).await
 }
 
 /// `None` where the tenant has no such connector.
-pub async fn operations(providers: &Providers, tenant: &str, name: &str) -> sqlx::Result<Option<Vec<String>>> {
+pub async fn operations(providers: &Providers, tenant: &Scope, name: &str) -> sqlx::Result<Option<Vec<String>>> {
     let query = sqlx::query_scalar("SELECT operations FROM connectors WHERE tenant = $1 AND name = $2");
     query.bind(tenant).bind(name).fetch_optional(&providers.pool).await
 }
 
-pub async fn open(providers: &Providers, tenant: &str, name: &str) -> Result<(Account, Connector), Fault> {
+pub async fn open(providers: &Providers, tenant: &Scope, name: &str) -> Result<(Account, Connector), Fault> {
     let stored = find(providers, tenant, name).await?.ok_or_else(|| Fault::NotConfigured(absent(name)))?;
     Ok((account(providers, tenant, &stored)?, stored.connector))
 }
 
-pub async fn retest(providers: &Providers, tenant: &str, name: &str) -> Result<Connector, Fault> {
+pub async fn retest(providers: &Providers, tenant: &Scope, name: &str) -> Result<Connector, Fault> {
     let stored = find(providers, tenant, name).await?.ok_or_else(|| Fault::NotFound(absent(name)))?;
     let outcome = async { probe(providers, &account(providers, tenant, &stored)?).await }.await;
     let findings = outcome.as_ref().ok();
@@ -174,7 +174,7 @@ pub async fn retest(providers: &Providers, tenant: &str, name: &str) -> Result<C
     .ok_or_else(|| Fault::Conflict(format!("the {name} connector changed during the test")))
 }
 
-pub async fn delete(providers: &Providers, tenant: &str, name: &str) -> Result<(), Fault> {
+pub async fn delete(providers: &Providers, tenant: &Scope, name: &str) -> Result<(), Fault> {
     let query = sqlx::query("DELETE FROM connectors WHERE tenant = $1 AND name = $2").bind(tenant).bind(name);
     match query.execute(&providers.pool).await?.rows_affected() {
         0 => Err(Fault::NotFound(absent(name))),
@@ -217,17 +217,17 @@ async fn probe(providers: &Providers, account: &Account) -> Result<Findings, Fau
     .await
 }
 
-async fn find(providers: &Providers, tenant: &str, name: &str) -> sqlx::Result<Option<Stored>> {
+async fn find(providers: &Providers, tenant: &Scope, name: &str) -> sqlx::Result<Option<Stored>> {
     let query = sqlx::query_as("SELECT * FROM connectors WHERE tenant = $1 AND name = $2");
     query.bind(tenant).bind(name).fetch_optional(&providers.pool).await
 }
 
-fn account(providers: &Providers, tenant: &str, stored: &Stored) -> Result<Account, Fault> {
+fn account(providers: &Providers, tenant: &Scope, stored: &Stored) -> Result<Account, Fault> {
     Account::parse(&stored.connector.name, &unseal(providers, tenant, stored)?)
         .map_err(|(field, problem)| Fault::NotConfigured(format!("{field}: {problem}")))
 }
 
-fn unseal(providers: &Providers, tenant: &str, stored: &Stored) -> Result<Value, Fault> {
+fn unseal(providers: &Providers, tenant: &Scope, stored: &Stored) -> Result<Value, Fault> {
     let name = &stored.connector.name;
     let unreadable = |cause| Fault::NotConfigured(format!("set the {name} connector again: {cause}"));
     let plain = providers.cipher.open(&purpose(tenant, name), &stored.sealed).map_err(unreadable)?;

@@ -14,7 +14,7 @@ mod words;
 
 use std::time::Duration;
 
-use capmesh_platform::{heavy, shares::Share};
+use capmesh_platform::{heavy, identity::Scope, shares::Share};
 pub use ops::invoke;
 
 use crate::{Providers, fault::Fault};
@@ -22,7 +22,7 @@ use crate::{Providers, fault::Fault};
 const SLOT_WAIT: Duration = Duration::from_secs(10);
 
 /// Corpus work reads and writes many notes, so it is heavy however small the request.
-async fn slot(providers: &Providers, tenant: &str) -> Result<Share, Fault> {
+async fn slot(providers: &Providers, tenant: &Scope) -> Result<Share, Fault> {
     let slot = providers.corpus_work.wait(tenant, SLOT_WAIT).await;
     heavy::begin().await;
     slot.map_err(|refusal| Fault::Unavailable(refusal.message().into()))

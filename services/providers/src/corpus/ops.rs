@@ -1,6 +1,5 @@
 //! The `corpus_*` ops.
 
-use capmesh_proto::common::v1::CallContext;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sqlx::PgConnection;
@@ -9,6 +8,7 @@ use super::{grep::grep, map::map, names, search::search, view::View};
 use crate::{
     Providers,
     fault::{Fault, arguments, at_most},
+    verbs::Call,
 };
 
 const PAGE_ROWS: usize = 50;
@@ -39,9 +39,9 @@ struct Peek {
     paths: Vec<String>,
 }
 
-pub async fn invoke(providers: &Providers, context: &CallContext, op: &str, args: Value) -> Result<Value, Fault> {
-    let _slot = super::slot(providers, &context.tenant).await?;
-    let (view, mut snapshot) = View::open(&providers.pool, context).await?;
+pub async fn invoke(providers: &Providers, call: &Call, op: &str, args: Value) -> Result<Value, Fault> {
+    let _slot = super::slot(providers, &call.tenant).await?;
+    let (view, mut snapshot) = View::open(&providers.pool, call).await?;
     let database = &mut *snapshot;
     match op {
         "corpus_search" => search(&view, database, arguments(args)?).await,

@@ -2,16 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use capmesh_platform::{cipher::sha256_hex, page::Page};
+use capmesh_platform::{cipher::sha256_hex, identity::Scope, page::Page};
 use capmesh_proto::providers::v1::{NoteSource, PutNotesResponse};
 use chrono::{DateTime, Utc};
 use sqlx::{Acquire, PgConnection};
 use uuid::Uuid;
 
-use super::{
-    names,
-    note::{self, Note},
-};
+use super::{names, note, note::Note};
 use crate::{
     Providers,
     fault::{Fault, at_most, computed},
@@ -33,7 +30,7 @@ pub struct Listed {
     pub updated_at: DateTime<Utc>,
 }
 
-pub async fn put(providers: &Providers, tenant: &str, sources: Vec<NoteSource>) -> Result<PutNotesResponse, Fault> {
+pub async fn put(providers: &Providers, tenant: &Scope, sources: Vec<NoteSource>) -> Result<PutNotesResponse, Fault> {
     let _slot = super::slot(providers, tenant).await?;
     let (notes, problems) = computed(move || read(sources)).await?;
     let mut outcome = PutNotesResponse { problems, ..Default::default() };
@@ -88,7 +85,7 @@ fn read(sources: Vec<NoteSource>) -> (BTreeMap<String, (Note, String)>, BTreeMap
     (notes, problems)
 }
 
-async fn store(connection: &mut PgConnection, tenant: &str, note: &Note, digest: &str) -> sqlx::Result<()> {
+async fn store(connection: &mut PgConnection, tenant: &Scope, note: &Note, digest: &str) -> sqlx::Result<()> {
     let search = note.words.tsvector(&mut *connection).await?;
     sqlx::query(
         "INSERT INTO notes VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13::tsvector, $14)
@@ -116,13 +113,13 @@ async fn store(connection: &mut PgConnection, tenant: &str, note: &Note, digest:
     .map(drop)
 }
 
-pub async fn delete(providers: &Providers, tenant: &str, paths: &[String]) -> sqlx::Result<u64> {
+pub async fn delete(providers: &Providers, tenant: &Scope, paths: &[String]) -> sqlx::Result<u64> {
     let paths: Vec<_> = paths.iter().map(|path| names::composed(path)).collect();
     let query = sqlx::query("DELETE FROM notes WHERE tenant = $1 AND path = ANY($2)").bind(tenant).bind(paths);
     Ok(query.execute(&providers.pool).await?.rows_affected())
 }
 
-pub async fn list(providers: &Providers, tenant: &str, under: &str, page: &Page) -> sqlx::Result<Vec<Listed>> {
+pub async fn list(providers: &Providers, tenant: &Scope, under: &str, page: &Page) -> sqlx::Result<Vec<Listed>> {
     sqlx::query_as(
         "SELECT path, genre, title, summary, published AND NOT withheld AS published, updated_at FROM notes
          WHERE tenant = $1 AND ($2 = '' OR starts_with(path, $2 || '/')) AND path > $3 ORDER BY path LIMIT $4",

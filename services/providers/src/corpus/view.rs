@@ -5,14 +5,16 @@
 
 use std::collections::HashMap;
 
-use capmesh_platform::{pool::Pool, pool::Transaction};
-use capmesh_proto::common::v1::CallContext;
+use capmesh_platform::pool::{Pool, Transaction};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::names::{self, folder_of, key};
-use crate::fault::Fault;
+use super::{
+    names,
+    names::{folder_of, key},
+};
+use crate::{fault::Fault, verbs::Call};
 
 /// Serialises as the ops' row.
 #[derive(Serialize, sqlx::FromRow)]
@@ -32,9 +34,9 @@ pub struct View(Vec<Row>);
 
 impl View {
     /// The transaction is a snapshot, so a note that leaves the scope during the call is not read in its new state.
-    pub async fn open(pool: &Pool, context: &CallContext) -> Result<(Self, Transaction), Fault> {
-        let scope = context.corpus_scope.clone().unwrap_or_default();
-        let globs = if context.owner {
+    pub async fn open(pool: &Pool, call: &Call) -> Result<(Self, Transaction), Fault> {
+        let scope = call.context.corpus_scope.clone().unwrap_or_default();
+        let globs = if call.context.owner {
             None
         } else {
             Some((globs(&scope.granted, str::to_owned)?, globs(&scope.denied, str::to_lowercase)?))
@@ -44,9 +46,9 @@ impl View {
             "SELECT id, path, title, genre, summary, aliases FROM notes
              WHERE tenant = $1 AND (published OR NOT $2) AND (NOT withheld OR $3) ORDER BY path",
         )
-        .bind(&context.tenant)
-        .bind(scope.published_only && !context.owner)
-        .bind(context.owner)
+        .bind(&call.tenant)
+        .bind(scope.published_only && !call.context.owner)
+        .bind(call.context.owner)
         .fetch_all(&mut *snapshot)
         .await?;
         if let Some((granted, denied)) = globs {

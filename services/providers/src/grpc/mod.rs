@@ -11,7 +11,7 @@ use std::sync::Arc;
 use capmesh_platform::{
     Routes, client,
     error::invalid,
-    identity::{Bearer, SHARED_TENANT},
+    identity::{Bearer, Scope},
     route,
 };
 use capmesh_proto::{
@@ -48,14 +48,14 @@ pub fn add(providers: Arc<Providers>, routes: &mut Routes) {
 
 impl Service {
     /// Passes on an authorized tenant, if it exists.
-    async fn existing(&self, tenant: String) -> Result<String, Status> {
+    async fn existing(&self, tenant: Scope) -> Result<Scope, Status> {
         self.0.owner(not_shared(&tenant)?).await?;
         Ok(tenant)
     }
 
-    async fn audit(&self, key: &Bearer, tenant: &str, action: &str, detail: Value) -> Result<(), Status> {
+    async fn audit(&self, key: &Bearer, tenant: &Scope, action: &str, detail: Value) -> Result<(), Status> {
         let change = RecordChangeRequest {
-            tenant: tenant.to_owned(),
+            tenant: tenant.to_string(),
             key_id: key.id().to_owned(),
             action: action.to_owned(),
             capability_id: String::new(),
@@ -65,8 +65,8 @@ impl Service {
     }
 }
 
-fn not_shared(tenant: &str) -> Result<&str, Status> {
-    if tenant == SHARED_TENANT {
+fn not_shared(tenant: &Scope) -> Result<&Scope, Status> {
+    if tenant.is_shared() {
         return Err(invalid("connectors, notes and conversations belong to one tenant, so \"*\" has none"));
     }
     Ok(tenant)

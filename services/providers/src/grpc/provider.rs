@@ -1,6 +1,6 @@
 //! `ProviderService`, for hostdesk.
 
-use capmesh_platform::{database::db_error, error::invalid, identity::from_hostdesk, json};
+use capmesh_platform::{database::db_error, identity::from_hostdesk, json};
 use capmesh_proto::hostdesk::v1::{
     CheckConnectorRequest, CheckConnectorResponse, Connector, DescribeRequest, DescribeResponse, InvokeRequest,
     InvokeResponse, invoke_response, provider_service_server::ProviderService,
@@ -10,12 +10,12 @@ use tonic::{Request, Response};
 
 use super::{Reply, Service};
 use crate::{
-    OPS,
-    connectors::{self, CALENDAR, INFERENCE, MAIL, MAIL_ALIAS},
+    OPS, connectors,
+    connectors::{CALENDAR, INFERENCE, MAIL, MAIL_ALIAS},
     conversations, corpus,
     fault::{Fault, arguments},
-    inference, mail, reports,
-    verbs::{self, Call},
+    inference, mail, reports, verbs,
+    verbs::Call,
 };
 
 const MAX_REQUEST_BYTES: usize = 16 << 20;
@@ -34,9 +34,10 @@ impl ProviderService for Service {
     }
 
     async fn invoke(&self, request: Request<InvokeRequest>) -> Reply<InvokeResponse> {
-        let InvokeRequest { op, request_json, capability_id, context, restricted, .. } = from_hostdesk(request)?;
-        let context = context.filter(|context| !context.tenant.is_empty()).ok_or_else(|| invalid("name a tenant"))?;
-        let call = Call { capability_id, context, restricted };
+        let (peer, InvokeRequest { op, request_json, capability_id, context, restricted, .. }) =
+            from_hostdesk(request)?;
+        let context = context.unwrap_or_default();
+        let call = Call { tenant: peer.scope(&context.tenant)?, capability_id, context, restricted };
         let mut what = op.clone();
         let outcome = async {
             let fields = json::object("the request", &request_json, MAX_REQUEST_BYTES)?;
@@ -49,7 +50,7 @@ impl ProviderService for Service {
             Ok(result) => invoke_response::Reply::ResultJson(result.to_string()),
             Err(cause) => {
                 if cause.is_environmental() {
-                    let (tenant, call_id) = (&call.context.tenant, &call.context.call_id);
+                    let (tenant, call_id) = (&**call.tenant, &call.context.call_id);
                     tracing::warn!(tenant, capability = call.capability_id, call_id, %cause, "{what} failed");
                 }
                 invoke_response::Reply::Error(cause.for_child(&what))
@@ -59,8 +60,10 @@ impl ProviderService for Service {
     }
 
     async fn check_connector(&self, request: Request<CheckConnectorRequest>) -> Reply<CheckConnectorResponse> {
-        let request = from_hostdesk(request)?;
-        let found = connectors::operations(&self.0, &request.tenant, &request.connector).await.map_err(db_error)?;
+        let (peer, request) = from_hostdesk(request)?;
+        let found = connectors::operations(&self.0, &peer.scope(&request.tenant)?, &request.connector)
+            .await
+            .map_err(db_error)?;
         Ok(Response::new(CheckConnectorResponse { connected: found.is_some(), operations: found.unwrap_or_default() }))
     }
 }
@@ -69,10 +72,10 @@ impl Service {
     async fn dispatch(&self, op: &str, call: &Call, mut fields: Value) -> Result<Value, Fault> {
         match op {
             "connector.invoke" => verbs::invoke(&self.0, call, arguments(fields)?).await,
-            "conversation.read" => conversations::read(&self.0, &call.context).await,
-            "inference.generate" => inference::generate(&self.0, &call.context.tenant, arguments(fields)?).await,
+            "conversation.read" => conversations::read(&self.0, call).await,
+            "inference.generate" => inference::generate(&self.0, &call.tenant, arguments(fields)?).await,
             "report.store" => reports::store(&self.0, call, arguments(fields)?).await,
-            _ => corpus::invoke(&self.0, &call.context, op, fields["args"].take()).await,
+            _ => corpus::invoke(&self.0, call, op, fields["args"].take()).await,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use capmesh_platform::identity::Scope;
 use chrono::{DateTime, Datelike, Days, Months, NaiveDate, NaiveTime, Utc};
 use sqlx::PgExecutor;
 use tokio::time::{Instant, sleep};
@@ -27,7 +28,12 @@ pub struct Usage {
 pub struct Reservation(Uuid);
 
 /// A call that only other calls' reservations keep out waits for them, since most of each comes back.
-pub async fn reserve(providers: &Providers, tenant: &str, account: &OpenAi, tokens: i64) -> Result<Reservation, Fault> {
+pub async fn reserve(
+    providers: &Providers,
+    tenant: &Scope,
+    account: &OpenAi,
+    tokens: i64,
+) -> Result<Reservation, Fault> {
     let deadline = Instant::now() + WAIT_FOR_OTHERS;
     loop {
         let mut transaction = providers.exclusive(tenant, "inference").await?;
@@ -74,7 +80,7 @@ pub async fn settle(providers: &Providers, reservation: Reservation, tokens: Opt
 
 pub async fn usage(
     database: impl PgExecutor<'_>,
-    tenant: &str,
+    tenant: &Scope,
     window: BudgetWindow,
     today: NaiveDate,
 ) -> sqlx::Result<Usage> {

@@ -4,14 +4,14 @@ pub mod budget;
 
 use std::{sync::Arc, time::Duration};
 
-use capmesh_platform::netguard::NetGuard;
+use capmesh_platform::{identity::Scope, netguard::NetGuard};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    Providers,
+    Providers, connectors,
     connectors::{
-        self, Findings, INFERENCE,
+        Findings, INFERENCE,
         account::{Account, OpenAi, OutputLimitField},
     },
     fault::{Fault, at_most},
@@ -61,14 +61,14 @@ struct Output {
     cut_off: bool,
 }
 
-pub async fn account(providers: &Providers, tenant: &str) -> Result<OpenAi, Fault> {
+pub async fn account(providers: &Providers, tenant: &Scope) -> Result<OpenAi, Fault> {
     match connectors::open(providers, tenant, INFERENCE).await?.0 {
         Account::OpenAi(account) => Ok(account),
         _ => Err(Fault::NotConfigured("the inference connector is of another kind".into())),
     }
 }
 
-pub async fn generate(providers: &Arc<Providers>, tenant: &str, prompt: Prompt) -> Result<Value, Fault> {
+pub async fn generate(providers: &Arc<Providers>, tenant: &Scope, prompt: Prompt) -> Result<Value, Fault> {
     let Prompt { system, mut messages } = prompt;
     if !system.is_empty() {
         messages.insert(0, Message { role: "system".into(), content: system });

@@ -1,6 +1,6 @@
 //! The audit log. One task commits entries in groups; whoever needs theirs on disk waits for its group.
 
-mod grpc;
+mod read;
 mod stats;
 
 use std::{sync::Arc, time::Duration};
@@ -10,10 +10,11 @@ use capmesh_platform::{
     account::Account,
     database::{db_error, keep_writing},
     error::{Reason, fail},
-    identity::Bearer,
+    identity::{Bearer, Scope},
     metrics,
     pool::Pool,
     shares::{Bounds, Share, Shares},
+    sweep::Sweep,
 };
 use chrono::{DateTime, Utc};
 use serde_json::Value;
@@ -26,18 +27,10 @@ use uuid::Uuid;
 
 use crate::{
     Result,
-    call::{MAX_DEPTH, RUNNING},
     retention::Retention,
-    session::Session,
     stored::{Kind, Stored},
 };
 
-/// Above the number of calls that may run, each of which reserves a place before its tool starts.
-const QUEUE: Bounds = Bounds::per_tenant(
-    "audit entries that wait to be written",
-    (MAX_DEPTH + 2) * RUNNING.each,
-    (MAX_DEPTH + 4) * RUNNING.all,
-);
 const MAX_GROUP: usize = 1000;
 const MAX_QUEUED_BYTES: usize = 16 << 10;
 /// How long a group that nobody waits for may grow.
@@ -48,7 +41,7 @@ const WAIT: Duration = Duration::from_secs(30);
 pub struct Entry {
     pub id: Uuid,
     pub time: DateTime<Utc>,
-    pub tenant: String,
+    pub tenant: Scope,
     pub action: String,
     pub key_id: String,
     pub subject: String,
@@ -65,26 +58,15 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn new(action: &str, tenant: &str, key_id: &str, detail: Value) -> Self {
+    pub fn new(action: &str, tenant: &Scope, key_id: &str, detail: Value) -> Self {
         Self {
             id: Uuid::now_v7(),
             time: Utc::now(),
-            tenant: tenant.into(),
+            tenant: tenant.clone(),
             action: action.into(),
             key_id: key_id.into(),
             detail: detail.to_string(),
             ..Self::default()
-        }
-    }
-
-    pub fn in_session(action: &str, bearer: &Bearer, session: &Session, detail: Value) -> Self {
-        Self {
-            subject: session.subject.clone(),
-            caller_kind: session.caller_kind.clone(),
-            caller_user_id: session.caller_user_id.clone(),
-            session_id: session.id.clone(),
-            conversation_id: session.conversation_id.clone(),
-            ..Self::new(action, &session.tenant, bearer.id(), detail)
         }
     }
 
@@ -99,7 +81,7 @@ struct Queued {
     _share: Share,
 }
 
-pub struct Log {
+pub struct Audit {
     /// `places` bounds it.
     queue: mpsc::UnboundedSender<Queued>,
     places: Shares,
@@ -125,13 +107,20 @@ impl Counter {
     }
 }
 
-impl Log {
-    pub fn start(pool: Pool, stored: Arc<Stored>, retention: &Retention, lifecycle: &Lifecycle) -> Self {
-        let ((queue, receiver), places) = (mpsc::unbounded_channel(), Shares::new(QUEUE));
+impl Audit {
+    /// `room` must be above the number of calls that may run, each of which reserves a place before its tool starts.
+    pub fn start(pool: Pool, room: Bounds, stored: Arc<Stored>, retention: &Retention, lifecycle: &Lifecycle) -> Self {
+        let ((queue, receiver), places) = (mpsc::unbounded_channel(), Shares::new(room));
         let (counter, taken) = (Counter { stored, retention: retention.clone() }, places.clone());
         lifecycle.spawn_background(write_groups(pool.clone(), receiver, counter.clone(), lifecycle.clone()));
         metrics::gauge("capmesh_audit_queue", "Audit entries unwritten or reserved", move || taken.total());
         Self { queue, places, pool, counter }
+    }
+
+    pub fn sweeps(&self) -> [Sweep; 2] {
+        let kept = &self.counter.retention;
+        [("NOT receipt", kept.audit_retention), ("receipt", kept.receipt_retention)]
+            .map(|(which, age)| Sweep::older_where("audit_log", "time", age, which, 5000))
     }
 
     /// For what a key does in a session.
@@ -223,7 +212,7 @@ pub async fn insert(database: impl PgExecutor<'_>, entries: &[Entry]) -> sqlx::R
         return Ok(());
     }
     // One NUL would make PostgreSQL refuse the whole group for ever.
-    let texts = |field: fn(&Entry) -> &String| -> Vec<String> {
+    let texts = |field: fn(&Entry) -> &str| -> Vec<String> {
         entries.iter().map(|entry| field(entry).replace('\0', "\u{fffd}")).collect()
     };
     sqlx::query(

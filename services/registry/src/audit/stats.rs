@@ -5,12 +5,14 @@ use std::time::Duration;
 use capmesh_platform::{
     database::db_error,
     error::{internal, invalid},
+    identity::Scope,
     time::timestamp,
 };
 use capmesh_proto::registry::v1::{CallStats, GetCallStatsResponse, PeriodStats, ToolStats};
 use chrono::{DateTime, Utc};
 
-use crate::{Registry, Result};
+use super::Audit;
+use crate::Result;
 
 const MAX_CALLS: u32 = 100_000;
 const MAX_STEPS: u32 = 500;
@@ -59,8 +61,8 @@ struct Row {
     p95_ms: Option<f64>,
 }
 
-impl Registry {
-    pub(super) async fn call_stats(&self, tenant: &str, step: Duration, steps: u32) -> Result<GetCallStatsResponse> {
+impl Audit {
+    pub async fn call_stats(&self, tenant: &Scope, step: Duration, steps: u32) -> Result<GetCallStatsResponse> {
         if !(1..=MAX_STEP_SECONDS).contains(&step.as_secs()) || step.subsec_nanos() > 0 {
             return Err(invalid(format!("step must be 1 to {MAX_STEP_SECONDS} whole seconds")));
         }
@@ -71,7 +73,7 @@ impl Registry {
         let start = (Utc::now().timestamp() / step + 1 - steps) * step;
         // Ids begin with their time, so the tenant's index finds the range.
         let first_id = uuid::Builder::from_unix_timestamp_millis(start as u64 * 1000, &[0; 10]).into_uuid();
-        self.audit.flush().await?;
+        self.flush().await?;
         let query = sqlx::query_as(QUERY).bind(tenant).bind(first_id).bind(start).bind(step).bind(i64::from(MAX_CALLS));
         let rows: Vec<Row> = query.fetch_all(&self.pool).await.map_err(db_error)?;
 

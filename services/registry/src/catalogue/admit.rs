@@ -10,6 +10,7 @@ use capmesh_platform::{
     cipher::sha256_hex,
     database::db_error,
     error::{Reason, reason_of},
+    identity::Scope,
 };
 use capmesh_proto::{
     common::v1::Origin,
@@ -20,8 +21,8 @@ use capmesh_proto::{
 use sqlx::PgExecutor;
 use tonic::Status;
 
-use super::packages;
-use crate::{Registry, Result};
+use super::{Catalogue, packages};
+use crate::Result;
 
 #[derive(Clone)]
 pub struct Candidate {
@@ -197,9 +198,9 @@ impl Slot {
     }
 }
 
-impl Registry {
-    /// Prepares all that the candidate needs to serve, and publishes nothing.
-    pub(super) async fn admit(&self, candidate: &Candidate) -> Result<(), Trouble> {
+impl Catalogue {
+    /// Prepares all that the candidate needs to serve, and publishes nothing. `owner` has installed it, or is the default.
+    pub(super) async fn admit(&self, owner: &Scope, candidate: &Candidate) -> Result<(), Trouble> {
         let declared = &candidate.declared;
         let checked = self.peers.hostdesk().check_ops(CheckOpsRequest { capability: declared.wire() }).await?;
         let problems = checked.into_inner().problems;
@@ -210,21 +211,21 @@ impl Registry {
             packages::store(&self.pool, declared.version(), folder).await?;
         }
         // A tenant's failed installs must leave no storage behind. The operator's capabilities are published even so.
-        let listed = self.list(candidate).await;
+        let listed = self.list(owner, candidate).await;
         if listed.is_ok() || declared.key.origin != Origin::Owner {
             self.peers.store().ensure_schema(EnsureSchemaRequest { capability: declared.wire() }).await?;
         }
         listed
     }
 
-    async fn list(&self, candidate: &Candidate) -> Result<(), Trouble> {
+    async fn list(&self, owner: &Scope, candidate: &Candidate) -> Result<(), Trouble> {
         let declared = &candidate.declared;
         // A built-in's code can change under the same manifest.
-        if candidate.folder.is_some() && self.is_listed(declared).await? {
+        if candidate.folder.is_some() && self.is_listed(owner, declared).await? {
             return Ok(());
         }
         let target = Target { capability: declared.wire(), ..Target::default() };
-        match self.describe(declared, target, &declared.key.tenant).await.map_err(Trouble::from) {
+        match self.describe(declared, target, owner).await.map_err(Trouble::from) {
             // It is listed for each tenant instead, once that tenant's secrets are there.
             Err(Trouble::Unavailable(_)) if !declared.manifest.transport.secrets.is_empty() => Ok(()),
             described => described,

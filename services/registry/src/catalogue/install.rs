@@ -3,10 +3,11 @@
 use std::{io::Seek, time::Duration};
 
 use capmesh_platform::{
-    capability::origin_name,
+    capability::{CapabilityKey, origin_name},
     database::db_error,
     error::{Reason, fail, internal, invalid, not_found},
-    identity::{Bearer, SHARED_TENANT},
+    identity::{Bearer, Scope},
+    ids::CapabilityRef,
 };
 use capmesh_proto::{
     common::v1::{Capability, Origin},
@@ -19,8 +20,11 @@ use serde_json::json;
 use tokio::{io::AsyncWriteExt, task::spawn_blocking, time::timeout};
 use tonic::Streaming;
 
-use super::admit::{Candidate, Trouble};
-use crate::{Registry, Result, audit, input, stored::Kind, view::reference};
+use super::{
+    Catalogue,
+    admit::{Candidate, Trouble},
+};
+use crate::{Result, audit, input, stored::Kind};
 
 const MAX_UPLOAD_BYTES: usize = 512 << 20;
 const UPLOAD_WAIT: Duration = Duration::from_secs(300);
@@ -29,26 +33,26 @@ const TURN_WAIT: Duration = Duration::from_secs(60);
 const UPLOAD_KEPT: Duration = Duration::from_secs(2 * 3600);
 const MAX_PER_TENANT: usize = 100;
 
-impl Registry {
+impl Catalogue {
     /// Gives the capability's id. `first` is the message that named the tenant.
-    pub(super) async fn install(
+    pub async fn install(
         &self,
         bearer: &Bearer,
-        tenant: &str,
+        tenant: &Scope,
         first: Vec<u8>,
         rest: Streaming<InstallCapabilityRequest>,
     ) -> Result<String> {
-        if tenant == SHARED_TENANT {
+        if tenant.is_shared() {
             return Err(invalid("a capability for every tenant goes into the operator's directory"));
         }
         self.view(tenant).await?;
         self.stored.check(Kind::Uploads, tenant, bearer)?;
-        let _turn = self.catalogue.installs.wait(tenant, TURN_WAIT).await?;
+        let _turn = self.installs.wait(tenant, TURN_WAIT).await?;
         let late = |_| fail(Reason::Timeout, format!("the package did not arrive within {UPLOAD_WAIT:?}"));
         let mut archive = timeout(UPLOAD_WAIT, receive(first, rest)).await.map_err(late)??;
         let size = archive.stream_position().map_err(internal)?;
         self.stored.add(Kind::Uploads, tenant, "", size as usize, UPLOAD_KEPT);
-        let owner = tenant.to_owned();
+        let owner = tenant.to_string();
         let unpacked = spawn_blocking(move || {
             // The private parent keeps the files from other local users.
             let scratch = tempfile::tempdir().map_err(internal)?;
@@ -71,7 +75,7 @@ impl Registry {
         }
         let others = view.entries.iter().filter(|entry| entry.declared.key.origin == Origin::Owner && entry.id() != id);
         input::at_most("the tenant", others.count() + 1, MAX_PER_TENANT, "capabilities of its own")?;
-        self.try_out(&candidate).await.map_err(|trouble| match trouble {
+        self.try_out(tenant, &candidate).await.map_err(|trouble| match trouble {
             Trouble::Refused(problem) => invalid(problem),
             Trouble::Unavailable(problem) => {
                 fail(Reason::CapabilityUnavailable, format!("`{id}` does not start: {problem}"))
@@ -90,14 +94,14 @@ impl Registry {
     }
 
     /// An upgrade of a server that needs secrets is tried with those that the tenant has already.
-    async fn try_out(&self, candidate: &Candidate) -> Result<(), Trouble> {
-        self.admit(candidate).await?;
-        let (declared, tenant) = (&candidate.declared, &candidate.slot.tenant);
+    async fn try_out(&self, tenant: &Scope, candidate: &Candidate) -> Result<(), Trouble> {
+        self.admit(tenant, candidate).await?;
+        let declared = &candidate.declared;
         if declared.manifest.transport.secrets.is_empty() {
             return Ok(());
         }
         let request =
-            RenderSecretsRequest { capability: declared.wire(), tenant: tenant.clone(), ..Default::default() };
+            RenderSecretsRequest { capability: declared.wire(), tenant: tenant.to_string(), ..Default::default() };
         let secrets = self.peers.config().render_secrets(request).await?.into_inner();
         if secrets.missing.is_empty() {
             let target = Target {
@@ -111,7 +115,7 @@ impl Registry {
         Ok(())
     }
 
-    pub(super) async fn uninstall(&self, bearer: &Bearer, tenant: &str, id: &str, purge: bool) -> Result<()> {
+    pub async fn uninstall(&self, bearer: &Bearer, tenant: &Scope, id: &str, purge: bool) -> Result<()> {
         input::names(&[("capability_id", id)])?;
         let view = self.view(tenant).await?;
         let mut transaction = self.begin_change(tenant).await?;
@@ -134,28 +138,21 @@ impl Registry {
         let listing = sqlx::query("DELETE FROM listings WHERE version = $1 AND tenant = $2").bind(removed.flatten());
         listing.bind(tenant).execute(&mut *transaction).await.map_err(db_error)?;
         if purge {
-            let capability = reference(Origin::Owner, id);
-            for sql in [
-                "DELETE FROM switches WHERE tenant = $1 AND capability = $2",
-                "DELETE FROM idempotency_keys WHERE tenant = $1 AND capability = $2",
-                "DELETE FROM items WHERE tenant = $1 AND capability = $2",
-                "DELETE FROM approvals WHERE tenant = $1 AND capability = $2",
-                "DELETE FROM deliveries WHERE tenant = $1 AND capability = $2",
-                "DELETE FROM issued_subjects WHERE tenant = $1 AND capability = $2",
-            ] {
-                sqlx::query(sql).bind(tenant).bind(&capability).execute(&mut *transaction).await.map_err(db_error)?;
+            let capability = CapabilityRef::new(Origin::Owner, id);
+            // Other parts' tables too, so that it all goes in one transaction.
+            for table in ["switches", "idempotency_keys", "items", "approvals", "deliveries", "issued_subjects"] {
+                let delete = sqlx::query(sqlx::AssertSqlSafe(format!(
+                    "DELETE FROM {table} WHERE tenant = $1 AND capability = $2"
+                )));
+                delete.bind(tenant).bind(&capability).execute(&mut *transaction).await.map_err(db_error)?;
             }
         }
         let record = audit::Entry::new("capability.delete", tenant, bearer.id(), json!({"purge": purge})).about(id);
         self.audit.record(&mut *transaction, record).await?;
         self.commit_change(tenant, transaction).await?;
 
-        let capability = Some(Capability {
-            origin: Origin::Owner.into(),
-            tenant: tenant.into(),
-            id: id.into(),
-            ..Default::default()
-        });
+        let capability =
+            Some(Capability::from(CapabilityKey { origin: Origin::Owner, tenant: tenant.to_string(), id: id.into() }));
         let retired =
             self.peers.retire(RetireRequest { capability: capability.clone(), keep_version: false, purge }).await;
         if purge {

@@ -8,7 +8,7 @@ use capmesh_platform::{
     database::db_error,
     error::{Reason, fail, internal},
     heavy,
-    identity::{Bearer, SHARED_TENANT},
+    identity::{Bearer, Scope},
 };
 use capmesh_proto::supervisor::v1::{DescribeRequest, Listing, Target};
 use prost::Message;
@@ -16,13 +16,11 @@ use serde_json::json;
 use sqlx::PgConnection;
 use tokio::time::Instant;
 
-use crate::{
-    Registry, Result, audit,
-    gate::Gate,
-    input,
-    peers::patient,
-    view::{Entry, Listed, Offer, drift},
+use super::{
+    Catalogue, Entry, Offer,
+    view::{Listed, drift},
 };
+use crate::{Result, audit, input, peers::patient};
 
 const DESCRIBE_WAIT: Duration = Duration::from_secs(180);
 /// How long a failed try with the same secrets stands.
@@ -34,10 +32,10 @@ const TRY_BYTES: usize = 4096;
 /// Of the lists that are a tenant's own: 16,000 tools of a usual size.
 const MAX_TENANT_BYTES: usize = 16 << 20;
 
-impl Registry {
-    pub(super) async fn is_listed(&self, declared: &Declared) -> Result<bool> {
+impl Catalogue {
+    pub(super) async fn is_listed(&self, owner: &Scope, declared: &Declared) -> Result<bool> {
         let touch = sqlx::query("UPDATE listings SET updated_at = now() WHERE version = $1 AND tenant = $2");
-        let touched = touch.bind(declared.version()).bind(&declared.key.tenant).execute(&self.pool).await;
+        let touched = touch.bind(declared.version()).bind(owner).execute(&self.pool).await;
         Ok(touched.map_err(db_error)?.rows_affected() > 0)
     }
 
@@ -47,31 +45,27 @@ impl Registry {
         response.into_inner().listing.ok_or_else(|| internal("the supervisor gave no listing"))
     }
 
-    /// The resources and prompts that the session's server has. Those seen with a subject's secrets are never stored.
-    pub async fn offer_for(&self, gate: &Gate<'_>) -> Option<Arc<Offer>> {
-        let shared = gate.entry.listed.as_ref()?.accepted.clone();
-        let usable = gate.admit(None).is_ok() && gate.dependencies(None).await.is_ok();
-        let target = if usable { gate.target().await.ok() } else { None };
-        let Some(target) = target.filter(|target| target.personal) else { return Some(shared) };
-        let (tenant, offers) = (&gate.session.tenant, &self.catalogue.personal);
-        let key = sha256_hex(json!([gate.entry.declared.version(), tenant, target.secrets]).to_string());
+    /// The resources and prompts that a server has with a subject's secrets. They are never stored.
+    pub async fn personal_offer(&self, entry: &Entry, tenant: &str, target: Target) -> Option<Arc<Offer>> {
+        let (offers, key) =
+            (&self.personal, sha256_hex(json!([entry.declared.version(), tenant, target.secrets]).to_string()));
         let ask = async {
-            let _turn = self.catalogue.asking.wait(&key, DESCRIBE_WAIT).await?;
+            let _turn = self.asking.wait(&key, DESCRIBE_WAIT).await?;
             if let Some((_, offer)) = offers.get(&key).filter(|(asked, _)| asked.elapsed() <= PERSONAL_TTL) {
                 return Ok(offer);
             }
-            let offer = parse(&self.ask_fresh_child(gate.entry.id(), target, tenant).await?).await?;
+            let offer = parse(&self.ask_fresh_child(entry.id(), target, tenant).await?).await?;
             offers.insert(&key, (Instant::now(), offer.clone()), tenant, offer.bytes);
             Ok(offer)
         };
         let failed = |cause: &tonic::Status| {
-            tracing::warn!(capability = gate.entry.id(), tenant, cause = cause.message(), "cannot list resources");
+            tracing::warn!(capability = entry.id(), tenant, cause = cause.message(), "cannot list resources");
         };
         ask.await.inspect_err(failed).ok()
     }
 
     /// Keeps what a fresh child offers as accepted: for everyone, unless a tenant is named.
-    pub(super) async fn describe(&self, declared: &Declared, target: Target, tenant: &str) -> Result<()> {
+    pub(super) async fn describe(&self, declared: &Declared, target: Target, tenant: &Scope) -> Result<()> {
         let (with_secrets, personal) = (!target.secrets.is_empty(), target.personal);
         let mut listing = self.ask_fresh_child(&declared.key.id, target, tenant).await?;
         if personal {
@@ -88,7 +82,7 @@ impl Registry {
         for difference in drift(&declared.manifest, &offer) {
             tracing::warn!(capability = declared.key.id, "drift: {difference}");
         }
-        let changed = if tenant.is_empty() { SHARED_TENANT } else { tenant };
+        let changed = &if tenant.is_empty() { Scope::shared() } else { tenant.clone() };
         let mut transaction = self.begin_change(changed).await?;
         // What a tenant has accepted with its secrets is replaced only by accepting again.
         sqlx::query(
@@ -108,11 +102,10 @@ impl Registry {
     }
 
     /// Lists a server with a session's secrets. Parallel sessions share one try.
-    pub async fn list_with_secrets(&self, gate: &Gate<'_>) -> Result<()> {
-        let (declared, tenant, target) = (&gate.entry.declared, &gate.session.tenant, gate.target().await?);
+    pub async fn list_with_secrets(&self, declared: &Declared, tenant: &Scope, target: Target) -> Result<()> {
         let key = sha256_hex(json!([declared.version(), tenant, target.secrets]).to_string());
-        let tries = &self.catalogue.tries;
-        let _turn = self.catalogue.asking.wait(&key, DESCRIBE_WAIT).await?;
+        let tries = &self.tries;
+        let _turn = self.asking.wait(&key, DESCRIBE_WAIT).await?;
         if let Some((_, described)) = tries.get(&key).filter(|(ended, _)| ended.elapsed() <= RETRY_AFTER) {
             return described;
         }
@@ -125,7 +118,7 @@ impl Registry {
     pub async fn note_listing(
         &self,
         entry: &Entry,
-        tenant: &str,
+        tenant: &Scope,
         listing: Listing,
         personal: bool,
     ) -> Result<Arc<Offer>> {
@@ -133,7 +126,7 @@ impl Registry {
         let Some(known) = &entry.listed else { return Ok(offer) };
         let noted = if personal { merged(&known.offered, &offer) } else { offer.listing.clone() };
         if noted != known.offered.listing {
-            tracing::info!(capability = entry.id(), tenant, "the server changed its tools");
+            tracing::info!(capability = entry.id(), %tenant, "the server changed its tools");
             let record = audit::Entry::new("tools.change", tenant, "", json!({"digest": noted.digest}));
             if let Err(cause) = self.keep(entry, known, &noted, &known.accepted.listing, record).await {
                 tracing::error!(capability = entry.id(), cause = cause.message(), "cannot record a changed tool list");
@@ -143,7 +136,7 @@ impl Registry {
     }
 
     /// Accepts exactly what the owner was shown.
-    pub(super) async fn accept(&self, bearer: &Bearer, tenant: &str, entry: &Entry, digest: &str) -> Result<()> {
+    pub async fn accept(&self, bearer: &Bearer, tenant: &Scope, entry: &Entry, digest: &str) -> Result<()> {
         let Some(known) = entry.listed.as_ref().filter(|known| change_digest(known) == digest) else {
             return Err(fail(
                 Reason::Conflict,
@@ -165,7 +158,7 @@ impl Registry {
         record: audit::Entry,
     ) -> Result<()> {
         let tenant = record.tenant.clone();
-        let row = if tenant == SHARED_TENANT { "" } else { &tenant };
+        let row = &if tenant.is_shared() { Scope::default() } else { tenant.clone() };
         let mut transaction = self.begin_change(&tenant).await?;
         sqlx::query(
             "INSERT INTO listings AS old (version, tenant, offered, accepted, with_secrets) VALUES ($1, $2, $3, $4, $5)
@@ -194,7 +187,7 @@ async fn parse(listing: &Listing) -> Result<Arc<Offer>> {
 }
 
 /// Every replica keeps a tenant's lists in memory. `version` may not be published yet.
-async fn check_size(transaction: &mut PgConnection, tenant: &str, version: &str) -> Result<()> {
+async fn check_size(transaction: &mut PgConnection, tenant: &Scope, version: &str) -> Result<()> {
     let size = sqlx::query_scalar(
         "SELECT coalesce(sum(greatest(octet_length(offered), octet_length(accepted))), 0) FROM listings
          WHERE tenant = $1 AND $1 <> '' AND version IN (SELECT version FROM capabilities WHERE tenant IN ('', $1) UNION SELECT $2)",

@@ -1,13 +1,14 @@
 //! Loads the built-ins and the operator's directory: at start-up, on request, and again while any is in trouble.
 
-use std::{collections::HashMap, io, path::PathBuf, time::Duration};
+use std::{collections::HashMap, io, path::PathBuf, sync::Arc, time::Duration};
 
 use capmesh_platform::{
     NotReady,
     capability::origin_name,
     database::db_error,
     error::{Reason, fail, internal},
-    identity::SHARED_TENANT,
+    identity::Scope,
+    pool::Transaction,
 };
 use capmesh_proto::{
     common::v1::{Capability, Origin},
@@ -22,8 +23,11 @@ use tokio::{
 };
 use tonic::Status;
 
-use super::admit::{Candidate, Rejected, Slot, Trouble};
-use crate::{Registry, Result, Transaction};
+use super::{
+    Catalogue,
+    admit::{Candidate, Rejected, Slot, Trouble},
+};
+use crate::Result;
 
 const PARALLEL: usize = 8;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -49,12 +53,12 @@ pub struct Loader {
 }
 
 impl Loader {
-    pub async fn run(mut self, registry: Registry) {
+    pub async fn run(mut self, catalogue: Arc<Catalogue>) {
         // `None` until the directory has been read.
         let mut pending: Option<Reading> = None;
         let (mut waiter, mut pause): (Option<Waiter>, _) = (None, FIRST_PAUSE);
         loop {
-            let round = round(&registry, &self.builtins, self.dir.clone(), waiter.is_some(), &mut pending);
+            let round = round(&catalogue, &self.builtins, self.dir.clone(), waiter.is_some(), &mut pending);
             // A request need not wait for a retry, which may hang on a server for a while.
             let outcome = tokio::select! {
                 outcome = round => outcome,
@@ -91,24 +95,24 @@ impl Loader {
 
 /// `Ok` once every capability has a verdict. Those worth another try stay in `pending`.
 async fn round(
-    registry: &Registry,
+    catalogue: &Catalogue,
     builtins: &[Candidate],
     dir: Option<PathBuf>,
     asked: bool,
     pending: &mut Option<Reading>,
 ) -> Result<()> {
     if asked {
-        sqlx::query("UPDATE reloads SET count = count + 1").execute(&registry.pool).await.map_err(db_error)?;
+        sqlx::query("UPDATE reloads SET count = count + 1").execute(&catalogue.pool).await.map_err(db_error)?;
     }
     loop {
         let (candidates, read_at) = match pending {
             Some(reading) => (reading.candidates.clone(), reading.reloads),
-            None => scan(registry, builtins, dir.clone()).await.map(|read| (read.candidates, read.reloads))?,
+            None => scan(catalogue, builtins, dir.clone()).await.map(|read| (read.candidates, read.reloads))?,
         };
         let settling = stream::iter(candidates)
-            .map(|candidate| async move { (settle(registry, &candidate, read_at).await, candidate) });
+            .map(|candidate| async move { (settle(catalogue, &candidate, read_at).await, candidate) });
         let mut settled: Vec<_> = settling.buffer_unordered(PARALLEL).collect().await;
-        if reloads(&registry.pool).await? != read_at {
+        if reloads(&catalogue.pool).await? != read_at {
             *pending = None;
             continue;
         }
@@ -125,20 +129,20 @@ async fn reloads(database: impl PgExecutor<'_>) -> Result<i64> {
 }
 
 /// An outdated reading must not be published over what another replica has read since.
-async fn begin_unless_reloaded(registry: &Registry, read_at: i64) -> Result<Option<Transaction>> {
-    let mut transaction = registry.begin_change(SHARED_TENANT).await?;
+async fn begin_unless_reloaded(catalogue: &Catalogue, read_at: i64) -> Result<Option<Transaction>> {
+    let mut transaction = catalogue.begin_change(&Scope::shared()).await?;
     Ok((reloads(&mut *transaction).await? == read_at).then_some(transaction))
 }
 
 /// Publishes what reading alone can tell, and removes what is gone. Its data stays.
-async fn scan(registry: &Registry, builtins: &[Candidate], dir: Option<PathBuf>) -> Result<Reading> {
-    let reloads = reloads(&registry.pool).await?;
+async fn scan(catalogue: &Catalogue, builtins: &[Candidate], dir: Option<PathBuf>) -> Result<Reading> {
+    let reloads = reloads(&catalogue.pool).await?;
     // A replica without a directory serves what the others have published.
     let origins: &[Origin] = if dir.is_some() { &[Origin::Builtin, Origin::Managed] } else { &[Origin::Builtin] };
     let folders = spawn_blocking(move || dir.map_or(Ok(Vec::new()), read_folders)).await.map_err(internal)?;
     let folders = folders
         .map_err(|error| fail(Reason::CheckFailed, format!("cannot read the capabilities directory: {error}")))?;
-    let Some(mut transaction) = begin_unless_reloaded(registry, reloads).await? else {
+    let Some(mut transaction) = begin_unless_reloaded(catalogue, reloads).await? else {
         return Ok(Reading { candidates: Vec::new(), reloads });
     };
     let rows: Vec<(String, String, String, bool)> =
@@ -198,10 +202,10 @@ async fn scan(registry: &Registry, builtins: &[Candidate], dir: Option<PathBuf>)
         let ids = ids.into_iter().filter(|id| !holders.contains_key(id));
         gone.extend(ids.map(|id| Capability { origin: (*origin).into(), id, ..Capability::default() }));
     }
-    registry.commit_change(SHARED_TENANT, transaction).await?;
+    catalogue.commit_change(&Scope::shared(), transaction).await?;
     for capability in gone {
         // Idle eviction ends its children anyway.
-        let _ = registry.peers.retire(RetireRequest { capability: Some(capability), ..Default::default() }).await;
+        let _ = catalogue.peers.retire(RetireRequest { capability: Some(capability), ..Default::default() }).await;
     }
     Ok(Reading { candidates, reloads })
 }
@@ -226,15 +230,15 @@ fn read_folders(dir: PathBuf) -> io::Result<Vec<(Slot, Result<Candidate, Rejecte
 }
 
 /// Gives the candidate its verdict, and says whether to try it again.
-async fn settle(registry: &Registry, candidate: &Candidate, reloads: i64) -> Result<bool, Status> {
+async fn settle(catalogue: &Catalogue, candidate: &Candidate, reloads: i64) -> Result<bool, Status> {
     let (slot, id, version) = (&candidate.slot, &candidate.declared.key.id, candidate.declared.version());
-    let (problem, again) = match registry.admit(candidate).await {
+    let (problem, again) = match catalogue.admit(&Scope::default(), candidate).await {
         Ok(()) => (None, false),
         Err(Trouble::Refused(problem)) => (Some(problem), false),
         Err(Trouble::Unavailable(problem)) => (Some(problem), true),
         Err(Trouble::Outage(cause)) => return Err(cause),
     };
-    let Some(mut transaction) = begin_unless_reloaded(registry, reloads).await? else { return Ok(true) };
+    let Some(mut transaction) = begin_unless_reloaded(catalogue, reloads).await? else { return Ok(true) };
     match &problem {
         None => candidate.publish(&mut *transaction, true, "").await?,
         Some(problem) => {
@@ -249,10 +253,10 @@ async fn settle(registry: &Registry, candidate: &Candidate, reloads: i64) -> Res
             }
         }
     }
-    registry.commit_change(SHARED_TENANT, transaction).await?;
+    catalogue.commit_change(&Scope::shared(), transaction).await?;
     if problem.is_none() {
         candidate.log_warnings();
-        registry.retire_others(&candidate.declared).await;
+        catalogue.retire_others(&candidate.declared).await;
     }
     Ok(again)
 }

@@ -11,6 +11,7 @@ use capmesh_platform::{
 use futures::{Stream, StreamExt, stream};
 use tokio::{io::AsyncReadExt, task::spawn_blocking};
 
+use super::Catalogue;
 use crate::Result;
 
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -47,16 +48,20 @@ pub async fn store(pool: &Pool, version: &str, folder: Arc<Folder>) -> Result<()
     transaction.commit().await.map_err(db_error)
 }
 
-/// Reads one chunk at a time, so that a slow reader holds no connection.
-pub async fn chunks(pool: Pool, version: String) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
-    let count = sqlx::query_scalar("SELECT max(position) + 1 FROM package_chunks WHERE version = $1").bind(&version);
-    let count: Option<i32> = count.fetch_one(&pool).await.map_err(db_error)?;
-    let count = count.ok_or_else(|| not_found("no package has this version"))?;
-    Ok(stream::iter(0..count).then(move |position| {
-        let (pool, version) = (pool.clone(), version.clone());
-        async move {
-            let chunk = sqlx::query_scalar("SELECT bytes FROM package_chunks WHERE version = $1 AND position = $2");
-            chunk.bind(version).bind(position).fetch_one(&pool).await.map_err(db_error)
-        }
-    }))
+impl Catalogue {
+    /// Reads one chunk at a time, so that a slow reader holds no connection.
+    pub async fn package(&self, version: String) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
+        let pool = self.pool.clone();
+        let count =
+            sqlx::query_scalar("SELECT max(position) + 1 FROM package_chunks WHERE version = $1").bind(&version);
+        let count: Option<i32> = count.fetch_one(&pool).await.map_err(db_error)?;
+        let count = count.ok_or_else(|| not_found("no package has this version"))?;
+        Ok(stream::iter(0..count).then(move |position| {
+            let (pool, version) = (pool.clone(), version.clone());
+            async move {
+                let chunk = sqlx::query_scalar("SELECT bytes FROM package_chunks WHERE version = $1 AND position = $2");
+                chunk.bind(version).bind(position).fetch_one(&pool).await.map_err(db_error)
+            }
+        }))
+    }
 }

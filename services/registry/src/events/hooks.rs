@@ -3,7 +3,10 @@
 //! Every change to a tenant compares each effective switch with what its capability was last told. So it does not
 //! matter what made the difference: the switch, its removal, the shared tenant, a new tenant or a new capability.
 
-use capmesh_platform::{database::db_error, identity::SHARED_TENANT};
+use capmesh_platform::{
+    database::db_error,
+    identity::{SHARED_TENANT, Scope},
+};
 use sqlx::PgConnection;
 
 use crate::Result;
@@ -32,9 +35,9 @@ const QUEUE_CHANGED: &str = "
     INSERT INTO deliveries (tenant, capability, hook) SELECT tenant, capability, hook FROM changed WHERE hook = ANY(hooks)";
 
 /// The last step of a change to `tenant`, before its commit.
-pub async fn queue_hooks(transaction: &mut PgConnection, tenant: &str) -> Result<()> {
+pub async fn queue_hooks(transaction: &mut PgConnection, tenant: &Scope) -> Result<()> {
     // A change to the shared tenant and one to another may alter a switch only together, so one must see the other.
-    let lock = match tenant {
+    let lock = match &***tenant {
         SHARED_TENANT => "LOCK hook_states IN SHARE ROW EXCLUSIVE MODE",
         _ => "LOCK hook_states IN ROW EXCLUSIVE MODE",
     };

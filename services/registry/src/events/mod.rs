@@ -1,32 +1,45 @@
 //! Events and hooks.
 //!
 //! Publishing commits the event together with one row in `deliveries` for each subscriber, and a change of a switch
-//! commits its hook in the same way. Any replica then [delivers](delivery) them. Backends read the [`stream`].
+//! commits its hook in the same way. Any replica's pipeline then makes the [`deliveries`]. Backends read the [`stream`].
 
-mod delivery;
-mod grpc;
+mod deliveries;
 mod hooks;
-mod retention;
 mod stream;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{
+    Lifecycle,
     capability::Declared,
     database::db_error,
     error::{Reason, fail},
+    identity::Scope,
+    ids::CapabilityRef,
     json::Exact,
+    pool::Pool,
+    sweep::Sweep,
+    time::timestamp,
 };
-use capmesh_proto::common::v1::{CallContext, Lineage, Origin};
+use capmesh_proto::{
+    common::v1::Lineage,
+    registry::{
+        v1 as wire,
+        v1::{PublishedEvent, delivery::Cause},
+    },
+};
 use chrono::{DateTime, SubsecRound, Utc};
-pub use delivery::Delivery;
-pub use hooks::queue_hooks;
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 use tokio::sync::{Notify, watch};
 use uuid::Uuid;
 
-use crate::{Registry, Result, input};
+pub use self::{
+    deliveries::Delivery,
+    hooks::queue_hooks,
+    stream::{Placed, Selection},
+};
+use crate::{Result, audit::Audit, input};
 
 const MAX_PAYLOAD_BYTES: usize = 64 << 10;
 /// Events that each follow from the delivery of the one before.
@@ -39,6 +52,9 @@ const MAX_BACKLOG: usize = 10_000;
 const POLL: Duration = Duration::from_millis(250);
 /// While the database is away.
 const OUTAGE_PAUSE: Duration = Duration::from_secs(2);
+
+/// Of events, and of dead letters: a tenant's oldest go early beyond this.
+const MAX_PER_TENANT: i64 = 100_000;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "events")]
@@ -57,9 +73,12 @@ pub struct Settings {
     pub delivery_backoff: Duration,
 }
 
-/// What saves this replica's tasks the wait for their next poll.
-#[derive(Default)]
-pub struct Signals {
+pub struct Events {
+    pool: Pool,
+    audit: Arc<Audit>,
+    lifecycle: Lifecycle,
+    settings: Settings,
+    /// This and the next save this replica's tasks the wait for their next poll.
     pub delivery_due: Notify,
     published: Notify,
     /// The last position given, as far as this replica knows.
@@ -71,30 +90,65 @@ pub struct Signals {
 #[derive(Serialize, Deserialize, sqlx::FromRow)]
 pub struct Event {
     id: Uuid,
-    tenant: String,
-    source: String,
+    tenant: Scope,
+    pub source: String,
     #[sqlx(rename = "type")]
-    event_type: String,
+    pub event_type: String,
     /// JSON text.
     payload: String,
     time: DateTime<Utc>,
     call_id: String,
 }
 
-pub fn start(registry: &Registry) {
-    registry.lifecycle.spawn_until_stopped(delivery::run(registry.clone()));
-    registry.lifecycle.spawn_until_stopped(stream::keep_placing(registry.clone()));
-    registry.lifecycle.spawn_until_stopped(retention::run(registry.clone()));
-}
+impl Events {
+    pub fn start(pool: Pool, audit: Arc<Audit>, settings: Settings, lifecycle: &Lifecycle) -> Arc<Self> {
+        let (delivery_due, published, head, streams) = Default::default();
+        let events = Arc::new(Self {
+            pool,
+            audit,
+            lifecycle: lifecycle.clone(),
+            settings,
+            delivery_due,
+            published,
+            head,
+            streams,
+        });
+        lifecycle.spawn_until_stopped(events.clone().keep_placing());
+        events
+    }
 
-impl Registry {
+    /// The first notes how far it got, so that a stream can tell a cursor that it has a gap.
+    pub fn sweeps(&self) -> [Sweep; 2] {
+        let events = format!(
+            "WITH gone AS (
+                 DELETE FROM events WHERE id IN (
+                     SELECT id FROM (
+                         SELECT id, time, position, row_number() OVER (PARTITION BY tenant ORDER BY position DESC) AS rank
+                         FROM events WHERE position IS NOT NULL
+                     ) ranked WHERE time < now() - $1 * interval '1 second' OR rank > {MAX_PER_TENANT} ORDER BY position LIMIT 5000
+                 ) RETURNING tenant, position
+             )
+             INSERT INTO event_trims AS old SELECT tenant, max(position) FROM gone GROUP BY tenant
+             ON CONFLICT (tenant) DO UPDATE SET position = greatest(old.position, excluded.position)"
+        );
+        let dead_letters = format!(
+            "DELETE FROM deliveries WHERE dead_at IS NOT NULL AND id IN (
+                 SELECT id FROM (
+                     SELECT id, dead_at, row_number() OVER (PARTITION BY tenant ORDER BY serial DESC) AS rank
+                     FROM deliveries WHERE dead_at IS NOT NULL
+                 ) ranked WHERE dead_at < now() - $1 * interval '1 second' OR rank > {MAX_PER_TENANT} LIMIT 5000
+             )"
+        );
+        [events, dead_letters].map(|sql| Sweep { sql, age: self.settings.event_retention })
+    }
+
     pub async fn publish(
         &self,
+        tenant: &Scope,
         source: &Declared,
-        context: &CallContext,
-        lineage: &Lineage,
-        event_type: &str,
-        payload_json: &str,
+        (call_id, lineage): (&str, &Lineage),
+        (event_type, payload_json): (&str, &str),
+        subscribers: &[&CapabilityRef],
     ) -> Result<()> {
         if !source.manifest.events.publishes.iter().any(|declared| declared == event_type) {
             let message = format!("the manifest's `events.publishes` does not name `{event_type:.128}`");
@@ -106,23 +160,13 @@ impl Registry {
         let depth = lineage.event_depth + 1;
         input::at_most("this chain", depth as usize, MAX_CHAIN_DEPTH as usize, "events that cause each other")?;
 
-        let view = self.view(&context.tenant).await?;
-        // An owner cannot call an internal tool, so neither can a capability that an owner installs.
-        let trusts_source = |origin| origin == Origin::Owner || source.key.origin != Origin::Owner;
-        let subscribers: Vec<_> = view
-            .entries
-            .iter()
-            .filter(|entry| entry.enabled && trusts_source(entry.declared.key.origin))
-            .filter(|entry| entry.manifest().events.receiver(&source.key.id, event_type).is_some())
-            .map(|entry| entry.reference.as_str())
-            .collect();
         // Parallel publishers can pass these two bounds by one event each.
         let (in_chain, backlog): (i64, i64) = sqlx::query_as(
             "SELECT (SELECT count(*) FROM events WHERE chain = $1),
                  (SELECT count(*) FROM deliveries WHERE $3 AND tenant = $2 AND dead_at IS NULL)",
         )
         .bind(&lineage.chain)
-        .bind(&context.tenant)
+        .bind(tenant)
         .bind(!subscribers.is_empty())
         .fetch_one(&self.pool)
         .await
@@ -132,12 +176,12 @@ impl Registry {
 
         let event = Event {
             id: Uuid::now_v7(),
-            tenant: context.tenant.clone(),
+            tenant: tenant.clone(),
             source: source.key.id.clone(),
             event_type: event_type.into(),
             payload,
             time: Utc::now().trunc_subsecs(6),
-            call_id: context.call_id.clone(),
+            call_id: call_id.into(),
         };
         sqlx::query(
             "WITH event AS (
@@ -154,14 +198,44 @@ impl Registry {
         .bind(event.time)
         .bind(&event.call_id)
         .bind(&lineage.chain)
-        .bind(&subscribers)
+        .bind(subscribers)
         .bind(Json(&event))
         .bind(depth as i32)
         .execute(&self.pool)
         .await
         .map_err(db_error)?;
-        self.events.published.notify_one();
-        self.events.delivery_due.notify_one();
+        self.published.notify_one();
+        self.delivery_due.notify_one();
         Ok(())
+    }
+}
+
+impl From<Event> for PublishedEvent {
+    fn from(event: Event) -> Self {
+        Self {
+            id: event.id.into(),
+            tenant: event.tenant.to_string(),
+            source: event.source,
+            r#type: event.event_type,
+            payload_json: event.payload,
+            time: timestamp(event.time),
+            call_id: event.call_id,
+        }
+    }
+}
+
+impl From<Delivery> for wire::Delivery {
+    fn from(delivery: Delivery) -> Self {
+        let waits = delivery.dead_at.is_none() && delivery.attempt_id.is_none();
+        Self {
+            id: delivery.id.into(),
+            tenant: delivery.tenant.to_string(),
+            capability_id: delivery.capability.id().into(),
+            cause: delivery.event.map(|event| Cause::Event(event.0.into())).or(delivery.hook.map(Cause::Hook)),
+            attempts: delivery.attempts.unsigned_abs(),
+            dead: delivery.dead_at.is_some(),
+            next_attempt_at: timestamp(delivery.due_at).filter(|_| waits),
+            problem: delivery.problem,
+        }
     }
 }

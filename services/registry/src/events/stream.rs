@@ -3,22 +3,24 @@
 //! Transactions commit in any order, so a number drawn while publishing could appear behind a reader's cursor. An event
 //! gets its position only once it is committed, under one lock, and readers see only events that have one.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{
     account::Account,
     database::db_error,
     error::{Reason, fail, invalid, not_found},
+    identity::Scope,
     shares::{Bounds, Share, Shares},
 };
+use futures::future::BoxFuture;
 use tokio::{
     sync::mpsc,
     time::{sleep, timeout},
 };
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Event, OUTAGE_PAUSE, POLL};
-use crate::{Registry, Result};
+use super::{Event, Events, OUTAGE_PAUSE, POLL};
+use crate::Result;
 
 const STREAMS: Bounds = Bounds::per_tenant("event streams", 128, 1024);
 /// The events that a stream holds in memory.
@@ -38,12 +40,12 @@ impl Default for OpenStreams {
     }
 }
 
-/// An empty `tenant`, `source` or `event_type` matches everything.
+/// No `tenant`, and an empty `source` or `event_type` matches everything.
 pub struct Selection {
     pub key_id: String,
-    /// The stream lasts only while this still signs in.
-    pub secret: String,
-    pub tenant: String,
+    /// The stream lasts only while this passes.
+    pub check_key: Box<dyn Fn() -> BoxFuture<'static, Result<()>> + Send + Sync>,
+    pub tenant: Option<Scope>,
     pub source: String,
     pub event_type: String,
     pub follow: bool,
@@ -58,22 +60,22 @@ pub struct Placed {
 
 /// One of the open streams, until it is dropped.
 struct Reader {
-    registry: Registry,
+    events: Arc<Events>,
     selection: Selection,
     _shares: [Share; 2],
 }
 
-pub async fn keep_placing(registry: Registry) {
-    loop {
-        if let Err(error) = registry.place_events().await {
-            tracing::warn!(%error, "cannot give events their positions");
-            sleep(OUTAGE_PAUSE).await;
+impl Events {
+    pub(super) async fn keep_placing(self: Arc<Self>) {
+        loop {
+            if let Err(error) = self.place_events().await {
+                tracing::warn!(%error, "cannot give events their positions");
+                sleep(OUTAGE_PAUSE).await;
+            }
+            let _ = timeout(POLL, self.published.notified()).await;
         }
-        let _ = timeout(POLL, registry.events.published.notified()).await;
     }
-}
 
-impl Registry {
     /// Gives a position to every event that is committed, and returns the last one given.
     async fn place_events(&self) -> sqlx::Result<i64> {
         let look = "SELECT position, EXISTS (SELECT FROM events WHERE position IS NULL) FROM event_head";
@@ -98,12 +100,12 @@ impl Registry {
             transaction.commit().await?;
             more = head - before == PLACED_AT_ONCE;
         }
-        self.events.head.send_if_modified(|known| std::mem::replace(known, head.max(*known)) < head);
+        self.head.send_if_modified(|known| std::mem::replace(known, head.max(*known)) < head);
         Ok(head)
     }
 
-    pub(super) async fn open_stream(
-        &self,
+    pub async fn open_stream(
+        self: &Arc<Self>,
         selection: Selection,
         cursor: &str,
     ) -> Result<ReceiverStream<Result<Placed>>> {
@@ -125,7 +127,7 @@ impl Registry {
             let end = tokio::select! {
                 end = reader.send_all(after, head, &sender) => end,
                 () = sender.closed() => Ok(()),
-                () = reader.registry.lifecycle.draining() => {
+                () = reader.events.lifecycle.draining() => {
                     Err(fail(Reason::ServiceUnavailable, "this replica is stopping; resume from the last cursor"))
                 }
             };
@@ -138,10 +140,10 @@ impl Registry {
 }
 
 impl Reader {
-    fn new(registry: Registry, selection: Selection) -> Result<Self> {
-        let OpenStreams { by_tenant, by_key } = &registry.events.streams;
+    fn new(events: Arc<Events>, selection: Selection) -> Result<Self> {
+        let OpenStreams { by_tenant, by_key } = &events.streams;
         let _shares = [by_tenant.take(&Account::current().party, 1)?, by_key.take(&selection.key_id, 1)?];
-        Ok(Self { registry, selection, _shares })
+        Ok(Self { events, selection, _shares })
     }
 
     /// Every position up to `head` is committed, so a batch that is not full has reached it.
@@ -151,7 +153,7 @@ impl Reader {
         mut head: i64,
         sender: &mpsc::Sender<Result<Placed>>,
     ) -> Result<()> {
-        let mut heads = self.registry.events.head.subscribe();
+        let mut heads = self.events.head.subscribe();
         loop {
             let batch = self.read(after.unwrap_or(0), head).await?;
             // After the read, so that whatever retention took from the batch is known.
@@ -175,21 +177,23 @@ impl Reader {
         let Selection { tenant, source, event_type, .. } = &self.selection;
         let mut query = sqlx::QueryBuilder::new("SELECT * FROM events WHERE position > ");
         query.push_bind(after).push(" AND position <= ").push_bind(head);
-        for (column, value) in [("tenant", tenant), ("source", source), ("type", event_type)] {
+        for (column, value) in
+            [("tenant", tenant.as_ref().map_or("", |tenant| tenant)), ("source", source), ("type", event_type)]
+        {
             if !value.is_empty() {
                 query.push(format_args!(" AND {column} = ")).push_bind(value);
             }
         }
         query.push(" ORDER BY position LIMIT ").push_bind(BATCH);
-        query.build_query_as().fetch_all(&self.registry.pool).await.map_err(db_error)
+        query.build_query_as().fetch_all(&self.events.pool).await.map_err(db_error)
     }
 
     async fn check(&self, after: Option<i64>) -> Result<()> {
-        self.registry.key_for(&self.selection.secret).await?;
+        (self.selection.check_key)().await?;
         let trimmed = sqlx::query_scalar(
-            "SELECT EXISTS (SELECT FROM event_trims WHERE ($1 = '' OR tenant = $1) AND position > $2)",
+            "SELECT EXISTS (SELECT FROM event_trims WHERE tenant = coalesce($1, tenant) AND position > $2)",
         );
-        match trimmed.bind(&self.selection.tenant).bind(after).fetch_one(&self.registry.pool).await.map_err(db_error)? {
+        match trimmed.bind(&self.selection.tenant).bind(after).fetch_one(&self.events.pool).await.map_err(db_error)? {
             true => Err(not_found("events after this cursor are no longer kept; start again without one")),
             false => Ok(()),
         }

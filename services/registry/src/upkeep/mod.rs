@@ -3,37 +3,47 @@
 mod reseal;
 mod tenant;
 
+use std::sync::Arc;
+
 use capmesh_platform::{
-    Mesh, Routes,
+    Link, Mesh, Routes, client,
     database::db_error,
-    error::{Reason, reason_of},
-    identity::{Bearer, from_key},
+    error::{Reason, fail},
+    identity::{Bearer, Scope, from_key},
     route,
     shares::{Bounds, Shares},
-    tenant_data::{self, Chunks, Export},
+    tenant_data,
+    tenant_data::{Chunks, Export},
 };
-use capmesh_proto::registry::v1::{
-    upkeep_service_server::{UpkeepService, UpkeepServiceServer},
-    *,
+use capmesh_proto::{
+    hostdesk::v1::{DescribeUpkeepRequest, upkeep_service_client::UpkeepServiceClient as Hostdesk},
+    registry::v1::{
+        upkeep_service_server::{UpkeepService, UpkeepServiceServer},
+        *,
+    },
 };
 use serde_json::{Value, json};
 use tonic::{Request, Response};
 
-use crate::{Registry, Reply, Result, access, audit};
+use crate::{
+    Result,
+    api::{Registry, Reply},
+    audit,
+};
 
 /// Each holds a database connection beyond the pool's.
 const EXPORTS: Bounds = Bounds::per_tenant("running exports", 2, 2);
 
 #[derive(Clone)]
 struct Upkeep {
-    registry: Registry,
+    registry: Arc<Registry>,
     mesh: Mesh,
     exports: Shares,
     /// A tenant's exports run one after the other.
     exporting: Shares,
 }
 
-pub fn add(registry: &Registry, mesh: &Mesh, routes: &mut Routes) {
+pub fn add(registry: &Arc<Registry>, mesh: &Mesh, routes: &mut Routes) {
     let (exports, exporting) = (Shares::new(EXPORTS), Shares::new(Bounds::one_at_a_time("exports", "tenant")));
     route!(routes, UpkeepServiceServer, Upkeep { registry: registry.clone(), mesh: mesh.clone(), exports, exporting });
 }
@@ -44,8 +54,8 @@ impl UpkeepService for Upkeep {
 
     async fn export_tenant(&self, request: Request<ExportTenantRequest>) -> Reply<Self::ExportTenantStream> {
         let (admin, ExportTenantRequest { tenant }) = from_admin(request)?;
-        tenant_data::check(&tenant)?;
-        access::owner(&self.registry.pool, &tenant).await?;
+        let tenant = tenant_data::check(admin.operates(&tenant)?)?;
+        self.registry.tenants.owner(&tenant).await?;
 
         let (turn, this) = (self.exports.take(&tenant, 1)?, self.clone());
         // This also commits the entries that were queued before it.
@@ -59,34 +69,38 @@ impl UpkeepService for Upkeep {
 
     async fn purge_tenant(&self, request: Request<PurgeTenantRequest>) -> Reply<PurgeTenantResponse> {
         let ((admin, PurgeTenantRequest { tenant }), this) = (from_admin(request)?, self.clone());
-        tenant_data::check(&tenant)?;
+        let tenant = tenant_data::check(admin.operates(&tenant)?)?;
         // Beforehand, so that a purge which fails halfway is on record; and under no tenant, so that it stays there.
-        self.record("tenant.purge", "", &admin, json!({"tenant": tenant})).await?;
+        self.record("tenant.purge", &Scope::default(), &admin, json!({"tenant": tenant})).await?;
         let removed = self.registry.to_the_end(|_| async move { this.purge(&tenant).await }).await?;
         Ok(Response::new(PurgeTenantResponse { removed }))
     }
 
     async fn reseal(&self, request: Request<ResealRequest>) -> Reply<ResealResponse> {
         let (admin, _) = from_admin(request)?;
-        self.record("secrets.reseal", "", &admin, json!({})).await?;
+        self.record("secrets.reseal", &Scope::default(), &admin, json!({})).await?;
         Ok(Response::new(ResealResponse { reports: self.reseal_all().await? }))
     }
 }
 
 impl Upkeep {
-    /// hostdesk's answer for the shipped providers. A mesh may do without them only if they have never stored anything.
-    async fn of_providers<T>(&self, answer: Reply<T>) -> Result<Option<T>> {
-        match answer {
-            Err(absent) if reason_of(&absent) == Some(Reason::DependencyUnmet) => {
-                let ran = sqlx::query_scalar("SELECT to_regnamespace('capmesh_providers') IS NOT NULL");
-                if ran.fetch_one(&self.registry.pool).await.map_err(db_error)? { Err(absent) } else { Ok(None) }
+    /// A mesh may do without the shipped providers only if they have never stored anything.
+    async fn hostdesk(&self) -> Result<Hostdesk<Link>> {
+        let mut hostdesk = client!(Hostdesk, self.mesh.hostdesk);
+        let ran = sqlx::query_scalar("SELECT to_regnamespace('capmesh_providers') IS NOT NULL");
+        let ran: bool = ran.fetch_one(&self.registry.base.pool).await.map_err(db_error)?;
+        match hostdesk.describe_upkeep(DescribeUpkeepRequest {}).await {
+            Ok(said) if ran && !said.get_ref().has_shipped_providers => {
+                Err(fail(Reason::DependencyUnmet, "hostdesk has no --providers-address"))
             }
-            answer => Ok(Some(answer?.into_inner())),
+            // The first release's hostdesk refuses by itself if it lacks them.
+            Err(status) if status.code() != tonic::Code::Unimplemented => Err(status),
+            _ => Ok(hostdesk),
         }
     }
 
-    async fn record(&self, action: &str, tenant: &str, admin: &Bearer, detail: Value) -> Result<()> {
-        self.registry.audit.place().await?.commit(audit::Entry::new(action, tenant, admin.id(), detail)).await
+    async fn record(&self, action: &str, tenant: &Scope, admin: &Bearer, detail: Value) -> Result<()> {
+        self.registry.base.audit.place().await?.commit(audit::Entry::new(action, tenant, admin.id(), detail)).await
     }
 }
 

@@ -1,16 +1,12 @@
 //! Has every stored secret put under the first encryption key. The registry itself never holds one of those.
 
 use capmesh_platform::{
-    capability::{CapabilityKey, origin_named},
-    client,
-    database::db_error,
-    error::internal,
-    tenant_data::patient,
+    capability::CapabilityKey, client, database::db_error, error::internal, ids::CapabilityRef, tenant_data::patient,
 };
 use capmesh_proto::{
     common::v1::{Origin, ResealReport},
-    config::v1::{self as config, upkeep_service_client::UpkeepServiceClient as Config},
-    hostdesk::v1::{self as hostdesk, upkeep_service_client::UpkeepServiceClient as Hostdesk},
+    config::{v1 as config, v1::upkeep_service_client::UpkeepServiceClient as Config},
+    hostdesk::v1 as hostdesk,
 };
 use sqlx::AssertSqlSafe;
 
@@ -24,7 +20,7 @@ const SESSIONS: [[&str; 4]; 2] = [
 ];
 
 /// A row's id, tenant and subject, and what it keeps by capability reference.
-type Row = (String, String, String, sqlx::types::Json<std::collections::BTreeMap<String, String>>);
+type Row = (String, String, String, sqlx::types::Json<std::collections::BTreeMap<CapabilityRef, String>>);
 
 impl Upkeep {
     pub(super) async fn reseal_all(&self) -> Result<Vec<ResealReport>> {
@@ -35,9 +31,8 @@ impl Upkeep {
         for table in SESSIONS {
             self.reseal_table(table, &mut sessions).await?;
         }
-        self.registry.sessions.invalidate_all();
-        let connectors = client!(Hostdesk, self.mesh.hostdesk).reseal(patient(hostdesk::ResealRequest {})).await;
-        let connectors = self.of_providers(connectors).await?.unwrap_or_default();
+        self.registry.sessions.cache.invalidate_all();
+        let connectors = self.hostdesk().await?.reseal(patient(hostdesk::ResealRequest {})).await?.into_inner();
         Ok([settings, sessions].into_iter().chain(connectors.report).collect())
     }
 
@@ -50,14 +45,14 @@ impl Upkeep {
         let update = format!(
             "UPDATE {table} SET {column} = jsonb_set({column}, ARRAY['secrets', $2], to_jsonb($3)) WHERE id = $1::{id_type}"
         );
-        let (pool, mut after) = (&self.registry.pool, None::<String>);
+        let (pool, mut after) = (&self.registry.base.pool, None::<String>);
         loop {
             let page = sqlx::query_as(AssertSqlSafe(select.clone())).bind(after.take());
             let page: Vec<Row> = page.fetch_all(pool).await.map_err(db_error)?;
             for (id, tenant, subject, secrets) in page {
                 for (reference, sealed) in secrets.0 {
                     let request = config::ResealSessionRequest {
-                        capability: Some(capability(&reference, &tenant)?.into()),
+                        capability: Some(capability(&reference, &tenant).into()),
                         tenant: tenant.clone(),
                         subject: subject.clone(),
                         sealed: hex::decode(sealed).map_err(internal)?,
@@ -81,8 +76,11 @@ impl Upkeep {
     }
 }
 
-fn capability(reference: &str, tenant: &str) -> Result<CapabilityKey> {
-    let parts = reference.split_once(':').and_then(|(origin, id)| Some((origin_named(origin)?, id)));
-    let (origin, id) = parts.ok_or_else(|| internal(format!("a session keeps secrets for `{reference}`")))?;
-    Ok(CapabilityKey { origin, tenant: if origin == Origin::Owner { tenant } else { "" }.into(), id: id.into() })
+fn capability(reference: &CapabilityRef, tenant: &str) -> CapabilityKey {
+    let origin = reference.origin();
+    CapabilityKey {
+        origin,
+        tenant: if origin == Origin::Owner { tenant } else { "" }.into(),
+        id: reference.id().into(),
+    }
 }

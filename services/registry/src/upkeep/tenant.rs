@@ -4,16 +4,18 @@ use capmesh_platform::{
     client,
     database::db_error,
     error::{Reason, fail},
-    tenant_data::{self, Export, Rule, Rules, patient},
+    identity::Scope,
+    tenant_data,
+    tenant_data::{Export, Rule, Rules, patient},
 };
 use capmesh_proto::{
-    hostdesk::v1::{self as hostdesk, upkeep_service_client::UpkeepServiceClient as Hostdesk},
-    store::v1::{self as store, upkeep_service_client::UpkeepServiceClient as Store},
-    supervisor::v1::{self as supervisor, upkeep_service_client::UpkeepServiceClient as Supervisor},
+    hostdesk::v1 as hostdesk,
+    store::{v1 as store, v1::upkeep_service_client::UpkeepServiceClient as Store},
+    supervisor::{v1 as supervisor, v1::upkeep_service_client::UpkeepServiceClient as Supervisor},
 };
 
 use super::Upkeep;
-use crate::{Result, SCHEMA, fresh};
+use crate::{Result, SCHEMA, cache};
 
 const OF_ITS_KEYS: &str = "key_id IN (SELECT id FROM keys WHERE tenant = $1)";
 const OF_ITS_CAPABILITIES: &str = "version IN (SELECT version FROM capabilities WHERE tenant = $1)";
@@ -41,17 +43,14 @@ const MAX_PASSES: usize = 20;
 
 impl Upkeep {
     pub(super) async fn export(&self, export: &mut Export) -> Result<()> {
-        let tenant = export.tenant.clone();
-        export.schema(&self.registry.pool, SCHEMA, "", RULES).await?;
+        let tenant = export.tenant.to_string();
+        export.schema(&self.registry.base.pool, SCHEMA, "", RULES).await?;
         let request = store::ExportTenantRequest { tenant: tenant.clone() };
         let part = client!(Store, self.mesh.store).export_tenant(request).await?;
         export.relay(part.into_inner(), |piece| piece.chunk).await?;
-        let request = hostdesk::ExportTenantRequest { tenant: tenant.clone() };
-        if let Some(part) =
-            self.of_providers(client!(Hostdesk, self.mesh.hostdesk).export_tenant(request).await).await?
-        {
-            export.relay(part, |piece| piece.chunk).await?;
-        }
+        let part =
+            self.hostdesk().await?.export_tenant(hostdesk::ExportTenantRequest { tenant: tenant.clone() }).await?;
+        export.relay(part.into_inner(), |piece| piece.chunk).await?;
         for link in self.mesh.supervisor.each_replica().await? {
             let request = supervisor::ExportTenantRequest { tenant: tenant.clone() };
             let part = client!(Supervisor, link).export_tenant(request).await?;
@@ -62,8 +61,8 @@ impl Upkeep {
 
     /// Calls that are under way, and replicas that still have a copy of the tenant, write after a pass has gone by.
     /// So passes follow each other until one finds nothing.
-    pub(super) async fn purge(&self, tenant: &str) -> Result<u64> {
-        let note = |sql: &'static str| sqlx::query(sql).bind(tenant).execute(&self.registry.pool);
+    pub(super) async fn purge(&self, tenant: &Scope) -> Result<u64> {
+        let note = |sql: &'static str| sqlx::query(sql).bind(tenant).execute(&self.registry.base.pool);
         note("INSERT INTO purges VALUES ($1) ON CONFLICT DO NOTHING").await.map_err(db_error)?;
         let mut removed = 0;
         for _ in 0..MAX_PASSES {
@@ -71,28 +70,27 @@ impl Upkeep {
                 0 => return note("DELETE FROM purges WHERE id = $1").await.map(|_| removed).map_err(db_error),
                 more => removed += more,
             }
-            tokio::time::sleep(2 * fresh::MAX_AGE).await;
+            tokio::time::sleep(2 * cache::MAX_AGE).await;
         }
         Err(fail(Reason::Conflict, format!("something still writes for `{tenant}`; stop it, and purge again")))
     }
 
     /// The registry's rows go first, which shuts the tenant out. Its children go before the data that they write.
-    async fn pass(&self, tenant: &str) -> Result<u64> {
+    async fn pass(&self, tenant: &Scope) -> Result<u64> {
         let registry = &self.registry;
-        registry.audit.flush().await?;
-        let mut removed = tenant_data::purge(&registry.pool, SCHEMA, RULES, tenant).await?;
-        registry.keys.forget(tenant);
-        registry.sessions.forget(tenant);
-        registry.views.forget(tenant);
-        registry.stored.forget(tenant);
+        registry.base.audit.flush().await?;
+        let mut removed = tenant_data::purge(&registry.base.pool, SCHEMA, RULES, tenant).await?;
+        registry.identity.keys.forget(tenant);
+        registry.sessions.cache.forget(tenant);
+        registry.catalogue.views.forget(tenant);
+        registry.base.stored.forget(tenant);
         for link in self.mesh.supervisor.each_replica().await? {
-            let request = patient(supervisor::PurgeTenantRequest { tenant: tenant.into() });
+            let request = patient(supervisor::PurgeTenantRequest { tenant: tenant.to_string() });
             removed += client!(Supervisor, link).purge_tenant(request).await?.into_inner().removed;
         }
-        let request = patient(hostdesk::PurgeTenantRequest { tenant: tenant.into() });
-        let purged = client!(Hostdesk, self.mesh.hostdesk).purge_tenant(request).await;
-        removed += self.of_providers(purged).await?.unwrap_or_default().removed;
-        let request = patient(store::PurgeTenantRequest { tenant: tenant.into() });
+        let request = patient(hostdesk::PurgeTenantRequest { tenant: tenant.to_string() });
+        removed += self.hostdesk().await?.purge_tenant(request).await?.into_inner().removed;
+        let request = patient(store::PurgeTenantRequest { tenant: tenant.to_string() });
         Ok(removed + client!(Store, self.mesh.store).purge_tenant(request).await?.into_inner().removed)
     }
 }

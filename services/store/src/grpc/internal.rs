@@ -1,6 +1,10 @@
 //! What the registry, quota and config services ask for.
 
-use capmesh_platform::{capability::Declared, identity::from_mesh, time::duration};
+use capmesh_platform::{
+    capability::Declared,
+    identity::{from_mesh, from_peer},
+    time::duration,
+};
 use capmesh_proto::store::v1::{
     meter_service_server::MeterService, schema_service_server::SchemaService,
     setting_row_service_server::SettingRowService, *,
@@ -30,22 +34,22 @@ impl SchemaService for Api {
 #[tonic::async_trait]
 impl MeterService for Api {
     async fn read_meters(&self, request: Request<ReadMetersRequest>) -> Reply<ReadMetersResponse> {
-        let request = from_mesh(request)?;
-        let partition = self.store.partition(&key(&request.capability)?, &request.tenant).await?;
+        let (peer, request) = from_peer(request)?;
+        let partition = self.store.partition(&key(&request.capability)?, &peer.scope(&request.tenant)?).await?;
         Ok(Response::new(ReadMetersResponse { used: meters::read(&partition, &request.meters).await? }))
     }
 
     async fn take_units(&self, request: Request<TakeUnitsRequest>) -> Reply<TakeUnitsResponse> {
-        let request = from_mesh(request)?;
-        let partition = self.store.partition(&key(&request.capability)?, &request.tenant).await?;
+        let (peer, request) = from_peer(request)?;
+        let partition = self.store.partition(&key(&request.capability)?, &peer.scope(&request.tenant)?).await?;
         let ttl = duration("ttl", request.ttl)?;
         let obstacle = meters::take(&partition, &request.call_id, &request.demands, ttl).await?;
         Ok(Response::new(TakeUnitsResponse { obstacle }))
     }
 
     async fn settle_units(&self, request: Request<SettleUnitsRequest>) -> Reply<SettleUnitsResponse> {
-        let request = from_mesh(request)?;
-        let partition = self.store.partition(&key(&request.capability)?, &request.tenant).await?;
+        let (peer, request) = from_peer(request)?;
+        let partition = self.store.partition(&key(&request.capability)?, &peer.scope(&request.tenant)?).await?;
         meters::settle(&partition, &request.call_id, request.refund).await?;
         Ok(Response::new(SettleUnitsResponse {}))
     }
@@ -54,17 +58,19 @@ impl MeterService for Api {
 #[tonic::async_trait]
 impl SettingRowService for Api {
     async fn read_setting_rows(&self, request: Request<ReadSettingRowsRequest>) -> Reply<ReadSettingRowsResponse> {
-        let request = from_mesh(request)?;
+        let (peer, request) = from_peer(request)?;
         let schema = self.store.schema(&key(&request.capability)?).await?;
         let after = request.after.unwrap_or_default();
-        setting_rows::read(&self.store.pool, &schema, &request.tenants, &request.scopes, after).await.map(Response::new)
+        let tenants: Vec<_> = request.tenants.iter().map(|tenant| peer.scope(tenant)).collect::<Result<_, _>>()?;
+        setting_rows::read(&self.store.pool, &schema, &tenants, &request.scopes, after).await.map(Response::new)
     }
 
     async fn write_setting_rows(&self, request: Request<WriteSettingRowsRequest>) -> Reply<WriteSettingRowsResponse> {
-        let request = from_mesh(request)?;
+        let (peer, request) = from_peer(request)?;
         let mut edits = Vec::new();
         for each in request.edits {
-            edits.push((self.store.partition(&key(&each.capability)?, &request.tenant).await?, each.rows));
+            edits
+                .push((self.store.partition(&key(&each.capability)?, &peer.scope(&request.tenant)?).await?, each.rows));
         }
         setting_rows::write(&self.store.pool, edits).await?;
         Ok(Response::new(WriteSettingRowsResponse {}))

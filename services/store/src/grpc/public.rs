@@ -3,7 +3,7 @@
 use capmesh_platform::{
     client,
     error::{Reason, fail, internal, invalid, not_found},
-    identity::from_key,
+    identity::{Scope, from_key},
     page::Page,
     subject,
 };
@@ -25,24 +25,19 @@ use crate::{
 const PAGE_BYTES: i64 = 3 << 20;
 
 impl Api {
-    async fn resolve(&self, tenant: &str, capability_id: &str) -> Result<Partition<'_>, Status> {
-        let request = ResolveCapabilityRequest { tenant: tenant.into(), capability_id: capability_id.into() };
+    async fn resolve(&self, tenant: &Scope, capability_id: &str) -> Result<Partition<'_>, Status> {
+        let request = ResolveCapabilityRequest { tenant: tenant.to_string(), capability_id: capability_id.into() };
         let resolved = client!(MeshServiceClient, self.mesh.registry).resolve_capability(request).await?.into_inner();
         self.store.partition(&key(&resolved.capability)?, tenant).await
     }
 
-    async fn delete_and_audit(
-        self,
-        key_id: String,
-        tenant: String,
-        request: DeleteRecordRequest,
-    ) -> Result<(), Status> {
+    async fn delete_and_audit(self, key_id: String, tenant: Scope, request: DeleteRecordRequest) -> Result<(), Status> {
         let collection = Collection::new(self.resolve(&tenant, &request.capability_id).await?, request.collection)?;
         if collection.delete(Selection::Id(&request.record_id)).await? == 0 {
             return Err(not_found("the collection has no record with this id"));
         }
         let change = RecordChangeRequest {
-            tenant,
+            tenant: tenant.to_string(),
             key_id,
             action: "record.delete".into(),
             capability_id: request.capability_id,

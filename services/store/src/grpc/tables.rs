@@ -1,6 +1,6 @@
 //! What hostdesk asks for `data.query`.
 
-use capmesh_platform::identity::from_mesh;
+use capmesh_platform::identity::from_peer;
 use capmesh_proto::store::v1::{RunStatementRequest, RunStatementResponse, table_service_server::TableService};
 use tonic::{Request, Response};
 
@@ -9,9 +9,11 @@ use super::{Api, Reply, key};
 #[tonic::async_trait]
 impl TableService for Api {
     async fn run_statement(&self, request: Request<RunStatementRequest>) -> Reply<RunStatementResponse> {
-        let request = from_mesh(request)?;
-        let rows =
-            self.tables.run(&key(&request.capability)?, &request.tenant, &request.sql, &request.params_json).await?;
+        let (peer, request) = from_peer(request)?;
+        let rows = self
+            .tables
+            .run(&key(&request.capability)?, &peer.scope(&request.tenant)?, &request.sql, &request.params_json)
+            .await?;
         Ok(Response::new(RunStatementResponse { rows_json: rows.json, rows_affected: rows.affected }))
     }
 }

@@ -1,12 +1,14 @@
 //! `UpkeepService`: work that goes through every capability's schemas.
 
 use capmesh_platform::{
-    capability::{CapabilityKey, origin_name, origin_named},
+    capability::{CapabilityKey, origin_named},
     database::db_error,
     error::internal,
-    identity::from_mesh,
+    identity::{Scope, from_mesh, from_peer},
     pool::Pool,
-    tenant_data::{self, Chunks, Export, Rule, Rules},
+    tenant_data,
+    tenant_data::{Chunks, Export, Rule, Rules},
+    upkeep_service,
 };
 use capmesh_proto::{
     common::v1::Origin,
@@ -20,28 +22,19 @@ use crate::{schema::Schema, setting_rows};
 
 const RULES: &Rules = &[("settings", Rule::Omit("{value,secret,cipher_text}"))];
 
-#[tonic::async_trait]
-impl UpkeepService for Api {
-    type ExportTenantStream = Chunks<ExportTenantResponse>;
-    type ScanSettingRowsStream = Chunks<ScanSettingRowsResponse>;
-
-    async fn export_tenant(&self, request: Request<ExportTenantRequest>) -> Reply<Self::ExportTenantStream> {
-        let (tenant, pool) = (from_mesh(request)?.tenant, self.store.pool.clone());
-        let write = |mut export: Export| async move {
-            for key in capabilities(&pool, Some(&export.tenant)).await? {
-                let name = format!("{}:{}", origin_name(key.origin), key.id);
-                export.schema(&pool, &Schema::of(&key)?.to_string(), &name, RULES).await?;
-                export.schema(&pool, &Schema::of_tables(&key)?.to_string(), &name, &[]).await?;
-            }
-            Ok(export)
-        };
-        Export::stream("store", tenant, |chunk| ExportTenantResponse { chunk }, write).map(Response::new)
+impl Api {
+    async fn export(&self, export: &mut Export) -> Result<(), Status> {
+        let pool = &self.store.pool;
+        for key in capabilities(pool, Some(&export.tenant)).await? {
+            export.schema(pool, &Schema::of(&key)?.to_string(), &key.reference(), RULES).await?;
+            export.schema(pool, &Schema::of_tables(&key)?.to_string(), &key.reference(), &[]).await?;
+        }
+        Ok(())
     }
 
-    async fn purge_tenant(&self, request: Request<PurgeTenantRequest>) -> Reply<PurgeTenantResponse> {
-        let (tenant, pool, mut removed) = (from_mesh(request)?.tenant, &self.store.pool, 0);
-        tenant_data::check(&tenant)?;
-        for key in capabilities(pool, Some(&tenant)).await? {
+    async fn purge(&self, tenant: &Scope) -> Result<u64, Status> {
+        let (pool, mut removed) = (&self.store.pool, 0);
+        for key in capabilities(pool, Some(tenant)).await? {
             if key.origin == Origin::Owner {
                 // The tables first: a purge that is repeated finds them only through the other schema's row.
                 self.tables.purge(&key).await?;
@@ -50,11 +43,15 @@ impl UpkeepService for Api {
                 continue;
             }
             for schema in [Schema::of(&key)?, Schema::of_tables(&key)?] {
-                removed += tenant_data::purge(pool, &schema.to_string(), &[], &tenant).await?;
+                removed += tenant_data::purge(pool, &schema.to_string(), &[], tenant).await?;
             }
         }
-        Ok(Response::new(PurgeTenantResponse { removed }))
+        Ok(removed)
     }
+}
+
+upkeep_service!(Api, "store", from_peer, {
+    type ScanSettingRowsStream = Chunks<ScanSettingRowsResponse>;
 
     async fn scan_setting_rows(&self, request: Request<ScanSettingRowsRequest>) -> Reply<Self::ScanSettingRowsStream> {
         let (field, pool) = (from_mesh(request)?.field, &self.store.pool);
@@ -73,10 +70,10 @@ impl UpkeepService for Api {
         setting_rows::swap(&self.store.pool, &schema, row.unwrap_or_default(), &expected_json).await?;
         Ok(Response::new(SwapSettingRowResponse {}))
     }
-}
+});
 
 /// Those that have storage, loaded or not. With a tenant, only those that can hold its rows.
-async fn capabilities(pool: &Pool, tenant: Option<&str>) -> Result<Vec<CapabilityKey>, Status> {
+async fn capabilities(pool: &Pool, tenant: Option<&Scope>) -> Result<Vec<CapabilityKey>, Status> {
     let rows = sqlx::query_as::<_, (String, String, String)>(
         "SELECT origin, tenant, capability_id FROM schemas WHERE tenant IN ('', coalesce($1, tenant)) ORDER BY name",
     );

@@ -18,6 +18,7 @@ use capmesh_platform::{
     database::{Database, db_error, refuses_login},
     error::{Reason, fail, invalid, reason_of},
     heavy,
+    identity::Scope,
     pool::Pool,
     shares::{Bounds, Shares},
 };
@@ -110,7 +111,7 @@ impl Tables {
         ddl::purge(&self.owner, &Schema::of_tables(key)?).await.map_err(db_error)
     }
 
-    pub async fn run(&self, key: &CapabilityKey, tenant: &str, sql: &str, params: &[String]) -> Result<Rows, Status> {
+    pub async fn run(&self, key: &CapabilityKey, tenant: &Scope, sql: &str, params: &[String]) -> Result<Rows, Status> {
         if sql.len() > MAX_SQL_BYTES {
             return Err(over("`sql`", MAX_SQL_BYTES as i64, "bytes"));
         }
@@ -137,7 +138,7 @@ impl Tables {
         &self,
         connection: &mut PgConnection,
         (schema, role): (&Schema, &str),
-        tenant: &str,
+        tenant: &Scope,
         writes: bool,
         sql: &str,
         params: &[String],

@@ -9,10 +9,9 @@ use std::{
     },
 };
 
-use capmesh_platform::{account::Account, error::Reason, heavy};
+use capmesh_platform::{account::Account, error::Reason, heavy, json::parse};
 use capmesh_proto::supervisor::v1::Progress;
 use parking_lot::Mutex;
-use rmcp::model::ServerJsonRpcMessage;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json, value::RawValue};
 use tokio::sync::{mpsc, oneshot};
@@ -21,12 +20,10 @@ use tokio_util::sync::CancellationToken;
 use super::{Agreed, MAX_MESSAGE_BYTES, headers::Mirrored};
 use crate::logs::Journal;
 
-/// Lower ids are rmcp's.
 const FIRST_ID: u64 = 100;
 const SEND_QUEUE: usize = 1024;
-const RMCP_QUEUE: usize = 16;
 /// For a handshake's result, and for what a server asks or notifies.
-const MAX_CONTROL_BYTES: usize = 1 << 20;
+pub(super) const MAX_CONTROL_BYTES: usize = 1 << 20;
 const MAX_PROGRESS_BYTES: usize = 4096;
 
 /// Why a request has no answer.
@@ -124,11 +121,10 @@ struct Waiting {
 
 pub struct Connection {
     outgoing: mpsc::Sender<Outgoing>,
-    to_rmcp: mpsc::Sender<ServerJsonRpcMessage>,
-    pub(super) for_rmcp: Mutex<Option<mpsc::Receiver<ServerJsonRpcMessage>>>,
     pub(super) agreed: OnceLock<Agreed>,
     waiting: Mutex<HashMap<u64, Waiting>>,
     next_id: AtomicU64,
+    pub(super) opening: AtomicBool,
     pub(super) list_changed: AtomicBool,
     pub(super) mirrored: Mutex<Mirrored>,
     fault: OnceLock<Fault>,
@@ -154,14 +150,12 @@ impl Connection {
     /// The transport sends what comes out of the receiver, and hands what it gets to [`Self::receive`].
     pub fn new(journal: Arc<Journal>) -> (Arc<Self>, mpsc::Receiver<Outgoing>) {
         let (outgoing, queue) = mpsc::channel(SEND_QUEUE);
-        let (to_rmcp, for_rmcp) = mpsc::channel(RMCP_QUEUE);
         let connection = Self {
             outgoing,
-            to_rmcp,
-            for_rmcp: Mutex::new(Some(for_rmcp)),
             agreed: OnceLock::new(),
             waiting: Mutex::default(),
             next_id: AtomicU64::new(FIRST_ID),
+            opening: AtomicBool::new(false),
             list_changed: AtomicBool::new(false),
             mirrored: Mutex::default(),
             fault: OnceLock::new(),
@@ -230,17 +224,27 @@ impl Connection {
             return false;
         };
         match (envelope.method.as_deref(), envelope.id) {
-            (None, id) if let Some(id @ FIRST_ID..) = id.and_then(number) => {
-                return self.settle(id, reply_of(&envelope));
+            (None, id) if let Some(id) = id.and_then(number) => return self.settle(id, reply_of(&envelope)),
+            // A server that cannot make sense of a request answers without its id. In a handshake only one waits.
+            (None, None) if envelope.error.is_some() && self.opening.load(Ordering::Relaxed) => {
+                return self.settle(self.next_id.load(Ordering::Relaxed) - 1, reply_of(&envelope));
             }
             (Some(method), None) => self.notified(method, envelope.params.map_or("{}", RawValue::get)),
-            (None, _) if self.agreed.get().is_some() => self.journal.write("stdout", text),
-            _ => match Some(text).filter(|text| text.len() <= MAX_CONTROL_BYTES).map(serde_json::from_str) {
-                Some(Ok(message)) => return self.to_rmcp.send(message).await.is_ok() && envelope.method.is_none(),
-                _ => self.journal.write("stdout", text),
-            },
+            (Some(method), Some(id)) if text.len() <= MAX_CONTROL_BYTES => self.asked(method, id),
+            _ => self.journal.write("stdout", text),
         }
         false
+    }
+
+    /// Never waits: a server that asks without reading loses the answers, and nothing piles up.
+    fn asked(&self, method: &str, id: &RawValue) {
+        let (field, answer) = match method {
+            "ping" => ("result", json!({})),
+            "roots/list" => ("result", json!({"roots": []})),
+            "elicitation/create" => ("result", json!({"action": "decline"})),
+            _ => ("error", json!({"code": -32601, "message": method})),
+        };
+        self.send(&json!({"jsonrpc": "2.0", "id": parse(id.get()).unwrap_or_default(), field: answer}));
     }
 
     fn notified(&self, method: &str, params: &str) {

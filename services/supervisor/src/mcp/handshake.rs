@@ -1,21 +1,25 @@
-//! Opening a connection with rmcp, by `server/discover` or by `initialize`.
+//! Opening a connection by `server/discover` or by `initialize`.
 
-use std::{convert::Infallible, sync::Arc};
-
-use rmcp::{
-    RoleClient,
-    model::{ClientConfig, ClientJsonRpcMessage, Implementation, ProtocolVersion, ServerJsonRpcMessage},
-    service::ClientInitializeError,
-    service::{ClientLifecycleMode, serve_client_with_lifecycle},
-    transport::Transport,
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
 };
-use serde_json::{Map, Value, json};
-use tokio::sync::mpsc;
 
-use super::Connection;
+use capmesh_platform::json::parse;
+use serde_json::{Map, Value, json};
+use tokio::time::timeout;
+
+use super::{Connection, Params, Reply, connection::MAX_CONTROL_BYTES};
 
 const NAME: &str = "capmesh";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const DISCOVER_VERSION: &str = "2026-07-28";
+/// The newest first.
+const INITIALIZE_VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+/// Some older servers never answer a method that they do not know.
+const PROBE_WAIT: Duration = Duration::from_secs(10);
+/// Only a server of the newer era refuses with these: a header, a capability or the version does not fit.
+const DISCOVER_REFUSALS: [i64; 3] = [-32020, -32021, -32022];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Era {
@@ -38,73 +42,64 @@ impl Agreed {
     /// Without a session, each request says who is asking. Questions for the user go back to the caller as an
     /// `input_required` result, so only here can the client claim elicitation.
     pub(super) fn request_meta(&self, claimed: Option<Value>) -> Map<String, Value> {
-        if self.era == Era::Initialize {
-            return Map::new();
+        match self.era {
+            Era::Initialize => Map::new(),
+            Era::Discover => meta(claimed.unwrap_or_else(|| json!({"elicitation": {"form": {}, "url": {}}}))),
         }
-        let fields = [
-            ("protocolVersion", json!(self.version)),
-            ("clientInfo", json!({"name": NAME, "version": VERSION})),
-            ("clientCapabilities", claimed.unwrap_or_else(|| json!({"elicitation": {"form": {}, "url": {}}}))),
-        ];
-        fields.into_iter().map(|(name, value)| (format!("io.modelcontextprotocol/{name}"), value)).collect()
     }
+}
+
+fn meta(capabilities: Value) -> Map<String, Value> {
+    let fields = [
+        ("protocolVersion", json!(DISCOVER_VERSION)),
+        ("clientInfo", json!({"name": NAME, "version": VERSION})),
+        ("clientCapabilities", capabilities),
+    ];
+    fields.into_iter().map(|(name, value)| (format!("io.modelcontextprotocol/{name}"), value)).collect()
 }
 
 impl Connection {
     /// With no `era`, probes for the newer and falls back to the older.
     pub async fn open(self: &Arc<Self>, era: Option<Era>) -> Result<Agreed, String> {
-        let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
-        let lifecycle = match era {
-            Some(Era::Initialize) => ClientLifecycleMode::Initialize,
-            Some(Era::Discover) => ClientLifecycleMode::Discover { preferred_versions },
-            None => {
-                ClientLifecycleMode::Auto { preferred_versions, legacy_version: Some(ProtocolVersion::V_2025_11_25) }
+        self.opening.store(true, Ordering::Relaxed);
+        if era != Some(Era::Initialize) {
+            let mut probe =
+                self.request("server/discover", Params { meta: meta(json!({})), ..Params::default() }, None);
+            match timeout(era.map_or(PROBE_WAIT, |_| Duration::MAX), probe.reply()).await {
+                Ok(Reply::Error(error)) if era.is_none() && !DISCOVER_REFUSALS.contains(&error.code) => {}
+                Ok(reply) => return self.agree(reply, "supportedVersions"),
+                Err(_) => {}
             }
-        };
-        let mut client = ClientConfig::default();
-        client.client_info = Implementation::new(NAME, VERSION);
-        client.protocol_version = ProtocolVersion::V_2025_11_25;
-        let incoming = self.for_rmcp.lock().take().ok_or("the connection is open already")?;
-        let service = serve_client_with_lifecycle(client, Tap { connection: self.clone(), incoming }, lifecycle).await;
-        let service = service.map_err(|error| match (self.fault(), error) {
-            (Some(fault), _) => fault.message,
-            (None, ClientInitializeError::LegacyFallbackFailed { fallback, .. }) => {
-                format!("the MCP handshake failed: {fallback}")
+        }
+        let params = Params::default().with("protocolVersion", INITIALIZE_VERSIONS[0]).with("capabilities", json!({}));
+        let params = params.with("clientInfo", json!({"name": NAME, "version": VERSION}));
+        let agreed = self.agree(self.request("initialize", params, None).reply().await, "protocolVersion")?;
+        self.send(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));
+        Ok(agreed)
+    }
+
+    /// `versions` is the result's field with the server's version, or with a list of them.
+    fn agree(&self, reply: Reply, versions: &str) -> Result<Agreed, String> {
+        let failed = |why: String| format!("the MCP handshake failed: {why}");
+        let mut result = match reply {
+            Reply::Result(result) if result.get().len() <= MAX_CONTROL_BYTES => parse(result.get()).unwrap_or_default(),
+            Reply::Result(_) => {
+                return Err(failed(format!("its result is over the limit of {MAX_CONTROL_BYTES} bytes")));
             }
-            (None, error) => format!("the MCP handshake failed: {:#}", anyhow::Error::from(error)),
-        })?;
-        let server = service.peer_info().ok_or("the MCP handshake gave no result")?;
-        let agreed = Agreed {
-            era: if server.protocol_version.has_initialize() { Era::Initialize } else { Era::Discover },
-            version: server.protocol_version.to_string(),
-            instructions: server.instructions.clone().unwrap_or_default(),
-            capabilities: serde_json::to_value(&server.capabilities).unwrap_or_default(),
+            Reply::Error(error) => return Err(failed(format!("error {}: {}", error.code, error.message))),
+            Reply::Lost(fault) => return Err(fault.message),
         };
-        tokio::spawn(service.waiting());
-        Ok(self.agreed.get_or_init(|| agreed).clone())
-    }
-}
-
-/// rmcp's share of a connection.
-struct Tap {
-    connection: Arc<Connection>,
-    incoming: mpsc::Receiver<ServerJsonRpcMessage>,
-}
-
-impl Transport<RoleClient> for Tap {
-    type Error = Infallible;
-
-    /// Never waits: a server that asks without reading loses the answers, and nothing piles up.
-    fn send(&mut self, message: ClientJsonRpcMessage) -> impl Future<Output = Result<(), Infallible>> + Send + 'static {
-        self.connection.send(&message);
-        std::future::ready(Ok(()))
-    }
-
-    async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
-        self.connection.closed.run_until_cancelled(self.incoming.recv()).await.flatten()
-    }
-
-    async fn close(&mut self) -> Result<(), Infallible> {
-        Ok(())
+        let (era, version) = match &result[versions] {
+            Value::Array(all) if all.contains(&json!(DISCOVER_VERSION)) => (Era::Discover, DISCOVER_VERSION.into()),
+            Value::String(one) if one == DISCOVER_VERSION => (Era::Discover, one.clone()),
+            Value::String(one) if INITIALIZE_VERSIONS.contains(&one.as_str()) => (Era::Initialize, one.clone()),
+            other => return Err(failed(format!("capmesh speaks no version in `{versions}`, which is {other}"))),
+        };
+        self.opening.store(false, Ordering::Relaxed);
+        let instructions = result["instructions"].as_str().unwrap_or_default().into();
+        Ok(self
+            .agreed
+            .get_or_init(|| Agreed { era, version, instructions, capabilities: result["capabilities"].take() })
+            .clone())
     }
 }

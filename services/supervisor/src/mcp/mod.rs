@@ -1,7 +1,6 @@
 //! MCP as a client, in both eras.
 //!
-//! rmcp opens a connection and answers what the server asks of its client. Requests that carry users' data go beside
-//! it as JSON text, because its typed model drops unknown fields and rounds numbers past 64 bits.
+//! Users' data stays JSON text. rmcp's typed model would drop unknown fields and round numbers past 64 bits.
 
 mod connection;
 mod handshake;

@@ -1,6 +1,6 @@
 //! What holds for any lines from an MCP server, while two requests wait.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use capmesh_manifest::Manifest;
 use capmesh_platform::capability::Declared;
@@ -53,7 +53,6 @@ fn check(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     check_sending(&text);
     let (connection, _queue) = connection();
-    let mut for_rmcp = connection.for_rmcp.lock().take().unwrap();
     let (sink, mut progress) = mpsc::channel(1);
     let mut open =
         vec![connection.request("a", Params::default(), Some(sink)), connection.request("b", Params::default(), None)];
@@ -61,9 +60,7 @@ fn check(input: &[u8]) -> bool {
         let answered = connection.receive(line).now_or_never().expect("nothing blocks the reader");
         let waited = open.len();
         open.retain_mut(|request| request.reply.try_recv().map(|reply| check_reply(reply, request.id, line)).is_err());
-        let went_to_rmcp = for_rmcp.try_recv().is_ok();
-        assert!(went_to_rmcp || answered == (open.len() < waited));
-        assert!(waited - open.len() + usize::from(went_to_rmcp) <= 1, "one line is used twice");
+        assert_eq!(waited - open.len(), usize::from(answered), "a line settles one request, if it says so");
         if let Ok(Progress { message, .. }) = progress.try_recv() {
             assert!(message.len() <= MAX_PROGRESS_BYTES && !message.contains(SECRET), "{message}");
         }
@@ -88,4 +85,15 @@ fn fuzz_mcp_from_server() {
     ];
     let words = &["100", "101", "99", "id", "method", "result", "error", "null", "{}", "[]", "\n", "\\u0068", SECRET];
     capmesh_fuzz::Target { seeds, words, cases: 3000 }.run(check);
+}
+
+#[tokio::test]
+async fn a_probe_that_is_refused_without_its_id_is_followed_by_initialize_at_once() {
+    let (connection, mut queue) = connection();
+    let mut opening = connection.open(None).boxed();
+    assert!(futures::poll!(&mut opening).is_pending());
+    assert!(connection.receive(r#"{"jsonrpc":"2.0","id":null,"error":{"code":-32600,"message":"no"}}"#).await);
+    assert!(futures::poll!(&mut opening).is_pending());
+    let sent = [(); 2].map(|()| parse(&queue.try_recv().unwrap().text).unwrap()["method"].take());
+    assert_eq!(sent, ["server/discover", "initialize"]);
 }

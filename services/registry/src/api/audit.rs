@@ -1,0 +1,68 @@
+//! `AuditService`.
+
+use capmesh_platform::{identity::from_key, page::Page, time};
+use capmesh_proto::{
+    common::v1::Caller,
+    registry::v1::{
+        AuditEntry, GetCallStatsRequest, GetCallStatsResponse, ListAuditEntriesRequest, ListAuditEntriesResponse,
+        audit_service_server::AuditService,
+    },
+};
+use tonic::{Request, Response};
+
+use super::{Registry, Reply};
+use crate::audit;
+
+#[tonic::async_trait]
+impl AuditService for Registry {
+    async fn list_audit_entries(&self, request: Request<ListAuditEntriesRequest>) -> Reply<ListAuditEntriesResponse> {
+        let (bearer, request) = from_key(request)?;
+        let tenant = bearer.reads_any(&request.tenant)?;
+        let since = request.since.map(time::datetime).transpose()?;
+        let filters = [
+            ("tenant", tenant.as_ref().map_or("", |tenant| tenant)),
+            ("subject", &request.subject),
+            ("session_id", &request.session_id),
+            ("capability_id", &request.capability_id),
+            ("action", &request.action),
+            ("result", &request.result),
+        ];
+        let page = Page::new(request.page_size, &request.page_token, ("audit", filters))?;
+        let mut entries = self.base.audit.search(tenant.as_ref(), &filters[1..], since, &page).await?;
+        let next_page_token = page.finish(&mut entries, |entry| entry.id.to_string());
+        Ok(Response::new(ListAuditEntriesResponse {
+            entries: entries.into_iter().map(wire).collect(),
+            next_page_token,
+        }))
+    }
+
+    async fn get_call_stats(&self, request: Request<GetCallStatsRequest>) -> Reply<GetCallStatsResponse> {
+        let (bearer, request) = from_key(request)?;
+        let tenant = bearer.reads(&request.tenant)?;
+        self.base
+            .audit
+            .call_stats(&tenant, time::duration("step", request.step)?, request.steps)
+            .await
+            .map(Response::new)
+    }
+}
+
+fn wire(entry: audit::Entry) -> AuditEntry {
+    let caller = Caller { kind: entry.caller_kind, user_id: entry.caller_user_id };
+    AuditEntry {
+        id: entry.id.to_string(),
+        time: time::timestamp(entry.time),
+        tenant: entry.tenant.to_string(),
+        action: entry.action,
+        key_id: entry.key_id,
+        subject: entry.subject,
+        caller: Some(caller).filter(|caller| !caller.kind.is_empty()),
+        session_id: entry.session_id,
+        conversation_id: entry.conversation_id,
+        turn_id: entry.turn_id,
+        capability_id: entry.capability_id,
+        tool: entry.tool,
+        result: entry.result,
+        detail_json: entry.detail,
+    }
+}

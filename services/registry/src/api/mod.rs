@@ -1,0 +1,66 @@
+//! The gRPC services. A handler parses, authorizes, asks one of the parts, and converts.
+
+mod access;
+mod approvals;
+mod audit;
+mod catalogue;
+mod events;
+mod items;
+mod mesh;
+mod ops;
+mod sessions;
+
+use std::sync::Arc;
+
+use capmesh_platform::{MAX_MESSAGE_BYTES, Routes};
+use capmesh_proto::registry::v1::{
+    access_service_server::AccessServiceServer, approval_service_server::ApprovalServiceServer,
+    audit_service_server::AuditServiceServer, catalogue_service_server::CatalogueServiceServer,
+    event_service_server::EventServiceServer, item_service_server::ItemServiceServer,
+    mesh_service_server::MeshServiceServer, op_service_server::OpServiceServer,
+    session_service_server::SessionServiceServer,
+};
+
+use crate::{
+    Base, Result, approvals::Approvals, catalogue::Catalogue, events::Events, identity::Identity, pipeline::Pipeline,
+    sessions::Sessions, tenants::Tenants,
+};
+
+/// Every part. Only the handlers have them all.
+#[derive(Clone)]
+pub struct Registry {
+    pub base: Base,
+    pub events: Arc<Events>,
+    pub catalogue: Arc<Catalogue>,
+    pub tenants: Arc<Tenants>,
+    pub sessions: Arc<Sessions>,
+    pub identity: Arc<Identity>,
+    pub approvals: Arc<Approvals>,
+    pub pipeline: Arc<Pipeline>,
+    /// `None` behind a transaction pooler.
+    pub listening: Option<sqlx::postgres::PgConnectOptions>,
+}
+
+pub type Reply<T> = Result<tonic::Response<T>>;
+
+impl Registry {
+    pub fn add(self: Arc<Self>, routes: &mut Routes) {
+        routes.add_service(AccessServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
+        routes.add_service(ApprovalServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
+        routes.add_service(AuditServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
+        routes.add_service(CatalogueServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
+        routes.add_service(EventServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
+        routes.add_service(ItemServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
+        routes.add_service(MeshServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
+        routes.add_service(OpServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
+        routes.add_service(SessionServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
+    }
+
+    /// Runs a change that spans services to its end, also if its caller goes away.
+    pub async fn to_the_end<T: Send + 'static, F>(&self, change: impl FnOnce(Self) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.base.lifecycle.spawn_work(change(self.clone())).await.map_err(capmesh_platform::error::internal)?
+    }
+}

@@ -1,0 +1,170 @@
+//! Reads a tenant's view from the database.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use capmesh_platform::{
+    account,
+    capability::{Declared, origin_name, origin_named},
+    database::db_error,
+    error::internal,
+    heavy,
+    identity::Scope,
+    ids::CapabilityRef,
+    pool::Pool,
+};
+use capmesh_proto::common::v1::Capability;
+use sqlx::{PgExecutor, types::Json};
+
+use super::{
+    super::changes::unknown_tenant,
+    Refused, View,
+    entry::{Entry, Listed, is_pinned},
+    names::Taken,
+    offer::Offer,
+    role::Role,
+};
+use crate::Result;
+
+#[derive(sqlx::FromRow)]
+struct Row {
+    origin: String,
+    tenant: String,
+    id: String,
+    version: Option<String>,
+    manifest: Option<String>,
+    resolved: bool,
+    problem: String,
+    warnings: Vec<String>,
+    offered: Option<Vec<u8>>,
+    accepted: Option<Vec<u8>>,
+    with_secrets: Option<bool>,
+    /// Empty where all tenants share the listing.
+    listed_for: Option<String>,
+}
+
+pub async fn current(pool: &Pool, tenant: &Scope, outdated: Option<Arc<View>>) -> Result<Arc<View>> {
+    if let Some(view) = outdated
+        && view.revisions == revisions(pool, tenant).await?
+    {
+        return Ok(view);
+    }
+    let mut snapshot = pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await.map_err(db_error)?;
+    let revisions = revisions(&mut *snapshot, tenant).await?;
+    // In both lists the shared rows come first, and the tenant's own then replace them.
+    let switches: Vec<(CapabilityRef, bool)> =
+        sqlx::query_as("SELECT capability, enabled FROM switches WHERE tenant IN ('*', $1) ORDER BY tenant = $1")
+            .bind(tenant)
+            .fetch_all(&mut *snapshot)
+            .await
+            .map_err(db_error)?;
+    let role_rows: Vec<(String, Json<Role>, i32)> = sqlx::query_as(
+        "SELECT name, spec, octet_length(spec::text) FROM roles WHERE tenant IN ('*', $1) ORDER BY tenant = $1",
+    )
+    .bind(tenant)
+    .fetch_all(&mut *snapshot)
+    .await
+    .map_err(db_error)?;
+    let rows: Vec<Row> = sqlx::query_as(
+        "SELECT c.*, l.offered, l.accepted, l.with_secrets, l.tenant AS listed_for FROM capabilities c
+         LEFT JOIN LATERAL (
+             SELECT * FROM listings WHERE version = c.version AND tenant IN (c.tenant, $1) ORDER BY tenant DESC LIMIT 1
+         ) l ON true
+         WHERE c.tenant IN ('', $1) ORDER BY c.origin COLLATE \"C\", c.id COLLATE \"C\", c.source COLLATE \"C\"",
+    )
+    .bind(tenant)
+    .fetch_all(&mut *snapshot)
+    .await
+    .map_err(db_error)?;
+    let item_rows: Vec<(CapabilityRef, String, String)> =
+        sqlx::query_as("SELECT capability, name, description FROM items WHERE tenant = $1")
+            .bind(tenant)
+            .fetch_all(&mut *snapshot)
+            .await
+            .map_err(db_error)?;
+    snapshot.commit().await.map_err(db_error)?;
+
+    let role_bytes = role_rows.iter().map(|(.., bytes)| 256 + 2 * bytes.unsigned_abs() as usize);
+    let bytes = role_bytes.chain(item_rows.iter().map(|(.., description)| 256 + description.len())).sum();
+    let mut roles = BTreeMap::new();
+    for (name, Json(role), _) in role_rows {
+        let shared = roles.remove(&name).unwrap_or_default();
+        roles.insert(name, role.over(shared));
+    }
+    let view = View { tenant: tenant.clone(), revisions, roles, entries: Vec::new(), refused: Vec::new(), bytes };
+    // Parsing and naming a large server's tools takes a while. In a task of its own, so that the caller's stays light.
+    let filled = tokio::spawn(account::inherit(async move {
+        heavy::begin().await;
+        fill(view, rows, &switches.into_iter().collect())
+    }));
+    let mut view = filled.await.map_err(internal)??;
+    for (capability, name, description) in item_rows {
+        if let Some(entry) = view.entries.iter_mut().find(|entry| entry.reference == capability) {
+            entry.items.insert(name, description);
+        }
+    }
+    Ok(Arc::new(view))
+}
+
+async fn revisions(database: impl PgExecutor<'_>, tenant: &Scope) -> Result<Vec<i64>> {
+    let found: Vec<i64> = sqlx::query_scalar("SELECT revision FROM tenants WHERE id IN ('*', $1) ORDER BY id")
+        .bind(tenant)
+        .fetch_all(database)
+        .await
+        .map_err(db_error)?;
+    if found.len() < 2 && !tenant.is_shared() {
+        return Err(unknown_tenant(tenant));
+    }
+    Ok(found)
+}
+
+/// The origins' names sort as the origins rank, so the first row with an id or a tool name keeps it.
+fn fill(mut view: View, rows: Vec<Row>, switches: &HashMap<CapabilityRef, bool>) -> Result<View> {
+    let mut taken: [Taken; 2] = Default::default();
+    for row in rows {
+        let origin = origin_named(&row.origin)
+            .ok_or_else(|| internal(format!("a capability has the unknown origin {}", row.origin)))?;
+        let refused = |problem| Refused { origin, id: row.id.clone(), problem };
+        let Some((version, manifest_json)) = row.version.zip(row.manifest) else {
+            view.refused.push(refused(row.problem));
+            continue;
+        };
+        if let Some(first) = view.entry(&row.id) {
+            view.refused.push(refused(format!("a {} capability has its id", origin_name(first.declared.key.origin))));
+            continue;
+        }
+        view.bytes += 1024 + manifest_json.len();
+        let wire = Capability { origin: origin.into(), tenant: row.tenant, id: row.id.clone(), version, manifest_json };
+        let declared = Declared::from_wire(Some(wire))?;
+        let listed = match row.offered.zip(row.accepted) {
+            Some((offered, accepted)) => Some(Listed {
+                accepted: Offer::decode(if is_pinned(&declared) { &accepted } else { &offered })?,
+                offered: Offer::decode(&offered)?,
+                with_secrets: row.with_secrets == Some(true),
+            }),
+            None => None,
+        };
+        let reference = CapabilityRef::new(origin, &row.id);
+        let mut entry = Entry {
+            enabled: switches.get(&reference).copied().unwrap_or(!declared.manifest.off_by_default),
+            declared,
+            reference,
+            resolved: row.resolved,
+            problem: row.problem,
+            warnings: row.warnings,
+            listed,
+            items: BTreeMap::new(),
+            tools: Default::default(),
+        };
+        match entry.name_tools(&mut taken) {
+            Ok(()) => {
+                view.bytes += entry.bytes(row.listed_for.is_some_and(|tenant| !tenant.is_empty()));
+                view.entries.push(entry);
+            }
+            Err(problem) => view.refused.push(refused(problem)),
+        }
+    }
+    Ok(view)
+}

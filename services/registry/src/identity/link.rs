@@ -1,0 +1,70 @@
+//! Links that sign in once. A link holds a short-lived code, so the key itself never stands in a URL or a terminal.
+
+use std::time::Duration;
+
+use capmesh_platform::{
+    cipher::{random_token, sha256_hex},
+    database::db_error,
+    error::{Reason, denied, fail},
+    identity::{Bearer, Scope},
+    time::timestamp,
+};
+use capmesh_proto::registry::v1::{CreateSignInCodeResponse, KeyKind};
+use chrono::{DateTime, Utc};
+use serde_json::json;
+
+use super::{Identity, refused};
+use crate::{Result, audit};
+
+const CODE_LIFE: Duration = Duration::from_secs(15 * 60);
+const TOKEN_LIFE: Duration = Duration::from_secs(12 * 3600);
+/// Codes and tokens of one key that have not expired.
+const MAX_LINKS: i64 = 1000;
+
+impl Identity {
+    pub async fn mint_code(&self, bearer: &Bearer) -> Result<CreateSignInCodeResponse> {
+        bearer.one_of(&[KeyKind::Admin, KeyKind::Viewer, KeyKind::Owner])?;
+        if !bearer.key().public_key.is_empty() {
+            return Err(denied("a key that signs its requests cannot be lent to a browser"));
+        }
+        let code = random_token();
+        let expires_at: Option<DateTime<Utc>> = sqlx::query_scalar(
+            "INSERT INTO sign_in_links (code_hash, key_hash, expires_at)
+             SELECT $1, hash, now() + $3 FROM keys WHERE id = $2
+             AND (SELECT count(*) FROM sign_in_links WHERE key_hash = hash AND expires_at > now()) < $4
+             RETURNING expires_at",
+        )
+        .bind(sha256_hex(&code))
+        .bind(bearer.id())
+        .bind(CODE_LIFE)
+        .bind(MAX_LINKS)
+        .fetch_optional(&self.pool)
+        .await
+        .map_err(db_error)?;
+        let too_many = || fail(Reason::LimitExceeded, format!("over the limit of {MAX_LINKS} live links for one key"));
+        Ok(CreateSignInCodeResponse { code, expires_at: timestamp(expires_at.ok_or_else(too_many)?) })
+    }
+
+    /// Uses the code up, and gives the token.
+    pub async fn redeem_code(&self, code: &str) -> Result<String> {
+        let token = random_token();
+        let mut transaction = self.pool.begin().await.map_err(db_error)?;
+        let key: Option<(String, Scope)> = sqlx::query_as(
+            "UPDATE sign_in_links SET token_hash = $2, expires_at = now() + $3 FROM keys
+             WHERE code_hash = $1 AND token_hash IS NULL AND expires_at > now()
+             AND hash = key_hash AND revoked_at IS NULL RETURNING id, tenant",
+        )
+        .bind(sha256_hex(code))
+        .bind(sha256_hex(&token))
+        .bind(TOKEN_LIFE)
+        .fetch_optional(&mut *transaction)
+        .await
+        .map_err(db_error)?;
+        let (key_id, tenant) =
+            key.ok_or_else(|| refused("this link has been used, or has expired; `capmesh console` makes another"))?;
+        let entry = audit::Entry::new("key.sign_in", &tenant, &key_id, json!({}));
+        self.audit.record(&mut *transaction, entry).await?;
+        transaction.commit().await.map_err(db_error)?;
+        Ok(token)
+    }
+}

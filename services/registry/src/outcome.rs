@@ -1,0 +1,130 @@
+//! Reads a call's outcome from its MCP result.
+
+use capmesh_platform::{
+    error::{Reason, fail, reason_name, reason_of},
+    json::parse,
+};
+use capmesh_proto::registry::v1::{CallToolResponse, Outcome};
+use serde_json::Value;
+
+use crate::Result;
+
+/// How a call ended.
+#[expect(clippy::large_enum_variant, reason = "one lives per call, and the large variant is the usual one")]
+pub enum End {
+    Answered(CallToolResponse),
+    /// The tool certainly did not run.
+    Refused(tonic::Status),
+    /// The tool may have had its effect.
+    Lost(tonic::Status),
+}
+
+impl End {
+    /// A call keeps its charge if it succeeded, or may have.
+    pub fn is_refunded(&self) -> bool {
+        matches!(self, Self::Refused(_))
+            || matches!(self, Self::Answered(response) if response.outcome() != Outcome::Succeeded)
+    }
+
+    pub fn into_result(self) -> Result<CallToolResponse> {
+        match self {
+            Self::Answered(response) => Ok(response),
+            Self::Refused(status) | Self::Lost(status) => Err(status),
+        }
+    }
+}
+
+/// A response with `outcome`, `code`, `message` and `result_json` filled in.
+pub fn judge(result_json: String, by_is_error: bool) -> CallToolResponse {
+    let result = parse(&result_json).unwrap_or_default();
+    let data = if by_is_error { Value::Null } else { data(&result) };
+    let (outcome, code, message) = if result["resultType"] == "input_required" {
+        (Outcome::InputRequired, None, None)
+    } else if let Some(code) = word(&data["conflict"]) {
+        (Outcome::Conflict, Some(code.clone()), word(&data["detail"]).or(Some(code)))
+    } else if data["ok"] == false || word(&data["error"]).is_some() || result["isError"] == true || !result.is_object()
+    {
+        (Outcome::Failed, word(&data["error"]), None)
+    } else {
+        (Outcome::Succeeded, None, None)
+    };
+    CallToolResponse {
+        outcome: outcome.into(),
+        code: code.unwrap_or_default(),
+        message: message.unwrap_or_default(),
+        result_json,
+        ..CallToolResponse::default()
+    }
+}
+
+/// The name in the audit log, such as `SUCCEEDED`.
+pub fn name(outcome: Outcome) -> &'static str {
+    outcome.as_str_name().trim_start_matches("OUTCOME_")
+}
+
+pub fn named(name: &str) -> Option<Outcome> {
+    Outcome::from_str_name(&format!("OUTCOME_{name}"))
+}
+
+/// A refusal's name in `ErrorInfo`.
+pub fn reason(refusal: &tonic::Status) -> &'static str {
+    reason_name(reason_of(refusal).unwrap_or(Reason::Internal))
+}
+
+/// Not UNAVAILABLE, which would promise that the tool did not run.
+pub fn unrecorded() -> tonic::Status {
+    fail(Reason::Internal, "the tool ran, but the database did not take the record of it")
+}
+
+/// The structured content, or else the sole text part if that is JSON.
+fn data(result: &Value) -> Value {
+    match (&result["structuredContent"], result["content"].as_array().map(Vec::as_slice)) {
+        (Value::Null, Some([part])) => parse(part["text"].as_str().unwrap_or_default()).unwrap_or_default(),
+        (structured, _) => structured.clone(),
+    }
+}
+
+/// A field's text, unless it is empty in any of JSON's ways. Only the start, since the whole is in the result.
+fn word(value: &Value) -> Option<String> {
+    const MAX_CHARS: usize = 2000;
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let empty = if value.is_string() { text.is_empty() } else { ["null", "false", "0", "[]", "{}"].contains(&&*text) };
+    (!empty).then(|| text.chars().take(MAX_CHARS).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn text(data: Value) -> Value {
+        json!({"content": [{"type": "text", "text": data.to_string()}]})
+    }
+
+    #[test]
+    fn conflict_beats_failure_and_failure_beats_success() {
+        let cases = [
+            (text(json!({"ok": false, "conflict": "taken", "detail": "Gone."})), Outcome::Conflict, "taken", "Gone."),
+            (json!({"structuredContent": {"conflict": "taken"}, "isError": true}), Outcome::Conflict, "taken", "taken"),
+            (text(json!({"ok": false})), Outcome::Failed, "", ""),
+            (text(json!({"error": "not_found"})), Outcome::Failed, "not_found", ""),
+            (text(json!({"error": {"code": 1}})), Outcome::Failed, "{\"code\":1}", ""),
+            (json!({"content": [], "isError": true}), Outcome::Failed, "", ""),
+            (text(json!({"conflict": "", "error": null, "ok": true})), Outcome::Succeeded, "", ""),
+            (text(json!([{"error": "data"}])), Outcome::Succeeded, "", ""),
+            (json!({"content": [{"type": "text", "text": "error"}]}), Outcome::Succeeded, "", ""),
+            (json!({"resultType": "input_required"}), Outcome::InputRequired, "", ""),
+        ];
+        for (result, outcome, code, message) in cases {
+            let judged = judge(result.to_string(), false);
+            assert_eq!((judged.outcome(), &*judged.code, &*judged.message), (outcome, code, message), "{result}");
+        }
+    }
+
+    #[test]
+    fn by_is_error_the_data_says_nothing() {
+        assert_eq!(judge(text(json!({"error": "x", "conflict": "y"})).to_string(), true).outcome(), Outcome::Succeeded);
+        assert_eq!(judge(json!({"isError": true}).to_string(), true).outcome(), Outcome::Failed);
+    }
+}

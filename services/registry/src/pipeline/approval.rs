@@ -1,0 +1,17 @@
+//! A call that needs a person's approval is stored in place of being run.
+
+use capmesh_proto::registry::v1::{CallToolRequest, CallToolResponse};
+
+use super::Admitted;
+use crate::Result;
+
+impl Admitted<'_> {
+    pub(super) async fn hold_for_approval(&self, arguments_json: &str) -> Result<Option<CallToolResponse>> {
+        let Self { call, gate, tool } = self;
+        if !(tool.rules.approval_required && call.terms.heeds_approval) {
+            return Ok(None);
+        }
+        let request = CallToolRequest { arguments_json: arguments_json.into(), ..call.request.clone() };
+        Box::pin(call.pipeline.approvals.hold(call.id, &call.bearer, gate, tool, request)).await.map(Some)
+    }
+}

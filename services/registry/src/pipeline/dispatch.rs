@@ -1,0 +1,198 @@
+//! Runs the tool through the supervisor.
+
+use std::time::Duration;
+
+use capmesh_platform::{
+    error::{Reason, fail, reason_named, reason_of},
+    heavy, load,
+    neighbours::CallEvents,
+    time::wire_duration,
+};
+use capmesh_proto::{
+    common::v1::CallContext,
+    registry::v1::ToolProgress,
+    supervisor::v1::{CancelCallRequest, InvokeRequest, invoke_response::Event},
+};
+use futures::TryStreamExt;
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::Status;
+
+use super::Admitted;
+use crate::{Result, catalogue::is_pinned, outcome, outcome::End, sessions::withheld};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
+const LONG_TIMEOUT: Duration = Duration::from_secs(120);
+/// The longest wait for a child to be free or to start.
+const CHILD_WAIT: Duration = Duration::from_secs(60);
+/// Covers the supervisor's grace and the kill that follows it.
+pub(super) const WIND_DOWN: Duration = Duration::from_secs(10);
+/// A server that changes its tools again during each of this many tries gets no call.
+const MAX_TRIES: usize = 3;
+/// How often a call that may still wait for a child looks at its capability's switch, and at its tenant's unread responses.
+const SWITCH_POLL: Duration = Duration::from_millis(200);
+
+/// When the call's holds may be freed.
+pub(super) enum Release {
+    Now,
+    /// The child is in its grace until this stream ends.
+    After(CallEvents),
+    /// Nobody knows whether the child still runs, so the holds must expire by themselves.
+    Never,
+}
+
+impl Admitted<'_> {
+    fn timeout(&self) -> Duration {
+        let declared = self
+            .gate
+            .entry
+            .manifest()
+            .transport
+            .timeout_s
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let long = self.tool.live.as_deref().is_some_and(|live| live.long_running);
+        declared.unwrap_or(if long { LONG_TIMEOUT } else { DEFAULT_TIMEOUT })
+    }
+
+    /// The longest that a child can act for a call. It is also how long another call waits for that one's hold.
+    pub(super) fn lifetime(&self) -> Duration {
+        CHILD_WAIT + self.timeout() + WIND_DOWN
+    }
+
+    pub(super) async fn dispatch(&self, context: &CallContext, arguments_json: String) -> (End, Release) {
+        let (entry, started) = (self.gate.entry, Instant::now());
+        // The wait for a key or a hold may have been long.
+        let target = match self.still_enabled().await.and(self.gate.target().await) {
+            Ok(target) => target,
+            Err(status) => return (End::Refused(status), Release::Now),
+        };
+        let mut request = InvokeRequest {
+            target: Some(target),
+            context: Some(context.clone()),
+            tool: self.tool.server_name.clone(),
+            arguments_json,
+            wait: None,
+            timeout: None,
+            progress: self.call.progress.is_some(),
+            listing_digest: entry.listed.iter().map(|listed| listed.offered.listing.digest.as_str()).collect(),
+            pinned: is_pinned(&entry.declared),
+            input_responses_json: self.call.request.input_responses_json.clone(),
+            client_capabilities_json: self.call.request.client_capabilities_json.clone(),
+            request_state: self.call.request.request_state.clone(),
+        };
+        for _ in 0..MAX_TRIES {
+            request.wait = wire_duration(self.call.terms.at_most(CHILD_WAIT.saturating_sub(started.elapsed())));
+            request.timeout = wire_duration(self.call.terms.at_most(self.timeout()));
+            let attempt = timeout_at(started + self.lifetime(), self.attempt(&mut request)).await;
+            match attempt.unwrap_or_else(|_| Err(fail(Reason::Timeout, "the supervisor gave no answer in time"))) {
+                Ok(Some(end)) => return end,
+                Ok(None) => {}
+                Err(cause) => return self.broken(&cause),
+            }
+        }
+        (End::Refused(withheld(entry, &self.tool)), Release::Now)
+    }
+
+    /// `None` asks for another try: the server changed some of its tools, but not this one.
+    async fn attempt(&self, request: &mut InvokeRequest) -> Result<Option<(End, Release)>> {
+        let (pipeline, entry, tenant) = (&self.call.pipeline, self.gate.entry, &self.call.session.tenant);
+        let runs_on = self.call.terms.outlives_caller && !self.call.request.idempotency_key.is_empty();
+        if !runs_on && self.call.caller_gone.is_cancelled() {
+            return Ok(Some((End::Refused(fail(Reason::Cancelled, "the caller gave up")), Release::Now)));
+        }
+        let mut events = pipeline.supervisor.invoke(tenant, entry.id(), request.clone()).await?;
+        let (mut cancelled, mut unchanged, mut withdrawn) = (false, false, None);
+        loop {
+            let message = tokio::select! {
+                message = events.try_next() => message?,
+                () = sleep(SWITCH_POLL), if withdrawn.is_none() => {
+                    let refusal = self.still_enabled().await.err();
+                    let refusal = refusal.filter(|refusal| reason_of(refusal) == Some(Reason::CapabilityDisabled));
+                    withdrawn = refusal.or_else(|| load::check_unread_responses().err());
+                    if withdrawn.is_some() {
+                        self.cancel(true);
+                    }
+                    continue;
+                }
+                () = self.call.caller_gone.cancelled(), if !cancelled && !runs_on => {
+                    cancelled = true;
+                    self.cancel(false);
+                    continue;
+                }
+            };
+            let end = match message.ok_or_else(|| Status::unknown("the stream ended early"))?.event {
+                Some(Event::Progress(step)) => {
+                    let step = ToolProgress { progress: step.progress, total: step.total, message: step.message };
+                    // A slow reader misses steps, and never holds the call up.
+                    let _ = self.call.progress.as_ref().map(|progress| progress.try_send(step));
+                    continue;
+                }
+                Some(Event::Listing(listing)) => {
+                    request.listing_digest = listing.digest.clone();
+                    let personal = request.target.as_ref().is_some_and(|target| target.personal);
+                    let offer = Box::pin(pipeline.catalogue.note_listing(entry, tenant, listing, personal)).await?;
+                    let definitions = offer.tool(&self.tool.server_name).zip(self.tool.live.as_ref());
+                    unchanged = definitions.is_some_and(|(offered, known)| offered.digest == known.digest);
+                    continue;
+                }
+                Some(Event::TimedOut(_)) => {
+                    let message = format!("`{}` gave no answer within {:?}", entry.id(), self.timeout());
+                    return Ok(Some((End::Lost(fail(Reason::Timeout, message)), Release::After(events))));
+                }
+                Some(Event::ResultJson(result)) => {
+                    heavy::begin_if_large(result.len()).await;
+                    End::Answered(outcome::judge(result, entry.manifest().transport.outcome_by_is_error))
+                }
+                Some(Event::Ended(ended)) => match reason_named(&ended.reason).unwrap_or(Reason::Internal) {
+                    reason if ended.dispatched => End::Lost(self.failure(reason, &ended.message)),
+                    Reason::ToolWithheld if unchanged => return Ok(None),
+                    Reason::ToolWithheld => End::Refused(withheld(entry, &self.tool)),
+                    reason => End::Refused(withdrawn.unwrap_or_else(|| self.failure(reason, &ended.message))),
+                },
+                None => continue,
+            };
+            return Ok(Some((end, Release::Now)));
+        }
+    }
+
+    fn failure(&self, reason: Reason, report: &str) -> Status {
+        self.call.terms.reader.refusal(self.gate.entry.declared.key.origin, fail(reason, report))
+    }
+
+    /// If this fails, the call runs to its timeout and the stream still tells how it ended.
+    fn cancel(&self, only_if_waiting: bool) {
+        let request = CancelCallRequest { call_id: self.call.id.to_string(), only_if_waiting };
+        let pipeline = self.call.pipeline.clone();
+        tokio::spawn(async move {
+            let cancelling = pipeline.base.peers.each_supervisor(|mut supervisor| {
+                let request = request.clone();
+                async move { supervisor.cancel_call(request).await }
+            });
+            cancelling.await;
+        });
+    }
+
+    async fn still_enabled(&self) -> Result<()> {
+        if !self.call.terms.heeds_switch {
+            return Ok(());
+        }
+        let (pipeline, session) = (&self.call.pipeline, self.gate.session);
+        let view = pipeline.catalogue.view(&session.tenant).await?;
+        view.entry(self.gate.entry.id()).map_or(Ok(()), |entry| pipeline.sessions.gate(session, entry).enabled())
+    }
+
+    /// UNAVAILABLE promises that the tool did not run, so only a request that was never sent may get it.
+    fn broken(&self, cause: &Status) -> (End, Release) {
+        let id = self.gate.entry.id();
+        tracing::error!(capability = id, call = %self.call.id, cause = cause.message(), "the supervisor failed");
+        match reason_of(cause) {
+            Some(Reason::ServiceUnavailable) => {
+                (End::Refused(fail(Reason::CapabilityUnavailable, "the supervisor cannot be reached")), Release::Now)
+            }
+            Some(Reason::Timeout) => (End::Lost(cause.clone()), Release::Never),
+            _ => {
+                let message = format!("the connection to `{id}` broke during the call");
+                (End::Lost(fail(Reason::CapabilityCrashed, message)), Release::Never)
+            }
+        }
+    }
+}

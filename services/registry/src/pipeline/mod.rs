@@ -1,0 +1,99 @@
+//! The call pipeline. [`Call::run`] is its list of steps, and each step has a file of its own.
+//!
+//! A future is as large as its largest step, and is copied for each call. So the steps that a warm call skips are boxed.
+
+mod approval;
+mod arguments;
+mod dispatch;
+mod find;
+mod idempotency;
+mod quota;
+mod record;
+mod start;
+mod via;
+
+use std::{borrow::Cow, sync::Arc};
+
+use capmesh_platform::{identity::Bearer, json::Exact};
+use capmesh_proto::registry::v1::{CallToolRequest, ToolProgress};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+pub use self::{
+    arguments::MAX_ARGUMENT_BYTES,
+    start::{AUDIT_QUEUE, Pipeline},
+    via::{Nested, Via},
+};
+use self::{find::Views, record::Record, via::Terms};
+use crate::{
+    Result,
+    catalogue::Tool,
+    outcome::End,
+    sessions::{Gate, Session},
+};
+
+/// One call, from its start to its audit entry.
+struct Call {
+    pipeline: Arc<Pipeline>,
+    id: Uuid,
+    bearer: Bearer,
+    session: Arc<Session>,
+    request: CallToolRequest,
+    progress: Option<mpsc::Sender<ToolProgress>>,
+    caller_gone: CancellationToken,
+    terms: Terms,
+}
+
+/// A call whose tool has been found, and which its session may use.
+struct Admitted<'a> {
+    call: &'a Call,
+    gate: Gate<'a>,
+    tool: Cow<'a, Tool>,
+}
+
+impl Call {
+    /// The steps stand in the order in which their refusals win. An error says that the tool did not run.
+    async fn run(&self, record: &mut Record) -> Result<End> {
+        self.check_request(record).await?;
+        self.session.check_open()?;
+        let views = Views::default();
+        let call = self.find_tool(&views, record).await?;
+        record.admitted(&call);
+        let arguments = self.parse_arguments();
+        // A known idempotency key ends here, with its first result.
+        let end = match call.idempotency_key(&arguments) {
+            Some(key) => Box::pin(call.once(key, call.perform(arguments))).await?,
+            None => call.perform(arguments).await?,
+        };
+        Ok(call.answer(end).await)
+    }
+}
+
+impl Admitted<'_> {
+    /// The steps that run once for an idempotency key. A rule, a budget or a redaction is one more of these.
+    /// Nothing may return between reserving quota and settling it.
+    async fn perform(&self, arguments: Result<Exact>) -> Result<End> {
+        self.gate.dependencies(Some(&self.tool)).await?;
+        self.gate.available(Some(&self.tool)).await?;
+        let arguments_json = self.check_arguments(arguments?).await?;
+        if let Some(pending) = self.hold_for_approval(&arguments_json).await? {
+            return Ok(End::Answered(pending));
+        }
+        let context = self.reserve_quota().await?;
+        let (end, release) = self.dispatch(&context, arguments_json).await;
+        self.settle_quota(context, end.is_refunded(), release).await;
+        Ok(end)
+    }
+
+    async fn answer(&self, end: End) -> End {
+        let End::Answered(mut response) = end else { return end };
+        if !response.replayed {
+            response.call_id = self.call.id.to_string();
+        }
+        if self.call.terms.reports_state {
+            response.capability = Some(self.gate.state().await);
+        }
+        End::Answered(response)
+    }
+}

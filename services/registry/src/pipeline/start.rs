@@ -1,0 +1,162 @@
+//! Starts calls: a client's, a nested one, an approved one, and the deliveries of events and hooks.
+
+use std::{sync::Arc, time::Duration};
+
+use capmesh_platform::{
+    account::Account,
+    error::internal,
+    identity::Bearer,
+    neighbours::Invoker,
+    shares::{Bounds, Shares},
+};
+use capmesh_proto::registry::v1::{CallToolRequest, CallToolResponse, ToolProgress};
+use serde_json::Value;
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::{Call, Via, record, via::MAX_DEPTH};
+use crate::{
+    Base, Result,
+    approvals::{Approvals, Decision, StoredCall},
+    catalogue::Catalogue,
+    events::{Delivery, Events},
+    outcome::End,
+    sessions::{Need, Session, Sessions},
+};
+
+/// On one replica. Those whose callers have gone count too, and those that wait for a key or a hold.
+const RUNNING: Bounds = Bounds::per_tenant("running calls", 1280, 4096);
+/// Up to this many running calls of a tenant, one starts at once.
+const UNCROWDED: usize = 32;
+/// How many of the further ones start in one round of the runtime's queue.
+const TURNS: Bounds = Bounds::per_tenant("starting calls", 4, usize::MAX);
+/// Deliveries that one replica runs at once.
+const MAX_DELIVERIES: usize = 64;
+/// Each running call, nested ones too, reserves a place before its tool starts.
+pub const AUDIT_QUEUE: Bounds = Bounds::per_tenant(
+    "audit entries that wait to be written",
+    (MAX_DEPTH + 2) * RUNNING.each,
+    (MAX_DEPTH + 4) * RUNNING.all,
+);
+
+pub struct Pipeline {
+    pub(super) base: Base,
+    pub(super) catalogue: Arc<Catalogue>,
+    pub(super) sessions: Arc<Sessions>,
+    pub(super) approvals: Arc<Approvals>,
+    pub(super) supervisor: Arc<dyn Invoker>,
+    pub(super) idempotency_ttl: Duration,
+    running: Shares,
+    turns: Shares,
+}
+
+impl Pipeline {
+    pub fn new(
+        base: Base,
+        catalogue: Arc<Catalogue>,
+        sessions: Arc<Sessions>,
+        approvals: Arc<Approvals>,
+        supervisor: Arc<dyn Invoker>,
+        idempotency_ttl: Duration,
+    ) -> Arc<Self> {
+        let (running, turns) = (Shares::new(RUNNING), Shares::new(TURNS));
+        Arc::new(Self { base, catalogue, sessions, approvals, supervisor, idempotency_ttl, running, turns })
+    }
+
+    /// The call runs apart from its request, so that its holds, key and audit entry are always seen to.
+    /// Dropping the returned future tells it that the caller has gone.
+    pub async fn start_call(
+        self: &Arc<Self>,
+        bearer: Bearer,
+        request: CallToolRequest,
+        progress: Option<mpsc::Sender<ToolProgress>>,
+    ) -> Result<impl Future<Output = Result<CallToolResponse>> + use<>> {
+        let session = self.sessions.session_even_if_ended(&bearer, &request.session_id, Need::Use).await?;
+        let end = self.launch(bearer, session, request, progress, Via::Client).await?;
+        Ok(async move { end.await.into_result() })
+    }
+
+    /// A call that the mesh makes itself. It is cancelled if this future is dropped.
+    pub async fn call(
+        self: &Arc<Self>,
+        bearer: Bearer,
+        session: Arc<Session>,
+        request: CallToolRequest,
+        via: Via,
+    ) -> End {
+        match self.launch(bearer, session, request, None, via).await {
+            Ok(end) => end.await,
+            Err(refusal) => End::Refused(refusal),
+        }
+    }
+
+    pub async fn approve(self: Arc<Self>, decision: Decision) -> Result<StoredCall> {
+        self.approvals
+            .approve(decision, |bearer, session, request, approved| {
+                self.call(bearer, session, request, Via::Approval(approved))
+            })
+            .await
+    }
+
+    /// Runs until it is dropped.
+    pub async fn deliver(self: Arc<Self>, events: Arc<Events>) {
+        let workers = Arc::new(Semaphore::new(MAX_DELIVERIES));
+        self.base.lifecycle.ready().await;
+        loop {
+            for delivery in events.claim(workers.available_permits()).await.into_iter().map(Arc::new) {
+                let (worker, this, events) = (workers.clone().acquire_owned().await, self.clone(), events.clone());
+                self.base.lifecycle.spawn_work(Account::of_calls(&delivery.tenant).scope(async move {
+                    events.attempt(&delivery, this.call_receiver(delivery.clone())).await;
+                    drop(worker);
+                    events.delivery_due.notify_one();
+                }));
+            }
+        }
+    }
+
+    async fn call_receiver(self: Arc<Self>, delivery: Arc<Delivery>) -> Result<CallToolResponse> {
+        // Each attempt has the same conversation, which is what an idempotency key of a nested call hangs on.
+        let session = self.sessions.machine_session(&delivery.tenant, &delivery.id.to_string()).await?;
+        self.call(Bearer::on_behalf_of("", None), session, delivery.request(), Via::Delivery(delivery))
+            .await
+            .into_result()
+    }
+
+    async fn launch(
+        self: &Arc<Self>,
+        bearer: Bearer,
+        session: Arc<Session>,
+        mut request: CallToolRequest,
+        progress: Option<mpsc::Sender<ToolProgress>>,
+        via: Via,
+    ) -> Result<impl Future<Output = End> + use<>> {
+        self.base.lifecycle.check_database()?;
+        let entry = session.audit_entry("call", &bearer, Value::Null);
+        let terms = via.terms(&entry, &bearer, &request.turn_id);
+        if !terms.can_ask_caller {
+            request.client_capabilities_json = "{}".into();
+        }
+        let slot = terms.takes_slot.then(|| self.running.take(&session.tenant, 1)).transpose()?;
+        let crowded = slot.is_some() && self.running.held_by(&session.tenant) > UNCROWDED;
+        let (place, caller_gone) =
+            (self.base.audit.place_for(&bearer, &session.tenant).await?, CancellationToken::new());
+        let (waiting, span) = (caller_gone.clone().drop_guard(), record::span(&entry));
+        let call =
+            Call { pipeline: self.clone(), id: entry.id, bearer, session, request, progress, caller_gone, terms };
+        let running = async move {
+            let _slot = slot;
+            // A flood waits here, where it costs nothing, and not in front of other tenants' work.
+            if crowded {
+                let _turn = call.pipeline.turns.wait(&call.session.tenant, Duration::MAX).await;
+                tokio::task::yield_now().await;
+            }
+            call.recorded(entry, place).await
+        };
+        let running = self.base.lifecycle.spawn_work(running.instrument(span));
+        Ok(async move {
+            let _waiting = waiting;
+            running.await.unwrap_or_else(|panic| End::Lost(internal(panic)))
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! Finds the tool that a name means, and shows each term of the decision about it.
+
+use capmesh_platform::error::{Reason, fail, invalid, reason_of};
+use capmesh_proto::registry::v1::{ExplainResponse, Term};
+
+use super::{Gate, Session, Sessions};
+use crate::{
+    Result,
+    catalogue::{Tool, View},
+    input::did_you_mean,
+    outcome::reason,
+    reader::Reader,
+};
+
+const TERMS: [&str; 5] = ["exists", "enabled", "acl", "dependencies", "quota"];
+
+type Found<'a> = (Gate<'a>, Option<&'a Tool>);
+
+impl Sessions {
+    /// Gives no tool where the capability is known but the name is not among its tools.
+    pub fn find_tool<'a>(
+        &'a self,
+        view: &'a View,
+        session: &'a Session,
+        name: &str,
+        capability_id: &str,
+    ) -> Result<Found<'a>> {
+        self.named_tool(view, session, name, capability_id)?.ok_or_else(|| {
+            let own = |entry| {
+                let gate = self.gate(session, entry);
+                gate.tools().iter().filter(move |tool| gate.admit(Some(tool)).is_ok())
+            };
+            let near = did_you_mean(name, view.entries.iter().flat_map(own).map(|tool| tool.exposed_name.as_str()));
+            fail(Reason::UnknownTool, format!("there is no tool `{name}`{near}"))
+        })
+    }
+
+    /// As [`Self::find_tool`], without the costly search for a near name where there is no such tool.
+    pub fn named_tool<'a>(
+        &'a self,
+        view: &'a View,
+        session: &'a Session,
+        name: &str,
+        capability_id: &str,
+    ) -> Result<Option<Found<'a>>> {
+        let within = match capability_id {
+            "" => None,
+            id => Some(view.entry(id).ok_or_else(|| fail(Reason::UnknownTool, view.why_absent(id)))?),
+        };
+        let gate = |entry| self.gate(session, entry);
+        let found = view.tools_named(session.audience(), name, within);
+        let usable: Vec<_> = found.iter().filter(|(entry, tool)| gate(entry).admit(Some(tool)).is_ok()).collect();
+        if usable.len() > 1 {
+            let names: Vec<_> = usable.iter().map(|(_, tool)| tool.exposed_name.as_str()).collect();
+            return Err(invalid(format!("`{name}` could mean {}; use one of those", names.join(" or "))));
+        }
+        Ok(match usable.first().copied().or(found.first()) {
+            Some((entry, tool)) => Some((gate(entry), Some(*tool))),
+            None => within.or_else(|| view.unlisted_owner_of(name)).map(|entry| (gate(entry), None)),
+        })
+    }
+
+    /// `name` may also be a capability's id.
+    pub async fn explanation(&self, session: &Session, name: &str, reader: Reader) -> Result<ExplainResponse> {
+        let view = self.view_for(session).await?;
+        let found = self.find_tool(&view, session, name, "");
+        let (gate, tool) = match (found, view.entry(name)) {
+            (Ok(found), _) => found,
+            (Err(_), Some(entry)) => (self.gate(session, entry), None),
+            (Err(refusal), None) if reason_of(&refusal) == Some(Reason::UnknownTool) => {
+                return Ok(absent(&view, name, refusal));
+            }
+            (Err(refusal), None) => return Err(refusal),
+        };
+        let verdicts =
+            [gate.exists(tool), gate.enabled(), gate.acl(tool), gate.dependencies(tool).await, gate.quota(tool).await];
+        let decision = gate.decide(tool).await;
+        let unavailable = if verdicts[3].is_ok() { gate.available(tool).await.err() } else { None };
+        Ok(ExplainResponse {
+            tool: tool.map_or(name, |tool| &tool.exposed_name).into(),
+            capability_id: gate.entry.id().into(),
+            exposed: decision.is_ok(),
+            reason: decision.as_ref().err().map(reason).unwrap_or_default().into(),
+            terms: TERMS.into_iter().zip(verdicts).map(|(name, verdict)| term(name, verdict)).collect(),
+            capability_problem: match unavailable {
+                Some(status) if gate.entry.listed.is_some() => status.message().into(),
+                // Without a server the gate has only the words that any key may get, and this one may read more.
+                unavailable => {
+                    match self
+                        .peers
+                        .children(&gate.entry.declared, &session.tenant)
+                        .await
+                        .1
+                        .unwrap_or_else(|| gate.entry.problem.clone())
+                    {
+                        report if report.is_empty() => {
+                            unavailable.as_ref().map(tonic::Status::message).unwrap_or_default().into()
+                        }
+                        report => reader.problem(gate.entry.declared.key.origin, &report),
+                    }
+                }
+            },
+            quotas: gate.quotas().await.cloned().unwrap_or_default(),
+        })
+    }
+}
+
+fn term(name: &str, verdict: Result<()>) -> Term {
+    let unreadable = verdict.as_ref().is_err_and(|status| reason_of(status) == Some(Reason::CheckFailed));
+    Term {
+        name: name.into(),
+        value: (!unreadable).then_some(verdict.is_ok()),
+        detail: verdict.err().map(|status| status.message().to_owned()).unwrap_or_default(),
+    }
+}
+
+/// The name may be that of a refused capability, or of one of its tools.
+fn absent(view: &View, name: &str, refusal: tonic::Status) -> ExplainResponse {
+    let refused = view.refused.iter().find(|refused| refused.may_have(name));
+    let mut terms: Vec<_> = TERMS.iter().map(|name| Term { name: (*name).into(), ..Term::default() }).collect();
+    terms[0] = term(TERMS[0], Err(refusal.clone()));
+    ExplainResponse {
+        tool: name.into(),
+        capability_id: refused.map(|refused| refused.id.clone()).unwrap_or_default(),
+        reason: reason(&refusal).into(),
+        terms,
+        capability_problem: refused.map(|refused| view.why_absent(&refused.id)).unwrap_or_default(),
+        ..ExplainResponse::default()
+    }
+}

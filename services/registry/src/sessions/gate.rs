@@ -1,0 +1,339 @@
+//! The one decision behind listing, calling and explaining: exists, enabled, acl, dependencies and quota.
+//!
+//! Each term is `Ok`, or the refusal that a call gets. A term that cannot be read is CHECK_FAILED.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use capmesh_manifest::Acl;
+use capmesh_platform::{
+    error::{Reason, denied, fail},
+    json,
+};
+use capmesh_proto::{
+    common::v1::{CallContext, QuotaState},
+    config::v1::{RenderSecretsRequest, RenderSecretsResponse, ResolveRequest},
+    hostdesk::v1::CheckRequirementsRequest,
+    quota::v1::{MeasureRequest, ReserveRequest},
+    registry::v1::CapabilityState,
+    supervisor::v1::Target,
+};
+use tokio::sync::OnceCell;
+use tonic::Status;
+
+use super::{Session, Sessions};
+use crate::{
+    Result,
+    catalogue::{Audience, Entry, Grant, Offer, Tool},
+    outcome::reason,
+    reader::Reader,
+};
+
+/// One session before one capability. What it reads from other services, it reads once.
+///
+/// Where a method takes no tool, it judges the capability as a whole.
+pub struct Gate<'a> {
+    sessions: &'a Sessions,
+    pub session: &'a Session,
+    pub entry: &'a Entry,
+    unmet: OnceCell<Result<BTreeMap<String, String>>>,
+    secrets: OnceCell<Result<RenderSecretsResponse>>,
+    quotas: OnceCell<Result<Vec<QuotaState>>>,
+    limits: OnceCell<Result<()>>,
+}
+
+impl Sessions {
+    pub fn gate<'a>(&'a self, session: &'a Session, entry: &'a Entry) -> Gate<'a> {
+        let (unmet, secrets, quotas, limits) = Default::default();
+        Gate { sessions: self, session, entry, unmet, secrets, quotas, limits }
+    }
+}
+
+impl<'a> Gate<'a> {
+    pub fn tools(&self) -> &'a [Tool] {
+        self.entry.tools(self.session.audience())
+    }
+
+    pub fn context(&self) -> CallContext {
+        self.session.context(self.entry)
+    }
+
+    /// All terms, in the order in which a call meets them.
+    pub async fn decide(&self, tool: Option<&Tool>) -> Result<()> {
+        self.admit(tool)?;
+        self.dependencies(tool).await?;
+        self.available(tool).await?;
+        self.quota(tool).await
+    }
+
+    /// The terms that need no other service.
+    pub fn admit(&self, tool: Option<&Tool>) -> Result<()> {
+        self.enabled()?;
+        self.exists(tool)?;
+        self.acl(tool)
+    }
+
+    pub fn enabled(&self) -> Result<()> {
+        if self.entry.enabled {
+            return Ok(());
+        }
+        Err(fail(Reason::CapabilityDisabled, format!("`{}` is switched off for this tenant", self.entry.id())))
+    }
+
+    pub fn exists(&self, tool: Option<&Tool>) -> Result<()> {
+        match tool {
+            Some(tool) if tool.live.is_none() && self.entry.listed.is_some() => Err(fail(
+                Reason::UnknownTool,
+                format!("the manifest of `{}` names `{}`, but its server has none", self.entry.id(), tool.server_name),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn acl(&self, tool: Option<&Tool>) -> Result<()> {
+        let (session, entry) = (self.session, self.entry);
+        let name = tool.map_or(entry.id(), |tool| &tool.declared_name);
+        if !tool.map_or(entry.has_audience(session.audience()), |tool| tool.reaches) {
+            let audience = if session.owner { "visitors" } else { "the owner" };
+            return Err(denied(format!("`{name}` is only for {audience}")));
+        }
+        // A machine is nobody: it holds no person's permission, and not the owner's right to all of them.
+        let personal =
+            |tool: &Tool| tool.rules.rbac_permission.is_some() || session.owner && tool.rules.permission.is_some();
+        if session.is_machine() && tool.is_some_and(personal) {
+            return Err(denied(format!("`{name}` needs a person's permission, and the caller is a machine")));
+        }
+        if session.audience() == Audience::Owner {
+            return Ok(());
+        }
+        if session.deny.iter().any(|denial| denial.denies(entry, tool)) {
+            return Err(denied(format!("`{name}` is on the subject's deny list")));
+        }
+        if entry.manifest().acl != Acl::Always && !session.grants.iter().any(|grant| grant.covers(entry, tool)) {
+            return Err(denied(format!("no role of this session grants `{name}`")));
+        }
+        let mut needed =
+            tool.into_iter().flat_map(|tool| [&tool.rules.rbac_permission, &tool.rules.permission]).flatten();
+        match needed.find(|permission| !session.permissions.contains(*permission)) {
+            Some(permission) => Err(denied(format!("no role of this session has the permission `{permission}`"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether the session may know of one of the capability's items.
+    pub fn has_item(&self, name: &str) -> bool {
+        let (session, entry) = (self.session, self.entry);
+        let named = |list: &[Grant]| list.iter().any(|grant| grant.covers_item(entry, name));
+        session.owner || !named(&session.deny) && (entry.manifest().acl == Acl::Always || named(&session.grants))
+    }
+
+    /// Whether the session is granted the capability or any of its tools.
+    pub fn granted(&self) -> bool {
+        self.entry.enabled && (self.acl(None).is_ok() || self.tools().iter().any(|tool| self.acl(Some(tool)).is_ok()))
+    }
+
+    pub async fn dependencies(&self, tool: Option<&Tool>) -> Result<()> {
+        let mut lacking = Vec::new();
+        for requirement in
+            self.entry.manifest().requires.iter().chain(tool.iter().flat_map(|tool| &tool.rules.requires))
+        {
+            lacking.extend(self.unmet().await?.get(requirement).map(|why| format!("`{requirement}`: {why}")));
+        }
+        lacking.extend(self.secrets().await?.missing.iter().cloned());
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        Err(fail(Reason::DependencyUnmet, format!("`{}` lacks a dependency: {}", self.entry.id(), lacking.join("; "))))
+    }
+
+    /// Whether there is a server to call, and a tool as it was accepted. Any key may get the refusal.
+    pub async fn available(&self, tool: Option<&Tool>) -> Result<()> {
+        let (entry, origin) = (self.entry, self.entry.declared.key.origin);
+        let unavailable =
+            |why: &str| fail(Reason::CapabilityUnavailable, format!("`{}` is unavailable: {why}", entry.id()));
+        if entry.resolved && entry.listed.is_none() && entry.awaits_secrets() {
+            let listed = Box::pin(self.list_with_secrets()).await;
+            listed.map_err(|refusal| Reader::Tenant.refusal(origin, refusal))?;
+        }
+        if !entry.resolved || entry.listed.is_none() {
+            let problem = if entry.problem.is_empty() { "it is still loading" } else { &entry.problem };
+            return Err(unavailable(&Reader::Tenant.problem(origin, problem)));
+        }
+        let Some(tool) = tool else { return Ok(()) };
+        if tool.withheld {
+            return Err(withheld(entry, tool));
+        }
+        if let Some(name) = &tool.misnamed {
+            let own = &tool.server_name;
+            return Err(unavailable(&format!("its manifest has rules for `{name}`; write the server's name, `{own}`")));
+        }
+        tool.live.as_ref().and_then(|live| live.fault()).map_or(Ok(()), |fault| Err(unavailable(fault)))
+    }
+
+    /// For listing and explaining. A call asks the quota service to reserve instead, which is exact.
+    pub async fn quota(&self, tool: Option<&Tool>) -> Result<()> {
+        let quotas = self.entry.manifest().quotas.iter();
+        let gating = quotas.filter(|quota| tool.is_some_and(|tool| quota.gates(&tool.server_name)));
+        if gating.clone().next().is_none() && self.quotas().await.is_err() {
+            return self.limits().await;
+        }
+        for quota in gating {
+            let state = self.quotas().await?.iter().find(|state| state.name == quota.name);
+            if let Some(state) = state.filter(|state| state.remaining.is_some_and(|left| left <= 0)) {
+                let message = format!("the quota `{}` is spent: {} of {} used", state.name, state.used, state.limit());
+                return Err(fail(Reason::QuotaExhausted, message));
+            }
+        }
+        Ok(())
+    }
+
+    /// A tool that no quota gates needs no count, but its call still needs the limits, since they bound its writes.
+    /// This reserves nothing, just as that call does.
+    async fn limits(&self) -> Result<()> {
+        let read = self.limits.get_or_init(|| async {
+            let (capability, context) = (self.entry.declared.wire(), Some(self.context()));
+            let none = Some(Default::default());
+            let request = ReserveRequest { capability, context, ttl: none, wait: none, ..Default::default() };
+            let response = Box::pin(self.sessions.peers.quota().reserve(request)).await;
+            response.map(drop).map_err(|cause| self.unreadable("quota", &cause))
+        });
+        read.await.clone()
+    }
+
+    pub async fn quotas(&self) -> Result<&Vec<QuotaState>> {
+        let read = self.quotas.get_or_init(|| async {
+            if self.entry.manifest().quotas.is_empty() {
+                return Ok(Vec::new());
+            }
+            let request = MeasureRequest { capability: self.entry.declared.wire(), context: Some(self.context()) };
+            let response = Box::pin(self.sessions.peers.quota().measure(request)).await;
+            response.map(|response| response.into_inner().quotas).map_err(|cause| self.unreadable("quota", &cause))
+        });
+        read.await.as_ref().map_err(Status::clone)
+    }
+
+    /// Takes the states that settling a call gave, in place of reading them.
+    pub fn learn_quotas(&self, quotas: Vec<QuotaState>) {
+        let _ = self.quotas.set(Ok(quotas));
+    }
+
+    /// What the supervisor runs for this session. Ask only once the dependencies are met.
+    pub async fn target(&self) -> Result<Target> {
+        let RenderSecretsResponse { rendered, plain, personal, .. } = self.secrets().await?.clone();
+        let egress = self.egress().await.map_err(|cause| self.unreadable("settings", &cause))?;
+        Ok(Target { capability: self.entry.declared.wire(), secrets: rendered, redact: plain, personal, egress })
+    }
+
+    pub(super) async fn list_with_secrets(&self) -> Result<()> {
+        self.sessions
+            .catalogue
+            .list_with_secrets(&self.entry.declared, &self.session.tenant, self.target().await?)
+            .await
+    }
+
+    /// The resources and prompts that the session's server has.
+    pub(super) async fn offer(&self) -> Option<Arc<Offer>> {
+        let shared = self.entry.listed.as_ref()?.accepted.clone();
+        let usable = self.admit(None).is_ok() && self.dependencies(None).await.is_ok();
+        let target = if usable { self.target().await.ok() } else { None };
+        let Some(target) = target.filter(|target| target.personal) else { return Some(shared) };
+        self.sessions.catalogue.personal_offer(self.entry, &self.session.tenant, target).await
+    }
+
+    /// The hosts that the tenant's settings add to `sandbox.egress`.
+    async fn egress(&self) -> Result<Vec<String>> {
+        if self.entry.manifest().egress_settings().next().is_none() {
+            return Ok(Vec::new());
+        }
+        let request = ResolveRequest { capability: self.entry.declared.wire(), context: Some(self.context()) };
+        let resolved = Box::pin(self.sessions.peers.config().resolve(request)).await?.into_inner();
+        let values = json::object("the settings", &resolved.values_json, usize::MAX)?;
+        let lists = self.entry.manifest().egress_settings().filter_map(|setting| values.get(&setting.key)?.as_array());
+        Ok(lists.flatten().filter_map(|host| host.as_str().map(str::to_owned)).collect())
+    }
+
+    pub async fn state(&self) -> CapabilityState {
+        let own: Vec<_> = self.tools().iter().filter(|tool| tool.reaches).map(Some).collect();
+        // A tool that was never granted says less about the capability than one that was.
+        let mut refusals = Vec::new();
+        for tool in if own.is_empty() { vec![None] } else { own } {
+            match self.decide(tool).await {
+                Ok(()) => {
+                    refusals.clear();
+                    break;
+                }
+                Err(refusal) => refusals.push((self.admit(tool).is_err(), refusal)),
+            }
+        }
+        let refusal = refusals.into_iter().min_by_key(|(not_admitted, _)| *not_admitted).map(|(_, refusal)| refusal);
+        let quotas = if self.granted() { self.quotas().await.cloned() } else { Ok(Vec::new()) };
+        let exposed = refusal.is_none();
+        let refusal = refusal.or_else(|| quotas.as_ref().err().cloned());
+        CapabilityState {
+            id: self.entry.id().into(),
+            exposed,
+            // No number would say that there is no limit.
+            quota_remaining: quotas
+                .as_ref()
+                .map_or(Some(0), |all| all.iter().filter_map(|quota| quota.remaining).min()),
+            quotas: quotas.unwrap_or_default(),
+            reason: refusal.as_ref().map(reason).unwrap_or_default().into(),
+            detail: refusal.as_ref().map(Status::message).unwrap_or_default().into(),
+            instructions: String::new(),
+        }
+    }
+
+    /// Logs why a term could not be read, and closes the gate.
+    pub fn unreadable(&self, what: &str, cause: &Status) -> Status {
+        let (capability, session) = (self.entry.id(), self.session);
+        tracing::error!(
+            capability,
+            tenant = %session.tenant,
+            subject = %session.subject,
+            cause = cause.message(),
+            "cannot read {what}"
+        );
+        fail(Reason::CheckFailed, format!("the {what} of `{capability}` could not be read"))
+    }
+
+    async fn unmet(&self) -> Result<&BTreeMap<String, String>> {
+        let read = self.unmet.get_or_init(|| async {
+            let per_tool = self.tools().iter().flat_map(|tool| &tool.rules.requires);
+            let all: BTreeSet<_> = self.entry.manifest().requires.iter().chain(per_tool).cloned().collect();
+            let request = CheckRequirementsRequest {
+                tenant: self.session.tenant.to_string(),
+                requirements: all.into_iter().collect(),
+            };
+            let response = Box::pin(self.sessions.peers.hostdesk().check_requirements(request)).await;
+            response.map(|response| response.into_inner().unmet).map_err(|cause| self.unreadable("connectors", &cause))
+        });
+        read.await.as_ref().map_err(Status::clone)
+    }
+
+    async fn secrets(&self) -> Result<&RenderSecretsResponse> {
+        let read = self.secrets.get_or_init(|| async {
+            if self.entry.manifest().transport.secrets.is_empty() {
+                return Ok(RenderSecretsResponse::default());
+            }
+            let request = RenderSecretsRequest {
+                capability: self.entry.declared.wire(),
+                tenant: self.session.tenant.to_string(),
+                subject: self.session.subject.to_string(),
+                sealed: self.session.sealed_secrets(self.entry)?,
+            };
+            let response = Box::pin(self.sessions.peers.config().render_secrets(request)).await;
+            response.map(tonic::Response::into_inner).map_err(|cause| self.unreadable("secrets", &cause))
+        });
+        read.await.as_ref().map_err(Status::clone)
+    }
+}
+
+pub fn withheld(entry: &Entry, tool: &Tool) -> Status {
+    let (id, name) = (entry.id(), &tool.server_name);
+    fail(
+        Reason::ToolWithheld,
+        format!("`{id}` changed `{name}` after it was installed; `capmesh accept {id}` releases it"),
+    )
+}

@@ -1,0 +1,84 @@
+//! Lists tenants, roles and subjects.
+
+use capmesh_platform::{database::db_error, identity::Scope, ids::CapabilityRef, page::Page};
+use capmesh_proto::registry::v1::*;
+use sqlx::types::Json;
+
+use super::Tenants;
+use crate::{Result, catalogue::Grant};
+
+impl Tenants {
+    pub async fn tenant(&self, id: Scope) -> Result<Tenant> {
+        let owner = self.owner(&id).await?;
+        let switches: Vec<(CapabilityRef, bool)> =
+            sqlx::query_as("SELECT capability, enabled FROM switches WHERE tenant = $1")
+                .bind(&id)
+                .fetch_all(&self.pool)
+                .await
+                .map_err(db_error)?;
+        let enabled = switches.iter().map(|(capability, enabled)| (capability.id().to_owned(), *enabled)).collect();
+        Ok(Tenant { id: id.to_string(), owner: Some(owner), enabled })
+    }
+
+    pub async fn list(&self, only: Option<Scope>, page: &Page) -> Result<ListTenantsResponse> {
+        let mut ids: Vec<Scope> = sqlx::query_scalar(
+            "SELECT id FROM tenants WHERE id = coalesce($1, id) AND id > $2 AND id <> '*' ORDER BY id LIMIT $3",
+        )
+        .bind(only)
+        .bind(&page.after)
+        .bind(page.limit())
+        .fetch_all(&self.pool)
+        .await
+        .map_err(db_error)?;
+        let next_page_token = page.finish(&mut ids, Scope::to_string);
+        let mut tenants = Vec::new();
+        for id in ids {
+            tenants.push(self.tenant(id).await?);
+        }
+        Ok(ListTenantsResponse { tenants, next_page_token })
+    }
+
+    pub async fn roles(&self, tenant: &Scope, page: &Page) -> Result<ListRolesResponse> {
+        let view = self.catalogue.view(tenant).await?;
+        let own: Vec<String> = sqlx::query_scalar("SELECT name FROM roles WHERE tenant = $1 AND tenant <> '*'")
+            .bind(tenant)
+            .fetch_all(&self.pool)
+            .await
+            .map_err(db_error)?;
+        let later = view.roles.iter().filter(|(name, _)| **name > page.after).take(page.size + 1);
+        let mut roles: Vec<_> = later
+            .map(|(name, role)| Role {
+                name: name.clone(),
+                shared: !own.contains(name),
+                capabilities: role.grants.iter().flatten().map(Grant::to_string).collect(),
+                permissions: role.permissions.clone().unwrap_or_default(),
+                corpus_scope: role.corpus_scope.clone().map(Into::into),
+                issued_by: role.issued_by.iter().flatten().map(|issuer| issuer.id().to_owned()).collect(),
+            })
+            .collect();
+        let next_page_token = page.finish(&mut roles, |role| role.name.clone());
+        Ok(ListRolesResponse { roles, next_page_token })
+    }
+
+    pub async fn subjects(&self, tenant: &Scope, page: &Page) -> Result<ListSubjectsResponse> {
+        self.owner(tenant).await?;
+        let mut rows = sqlx::query_as::<_, (String, Vec<String>, Json<Vec<Grant>>, String)>(
+            "SELECT subject, roles, deny, oauth_sub FROM subjects
+             WHERE tenant = $1 AND subject > $2 ORDER BY subject LIMIT $3",
+        )
+        .bind(tenant)
+        .bind(&page.after)
+        .bind(page.limit())
+        .fetch_all(&self.pool)
+        .await
+        .map_err(db_error)?;
+        let next_page_token = page.finish(&mut rows, |(subject, ..)| subject.clone());
+        let subjects = rows.into_iter().map(|(subject, roles, deny, oauth_sub)| Subject {
+            oauth_sub,
+            subject,
+            roles,
+            deny: deny.iter().map(Grant::to_string).collect(),
+        });
+        Ok(ListSubjectsResponse { subjects: subjects.collect(), next_page_token })
+    }
+}

@@ -1,0 +1,65 @@
+//! Removes a role or a subject.
+
+use capmesh_manifest::Scope as Declared;
+use capmesh_platform::{
+    database::db_error,
+    error::{Reason, fail, not_found},
+    identity::{Bearer, SHARED_TENANT},
+};
+pub use capmesh_proto::common::v1::settings_scope::Scope as Holder;
+use capmesh_proto::{
+    common::v1::SettingsScope,
+    config::v1::{Change, WriteRequest},
+    registry::v1::*,
+};
+use serde_json::json;
+
+use super::{Tenants, orphan};
+use crate::{Result, audit};
+
+impl Tenants {
+    /// Removes a role or a subject's registration, with its settings.
+    pub async fn remove(&self, bearer: &Bearer, tenant: &str, scope: Holder) -> Result<()> {
+        let tenant = bearer.manages(tenant)?;
+        let (what, name, declared, sql) = match &scope {
+            Holder::Role(name) => ("role", name, Declared::Role, "DELETE FROM roles WHERE tenant = $1 AND name = $2"),
+            Holder::Subject(name) => {
+                ("subject", name, Declared::Subject, "DELETE FROM subjects WHERE tenant = $1 AND subject = $2")
+            }
+        };
+        let view = self.catalogue.view(&tenant).await?;
+        let mut transaction = self.catalogue.begin_change(&tenant).await?;
+        if sqlx::query(sql).bind(&tenant).bind(name).execute(&mut *transaction).await.map_err(db_error)?.rows_affected()
+            == 0
+        {
+            let shared = declared == Declared::Role && view.roles.contains_key(name);
+            let hint = if shared { format!("; it belongs to \"{SHARED_TENANT}\"") } else { String::new() };
+            return Err(not_found(format!("`{tenant}` has no {what} `{name}`{hint}")));
+        }
+        if declared == Declared::Role
+            && let Some(problem) = orphan(&mut *transaction, &tenant).await?
+        {
+            return Err(fail(Reason::Conflict, problem));
+        }
+        let entries =
+            view.entries.iter().filter(|entry| entry.resolved && !entry.manifest().settings(declared).is_empty());
+        let changes = entries.map(|entry| Change {
+            capability: entry.declared.wire(),
+            scope: Some(SettingsScope { scope: Some(scope.clone()) }),
+            values_json: "{}".into(),
+            replace: true,
+            pointer: String::new(),
+        });
+        let as_owner = bearer.kind() == KeyKind::Owner;
+        self.write_settings(WriteRequest {
+            tenant: tenant.to_string(),
+            changes: changes.collect(),
+            as_owner,
+            ..Default::default()
+        })
+        .await?;
+        let entry = audit::Entry::new(&format!("{what}.delete"), &tenant, bearer.id(), json!({what: name}));
+        self.audit.record(&mut *transaction, entry).await?;
+        self.catalogue.commit_change(&tenant, transaction).await
+    }
+}
