@@ -123,8 +123,8 @@ async fn a_pooler_that_puts_the_owner_in_a_role_s_place_gets_no_sql() {
     pooler.run("user=keeper password=secret", "").await;
     let mut mesh = behind(&pooler, Shape::Up).await;
     mesh.start().await;
-    let problem = mesh.info("", "e").await.problem;
-    assert!(problem.contains("another user"), "{problem}");
+    // From the log: after the role's login, PgBouncer may fail to open further servers, and then answers no request.
+    assert!(mesh.logs().contains(r#"refused capability="e" problem="a pooler puts another user"#));
     mesh.stop().await;
     pooler.stop().await;
 }
