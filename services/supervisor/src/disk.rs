@@ -39,9 +39,11 @@ impl Disk {
         let this = self.clone();
         let measure = move || {
             let (before, mut now) = (this.measured.lock().clone(), Measured::default());
-            for (name, data, used_at) in this.folders.all() {
+            for name in this.folders.all() {
+                let folder = this.folders.path(&name);
+                let Ok(used_at) = folder.metadata().and_then(|file| file.modified()) else { continue };
                 let known = before.folders.get(&name).filter(|(_, measured_at)| *measured_at == used_at);
-                let bytes = known.map_or_else(|| folder_bytes(&data), |(bytes, _)| *bytes);
+                let bytes = known.map_or_else(|| folder_bytes(&folder.join("data")), |(bytes, _)| *bytes);
                 *now.tenants.entry(name.tenant_label()).or_default() += EMPTY_BYTES + bytes;
                 now.folders.insert(name, (bytes, used_at));
             }

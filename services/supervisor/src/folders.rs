@@ -111,21 +111,24 @@ impl Folders {
             private_dir(&dir.join(kind))?;
         }
         let root = dir.canonicalize()?;
-        let states = entries(&root.join(STATE)).flat_map(|group| entries(&group));
-        let inherited = states.filter(|folder| is_inherited(folder));
-        let inherited = inherited.filter_map(|folder| Some(FolderName(folder.strip_prefix(&root).ok()?.into())));
-        Ok(Self { inherited: Arc::new(inherited.collect()), root: root.into() })
+        let inherited = names(&root, STATE).filter(|name| is_inherited(&root.join(&name.0))).collect();
+        Ok(Self { inherited: Arc::new(inherited), root: root.into() })
+    }
+
+    /// The directory around a folder's `data`.
+    pub fn path(&self, name: &FolderName) -> PathBuf {
+        self.root.join(&name.0)
     }
 
     /// Whether a state folder has files from a release in which subjects with their own secrets shared it.
     pub fn is_inherited(&self, name: &FolderName) -> bool {
         // It may have been purged since the start.
-        self.inherited.contains(name) && is_inherited(&self.root.join(&name.0))
+        self.inherited.contains(name) && is_inherited(&self.path(name))
     }
 
     /// Takes a folder for one child, and makes it on first use.
     pub async fn writable(&self, name: &FolderName) -> io::Result<Held> {
-        let folder = self.root.join(&name.0);
+        let folder = self.path(name);
         let mark = folder.join(WANTED);
         let ask = |lock: &File| lock.try_lock().inspect_err(|_| drop(File::create(&mark)));
         let mut held = hold(folder, ask).await?;
@@ -170,20 +173,16 @@ impl Folders {
     /// A tenant's state directories and workspaces, of every capability that has left any.
     pub fn of_tenant(&self, tenant: &str) -> Vec<FolderName> {
         let prefix = prefix(tenant);
-        self.all().map(|(name, ..)| name).filter(|name| name.parts()[2].starts_with(&prefix)).collect()
+        self.all().filter(|name| name.parts()[2].starts_with(&prefix)).collect()
     }
 
-    /// Every state directory and workspace, with the path of its data and the time of its last use. Blocks.
-    pub fn all(&self) -> impl Iterator<Item = (FolderName, PathBuf, SystemTime)> {
-        let groups = [STATE, WORKSPACES].into_iter().flat_map(|kind| entries(&self.root.join(kind)));
-        groups.flat_map(|group| entries(&group)).filter_map(|folder| {
-            let name = FolderName(folder.strip_prefix(&self.root).ok()?.into());
-            Some((name, folder.join("data"), folder.metadata().and_then(|file| file.modified()).ok()?))
-        })
+    /// Every state directory and workspace. Blocks.
+    pub fn all(&self) -> impl Iterator<Item = FolderName> {
+        names(&self.root, STATE).chain(names(&self.root, WORKSPACES))
     }
 
     pub async fn remove(&self, name: &FolderName) -> io::Result<()> {
-        let (held, folder) = (self.writable(name).await?, self.root.join(&name.0));
+        let (held, folder) = (self.writable(name).await?, self.path(name));
         spawn_blocking(move || remove_tree(&folder).map(|()| drop(held))).await?
     }
 
@@ -197,6 +196,11 @@ impl Folders {
         }
         Ok(())
     }
+}
+
+fn names(root: &Path, kind: &str) -> impl Iterator<Item = FolderName> {
+    let folders = entries(&root.join(kind)).flat_map(|group| entries(&group));
+    folders.filter_map(move |folder| Some(FolderName(folder.strip_prefix(root).ok()?.into())))
 }
 
 fn is_inherited(folder: &Path) -> bool {
