@@ -48,10 +48,8 @@ async fn commit(call: Call, OneDraft { draft_id }: OneDraft) -> Result<Value> {
         None => {
             let created = create(host, &draft_id).await;
             // A parallel commit may have stored the application, and dropped the draft under this one.
-            match find(host, &draft_id).await? {
-                Some(application) => application,
-                None => return Err(created.err().unwrap_or_else(|| Error::failed("internal", "nothing was stored"))),
-            }
+            let failure = || created.err().unwrap_or_else(|| Error::failed("internal", "nothing was stored"));
+            find(host, &draft_id).await?.ok_or_else(failure)?
         }
     };
     let code = code_of(&application.subject);

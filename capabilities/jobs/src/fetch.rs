@@ -26,11 +26,6 @@ pub struct Fetch {
 }
 
 #[derive(Deserialize)]
-struct Settings {
-    source_timeout_s: u64,
-}
-
-#[derive(Deserialize)]
 struct Source {
     id: RowId,
     kind: Kind,
@@ -52,7 +47,7 @@ pub async fn fetch_new(call: Call, Fetch { source_id, limit }: Fetch) -> Result<
     if sources.is_empty() && source_id.is_some() {
         return Err(no_such_source());
     }
-    let wait = Duration::from_secs(call.host().settings::<Settings>().await?.source_timeout_s);
+    let wait = Duration::from_secs(call.host().setting("source_timeout_s").await?);
     let web = Downloader::new(wait).map_err(|error| Error::failed("unavailable", format!("{error:#}")))?;
 
     let total = sources.len();

@@ -29,17 +29,12 @@ struct Message {
     recipient: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Settings {
-    allowed_recipients: Vec<String>,
-}
-
 async fn send(call: Call, message: Message) -> Result<Value> {
     let visitor = call.session().visitor_email.as_str();
     let asked = message.recipient.as_deref().unwrap_or_default().trim();
     let to = if asked.is_empty() || asked.eq_ignore_ascii_case(visitor) {
         visitor
-    } else if allows(&call.host().settings::<Settings>().await?.allowed_recipients, asked) {
+    } else if allows(&call.host().setting::<Vec<String>>("allowed_recipients").await?, asked) {
         asked
     } else {
         let detail = "Mail goes only to the visitor, or to an address that the owner allows.";

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 use capmesh_sdk::{Call, Error, Result, Server, Tool};
-use capmesh_skills::{Card, Source};
+use capmesh_skills::{Card, row};
 pub use git::Checkout;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -54,11 +54,6 @@ struct Install {
     replace: bool,
 }
 
-#[derive(Deserialize)]
-struct Settings {
-    repositories: Vec<String>,
-}
-
 async fn search(call: Call, Search { query, repository }: Search) -> Result<Value> {
     let query = query.to_lowercase();
     let (mut hits, mut problems, mut answered) = (Vec::new(), Vec::new(), false);
@@ -84,7 +79,7 @@ async fn search(call: Call, Search { query, repository }: Search) -> Result<Valu
     hits.sort_by_key(|(score, ..)| std::cmp::Reverse(*score));
     let (total, mut skills) = (hits.len(), Vec::new());
     for (_, card, source) in hits.into_iter().take(MAX_RESULTS) {
-        skills.push(row(&call, card, source).await?);
+        skills.push(row(&call, &card.name, &card.description, &card.allowed_tools, Some(&source)).await?);
     }
     problems.truncate(MAX_RESULTS);
     Ok(json!({"skills": skills, "total": total, "problems": problems}))
@@ -95,18 +90,6 @@ fn score(card: &Card, query: &str) -> usize {
     let description = card.description.to_lowercase();
     let worth = |word| 3 * usize::from(card.name.contains(word)) + 2 * usize::from(description.contains(word));
     query.split_whitespace().map(worth).sum()
-}
-
-async fn row(call: &Call, Card { name, description, allowed_tools, .. }: Card, source: Source) -> Result<Value> {
-    let needs = call.host().requirements(&allowed_tools).await?;
-    Ok(json!({
-        "name": name,
-        "description": description,
-        "source": source,
-        "allowed_tools": allowed_tools,
-        "connectors": needs.connectors,
-        "unconnected": needs.unconnected,
-    }))
 }
 
 async fn install(call: Call, Install { name, repository, commit, replace }: Install) -> Result<Value> {
@@ -127,7 +110,7 @@ async fn install(call: Call, Install { name, repository, commit, replace }: Inst
 async fn repositories(call: &Call, given: Option<String>) -> Result<Vec<String>> {
     let all = match given {
         Some(repository) => vec![repository],
-        None => call.host().settings::<Settings>().await?.repositories,
+        None => call.host().setting("repositories").await?,
     };
     if !(1..=MAX_REPOSITORIES).contains(&all.len()) {
         let detail = format!(

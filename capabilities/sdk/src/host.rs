@@ -59,6 +59,11 @@ impl Host {
         self.op("capconfig.get", json!({})).await
     }
 
+    /// One key of [`Self::settings`].
+    pub async fn setting<T: DeserializeOwned>(&self, key: &str) -> Result<T, HostError> {
+        self.op_field("capconfig.get", json!({}), key).await
+    }
+
     /// `owner.meta`. `None` where the tenant has not set the field.
     pub async fn owner(&self, field: OwnerField) -> Result<Option<String>, HostError> {
         let value: Option<String> = self.op_field("owner.meta", json!({"field": field}), "value").await?;

@@ -8,7 +8,7 @@ mod skill;
 
 use capmesh_sdk::{Call, Code, Error, Result, Server, Tool};
 pub use card::{Card, SKILL_FILE};
-pub use manage::Source;
+pub use manage::{Source, row};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};

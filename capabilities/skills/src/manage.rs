@@ -44,9 +44,9 @@ pub async fn add(call: Call, Add { archive, replace, source }: Add) -> Result<Va
     let invalid = |error: anyhow::Error| Error::invalid_args(format!("{error:#}"));
     let skill = Skill::unpack(&archive).map_err(invalid)?;
     let (content, card) = (skill.pack().map_err(invalid)?, skill.card);
+    let mut row = row(&call, &card.name, &card.description, &card.allowed_tools, source.as_ref()).await?;
     let meta = Meta { allowed_tools: card.allowed_tools, source };
     let item = Item { name: card.name, description: card.description, meta, content };
-    let mut row = row(&call, &item).await?;
     let taken = || format!("another skill is called `{}`; give `replace` to put this one in its place", item.name);
     let replaced = call.host().items().put(&item, replace).await.map_err(|error| match error.code {
         Code::Conflict => Error::conflict("exists", taken()),
@@ -58,8 +58,8 @@ pub async fn add(call: Call, Add { archive, replace, source }: Add) -> Result<Va
 
 pub async fn list(call: Call, _: NoArguments) -> Result<Value> {
     let mut skills = Vec::new();
-    for item in call.host().items().list().await? {
-        skills.push(row(&call, &item).await?);
+    for Item { name, description, meta, .. } in call.host().items().list::<Meta>().await? {
+        skills.push(row(&call, &name, &description, &meta.allowed_tools, meta.source.as_ref()).await?);
     }
     Ok(json!({"skills": skills}))
 }
@@ -71,13 +71,14 @@ pub async fn remove(call: Call, Remove { name }: Remove) -> Result<Value> {
     }
 }
 
-async fn row(call: &Call, Item { name, description, meta, .. }: &Item<Meta>) -> Result<Value> {
-    let needs = call.host().requirements(&meta.allowed_tools).await?;
+/// How a skill is shown to the owner, installed or not.
+pub async fn row(call: &Call, name: &str, description: &str, tools: &[String], from: Option<&Source>) -> Result<Value> {
+    let needs = call.host().requirements(tools).await?;
     Ok(json!({
         "name": name,
         "description": description,
-        "source": meta.source,
-        "allowed_tools": meta.allowed_tools,
+        "source": from,
+        "allowed_tools": tools,
         "connectors": needs.connectors,
         "unconnected": needs.unconnected,
     }))

@@ -35,11 +35,6 @@ enum Arguments {
     Listed(Vec<Value>),
 }
 
-#[derive(Deserialize)]
-struct Settings {
-    script_timeout_s: u64,
-}
-
 pub async fn run(call: Call, Run { name, script, args }: Run) -> Result<Value> {
     let loading = turn(&call, &LOADING, 1).await?;
     let mut skill = load(&call, &name).await?;
@@ -59,7 +54,7 @@ pub async fn run(call: Call, Run { name, script, args }: Run) -> Result<Value> {
         "command": command,
         "env": {"ARGS": args.to_string()},
         "files": files,
-        "timeout_s": call.host().settings::<Settings>().await?.script_timeout_s,
+        "timeout_s": call.host().setting::<u64>("script_timeout_s").await?,
         "memory_mb": MEMORY_MB,
     });
     Ok(call.host().op("sandbox.run", job).await?)

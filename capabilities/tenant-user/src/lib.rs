@@ -37,12 +37,6 @@ pub fn server() -> Server {
     tools.map(|tool| tool.open_world(false)).fold(server, Server::tool)
 }
 
-#[derive(Deserialize)]
-struct Settings {
-    roles: Vec<String>,
-    external_directory: bool,
-}
-
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct OneUser {

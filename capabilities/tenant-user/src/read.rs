@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{OneUser, Settings, USER, no_such_user};
+use crate::{OneUser, USER, no_such_user};
 
 const DEFAULT_LIMIT: usize = 50;
 
@@ -27,11 +27,6 @@ pub struct Filter {
     after: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Found {
-    user: Value,
-}
-
 pub async fn list(call: Call, filter: Filter) -> Result<Value> {
     let sql = format!(
         "SELECT {USER} AS user FROM users
@@ -41,16 +36,16 @@ pub async fn list(call: Call, filter: Filter) -> Result<Value> {
     );
     let limit = filter.limit.unwrap_or(DEFAULT_LIMIT);
     let params = (filter.search, filter.role, filter.active, filter.after.unwrap_or_default(), limit + 1);
-    let found = call.host().sql::<Found>(&sql, params).await?.rows;
-    let users: Vec<_> = found.iter().take(limit).map(|found| &found.user).collect();
+    let found = call.host().sql::<Value>(&sql, params).await?.rows;
+    let users: Vec<_> = found.iter().take(limit).map(|found| &found["user"]).collect();
     let next = users.last().filter(|_| found.len() > limit).map(|user| &user["username"]);
     Ok(json!({"ok": true, "users": users, "next": next}))
 }
 
 pub async fn get(call: Call, OneUser { user_id }: OneUser) -> Result<Value> {
     let sql = format!("SELECT {USER} AS user FROM users WHERE id = $1");
-    let found = call.host().sql::<Found>(&sql, [user_id.0]).await?.rows.pop().ok_or_else(no_such_user)?;
-    Ok(json!({"ok": true, "user": found.user}))
+    let found: Value = call.host().sql_row(&sql, [user_id]).await?.ok_or_else(no_such_user)?;
+    Ok(json!({"ok": true, "user": found["user"]}))
 }
 
 /// A role that has left the setting is listed for as long as somebody holds it.
@@ -59,11 +54,11 @@ pub async fn roles(call: Call, _: NoArguments) -> Result<Value> {
                FROM (SELECT unnest($1::text[]) AS name, NULL::uuid AS holder
                      UNION ALL SELECT unnest(roles), id FROM users) holdings
                GROUP BY name ORDER BY name";
-    let settings: Settings = call.host().settings().await?;
-    Ok(json!({"ok": true, "roles": call.host().sql::<Value>(sql, [settings.roles]).await?.rows}))
+    let roles: Vec<String> = call.host().setting("roles").await?;
+    Ok(json!({"ok": true, "roles": call.host().sql::<Value>(sql, [roles]).await?.rows}))
 }
 
 pub async fn mode(call: Call, _: NoArguments) -> Result<Value> {
-    let settings: Settings = call.host().settings().await?;
-    Ok(json!({"ok": true, "mode": if settings.external_directory { "external" } else { "local" }}))
+    let is_external: bool = call.host().setting("external_directory").await?;
+    Ok(json!({"ok": true, "mode": if is_external { "external" } else { "local" }}))
 }

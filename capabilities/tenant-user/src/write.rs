@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::outbox::{self, Change};
-use crate::{OneUser, Settings, USER, no_such_user};
+use crate::{OneUser, USER, no_such_user};
 
 /// A condition on the user's row under which a change is a conflict.
 struct Guard {
@@ -66,7 +66,7 @@ enum SecurityRole {
 
 /// It takes no roles, since those need another permission.
 pub async fn create(call: Call, new: NewUser) -> Result<Value> {
-    if new.external_id.is_none() && call.host().settings::<Settings>().await?.external_directory {
+    if new.external_id.is_none() && call.host().setting::<bool>("external_directory").await? {
         return Err(Error::invalid_args("The directory is external, so a user needs an `external_id`."));
     }
     let steps = format!(
@@ -97,7 +97,7 @@ pub async fn reactivate(call: Call, OneUser { user_id }: OneUser) -> Result<Valu
 }
 
 pub async fn assign_role(call: Call, WithRole { user_id, role }: WithRole) -> Result<Value> {
-    if !call.host().settings::<Settings>().await?.roles.contains(&role) {
+    if !call.host().setting::<Vec<String>>("roles").await?.contains(&role) {
         return Err(Error::invalid_args(format!("The tenant's setting `roles` does not list `{role}`.")));
     }
     let edit = Edit {

@@ -6,7 +6,7 @@ use capmesh_manifest::Manifest;
 use capmesh_platform::error::{Reason, fail};
 use capmesh_proto::hostdesk::v1::{CheckConnectorResponse, Connector};
 use futures::future::try_join_all;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 use tonic::Status;
 
@@ -25,14 +25,6 @@ const CAN_PERFORM: &str = "can_perform";
 enum Access {
     Full,
     Restricted,
-}
-
-#[derive(Serialize)]
-struct ConnectorCall<'a> {
-    category: &'a str,
-    verb: &'a str,
-    args: &'a RawValue,
-    background: bool,
 }
 
 #[derive(Deserialize)]
@@ -68,10 +60,11 @@ impl Desk {
             return Ok(json!({"can": state.connected && state.operations.contains(&operation)}).to_string());
         }
         let peer = peer.ok_or_else(|| Failure::new("not_configured", unserved(category)))?;
-        let args = fields.raw("args").map_or_else(|| serde_json::from_str("{}"), Ok).map_err(Failure::invalid)?;
-        let background = fields.optional("background", "true or false")?.unwrap_or_default();
-        let request = serde_json::to_string(&ConnectorCall { category, verb: &verb, args, background });
-        peer.invoke(call, CONNECTOR_INVOKE, request.map_err(Failure::invalid)?, access == Access::Restricted).await
+        let args = fields.raw("args").map_or("{}", RawValue::get);
+        let background: bool = fields.optional("background", "true or false")?.unwrap_or_default();
+        let (category, verb) = (json!(category), json!(verb));
+        let request = format!(r#"{{"category":{category},"verb":{verb},"args":{args},"background":{background}}}"#);
+        peer.invoke(call, CONNECTOR_INVOKE, request, access == Access::Restricted).await
     }
 
     /// Each requirement that is not met, with the reason.

@@ -26,7 +26,6 @@ impl Desk {
         let target = Some(Target { capability: call.declared.wire(), context: Some(call.context.clone()), collection });
         let object = |name| fields.required::<&RawValue>(name, "an object").map(|value| value.get().to_owned());
         let record_id = || fields.required("record_id", "text");
-        let filter = || fields.raw("filter").map(|filter| filter.get().to_owned()).unwrap_or_default();
         let reply = match op {
             StoreOp::Insert => {
                 let request = InsertDocumentRequest { target, doc_json: object("doc")? };
@@ -35,12 +34,12 @@ impl Desk {
             StoreOp::Query | StoreOp::QueryRecords => {
                 let limit = fields.optional("limit", COUNT)?.unwrap_or_default();
                 let after = fields.optional("after", "the `next` of an earlier page")?.unwrap_or_default();
-                let request = QueryDocumentsRequest { target, filter_json: filter(), limit, after };
+                let request = QueryDocumentsRequest { target, filter_json: fields.json_text("filter"), limit, after };
                 let page = store.query_documents(request).await?.into_inner();
                 return Ok(page_line(page, matches!(op, StoreOp::QueryRecords)));
             }
             StoreOp::Count => {
-                let request = CountDocumentsRequest { target, filter_json: filter() };
+                let request = CountDocumentsRequest { target, filter_json: fields.json_text("filter") };
                 json!({"count": store.count_documents(request).await?.into_inner().count})
             }
             StoreOp::Update => {

@@ -7,7 +7,6 @@ mod connectors;
 mod core_ops;
 mod directory;
 mod grpc;
-mod item_ops;
 mod listing;
 mod ops;
 mod provider;

@@ -9,8 +9,8 @@ use tracing::Instrument;
 
 use crate::{
     Desk,
-    item_ops::ItemOp,
     provider::Peer,
+    registry_ops::ItemOp,
     request::{Failure, Fields, Reply},
 };
 

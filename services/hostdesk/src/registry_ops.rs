@@ -1,17 +1,19 @@
-//! The ops of the registry's `OpService`.
+//! The ops of the registry's `OpService` and `ItemService`.
 
 use std::time::Duration;
 
 use capmesh_platform::{
     client,
     error::{Reason, reason_name, reason_of},
+    json::with_field,
     time::duration,
 };
 use capmesh_proto::registry::v1::{
-    GetRequirementsRequest, InvokeToolRequest, IssueSubjectRequest, PublishEventRequest, RecordActionRequest,
+    DeleteItemRequest, GetItemRequest, GetRequirementsRequest, InvokeToolRequest, IssueSubjectRequest, Item,
+    ListItemsRequest, PublishEventRequest, PutItemRequest, RecordActionRequest, item_service_client::ItemServiceClient,
     op_service_client::OpServiceClient,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tonic::{Request, Status};
 
 use crate::{
@@ -24,6 +26,14 @@ use crate::{
 /// The registry keeps the outer call's deadline itself. This leaves it the time to say so.
 const INVOKE_MARGIN: Duration = Duration::from_secs(5);
 
+#[derive(Clone, Copy)]
+pub enum ItemOp {
+    Put,
+    Delete,
+    Get,
+    List,
+}
+
 impl Desk {
     pub async fn record_action(&self, call: &Call, fields: &Fields<'_>) -> Reply {
         let request = RecordActionRequest {
@@ -31,7 +41,7 @@ impl Desk {
             context: Some(call.context.clone()),
             action: fields.required("action", "text")?,
             target: fields.optional("target", "text")?.unwrap_or_default(),
-            detail_json: json_text(fields, "detail"),
+            detail_json: fields.json_text("detail"),
         };
         client!(OpServiceClient, self.mesh.registry).record_action(request).await?;
         Ok("{}".into())
@@ -42,7 +52,7 @@ impl Desk {
             capability: call.declared.wire(),
             context: Some(call.context.clone()),
             r#type: fields.required("type", "text")?,
-            payload_json: json_text(fields, "payload"),
+            payload_json: fields.json_text("payload"),
         };
         client!(OpServiceClient, self.mesh.registry).publish_event(request).await?;
         Ok("{}".into())
@@ -53,7 +63,7 @@ impl Desk {
             capability: call.declared.wire(),
             context: Some(call.context.clone()),
             tool: fields.required("tool", "text")?,
-            arguments_json: json_text(fields, "arguments"),
+            arguments_json: fields.json_text("arguments"),
             // `idempotency_key` in a request is a copy of the outer call's.
             idempotency_key: fields.optional("key", "text")?.unwrap_or_default(),
         });
@@ -91,14 +101,60 @@ impl Desk {
         let issued = issued.into_inner();
         Ok(json!({"subject": issued.subject, "role": issued.role, "replayed": issued.replayed}).to_string())
     }
+
+    pub async fn item_op(&self, call: &Call, op: ItemOp, fields: &Fields<'_>) -> Reply {
+        let mut items = client!(ItemServiceClient, self.mesh.registry);
+        let (capability, context) = (call.declared.wire(), Some(call.context.clone()));
+        let name = || fields.required("name", "text");
+        let reply = match op {
+            ItemOp::Put => {
+                let item = Item {
+                    name: name()?,
+                    description: fields.required("description", "text")?,
+                    meta_json: fields.json_text("meta"),
+                    content: fields.optional("content", "text")?.unwrap_or_default(),
+                };
+                let replace = fields.optional("replace", "true or false")?.unwrap_or_default();
+                let request = PutItemRequest { capability, context, item: Some(item), replace };
+                json!({"replaced": items.put_item(request).await.map_err(item_failure)?.into_inner().replaced})
+            }
+            ItemOp::Delete => {
+                let request = DeleteItemRequest { capability, context, name: name()? };
+                json!({"deleted": items.delete_item(request).await.map_err(item_failure)?.into_inner().deleted})
+            }
+            ItemOp::Get => {
+                let request = GetItemRequest { capability, context, name: name()? };
+                let item = items.get_item(request).await.map_err(item_failure)?.into_inner().item.unwrap_or_default();
+                return Ok(with_meta(
+                    &item,
+                    json!({"name": item.name, "description": item.description, "content": item.content}),
+                ));
+            }
+            ItemOp::List => {
+                let listed = items.list_items(ListItemsRequest { capability, context }).await.map_err(item_failure)?;
+                let summary =
+                    |item: &Item| with_meta(item, json!({"name": item.name, "description": item.description}));
+                let items: Vec<_> = listed.get_ref().items.iter().map(summary).collect();
+                return Ok(format!(r#"{{"items":[{}]}}"#, items.join(",")));
+            }
+        };
+        Ok(reply.to_string())
+    }
 }
 
-pub fn json_text(fields: &Fields, name: &str) -> String {
-    fields.raw(name).map(|value| value.get().to_owned()).unwrap_or_default()
+fn with_meta(item: &Item, fields: Value) -> String {
+    with_field(&fields, "meta", if item.meta_json.is_empty() { "null" } else { &item.meta_json })
+}
+
+fn item_failure(status: Status) -> Failure {
+    match reason_of(&status) {
+        Some(Reason::PermissionDenied | Reason::NotFound) => refusal(status),
+        _ => status.into(),
+    }
 }
 
 /// The child hears what any other caller would, except where the words may name an address.
-pub fn refusal(status: Status) -> Failure {
+fn refusal(status: Status) -> Failure {
     match reason_of(&status) {
         None | Some(Reason::ServiceUnavailable | Reason::Internal) => status.into(),
         Some(reason) => Failure::new(&reason_name(reason).to_lowercase(), status.message()),

@@ -96,6 +96,11 @@ impl<'a> Fields<'a> {
         self.0.get(name).copied().filter(|value| value.get() != "null")
     }
 
+    /// Empty for no field.
+    pub fn json_text(&self, name: &str) -> String {
+        self.raw(name).map(|value| value.get().to_owned()).unwrap_or_default()
+    }
+
     /// `wanted` describes `T` to the child.
     pub fn optional<T: Deserialize<'a>>(&self, name: &str, wanted: &str) -> Result<Option<T>, Failure> {
         let parsed = self.raw(name).map(|value| serde_json::from_str(value.get())).transpose();

@@ -14,27 +14,20 @@ use serde_json::Value;
 use tonic::Status;
 
 #[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub enum Fault {
-    #[error("{0}")]
     Invalid(String),
-    #[error("{0}")]
     OverLimit(String),
     /// A shorter prompt may succeed.
     #[error("the prompt is too long for the model")]
     TooLong,
-    #[error("{0}")]
     NotFound(String),
-    #[error("{0}")]
     Conflict(String),
-    #[error("{0}")]
     Forbidden(String),
-    #[error("{0}")]
     QuotaExhausted(String),
     /// The owner must act. The text names hosts and accounts, so it is for the log and the owner only.
-    #[error("{0}")]
     NotConfigured(String),
     /// May pass by itself. The text is for the log and the owner only.
-    #[error("{0}")]
     Unavailable(String),
 }
 

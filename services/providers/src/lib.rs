@@ -14,7 +14,6 @@ mod inference;
 mod mail;
 mod outbox;
 mod reports;
-mod retention;
 mod verbs;
 
 use std::{sync::Arc, time::Duration};
@@ -28,13 +27,21 @@ use capmesh_platform::{
     netguard::NetGuard,
     pool::{Pool, Transaction},
     shares::{Bounds, Shares},
-    sweep,
+    sweep::{self, Sweep},
 };
 use capmesh_proto::registry::v1::{GetOwnerRequest, Owner, mesh_service_client::MeshServiceClient};
 use tokio::sync::Notify;
 use tonic::Status;
 
 const SCHEMA: &str = "capmesh_providers";
+/// What is removed once it is older than the operator keeps: a table, its time, and a condition.
+const SWEPT: [(&str, &str, &str); 5] = [
+    ("calendar_attempts", "expires_at", "true"),
+    ("calendar_events", "ends_at", "location <> ''"),
+    ("reports", "created_at", "true"),
+    ("capmesh_providers.conversations", "updated_at", "true"),
+    ("outbox", "created_at", "state <> 'pending'"),
+];
 
 /// For hostdesk's settings.
 pub const OPS: &[&str] = &[
@@ -104,7 +111,8 @@ pub async fn build(
     });
     mesh.lifecycle.spawn_background(outbox::deliver_until_stopped(providers.clone()));
     let kept = providers.settings.provider_retention;
-    sweep::start(&mesh.lifecycle, providers.pool.clone(), kept, retention::sweeps(kept));
+    let sweeps = SWEPT.map(|(table, time, condition)| Sweep::older_where(table, time, kept, condition, 500));
+    sweep::start(&mesh.lifecycle, providers.pool.clone(), kept, sweeps.into());
     grpc::add(providers, routes);
     Ok(())
 }

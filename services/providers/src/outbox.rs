@@ -4,8 +4,10 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use capmesh_platform::{account::Account, identity::Scope, page::Page};
+use capmesh_platform::{account::Account, identity::Scope, page::Page, time::timestamp};
+use capmesh_proto::providers::v1::{OutboxEntry, OutboxState};
 use chrono::{DateTime, Utc};
+use sqlx::{Row, postgres::PgRow};
 use tokio::{task::JoinSet, time::sleep};
 use uuid::Uuid;
 
@@ -24,22 +26,11 @@ const MAX_DELAY: Duration = Duration::from_secs(10 * 60);
 const AT_ONCE: usize = 32;
 /// One tenant's stalled server must not take every slot.
 const AT_ONCE_PER_TENANT: usize = 4;
+pub const STATES: [(OutboxState, &str); 3] =
+    [(OutboxState::Pending, "pending"), (OutboxState::Delivered, "delivered"), (OutboxState::Failed, "failed")];
 
-#[derive(sqlx::FromRow)]
-pub struct Entry {
-    pub id: Uuid,
-    pub position: i64,
-    pub connector: String,
-    pub verb: String,
-    pub target: String,
-    pub capability_id: String,
-    pub call_id: String,
-    pub state: String,
-    pub attempts: i32,
-    pub last_error: String,
-    pub created_at: DateTime<Utc>,
-    pub next_attempt_at: DateTime<Utc>,
-}
+/// With its position, by which entries are paged.
+type Entry = (i64, OutboxEntry);
 
 #[derive(sqlx::FromRow)]
 struct Leased {
@@ -52,6 +43,7 @@ struct Leased {
 
 pub async fn enqueue(providers: &Providers, call: &Call, write: &Write) -> Result<Uuid, Fault> {
     let (id, tenant) = (Uuid::now_v7(), &call.tenant);
+    let (connector, verb, _) = write.names();
     let mut transaction = providers.exclusive(tenant, "outbox").await?;
     let inserted = sqlx::query(
         "INSERT INTO outbox (id, tenant, connector, verb, target, order_key, write_json, capability_id, call_id)
@@ -60,8 +52,8 @@ pub async fn enqueue(providers: &Providers, call: &Call, write: &Write) -> Resul
     )
     .bind(id)
     .bind(tenant)
-    .bind(write.connector())
-    .bind(write.verb())
+    .bind(connector)
+    .bind(verb)
     .bind(write.target())
     .bind(write.order_key())
     .bind(serde_json::to_string(write).map_err(Fault::outage)?)
@@ -90,7 +82,7 @@ pub async fn holds_earlier(providers: &Providers, tenant: &Scope, write: &Write)
 }
 
 pub async fn list(providers: &Providers, tenant: &Scope, state: Option<&str>, page: &Page) -> sqlx::Result<Vec<Entry>> {
-    sqlx::query_as(
+    sqlx::query(
         "SELECT id, position, connector, verb, target, capability_id, call_id, state, attempts, last_error, created_at,
              next_attempt_at
          FROM outbox WHERE tenant = $1 AND state = coalesce($2, state) AND position < $3 ORDER BY position DESC LIMIT $4",
@@ -99,8 +91,28 @@ pub async fn list(providers: &Providers, tenant: &Scope, state: Option<&str>, pa
     .bind(state)
     .bind(page.after.parse().unwrap_or(i64::MAX))
     .bind(page.limit())
+    .try_map(entry)
     .fetch_all(&providers.pool)
     .await
+}
+
+fn entry(row: PgRow) -> sqlx::Result<Entry> {
+    let stored: &str = row.try_get("state")?;
+    let state = STATES.iter().find(|(_, name)| *name == stored).map(|(state, _)| *state).unwrap_or_default();
+    let entry = OutboxEntry {
+        id: row.try_get::<Uuid, _>("id")?.to_string(),
+        connector: row.try_get("connector")?,
+        verb: row.try_get("verb")?,
+        target: row.try_get("target")?,
+        capability_id: row.try_get("capability_id")?,
+        call_id: row.try_get("call_id")?,
+        state: state.into(),
+        attempts: row.try_get::<i32, _>("attempts")?.unsigned_abs(),
+        last_error: row.try_get("last_error")?,
+        created_at: timestamp(row.try_get("created_at")?),
+        next_attempt_at: timestamp(row.try_get("next_attempt_at")?).filter(|_| state == OutboxState::Pending),
+    };
+    Ok((row.try_get("position")?, entry))
 }
 
 pub async fn deliver_until_stopped(providers: Arc<Providers>) {

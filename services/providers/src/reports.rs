@@ -6,10 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use capmesh_platform::{identity::Scope, page::Page};
-use chrono::{DateTime, Utc};
+use capmesh_platform::{identity::Scope, page::Page, time::timestamp};
+use capmesh_proto::providers::v1::Report;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use sqlx::{Row, postgres::PgRow};
 use uuid::Uuid;
 
 use crate::{
@@ -29,17 +30,6 @@ const MAX_TENANT_BYTES: i64 = 256 << 20;
 #[derive(Deserialize)]
 pub struct Draft {
     html: String,
-}
-
-#[derive(sqlx::FromRow)]
-pub struct Report {
-    pub id: Uuid,
-    pub conversation_id: String,
-    pub subject: String,
-    pub capability_id: String,
-    pub created_at: DateTime<Utc>,
-    #[sqlx(default)]
-    pub html: String,
 }
 
 pub async fn store(providers: &Providers, call: &Call, draft: Draft) -> Result<Value, Fault> {
@@ -72,22 +62,35 @@ pub async fn store(providers: &Providers, call: &Call, draft: Draft) -> Result<V
 }
 
 pub async fn get(providers: &Providers, tenant: &Scope, id: &str) -> Result<Report, Fault> {
-    let query = sqlx::query_as("SELECT * FROM reports WHERE tenant = $1 AND id = $2");
-    let found = query.bind(tenant).bind(id.parse::<Uuid>().ok()).fetch_optional(&providers.pool).await?;
+    let query = sqlx::query("SELECT * FROM reports WHERE tenant = $1 AND id = $2");
+    let found =
+        query.bind(tenant).bind(id.parse::<Uuid>().ok()).try_map(report).fetch_optional(&providers.pool).await?;
     found.ok_or_else(|| Fault::NotFound("the tenant has no such report".into()))
 }
 
 pub async fn list(providers: &Providers, tenant: &Scope, conversation: &str, page: &Page) -> sqlx::Result<Vec<Report>> {
-    sqlx::query_as(
-        "SELECT id, conversation_id, subject, capability_id, created_at FROM reports
+    sqlx::query(
+        "SELECT id, conversation_id, subject, capability_id, created_at, ''::text AS html FROM reports
          WHERE tenant = $1 AND $2 IN ('', conversation_id) AND id < $3 ORDER BY id DESC LIMIT $4",
     )
     .bind(tenant)
     .bind(conversation)
     .bind(page.after.parse().unwrap_or(Uuid::max()))
     .bind(page.limit())
+    .try_map(report)
     .fetch_all(&providers.pool)
     .await
+}
+
+fn report(row: PgRow) -> sqlx::Result<Report> {
+    Ok(Report {
+        id: row.try_get::<Uuid, _>("id")?.to_string(),
+        conversation_id: row.try_get("conversation_id")?,
+        subject: row.try_get("subject")?,
+        capability_id: row.try_get("capability_id")?,
+        created_at: timestamp(row.try_get("created_at")?),
+        html: row.try_get("html")?,
+    })
 }
 
 /// Images go too: loading one would send whatever a model was talked into putting in its URL.

@@ -71,9 +71,9 @@ pub async fn invoke(providers: &Providers, call: &Call, request: Request) -> Res
     if call.restricted {
         check_recipient(providers, call, write.target()).await?;
     }
-    let operations = connectors::operations(providers, tenant, write.connector()).await?;
-    if !operations.unwrap_or_default().iter().any(|operation| operation == write.operation()) {
-        let (connector, operation) = (write.connector(), write.operation());
+    let (connector, _, operation) = write.names();
+    let operations = connectors::operations(providers, tenant, connector).await?;
+    if !operations.unwrap_or_default().iter().any(|offered| offered == operation) {
         return Err(Fault::NotConfigured(format!("the tenant has no {connector} connector that can {operation}")));
     }
     let mut reply = match &write {
@@ -116,23 +116,12 @@ async fn check_recipient(providers: &Providers, call: &Call, to: &str) -> Result
 }
 
 impl Write {
-    pub fn connector(&self) -> &'static str {
-        if matches!(self, Self::Send(_)) { MAIL } else { CALENDAR }
-    }
-
-    pub fn verb(&self) -> &'static str {
+    /// Its connector, its verb, and the operation that the connector must be able to perform.
+    pub fn names(&self) -> (&'static str, &'static str, &'static str) {
         match self {
-            Self::Send(_) => mail::SEND,
-            Self::InsertEvent(_) => "insert_event",
-            Self::DeleteEvent { .. } => "delete_event",
-        }
-    }
-
-    fn operation(&self) -> &'static str {
-        match self {
-            Self::Send(_) => mail::SEND,
-            Self::InsertEvent(_) => calendar::INSERT,
-            Self::DeleteEvent { .. } => calendar::DELETE,
+            Self::Send(_) => (MAIL, mail::SEND, mail::SEND),
+            Self::InsertEvent(_) => (CALENDAR, "insert_event", calendar::INSERT),
+            Self::DeleteEvent { .. } => (CALENDAR, "delete_event", calendar::DELETE),
         }
     }
 
@@ -145,7 +134,7 @@ impl Write {
 
     /// Writes with one key must happen in the order in which they were asked for.
     pub fn order_key(&self) -> Option<&str> {
-        (self.connector() == CALENDAR).then(|| self.target())
+        (!matches!(self, Self::Send(_))).then(|| self.target())
     }
 
     /// `id` is the same for every attempt at one write.

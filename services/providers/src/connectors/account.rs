@@ -137,28 +137,20 @@ impl Account {
             return Err((at, format!("write a mapping, such as {{kind: {first_kind}, ...}}")));
         };
         fields.retain(|_, value| !value.is_null());
-        for (given, missing) in [("username", "password"), ("password", "username")] {
-            // A misspelt key explains the gap better, and is reported below.
-            if fields.contains_key(given)
-                && !fields.contains_key(missing)
-                && Self::of_kind(&at, &kinds, &fields).is_ok()
-            {
-                return Err((pointer(&at, given), format!("needs a {missing} beside it")));
-            }
-        }
-        Self::of_kind(&at, &kinds, &fields)
-    }
-
-    fn of_kind(at: &str, kinds: &[&str], fields: &Map<String, Value>) -> Result<Self, Violation> {
-        let mut fields = fields.clone();
         let kind = fields.remove("kind");
-        match kind.as_ref().and_then(Value::as_str).filter(|kind| kinds.contains(kind)) {
-            Some("caldav") => typed(at, fields).map(Self::CalDav),
-            Some("builtin") => typed(at, fields).map(|NoSettings {}| Self::Builtin),
-            Some("smtp") => typed(at, fields).map(Self::Smtp),
-            Some("openai") => typed(at, fields).map(Self::OpenAi),
-            _ => Err((pointer(at, "kind"), format!("write {}", kinds.join(" or ")))),
-        }
+        let unpaired = [("username", "password"), ("password", "username")]
+            .into_iter()
+            .find(|(given, missing)| fields.contains_key(*given) && !fields.contains_key(*missing));
+        let account = match kind.as_ref().and_then(Value::as_str).filter(|kind| kinds.contains(kind)) {
+            Some("caldav") => typed(&at, fields).map(Self::CalDav),
+            Some("builtin") => typed(&at, fields).map(|NoSettings {}| Self::Builtin),
+            Some("smtp") => typed(&at, fields).map(Self::Smtp),
+            Some("openai") => typed(&at, fields).map(Self::OpenAi),
+            _ => Err((pointer(&at, "kind"), format!("write {}", kinds.join(" or ")))),
+        }?;
+        // A misspelt key explains the gap better, so it is reported first.
+        let Some((given, missing)) = unpaired else { return Ok(account) };
+        Err((pointer(&at, given), format!("needs a {missing} beside it")))
     }
 }
 

@@ -7,7 +7,6 @@ mod map;
 mod names;
 mod note;
 mod ops;
-mod search;
 pub mod shelf;
 mod view;
 mod words;

@@ -4,16 +4,27 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use sqlx::PgConnection;
 
-use super::{grep::grep, map::map, names, search::search, view::View};
+use super::{grep::grep, map::map, names, view::View, words::Query};
 use crate::{
     Providers,
     fault::{Fault, arguments, at_most},
     verbs::Call,
 };
 
+const MAX_QUERY_CHARS: usize = 500;
+const DEFAULT_HITS: u32 = 20;
+const MAX_HITS: u32 = 50;
 const PAGE_ROWS: usize = 50;
 const MAX_PEEKS: usize = 30;
 const MAX_LINKED: usize = 200;
+
+#[derive(Deserialize)]
+struct Search {
+    query: String,
+    limit: Option<u32>,
+    #[serde(default)]
+    offset: u32,
+}
 
 #[derive(Deserialize)]
 struct At {
@@ -54,6 +65,28 @@ pub async fn invoke(providers: &Providers, call: &Call, op: &str, args: Value) -
         "corpus_grep" => grep(&view, database, arguments(args)?).await,
         _ => Err(Fault::Invalid(format!("this provider has no op {op}"))),
     }
+}
+
+/// Notes with every word; where the view has none, notes with any. A rank depends on its note alone.
+async fn search(view: &View, database: &mut PgConnection, asked: Search) -> Result<Value, Fault> {
+    at_most("query", asked.query.chars().count(), MAX_QUERY_CHARS, "characters")?;
+    let Some(query) = Query::of(&mut *database, &asked.query).await? else { return Ok(json!({"hits": []})) };
+    let paths: Vec<String> = sqlx::query_scalar(
+        "WITH found AS MATERIALIZED (
+             SELECT path, search @@ $2::tsquery AS has_all, ts_rank(search, $4::tsquery) AS rank
+             FROM notes JOIN unnest($1) AS visible (id) USING (id) WHERE search @@ $3::tsquery)
+         SELECT path FROM found WHERE has_all OR NOT EXISTS (SELECT FROM found WHERE has_all)
+         ORDER BY rank DESC, path LIMIT $5 OFFSET $6",
+    )
+    .bind(view.ids())
+    .bind(query.all)
+    .bind(query.any)
+    .bind(query.rank)
+    .bind(i64::from(asked.limit.filter(|limit| *limit > 0).unwrap_or(DEFAULT_HITS).min(MAX_HITS)))
+    .bind(i64::from(asked.offset))
+    .fetch_all(database)
+    .await?;
+    Ok(json!({"hits": paths.iter().filter_map(|path| view.at(path)).collect::<Vec<_>>()}))
 }
 
 async fn read(view: &View, database: &mut PgConnection, asked: At) -> Result<Value, Fault> {

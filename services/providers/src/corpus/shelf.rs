@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use capmesh_platform::{cipher::sha256_hex, identity::Scope, page::Page};
-use capmesh_proto::providers::v1::{NoteSource, PutNotesResponse};
-use chrono::{DateTime, Utc};
-use sqlx::{Acquire, PgConnection};
+use capmesh_platform::{cipher::sha256_hex, identity::Scope, page::Page, time::timestamp};
+use capmesh_proto::providers::v1::{Note as Listed, NoteSource, PutNotesResponse};
+use sqlx::{Acquire, FromRow, PgConnection, postgres::PgRow};
 use uuid::Uuid;
 
 use super::{names, note, note::Note};
@@ -19,16 +18,6 @@ const MAX_TENANT_BYTES: usize = 256 << 20;
 /// Part of each digest. Raise it when notes are read differently, and the next import indexes them again.
 const INDEX_FORMAT: u32 = 2;
 const PROGRAM_LIMIT_EXCEEDED: &str = "54000";
-
-#[derive(sqlx::FromRow)]
-pub struct Listed {
-    pub path: String,
-    pub genre: String,
-    pub title: String,
-    pub summary: String,
-    pub published: bool,
-    pub updated_at: DateTime<Utc>,
-}
 
 pub async fn put(providers: &Providers, tenant: &Scope, sources: Vec<NoteSource>) -> Result<PutNotesResponse, Fault> {
     let _slot = super::slot(providers, tenant).await?;
@@ -120,7 +109,7 @@ pub async fn delete(providers: &Providers, tenant: &Scope, paths: &[String]) -> 
 }
 
 pub async fn list(providers: &Providers, tenant: &Scope, under: &str, page: &Page) -> sqlx::Result<Vec<Listed>> {
-    sqlx::query_as(
+    sqlx::query(
         "SELECT path, genre, title, summary, published AND NOT withheld AS published, updated_at FROM notes
          WHERE tenant = $1 AND ($2 = '' OR starts_with(path, $2 || '/')) AND path > $3 ORDER BY path LIMIT $4",
     )
@@ -128,6 +117,10 @@ pub async fn list(providers: &Providers, tenant: &Scope, under: &str, page: &Pag
     .bind(names::bare_path(under))
     .bind(&page.after)
     .bind(page.limit())
+    .try_map(|row: PgRow| {
+        let (path, genre, title, summary, published, updated_at) = FromRow::from_row(&row)?;
+        Ok(Listed { path, genre, title, summary, published, updated_at: timestamp(updated_at) })
+    })
     .fetch_all(&providers.pool)
     .await
 }

@@ -1,18 +1,15 @@
 //! `CorpusService`.
 
-use capmesh_platform::{database::db_error, identity::from_key, page::Page, time::timestamp};
+use capmesh_platform::{database::db_error, identity::from_key, page::Page};
 use capmesh_proto::providers::v1::{
-    DeleteNotesRequest, DeleteNotesResponse, ListNotesRequest, ListNotesResponse, Note, PutNotesRequest,
-    PutNotesResponse, corpus_service_server::CorpusService,
+    DeleteNotesRequest, DeleteNotesResponse, ListNotesRequest, ListNotesResponse, PutNotesRequest, PutNotesResponse,
+    corpus_service_server::CorpusService,
 };
 use serde_json::json;
 use tonic::{Request, Response};
 
 use super::{Reply, Service};
-use crate::{
-    corpus::shelf::{self, Listed},
-    fault::at_most,
-};
+use crate::{corpus::shelf, fault::at_most};
 
 const MAX_PUT: usize = 100;
 const MAX_DELETE: usize = 1000;
@@ -47,16 +44,8 @@ impl CorpusService for Service {
         let (key, request) = from_key(request)?;
         let tenant = self.existing(key.reads(&request.tenant)?).await?;
         let page = Page::new(request.page_size, &request.page_token, ("notes", &tenant, &request.under))?;
-        let mut found = shelf::list(&self.0, &tenant, &request.under, &page).await.map_err(db_error)?;
-        let next_page_token = page.finish(&mut found, |note| note.path.clone());
-        let wire = |Listed { path, genre, title, summary, published, updated_at }| Note {
-            path,
-            genre,
-            title,
-            summary,
-            published,
-            updated_at: timestamp(updated_at),
-        };
-        Ok(Response::new(ListNotesResponse { notes: found.into_iter().map(wire).collect(), next_page_token }))
+        let mut notes = shelf::list(&self.0, &tenant, &request.under, &page).await.map_err(db_error)?;
+        let next_page_token = page.finish(&mut notes, |note| note.path.clone());
+        Ok(Response::new(ListNotesResponse { notes, next_page_token }))
     }
 }

@@ -11,10 +11,9 @@ use capmesh_proto::{
     providers::v1::{
         AppendTurnsRequest, AppendTurnsResponse, DeleteConversationRequest, DeleteConversationResponse,
         GetInferenceUsageRequest, GetInferenceUsageResponse, GetReportRequest, GetReportResponse,
-        ListOutboxEntriesRequest, ListOutboxEntriesResponse, ListReportsRequest, ListReportsResponse, OutboxEntry,
-        OutboxState, Report, conversation_service_server::ConversationService,
-        inference_service_server::InferenceService, outbox_service_server::OutboxService,
-        report_service_server::ReportService,
+        ListOutboxEntriesRequest, ListOutboxEntriesResponse, ListReportsRequest, ListReportsResponse, OutboxState,
+        conversation_service_server::ConversationService, inference_service_server::InferenceService,
+        outbox_service_server::OutboxService, report_service_server::ReportService,
     },
     registry::v1::KeyKind::{self, Admin, Backend, Owner, Viewer},
 };
@@ -32,8 +31,6 @@ use crate::{
 
 const CONVERSATION_KEYS: &[KeyKind] = &[Admin, Backend, Owner];
 const REPORT_KEYS: &[KeyKind] = &[Admin, Viewer, Backend, Owner];
-const STATES: [(OutboxState, &str); 3] =
-    [(OutboxState::Pending, "pending"), (OutboxState::Delivered, "delivered"), (OutboxState::Failed, "failed")];
 
 #[tonic::async_trait]
 impl ConversationService for Service {
@@ -63,7 +60,7 @@ impl ReportService for Service {
         let (key, request) = from_key(request)?;
         let tenant = self.existing(key.one_of(REPORT_KEYS)?.tenant(&request.tenant)?).await?;
         let report = reports::get(&self.0, &tenant, &request.id).await?;
-        Ok(Response::new(GetReportResponse { report: Some(wire_report(report)) }))
+        Ok(Response::new(GetReportResponse { report: Some(report) }))
     }
 
     async fn list_reports(&self, request: Request<ListReportsRequest>) -> Reply<ListReportsResponse> {
@@ -71,11 +68,8 @@ impl ReportService for Service {
         let tenant = self.existing(key.one_of(REPORT_KEYS)?.tenant(&request.tenant)?).await?;
         let page = Page::new(request.page_size, &request.page_token, ("reports", &tenant, &request.conversation_id))?;
         let mut found = reports::list(&self.0, &tenant, &request.conversation_id, &page).await.map_err(db_error)?;
-        let next_page_token = page.finish(&mut found, |report| report.id.to_string());
-        Ok(Response::new(ListReportsResponse {
-            reports: found.into_iter().map(wire_report).collect(),
-            next_page_token,
-        }))
+        let next_page_token = page.finish(&mut found, |report| report.id.clone());
+        Ok(Response::new(ListReportsResponse { reports: found, next_page_token }))
     }
 }
 
@@ -88,11 +82,11 @@ impl OutboxService for Service {
         let (key, request) = from_key(request)?;
         let tenant = self.existing(key.reads(&request.tenant)?).await?;
         let wanted = OutboxState::try_from(request.state).map_err(|_| invalid("state is not an OutboxState"))?;
-        let state = STATES.iter().find(|(state, _)| *state == wanted).map(|(_, name)| *name);
+        let state = outbox::STATES.iter().find(|(state, _)| *state == wanted).map(|(_, name)| *name);
         let page = Page::new(request.page_size, &request.page_token, ("outbox", &tenant, state))?;
         let mut found = outbox::list(&self.0, &tenant, state, &page).await.map_err(db_error)?;
-        let next_page_token = page.finish(&mut found, |entry| entry.position.to_string());
-        let entries = found.into_iter().map(wire_entry).collect();
+        let next_page_token = page.finish(&mut found, |(position, _)| position.to_string());
+        let entries = found.into_iter().map(|(_, entry)| entry).collect();
         Ok(Response::new(ListOutboxEntriesResponse { entries, next_page_token }))
     }
 }
@@ -116,33 +110,5 @@ impl InferenceService for Service {
             reserved_tokens: usage.reserved,
             resets_at: timestamp(usage.resets_at),
         }))
-    }
-}
-
-fn wire_report(report: reports::Report) -> Report {
-    Report {
-        id: report.id.to_string(),
-        conversation_id: report.conversation_id,
-        subject: report.subject,
-        capability_id: report.capability_id,
-        created_at: timestamp(report.created_at),
-        html: report.html,
-    }
-}
-
-fn wire_entry(entry: outbox::Entry) -> OutboxEntry {
-    let state = STATES.iter().find(|(_, name)| *name == entry.state).map(|(state, _)| *state).unwrap_or_default();
-    OutboxEntry {
-        id: entry.id.to_string(),
-        connector: entry.connector,
-        verb: entry.verb,
-        target: entry.target,
-        capability_id: entry.capability_id,
-        call_id: entry.call_id,
-        state: state.into(),
-        attempts: entry.attempts.unsigned_abs(),
-        last_error: entry.last_error,
-        created_at: timestamp(entry.created_at),
-        next_attempt_at: timestamp(entry.next_attempt_at).filter(|_| state == OutboxState::Pending),
     }
 }

@@ -49,12 +49,6 @@ pub struct Message {
     content: String,
 }
 
-/// What became of a request, and what it cost. `None` is an unknown cost.
-struct Completion {
-    output: Result<Output, Fault>,
-    tokens: Option<i64>,
-}
-
 struct Output {
     text: String,
     /// The model stopped at its limit, not at the end.
@@ -85,11 +79,12 @@ pub async fn generate(providers: &Arc<Providers>, tenant: &Scope, prompt: Prompt
     let (lifecycle, providers) = (&providers.mesh.lifecycle, providers.clone());
     // The endpoint charges for a call whose caller has gone, so it is settled all the same.
     let output = lifecycle.spawn_work(async move {
-        let completion = complete(&providers.guard, &account, &messages, account.max_output_tokens()).await;
-        if let Err(error) = budget::settle(&providers, reservation, completion.tokens).await {
+        let mut cost = None;
+        let output = complete(&providers.guard, &account, &messages, account.max_output_tokens(), &mut cost).await;
+        if let Err(error) = budget::settle(&providers, reservation, cost).await {
             tracing::error!(%error, "cannot settle a reservation, so all of it counts as used");
         }
-        completion.output
+        output
     });
     let Output { text, cut_off } = output.await.map_err(Fault::outage)??;
     match (text.trim().is_empty(), cut_off) {
@@ -103,49 +98,48 @@ pub async fn generate(providers: &Arc<Providers>, tenant: &Scope, prompt: Prompt
 /// Only a real completion proves the key, the model's name and the limit's field together.
 pub async fn test(guard: &NetGuard, account: &OpenAi) -> Result<Findings, Fault> {
     let ping = [Message { role: "user".into(), content: "ping".into() }];
-    complete(guard, account, &ping, 16).await.output.map(|_| Findings::of(&["generate"]))
+    complete(guard, account, &ping, 16, &mut None).await.map(|_| Findings::of(&["generate"]))
 }
 
-async fn complete(guard: &NetGuard, account: &OpenAi, messages: &[Message], limit: u32) -> Completion {
-    let failed = |fault, tokens| Completion { output: Err(fault), tokens };
+/// Sets `cost` to the tokens that the request took, also if it fails. `None` is an unknown cost.
+async fn complete(
+    guard: &NetGuard,
+    account: &OpenAi,
+    messages: &[Message],
+    limit: u32,
+    cost: &mut Option<i64>,
+) -> Result<Output, Fault> {
+    *cost = Some(0);
     let mut url = account.url.clone();
     url.set_path(&format!("{}/chat/completions", account.url.path().trim_end_matches('/')));
     let limit_field = match account.output_limit_field {
         OutputLimitField::MaxTokens => "max_tokens",
         OutputLimitField::MaxCompletionTokens => "max_completion_tokens",
     };
-    let mut request = match http::client(guard, &url, account.ca_certificate.as_deref()).await {
-        Ok(client) => client.post(url).timeout(ANSWER_WAIT),
-        Err(fault) => return failed(fault, Some(0)),
-    };
+    let mut request =
+        http::client(guard, &url, account.ca_certificate.as_deref()).await?.post(url).timeout(ANSWER_WAIT);
     if let Some(key) = &account.api_key {
         request = request.bearer_auth(key);
     }
-    let response =
-        match request.json(&json!({"model": account.model, "messages": messages, limit_field: limit})).send().await {
-            Ok(response) => response,
-            Err(error) if error.is_connect() => return failed(Fault::outage(error), Some(0)),
-            Err(error) => return failed(Fault::outage(error), None),
-        };
+    let sent = request.json(&json!({"model": account.model, "messages": messages, limit_field: limit})).send().await;
+    *cost = sent.as_ref().is_err_and(reqwest::Error::is_connect).then_some(0);
+    let response = sent.map_err(Fault::outage)?;
     let status = response.status();
-    let answer: Value = match http::text(response).await {
-        Ok(text) => serde_json::from_str(&text).unwrap_or_default(),
-        Err(fault) => return failed(fault, None),
-    };
+    let answer: Value = serde_json::from_str(&http::text(response).await?).unwrap_or_default();
     if !status.is_success() {
-        return failed(refusal(account, status, &answer), Some(0));
+        *cost = Some(0);
+        return Err(refusal(account, status, &answer));
     }
     let count = |name| answer["usage"][name].as_u64().map(|count| count.min(u32::MAX.into()) as i64);
     let tokens = count("total_tokens").or_else(|| Some(count("prompt_tokens")? + count("completion_tokens")?));
-    let output = match &answer["choices"][0]["message"] {
-        Value::Object(message) => Ok(Output {
-            text: message.get("content").and_then(Value::as_str).unwrap_or_default().to_owned(),
-            cut_off: answer["choices"][0]["finish_reason"] == "length",
-        }),
-        _ => Err(Fault::Unavailable("the answer is not a chat completion".into())),
-    };
     // Some servers fill in zeros where they do not count.
-    Completion { output, tokens: tokens.filter(|tokens| *tokens > 0) }
+    *cost = tokens.filter(|tokens| *tokens > 0);
+    let choice = &answer["choices"][0];
+    if !choice["message"].is_object() {
+        return Err(Fault::Unavailable("the answer is not a chat completion".into()));
+    }
+    let text = choice["message"]["content"].as_str().unwrap_or_default().to_owned();
+    Ok(Output { text, cut_off: choice["finish_reason"] == "length" })
 }
 
 fn refusal(account: &OpenAi, status: reqwest::StatusCode, answer: &Value) -> Fault {
