@@ -7,10 +7,10 @@ use capmesh_platform::{Lifecycle, account::Account, connections::Connection, hea
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     time::sleep,
 };
+use tokio_util::either::Either;
 use tower::ServiceExt;
 
 /// Also how long an idle connection stays.
@@ -22,29 +22,21 @@ const MAX_AGE: Duration = Duration::from_secs(30 * 60);
 pub async fn serve(socket: TcpListener, tls: Tls, routes: Router, load: Load, lifecycle: Lifecycle) {
     loop {
         let (stream, peer) = tokio::select! {
-        accepted = load.connections().accept(&socket) => accepted,
-        () = lifecycle.draining() => return,
+            accepted = load.connections().accept(&socket) => accepted,
+            () = lifecycle.draining() => return,
         };
-        lifecycle.spawn_connection(secured(stream, peer, tls.clone(), routes.clone(), lifecycle.clone()));
+        lifecycle.spawn_connection(connection(stream, peer, tls.clone(), routes.clone(), lifecycle.clone()));
     }
 }
 
-async fn secured(stream: TcpStream, peer: Arc<Connection>, tls: Tls, routes: Router, lifecycle: Lifecycle) {
-    if !tls.is_public() {
-        return connection(stream, peer, routes, lifecycle).await;
-    }
-    match tls.accept_http(stream).await {
-        Ok(stream) => connection(stream, peer, routes, lifecycle).await,
-        Err(error) => tracing::debug!(%error, "no TLS handshake"),
-    }
-}
-
-async fn connection(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    peer: Arc<Connection>,
-    routes: Router,
-    lifecycle: Lifecycle,
-) {
+async fn connection(stream: TcpStream, peer: Arc<Connection>, tls: Tls, routes: Router, lifecycle: Lifecycle) {
+    let stream = match tls.is_public() {
+        false => Either::Left(stream),
+        true => match tls.accept_http(stream).await {
+            Ok(stream) => Either::Right(stream),
+            Err(error) => return tracing::debug!(%error, "no TLS handshake"),
+        },
+    };
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_WAIT).max_buf_size(MAX_HEADER_BYTES);
     let service = service_fn(move |mut request: Request<_>| {

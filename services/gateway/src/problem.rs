@@ -2,7 +2,7 @@
 
 use axum::{
     Json,
-    http::{HeaderValue, StatusCode, header::RETRY_AFTER},
+    http::{StatusCode, header::RETRY_AFTER},
     response::{IntoResponse, Response},
 };
 use capmesh_platform::error::{Reason, reason_name, reason_of, violations};
@@ -54,19 +54,14 @@ impl From<Status> for Problem {
             return problem;
         }
         let issues = violations(&refusal).into_iter().map(|(path, message)| json!({"path": path, "message": message}));
-        match (problem.with("detail", refusal.message()), issues.collect::<Vec<_>>()) {
-            (problem, issues) if issues.is_empty() => problem,
-            (problem, issues) => problem.with("issues", issues),
-        }
+        let (problem, issues) = (problem.with("detail", refusal.message()), issues.collect::<Vec<_>>());
+        if issues.is_empty() { problem } else { problem.with("issues", issues) }
     }
 }
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let mut response = (self.status, Json(self.body)).into_response();
-        if self.status == StatusCode::SERVICE_UNAVAILABLE {
-            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1));
-        }
-        response
+        let retry = (self.status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "1")]);
+        (self.status, retry, Json(self.body)).into_response()
     }
 }

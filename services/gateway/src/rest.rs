@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{
     Json,
     extract::{Path, Request, State},
-    http::{HeaderValue, StatusCode, header::CONTENT_TYPE},
+    http::{HeaderName, HeaderValue, StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
 use capmesh_platform::heavy;
@@ -52,7 +52,7 @@ fn answer(call: &CallToolResponse) -> Response {
         let detail = Object::parse(&data(&call.result_json)).unwrap_or_default().get::<String>("detail");
         detail.into_iter().fold(problem, |problem, detail| problem.with("detail", detail)).into_response()
     };
-    let mut response = match (call.outcome(), call.code.as_str()) {
+    let response = match (call.outcome(), call.code.as_str()) {
         (Outcome::Succeeded, _) => ([(CONTENT_TYPE, "application/json")], data(&call.result_json)).into_response(),
         (Outcome::Pending, _) => {
             (StatusCode::ACCEPTED, Json(json!({"status": "pending", "call_id": call.call_id}))).into_response()
@@ -64,13 +64,8 @@ fn answer(call: &CallToolResponse) -> Response {
         (Outcome::InputRequired, _) => problem(StatusCode::PRECONDITION_REQUIRED, "input required").into_response(),
         _ => problem(StatusCode::INTERNAL_SERVER_ERROR, "internal error").into_response(),
     };
-    if let Ok(id) = HeaderValue::try_from(&call.call_id) {
-        response.headers_mut().insert("capmesh-call-id", id);
-    }
-    if call.replayed {
-        response.headers_mut().insert("idempotent-replayed", HeaderValue::from_static("true"));
-    }
-    response
+    let id = HeaderValue::try_from(&call.call_id).ok().map(|id| [(HeaderName::from_static("capmesh-call-id"), id)]);
+    (id, call.replayed.then_some([("idempotent-replayed", "true")]), response).into_response()
 }
 
 /// The structured content; else the sole text, if that is a JSON object or array; else the whole MCP result.

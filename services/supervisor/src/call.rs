@@ -31,6 +31,8 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(2);
 /// How long a host op may go on after the grace.
 const OP_WAIT: Duration = Duration::from_secs(3);
+/// No op of a call is waited for longer than this after its deadline.
+pub const OVERTIME: Duration = GRACE.saturating_add(OP_WAIT);
 /// How long a result waits for the tool list that its call changed.
 const RELIST_WAIT: Duration = Duration::from_secs(2);
 /// Children that turn out to have ended before they got the request.
@@ -145,7 +147,7 @@ impl Call {
     async fn dispatch(&self, lease: &Lease) -> Result<String, Failure> {
         let handle = &lease.child.handle;
         let deadline = Instant::now() + self.timeout;
-        let binding = handle.relay.as_ref().map(|relay| relay.bind(self.context.clone(), deadline, GRACE + OP_WAIT));
+        let binding = handle.relay.as_ref().map(|relay| relay.bind(self.context.clone(), deadline));
         let binding = binding.transpose().map_err(|error| {
             lease.retire();
             Fault::unavailable(error)

@@ -7,7 +7,6 @@ use tokio::{
     sync::Mutex,
     time::{Instant, timeout},
 };
-use tokio_util::sync::CancellationToken;
 
 use crate::{
     mcp::{
@@ -25,18 +24,12 @@ pub struct Handle {
     pub connection: Arc<Connection>,
     pub relay: Option<Arc<Relay>>,
     pub remote: bool,
-    /// Asks the server to end by itself.
-    pub hang_up: CancellationToken,
-    /// The child should be replaced as soon as it is idle.
-    pub outdated: CancellationToken,
-    /// Nothing of the server is left, and its folders are free.
-    pub gone: CancellationToken,
 }
 
 impl Handle {
     pub async fn kill(&self, why: &str) {
         self.connection.close(Fault::crashed(why));
-        self.gone.cancelled().await;
+        self.connection.gone.cancelled().await;
     }
 }
 
@@ -48,7 +41,7 @@ impl Drop for Handle {
 
 pub struct Child {
     pub handle: Handle,
-    agreed: Agreed,
+    pub agreed: Agreed,
     /// With the time of its reading; `None` after a reading that failed.
     tools: Mutex<Option<(Arc<Tools>, Instant)>>,
 }
@@ -94,12 +87,8 @@ impl Child {
         Err(NotStarted { cause: connection.journal.redactor().text(&cause), other_era })
     }
 
-    pub fn era(&self) -> Era {
-        self.agreed.era
-    }
-
     pub fn usable(&self) -> bool {
-        !self.handle.connection.closed.is_cancelled() && !self.handle.outdated.is_cancelled()
+        !self.handle.connection.closed.is_cancelled() && !self.handle.connection.outdated.is_cancelled()
     }
 
     /// The whole listing, unless its digest is `known`.

@@ -17,7 +17,7 @@ use crate::{
 const EMPTY_BYTES: u64 = 16 << 10;
 
 pub struct Disk {
-    folders: Folders,
+    pub folders: Folders,
     limit_mb: u64,
     measured: Mutex<Arc<Measured>>,
 }

@@ -28,6 +28,7 @@ use tonic::{Request, Response, Status};
 use crate::{
     call,
     call::{Call, Stop},
+    child::Handle,
     folders::Folders,
     logs::Logs,
     mcp::{Fault, MAX_MESSAGE_BYTES, Params, Reply},
@@ -46,9 +47,9 @@ const NOT_FOUND_CODES: [i64; 2] = [-32002, -32601];
 
 #[derive(Clone)]
 pub struct Supervisor {
-    pool: Arc<Pool>,
-    logs: Arc<Logs>,
-    folders: Folders,
+    pub pool: Arc<Pool>,
+    pub logs: Arc<Logs>,
+    pub folders: Folders,
     lifecycle: Lifecycle,
     /// By call id.
     running: Arc<Mutex<HashMap<String, Stop>>>,
@@ -105,7 +106,7 @@ impl SupervisorService for Supervisor {
         let request = from_mesh(request)?;
         let spec = Arc::new(Spec::describing(request.target, request.tenant)?);
         let lease = self.pool.lease(&spec, Instant::now() + DESCRIBE_WAIT).await?;
-        let listing = timeout(self.pool.start_timeout(), lease.child.listing_unless("")).await;
+        let listing = timeout(self.pool.settings.start_timeout, lease.child.listing_unless("")).await;
         let listing =
             listing.map_err(|_| Fault::unavailable("the server did not list its resources and prompts in time"))?;
         Ok(Response::new(DescribeResponse { listing: listing.map_err(Fault::unavailable)? }))
@@ -133,11 +134,11 @@ impl SupervisorService for Supervisor {
         // A caller must not pass for the host by sending a session object of its own.
         verbatim.remove("_meta");
         let spec = Arc::new(Spec::serving(request.target, &request.context.unwrap_or_default(), &self.folders)?);
-        let lease = self.pool.lease(&spec, Instant::now() + self.pool.start_timeout()).await?;
-        let handle = &lease.child.handle;
-        let mut relayed = handle.connection.request(&request.method, Params { verbatim, ..Params::default() }, None);
+        let lease = self.pool.lease(&spec, Instant::now() + self.pool.settings.start_timeout).await?;
+        let Handle { connection, remote, .. } = &lease.child.handle;
+        let mut relayed = connection.request(&request.method, Params { verbatim, ..Params::default() }, None);
         // If this request is dropped, a child that is still busy with it must not get a call.
-        let busy = (!handle.remote && spec.one_call_at_a_time()).then(|| handle.outdated.drop_guard_ref());
+        let busy = (!remote && spec.one_call_at_a_time()).then(|| connection.outdated.drop_guard_ref());
         let Ok(reply) = timeout(RELAY_TIMEOUT, relayed.reply()).await else {
             relayed.cancel("timeout");
             lease.retire();
@@ -158,15 +159,9 @@ impl SupervisorService for Supervisor {
         let request = from_mesh(request)?;
         let capability = CapabilityKey::from(&named(request.capability)?);
         let (children, failing) = self.pool.inspect(&capability, &request.tenant);
-        let lines =
-            self.logs.tail(&capability, &request.tenant, request.lines as usize).into_iter().map(|line| LogLine {
-                time: Some(line.time.into()),
-                tenant: line.tenant,
-                stream: line.stream.to_owned(),
-                text: line.text,
-            });
+        let lines = self.logs.tail(&capability, &request.tenant, request.lines as usize);
         let failing = failing.unwrap_or_default();
-        Ok(Response::new(InspectResponse { lines: lines.collect(), failing, children: children as u32 }))
+        Ok(Response::new(InspectResponse { lines, failing, children: children as u32 }))
     }
 
     async fn retire(&self, request: Request<RetireRequest>) -> Result<Response<RetireResponse>, Status> {

@@ -17,14 +17,13 @@ use tokio::{
     task::JoinSet,
     time::timeout,
 };
-use tokio_util::sync::CancellationToken;
 
 use crate::{
     Settings,
     child::{Child, Handle},
     disk::Disk,
     egress::{self, Proxy},
-    folders::{self, Folders, Held},
+    folders::{self, Held},
     logs::{Journal, Logs},
     mcp::{Connection, Era, Fault, Outgoing, stdio},
     once::Runner,
@@ -51,7 +50,6 @@ pub struct Launcher {
     sandbox: Result<Arc<Sandbox>, String>,
     /// Read at start-up: once the file is replaced, the kernel reports another path.
     executable: std::io::Result<PathBuf>,
-    folders: Folders,
     disk: Arc<Disk>,
     packages: Packages,
     logs: Arc<Logs>,
@@ -64,14 +62,7 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    pub async fn new(
-        settings: Settings,
-        folders: Folders,
-        disk: Arc<Disk>,
-        logs: Arc<Logs>,
-        guard: NetGuard,
-        mesh: &Mesh,
-    ) -> Self {
+    pub async fn new(settings: Settings, disk: Arc<Disk>, logs: Arc<Logs>, guard: NetGuard, mesh: &Mesh) -> Self {
         let sandbox = Sandbox::checked(settings.child_uid, settings.cgroup.as_deref()).await;
         let sandbox = sandbox
             .map(Arc::new)
@@ -80,7 +71,6 @@ impl Launcher {
             tracing::error!(cause, "no local server will run");
         }
         Self {
-            disk,
             run_places: Shares::new(Bounds::per_tenant(
                 "running commands",
                 settings.max_runs.div_ceil(2),
@@ -89,8 +79,8 @@ impl Launcher {
             settings,
             sandbox,
             executable: std::env::current_exe(),
-            packages: Packages::new(mesh.registry.clone(), folders.clone()),
-            folders,
+            packages: Packages::new(mesh.registry.clone(), disk.folders.clone()),
+            disk,
             logs,
             guard,
             hostdesk: mesh.hostdesk.clone(),
@@ -123,23 +113,18 @@ impl Launcher {
                 attempt(Some(era)).await?.map_err(|second| telling(second.cause))?
             }
         };
-        self.eras.insert(version.to_owned(), child.era());
+        self.eras.insert(version.to_owned(), child.agreed.era);
         Ok(child)
     }
 
     async fn connect(&self, spec: &Arc<Spec>) -> anyhow::Result<Handle> {
         let (connection, queue) = Connection::new(Journal::new(self.logs.clone(), spec.clone()));
-        let mut handle = Handle {
-            connection,
-            relay: None,
-            remote: spec.capability.manifest.process().is_none(),
-            hang_up: CancellationToken::new(),
-            outdated: CancellationToken::new(),
-            gone: CancellationToken::new(),
-        };
+        let mut handle = Handle { connection, relay: None, remote: spec.capability.manifest.process().is_none() };
         match &spec.capability.manifest.transport.server {
             Server::Process(process) => self.spawn(spec, process, &mut handle, queue).await?,
-            Server::Remote(server) => remote::connect(spec, server, &self.guard, &handle, queue).await?,
+            Server::Remote(server) => {
+                remote::connect(spec, server, &self.guard, handle.connection.clone(), queue).await?
+            }
         }
         Ok(handle)
     }
@@ -158,11 +143,11 @@ impl Launcher {
         let (mut mounts, held) = self.mounts(spec, process).await?;
         let mut env = environment(spec, process);
         if !process.sandbox.host_ops.is_empty() {
-            let (dir, closed) = (self.folders.socket_dir()?, handle.connection.closed.clone());
+            let (dir, closed) = (self.disk.folders.socket_dir()?, handle.connection.closed.clone());
             let runner = Runner {
                 sandbox: sandbox.clone(),
-                folders: self.folders.clone(),
-                tenant: handle.connection.journal.tenant(),
+                folders: self.disk.folders.clone(),
+                journal: handle.connection.journal.clone(),
                 limits: self.settings.limits(process.sandbox.limits),
                 own_places: Semaphore::new(self.settings.pool_size),
                 places: self.run_places.clone(),
@@ -197,18 +182,10 @@ impl Launcher {
             Proxy { rules: rules.clone(), guard: self.guard.clone(), journal, closed }.serve(listener);
         }
         let (stdin, stdout, stderr) = running.pipes().context("the child has no pipes")?;
-        tokio::spawn(handle.hang_up.clone().run_until_cancelled_owned(stdio::write(queue, stdin)));
+        tokio::spawn(connection.hang_up.clone().run_until_cancelled_owned(stdio::write(queue, stdin)));
         readers.spawn(stdio::read(connection.clone(), stdout));
         readers.spawn(connection.journal.clone().follow_stderr(stderr));
-        let tokens = [&handle.hang_up, &handle.outdated, &handle.gone].map(CancellationToken::clone);
-        tokio::spawn(supervise(
-            sandbox,
-            running,
-            readers,
-            held,
-            (connection.clone(), connection.journal.tenant()),
-            tokens,
-        ));
+        tokio::spawn(supervise(sandbox, running, readers, held, connection.clone(), connection.journal.tenant()));
         Ok(())
     }
 
@@ -236,7 +213,7 @@ impl Launcher {
                 mounts.push(Mount::Scratch { target: target.into() });
                 continue;
             };
-            let folder = self.folders.writable(name).await.with_context(|| format!("cannot open {target}"))?;
+            let folder = self.disk.folders.writable(name).await.with_context(|| format!("cannot open {target}"))?;
             mounts.push(Mount::Writable { source: folder.data.clone(), target: target.into() });
             held.push(folder);
         }
@@ -257,10 +234,11 @@ async fn supervise(
     mut running: Running,
     readers: JoinSet<()>,
     held: Vec<Held>,
-    (connection, mut tenant): (Arc<Connection>, watch::Receiver<String>),
-    [hang_up, outdated, gone]: [CancellationToken; 3],
+    connection: Arc<Connection>,
+    mut tenant: watch::Receiver<String>,
 ) {
-    let mut watch = running.watch();
+    let Connection { hang_up, outdated, gone, .. } = &*connection;
+    let mut watch = running.watch.clone();
     let breach = async {
         loop {
             match watch.next().await {

@@ -51,32 +51,28 @@ pub async fn build(
     let folders = Folders::open(dir).with_context(|| format!("cannot use {}", dir.display()))?;
     let logs = Arc::new(Logs::default());
     let disk = disk::Disk::new(folders.clone(), settings.tenant_folders_mb);
-    let launcher = Launcher::new(settings.clone(), folders.clone(), disk.clone(), logs.clone(), guard, mesh).await;
-    let pool = Pool::new(settings.clone(), launcher);
+    let launcher = Launcher::new(settings.clone(), disk.clone(), logs.clone(), guard, mesh).await;
+    let pool = Pool::new(settings, launcher);
 
     let (lifecycle, children) = (mesh.lifecycle.clone(), pool.clone());
     mesh.lifecycle.spawn_background(async move {
         lifecycle.stopping().await;
         children.shut_down().await;
     });
-    mesh.lifecycle.spawn_until_stopped(tidy(settings, pool.clone(), folders.clone(), disk));
-    pool.add_metrics();
-    route!(
-        routes,
-        UpkeepServiceServer,
-        upkeep::Upkeep { pool: pool.clone(), logs: logs.clone(), folders: folders.clone() }
-    );
+    mesh.lifecycle.spawn_until_stopped(tidy(pool.clone(), disk));
     let supervisor = grpc::Supervisor::new(pool, logs, folders, mesh.lifecycle.clone());
+    route!(routes, UpkeepServiceServer, supervisor.clone());
     route!(routes, SupervisorServiceServer, supervisor.clone());
     Ok(Arc::new(supervisor))
 }
 
-async fn tidy(settings: Settings, pool: Arc<Pool>, folders: Folders, disk: Arc<disk::Disk>) {
-    let pause = (settings.child_idle.min(settings.workspace_ttl) / 4).clamp(SHORTEST_TIDY_PAUSE, LONGEST_TIDY_PAUSE);
+async fn tidy(pool: Arc<Pool>, disk: Arc<disk::Disk>) {
+    let Settings { child_idle, workspace_ttl, .. } = pool.settings;
+    let pause = (child_idle.min(workspace_ttl) / 4).clamp(SHORTEST_TIDY_PAUSE, LONGEST_TIDY_PAUSE);
     loop {
         disk.measure().await;
         tokio::time::sleep(pause).await;
         pool.tidy();
-        folders.sweep(settings.workspace_ttl).await;
+        disk.folders.sweep(workspace_ttl).await;
     }
 }

@@ -6,7 +6,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use capmesh_platform::capability::CapabilityKey;
+use capmesh_platform::{account::Account, capability::CapabilityKey, heavy};
+use capmesh_proto::supervisor::v1::LogLine;
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
@@ -27,17 +29,9 @@ const QUOTED_BYTES: usize = 700;
 const BURST_BYTES: usize = 1 << 20;
 const BURST_PAUSE: Duration = Duration::from_millis(100);
 
-#[derive(Clone)]
-pub struct Line {
-    pub time: SystemTime,
-    pub tenant: String,
-    pub stream: &'static str,
-    pub text: String,
-}
-
 #[derive(Default)]
 struct Ring {
-    lines: VecDeque<Line>,
+    lines: VecDeque<(SystemTime, LogLine)>,
     bytes: usize,
 }
 
@@ -46,13 +40,13 @@ pub struct Logs(Mutex<HashMap<(CapabilityKey, String), Ring>>);
 
 impl Logs {
     /// The newest `count` lines, oldest first. An empty tenant stands for all.
-    pub fn tail(&self, capability: &CapabilityKey, tenant: &str, count: usize) -> Vec<Line> {
+    pub fn tail(&self, capability: &CapabilityKey, tenant: &str, count: usize) -> Vec<LogLine> {
         let rings = self.0.lock();
         let wanted =
             rings.iter().filter(|((key, whose), _)| key == capability && (tenant.is_empty() || whose == tenant));
         let mut lines: Vec<_> = wanted.flat_map(|(_, ring)| &ring.lines).collect();
-        lines.sort_by_key(|line| line.time);
-        lines[lines.len().saturating_sub(count)..].iter().copied().cloned().collect()
+        lines.sort_by_key(|(time, _)| *time);
+        lines[lines.len().saturating_sub(count)..].iter().map(|(_, line)| line.clone()).collect()
     }
 
     pub fn forget(&self, capability: &CapabilityKey) {
@@ -63,18 +57,18 @@ impl Logs {
         self.0.lock().retain(|(_, whose), _| whose != tenant);
     }
 
-    fn push(&self, capability: &CapabilityKey, line: Line) {
+    fn push(&self, capability: &CapabilityKey, time: SystemTime, line: LogLine) {
         let mut rings = self.0.lock();
         let key = (capability.clone(), line.tenant.clone());
         if rings.len() >= KEPT_LOGS && !rings.contains_key(&key) {
-            let oldest = rings.values().filter_map(|ring| Some(ring.lines.back()?.time)).min();
-            rings.retain(|_, ring| ring.lines.back().map(|line| line.time) > oldest);
+            let oldest = rings.values().filter_map(|ring| Some(ring.lines.back()?.0)).min();
+            rings.retain(|_, ring| ring.lines.back().map(|(time, _)| *time) > oldest);
         }
         let ring = rings.entry(key).or_default();
         ring.bytes += line.text.len() + LINE_OVERHEAD;
-        ring.lines.push_back(line);
+        ring.lines.push_back((time, line));
         while ring.bytes > KEPT_BYTES
-            && let Some(old) = ring.lines.pop_front()
+            && let Some((_, old)) = ring.lines.pop_front()
         {
             ring.bytes -= old.text.len() + LINE_OVERHEAD;
         }
@@ -102,6 +96,11 @@ impl Journal {
     /// The child's tenant, which is empty for a spare.
     pub fn tenant(&self) -> watch::Receiver<String> {
         self.tenant.subscribe()
+    }
+
+    /// Runs `work` on the account of the child's tenant, and on a [`heavy`] thread if `bytes` is large.
+    pub fn charged<F: Future>(&self, bytes: usize, work: F) -> impl Future<Output = F::Output> + use<F> {
+        Account::of_calls(&self.tenant.borrow()).scope(heavy::task(heavy::begin_if_large(bytes).then(|()| work)))
     }
 
     pub fn redactor(&self) -> &Redactor {
@@ -147,8 +146,9 @@ impl Journal {
             let excess = words.ceil_char_boundary(words.len().saturating_sub(QUOTED_BYTES));
             words.drain(..excess);
         }
-        let line = Line { time: SystemTime::now(), tenant: self.tenant.borrow().clone(), stream, text };
-        self.logs.push(&self.spec.capability.key, line);
+        let (time, tenant) = (SystemTime::now(), self.tenant.borrow().clone());
+        let line = LogLine { time: Some(time.into()), tenant, stream: stream.into(), text };
+        self.logs.push(&self.spec.capability.key, time, line);
     }
 }
 

@@ -16,7 +16,7 @@ use capmesh_platform::shares::Shares;
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
-    sync::{Semaphore, watch},
+    sync::Semaphore,
     task::spawn_blocking,
     time::sleep,
 };
@@ -24,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     folders::Folders,
+    logs::Journal,
     sandbox::{Alarm, Limits, Mount, Plan, Running, Sandbox},
 };
 
@@ -80,7 +81,7 @@ pub enum NotRun {
 pub struct Runner {
     pub sandbox: Arc<Sandbox>,
     pub folders: Folders,
-    pub tenant: watch::Receiver<String>,
+    pub journal: Arc<Journal>,
     /// The child's own, which no command exceeds.
     pub limits: Limits,
     pub own_places: Semaphore,
@@ -92,7 +93,7 @@ impl Runner {
     /// Await this to its end, and stop it with `over`: a sandbox that is dropped while it starts would be left behind.
     pub async fn run(&self, job: Job, over: &CancellationToken) -> Result<Ran, NotRun> {
         job.check().map_err(NotRun::Invalid)?;
-        let tenant = self.tenant.borrow().clone();
+        let tenant = self.journal.tenant().borrow().clone();
         let turn = async { (self.own_places.acquire().await, self.places.wait(&tenant, Duration::MAX).await) };
         let (_own, shared) = over.run_until_cancelled(turn).await.ok_or(NotRun::Cancelled)?;
         let _shared = shared.map_err(|refusal| NotRun::Failed(refusal.into()))?;
@@ -104,7 +105,6 @@ impl Runner {
 
         let memory_mb = job.memory_mb.unwrap_or(DEFAULT_MEMORY_MB).min(self.limits.memory_mb);
         let limits = Limits { memory_mb, ..self.limits };
-        let tenant = self.tenant.borrow().clone();
         let plan = Plan { command: job.command, env: job.env, mounts, limits, tenant, ..Plan::default() };
         let running = self.sandbox.start(plan).await.map_err(NotRun::Failed)?;
         let ran = follow(running, job.timeout_s.unwrap_or(DEFAULT_TIMEOUT_S), over).await;
@@ -163,7 +163,7 @@ fn write(root: &Path, files: Vec<Given>) -> Result<(), NotRun> {
 
 async fn follow(mut running: Running, timeout_s: u64, over: &CancellationToken) -> Result<Ran, NotRun> {
     let (_, stdout, stderr) = running.pipes().context("the sandbox has no pipes").map_err(NotRun::Failed)?;
-    let (flooded, mut watch) = (CancellationToken::new(), running.watch());
+    let (flooded, mut watch) = (CancellationToken::new(), running.watch.clone());
     let flood = || format!("its output is over the limit of {} MiB", MAX_STREAM_BYTES >> 20);
     let wait = async {
         // The exit code, whether time ran out, and the limit that was met.

@@ -1,19 +1,19 @@
 //! Packages, fetched from the registry and unpacked once per version.
 
 use std::{
-    collections::HashMap,
     fs::{self, File, Permissions},
     io::BufReader,
     os::unix::fs::PermissionsExt,
     path::Path,
-    sync::{Arc, Weak},
     time::Duration,
 };
 
 use anyhow::{Context, anyhow};
-use capmesh_platform::{Link, client};
+use capmesh_platform::{
+    Link, client,
+    shares::{Bounds, Shares},
+};
 use capmesh_proto::registry::v1::{FetchPackageRequest, mesh_service_client::MeshServiceClient};
-use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::{io::AsyncWriteExt, task::spawn_blocking, time::timeout};
 
@@ -24,30 +24,22 @@ const FETCH_WAIT: Duration = Duration::from_secs(300);
 pub struct Packages {
     registry: Link,
     folders: Folders,
-    unpacking: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    unpacking: Shares,
 }
 
 impl Packages {
     pub fn new(registry: Link, folders: Folders) -> Self {
-        Self { registry, folders, unpacking: Mutex::default() }
+        let unpacking = Shares::new(Bounds { waiting: usize::MAX, ..Bounds::one_at_a_time("unpacking", "version") });
+        Self { registry, folders, unpacking }
     }
 
     pub async fn get(&self, version: &str) -> anyhow::Result<Held> {
         let held = self.folders.package(version).await?;
-        let turn = self.turn(version);
-        let _turn = turn.lock().await;
+        let _turn = self.unpacking.wait(version, Duration::MAX).await?;
         if !held.data.exists() {
             self.install(version, &held.data).await?;
         }
         Ok(held)
-    }
-
-    fn turn(&self, version: &str) -> Arc<tokio::sync::Mutex<()>> {
-        let mut unpacking = self.unpacking.lock();
-        unpacking.retain(|_, turn| turn.strong_count() > 0);
-        let turn = unpacking.get(version).and_then(Weak::upgrade).unwrap_or_default();
-        unpacking.insert(version.to_owned(), Arc::downgrade(&turn));
-        turn
     }
 
     /// `place` appears whole or not at all.

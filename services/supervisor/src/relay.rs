@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use capmesh_platform::{Link, account::Account, capability::Declared, client, heavy, time::wire_duration};
+use capmesh_platform::{Link, capability::Declared, client, time::wire_duration};
 use capmesh_proto::{
     common::v1::CallContext,
     hostdesk::v1::{DispatchRequest, DispatchResponse, hostdesk_service_client::HostdeskServiceClient},
@@ -40,6 +40,7 @@ use tonic::{Request, Response, Status};
 use tracing::{Instrument, Span};
 
 use crate::{
+    call::OVERTIME,
     logs::Pace,
     mcp::MAX_MESSAGE_BYTES,
     once::{Job, NotRun, Runner},
@@ -82,8 +83,6 @@ struct State {
 struct Call {
     context: CallContext,
     deadline: Instant,
-    /// No op of the call is waited for longer than this after the deadline.
-    overtime: Duration,
     ops: TaskTracker,
     over: CancellationToken,
     /// A nested call runs on this call's place within the tenant's limits, so it makes one at a time.
@@ -166,7 +165,7 @@ impl Relay {
     }
 
     /// Call this before the child is told of the call.
-    pub fn bind(self: &Arc<Self>, context: CallContext, deadline: Instant, overtime: Duration) -> io::Result<Binding> {
+    pub fn bind(self: &Arc<Self>, context: CallContext, deadline: Instant) -> io::Result<Binding> {
         let mut state = self.state.lock();
         if !self.capability.manifest.transport.multiplex {
             // What the child has written so far may still lie in the kernel, even on a connection not yet accepted.
@@ -177,16 +176,8 @@ impl Relay {
             }
         }
         let (token, ops) = (uuid::Uuid::new_v4().simple().to_string(), TaskTracker::new());
-        let over = CancellationToken::new();
-        let call = Call {
-            context,
-            deadline,
-            overtime,
-            ops: ops.clone(),
-            over: over.clone(),
-            place: Semaphore::new(1),
-            trace: Span::current(),
-        };
+        let (over, place) = (CancellationToken::new(), Semaphore::new(1));
+        let call = Call { context, deadline, ops: ops.clone(), over: over.clone(), place, trace: Span::current() };
         state.calls.insert(token.clone(), Arc::new(call));
         Ok(Binding { relay: self.clone(), token, over, ops })
     }
@@ -226,12 +217,7 @@ impl Relay {
         loop {
             let mut reply = match lines.next(&self.buffer).await {
                 Ok(Some((start, line))) => {
-                    let account = Account::of_calls(&self.runner.tenant.borrow());
-                    let answer = async {
-                        heavy::begin_if_large(line.len()).await;
-                        self.answer(&connection, start, line).await
-                    };
-                    account.scope(heavy::task(answer)).await
+                    self.runner.journal.charged(line.len(), self.answer(&connection, start, line)).await
                 }
                 Ok(None) => return Ok(()),
                 Err(error) => return writer.write_all((refusal("invalid", error) + "\n").as_bytes()).await,
@@ -327,7 +313,7 @@ impl Relay {
     fn request(&self, call: &Call, context: CallContext, request_json: String) -> Request<DispatchRequest> {
         let (capability, context) = (self.capability.wire(), Some(context));
         let mut request = Request::new(DispatchRequest { capability, context, request_json });
-        request.set_timeout((call.deadline + call.overtime).saturating_duration_since(Instant::now()));
+        request.set_timeout((call.deadline + OVERTIME).saturating_duration_since(Instant::now()));
         request
     }
 

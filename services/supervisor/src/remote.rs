@@ -1,6 +1,6 @@
 //! Connecting to a remote server.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 use capmesh_manifest::Remote;
@@ -11,8 +11,7 @@ use tokio::sync::mpsc;
 use url::Url;
 
 use crate::{
-    child::Handle,
-    mcp::{Fault, Http, Outgoing},
+    mcp::{Connection, Fault, Http, Outgoing},
     spec::Spec,
 };
 
@@ -24,7 +23,7 @@ pub async fn connect(
     spec: &Spec,
     remote: &Remote,
     guard: &NetGuard,
-    handle: &Handle,
+    connection: Arc<Connection>,
     queue: mpsc::Receiver<Outgoing>,
 ) -> anyhow::Result<()> {
     let url = Url::parse(&remote.url).context("`transport.url` is no URL")?;
@@ -39,19 +38,17 @@ pub async fn connect(
         value.set_sensitive(true);
         headers.insert(HeaderName::try_from(name).with_context(|| format!("`{name}` is no header name"))?, value);
     }
-    let connection = handle.connection.clone();
-    let [hang_up, outdated, gone] = [&handle.hang_up, &handle.outdated, &handle.gone].map(Clone::clone);
-    let http = Http::new(client, url, headers, connection.clone(), outdated.clone());
+    let http = Http::new(client, url, headers, connection.clone());
     tokio::spawn(async move {
         tokio::select! {
             () = http.clone().run(queue) => {}
-            () = hang_up.cancelled() => {}
+            () = connection.hang_up.cancelled() => {}
             () = connection.closed.cancelled() => {}
         }
         connection.close(Fault::crashed("the connection to the server was closed"));
-        outdated.cancel();
+        connection.outdated.cancel();
         http.goodbye().await;
-        gone.cancel();
+        connection.gone.cancel();
     });
     Ok(())
 }

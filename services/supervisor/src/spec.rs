@@ -36,6 +36,24 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// With nothing of a tenant's.
+    fn bare(key: Key, capability: Declared, egress: Vec<EgressRule>) -> Self {
+        Self {
+            key,
+            capability,
+            tenant: String::new(),
+            secrets: BTreeMap::new(),
+            redactor: Redactor::new(std::iter::empty::<&String>()),
+            egress,
+            describing: false,
+            nested: false,
+            personal: false,
+            state: None,
+            home: None,
+            workspace: None,
+        }
+    }
+
     pub fn describing(target: Option<Target>, tenant: String) -> Result<Self, Status> {
         let target = target.ok_or_else(|| invalid("the request has no target"))?;
         let capability = Declared::from_wire(target.capability)?;
@@ -46,20 +64,8 @@ impl Spec {
         let names = [owner.origin.as_str_name(), &owner.tenant, &owner.id, capability.version(), &tenant, &added];
         let key = digest(names.into_iter().chain(secrets.iter().flat_map(|(name, value)| [&**name, &**value])));
         let redactor = Redactor::new(target.redact.iter().chain(secrets.values()));
-        Ok(Self {
-            key,
-            capability,
-            tenant,
-            secrets,
-            redactor,
-            egress,
-            describing: true,
-            nested: false,
-            personal: target.personal,
-            state: None,
-            home: None,
-            workspace: None,
-        })
+        let bare = Self::bare(key, capability, egress);
+        Ok(Self { tenant, secrets, redactor, describing: true, personal: target.personal, ..bare })
     }
 
     pub fn serving(target: Option<Target>, context: &CallContext, folders: &Folders) -> Result<Self, Status> {
@@ -111,20 +117,9 @@ impl Spec {
         let (capability, owner) = (&self.capability, &self.capability.key);
         let common = self.secrets.is_empty() && self.folders().next().is_none() && owner.tenant.is_empty();
         let common = common && capability.manifest.egress_settings().next().is_none();
-        (common && !self.describing && capability.manifest.process().is_some()).then(|| Self {
-            key: digest(["spare", owner.origin.as_str_name(), &owner.id, capability.version()]),
-            capability: capability.clone(),
-            tenant: String::new(),
-            secrets: BTreeMap::new(),
-            redactor: Redactor::new(std::iter::empty::<&String>()),
-            egress: self.egress.clone(),
-            describing: false,
-            nested: false,
-            personal: false,
-            state: None,
-            home: None,
-            workspace: None,
-        })
+        let key = || digest(["spare", owner.origin.as_str_name(), &owner.id, capability.version()]);
+        let possible = common && !self.describing && capability.manifest.process().is_some();
+        possible.then(|| Self::bare(key(), capability.clone(), self.egress.clone()))
     }
 
     pub fn is_spare(&self) -> bool {

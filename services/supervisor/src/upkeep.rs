@@ -1,6 +1,6 @@
 //! `UpkeepService`: one tenant's children, folders and logs.
 
-use std::{io, path::Path, sync::Arc};
+use std::{io, path::Path};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use capmesh_platform::{
@@ -15,24 +15,13 @@ use tokio::{fs::File, io::AsyncReadExt};
 use tonic::{Request, Response, Status};
 use walkdir::WalkDir;
 
-use crate::{
-    folders::{FolderName, Folders},
-    logs::Logs,
-    pool::Pool,
-};
+use crate::{folders::FolderName, grpc::Supervisor};
 
 const PIECE_BYTES: u64 = 512 << 10;
 
-#[derive(Clone)]
-pub struct Upkeep {
-    pub pool: Arc<Pool>,
-    pub logs: Arc<Logs>,
-    pub folders: Folders,
-}
+upkeep_service!(Supervisor, "supervisor", from_peer, {});
 
-upkeep_service!(Upkeep, "supervisor", from_peer, {});
-
-impl Upkeep {
+impl Supervisor {
     async fn export(&self, export: &mut Export) -> Result<(), Status> {
         for name in self.folders.of_tenant(&export.tenant) {
             // No child runs in a held folder. So its files agree, and none turns into a link to one of the host's.

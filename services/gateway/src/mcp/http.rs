@@ -54,14 +54,10 @@ pub async fn post(
     };
     let minted = (request.method == "initialize" && !stateless).then(|| {
         let Abilities(abilities) = Abilities::of(&request.params.get("capabilities").unwrap_or_default());
-        [vec![random_token()], abilities].concat().join(".")
+        [(SESSION, [vec![random_token()], abilities].concat().join("."))]
     });
     let streams = header(&headers, "accept")?.contains("text/event-stream");
-    let mut response = respond(peer, request, announced, stateless, streams).await;
-    if let Some(Ok(session)) = minted.map(HeaderValue::try_from) {
-        response.headers_mut().insert(SESSION, session);
-    }
-    Ok(response)
+    Ok((minted, respond(peer, request, announced, stateless, streams).await).into_response())
 }
 
 /// The work is dropped with the response, which is how a closed connection cancels a call.
@@ -143,5 +139,5 @@ fn bad_request(id: &Value, error: Error) -> Response {
 }
 
 fn json(status: StatusCode, message: Outgoing) -> Response {
-    (status, [(CONTENT_TYPE, "application/json")], message.into_text()).into_response()
+    (status, [(CONTENT_TYPE, "application/json")], message.text).into_response()
 }

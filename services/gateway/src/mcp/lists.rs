@@ -37,15 +37,12 @@ impl Exchange {
     pub async fn offers(&self, field: &str, key: &str) -> Result<Object> {
         let offers = self.peer.access.run(|client, session_id| all_pages(client, session_id, field)).await?;
         heavy::begin_if_large(offers.iter().map(|offer| offer.definition_json.len()).sum()).await;
-        let own = offers.iter().filter(|offer| self.covers(&offer.capability_id));
+        let id = &self.peer.capability_id;
+        let own = offers.iter().filter(|offer| id.is_empty() || offer.capability_id == *id);
         let mut seen = HashSet::new();
         let definitions = own.filter_map(|offer| Object::parse(&offer.definition_json).ok());
         let definitions: Vec<_> = definitions.filter(|definition| seen.insert(definition.get::<String>(key))).collect();
         Ok(Object::default().with(field, definitions))
-    }
-
-    fn covers(&self, capability_id: &str) -> bool {
-        self.peer.capability_id.is_empty() || self.peer.capability_id == capability_id
     }
 
     async fn listing(&self) -> Result<GetSessionResponse> {

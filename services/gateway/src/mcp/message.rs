@@ -46,7 +46,7 @@ pub struct Request {
 
 pub struct Outgoing {
     pub kind: Kind,
-    text: String,
+    pub text: String,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -185,10 +185,6 @@ impl Outgoing {
                 Self { kind: if signed_out { Kind::SignedOut } else { Kind::Error(code) }, text }
             }
         }
-    }
-
-    pub fn into_text(self) -> String {
-        self.text
     }
 
     /// In JSON text a line break can only be white space.

@@ -96,15 +96,13 @@ async fn pass_on(gateway: &Gateway, method: MethodDescriptor, link: &Link, reque
     };
     let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
     let (path, codec) = (PathAndQuery::try_from(path).map_err(internal)?, Dynamic(method.output()));
+    let text = if method.is_server_streaming() { connect::unwrapped(&body)? } else { &body };
+    let request = patient(connect::message(method.input(), text)?);
+    grpc.ready().await?;
     if method.is_server_streaming() {
-        let request = patient(connect::message(method.input(), connect::unwrapped(&body)?)?);
-        grpc.ready().await?;
-        Ok(connect::stream(grpc.server_streaming(request, path, codec).await?.into_inner()))
-    } else {
-        let request = patient(connect::message(method.input(), &body)?);
-        grpc.ready().await?;
-        let answer = grpc.unary(request, path, codec).await?.into_inner();
-        heavy::begin_if_large(answer.encoded_len()).await;
-        connect::answer(&answer)
+        return Ok(connect::stream(grpc.server_streaming(request, path, codec).await?.into_inner()));
     }
+    let answer = grpc.unary(request, path, codec).await?.into_inner();
+    heavy::begin_if_large(answer.encoded_len()).await;
+    connect::answer(&answer)
 }

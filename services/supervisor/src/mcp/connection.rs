@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use capmesh_platform::{account::Account, error::Reason, heavy, json::parse};
+use capmesh_platform::{error::Reason, heavy, json::parse};
 use capmesh_proto::supervisor::v1::Progress;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::{Agreed, MAX_MESSAGE_BYTES, headers::Mirrored};
+use super::{Agreed, MAX_MESSAGE_BYTES, handshake, headers::Mirrored};
 use crate::logs::Journal;
 
 /// Lower ids were once left to rmcp. The fuzz seeds answer the ids that follow from this one.
@@ -130,6 +130,12 @@ pub struct Connection {
     pub(super) mirrored: Mutex<Mirrored>,
     fault: OnceLock<Fault>,
     pub closed: CancellationToken,
+    /// Asks the server to end by itself.
+    pub hang_up: CancellationToken,
+    /// A new connection would do better, so the child should be replaced as soon as it is idle.
+    pub outdated: CancellationToken,
+    /// Nothing of the server is left, and its folders are free.
+    pub gone: CancellationToken,
     pub journal: Arc<Journal>,
 }
 
@@ -161,6 +167,9 @@ impl Connection {
             mirrored: Mutex::default(),
             fault: OnceLock::new(),
             closed: CancellationToken::new(),
+            hang_up: CancellationToken::new(),
+            outdated: CancellationToken::new(),
+            gone: CancellationToken::new(),
             journal,
         };
         (Arc::new(connection), queue)
@@ -180,8 +189,12 @@ impl Connection {
             params: Params,
         }
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let claimed = params.client_capabilities.take();
-        params.meta.extend(self.agreed.get().map(|agreed| agreed.request_meta(claimed)).unwrap_or_default());
+        if self.is_sessionless() {
+            // Questions for the user go back to the caller as an `input_required` result, so only here can the client
+            // claim elicitation.
+            let usual = || json!({"elicitation": {"form": {}, "url": {}}});
+            params.meta.extend(handshake::meta(params.client_capabilities.take().unwrap_or_else(usual)));
+        }
         if progress.is_some() {
             params.meta.insert("progressToken".into(), id.into());
         }
@@ -209,12 +222,7 @@ impl Connection {
         if text.len() <= heavy::LARGE_BYTES {
             return self.take_message(text).await;
         }
-        let large = async {
-            heavy::begin().await;
-            self.take_message(text).await
-        };
-        let account = Account::of_calls(&self.journal.tenant().borrow());
-        account.scope(heavy::task(large)).await
+        self.journal.charged(text.len(), self.take_message(text)).await
     }
 
     async fn take_message(&self, text: &str) -> bool {

@@ -38,18 +38,8 @@ pub struct Agreed {
     pub capabilities: Value,
 }
 
-impl Agreed {
-    /// Without a session, each request says who is asking. Questions for the user go back to the caller as an
-    /// `input_required` result, so only here can the client claim elicitation.
-    pub(super) fn request_meta(&self, claimed: Option<Value>) -> Map<String, Value> {
-        match self.era {
-            Era::Initialize => Map::new(),
-            Era::Discover => meta(claimed.unwrap_or_else(|| json!({"elicitation": {"form": {}, "url": {}}}))),
-        }
-    }
-}
-
-fn meta(capabilities: Value) -> Map<String, Value> {
+/// Without a session, each request says who is asking.
+pub(super) fn meta(capabilities: Value) -> Map<String, Value> {
     let fields = [
         ("protocolVersion", json!(DISCOVER_VERSION)),
         ("clientInfo", json!({"name": NAME, "version": VERSION})),
@@ -59,6 +49,10 @@ fn meta(capabilities: Value) -> Map<String, Value> {
 }
 
 impl Connection {
+    pub(super) fn is_sessionless(&self) -> bool {
+        self.agreed.get().is_some_and(|agreed| agreed.era == Era::Discover)
+    }
+
     /// With no `era`, probes for the newer and falls back to the older.
     pub async fn open(self: &Arc<Self>, era: Option<Era>) -> Result<Agreed, String> {
         self.opening.store(true, Ordering::Relaxed);

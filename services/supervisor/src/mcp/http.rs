@@ -16,10 +16,9 @@ use reqwest::{
 use serde_json::{Value, json};
 use sse_stream::{Sse, SseStream};
 use tokio::{sync::mpsc, task::JoinSet, time::timeout};
-use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::{Connection, Era, Fault, MAX_MESSAGE_BYTES, Outgoing, Reply, connection::Ticket, headers};
+use super::{Connection, Fault, MAX_MESSAGE_BYTES, Outgoing, Reply, connection::Ticket, headers};
 use crate::logs::Pace;
 
 const SESSION: &str = "mcp-session-id";
@@ -39,30 +38,14 @@ pub struct Http {
     url: Url,
     headers: HeaderMap,
     connection: Arc<Connection>,
-    /// Cancelled when a new connection would do better than this one.
-    outdated: CancellationToken,
     session: OnceLock<HeaderValue>,
     /// Where an HTTP+SSE server takes messages.
     endpoint: OnceLock<Url>,
 }
 
 impl Http {
-    pub fn new(
-        client: Client,
-        url: Url,
-        headers: HeaderMap,
-        connection: Arc<Connection>,
-        outdated: CancellationToken,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            client,
-            url,
-            headers,
-            connection,
-            outdated,
-            session: OnceLock::new(),
-            endpoint: OnceLock::new(),
-        })
+    pub fn new(client: Client, url: Url, headers: HeaderMap, connection: Arc<Connection>) -> Arc<Self> {
+        Arc::new(Self { client, url, headers, connection, session: OnceLock::new(), endpoint: OnceLock::new() })
     }
 
     /// Each request has an exchange of its own. Dropping this ends them all.
@@ -71,11 +54,10 @@ impl Http {
         while let Some(outgoing) = queue.recv().await {
             while exchanges.try_join_next().is_some() {}
             let message = headers::source(&outgoing.text);
-            let sessionless = self.connection.agreed.get().is_some_and(|agreed| agreed.era == Era::Discover);
             match (message["method"].as_str(), message["id"].as_u64()) {
                 (Some(_), Some(id)) => drop(exchanges.spawn(self.clone().ask(id, message, outgoing))),
                 // Closing the request's stream has said it.
-                (Some("notifications/cancelled"), _) if sessionless => {}
+                (Some("notifications/cancelled"), _) if self.connection.is_sessionless() => {}
                 // These keep their order: no request may overtake `notifications/initialized`.
                 _ => drop(self.post(&message, outgoing.text).timeout(NOTIFY_WAIT).send().await),
             }
@@ -107,7 +89,7 @@ impl Http {
         let response = self.post(message, text).send().await.map_err(|error| {
             if error.is_connect() {
                 ticket.turn_back();
-                self.outdated.cancel();
+                self.connection.outdated.cancel();
             }
             broken(error)
         })?;
@@ -147,7 +129,7 @@ impl Http {
         }
         // A server that has restarted no longer knows the session. It should say 404; many say 400.
         if NOT_UNDERSTOOD.contains(&status) {
-            self.outdated.cancel();
+            self.connection.outdated.cancel();
         }
         Err(Fault::crashed(refusal))
     }

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use capmesh_platform::{
-    account::Account,
-    heavy::{self, LARGE_BYTES},
-};
+use capmesh_platform::heavy::LARGE_BYTES;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{ChildStdin, ChildStdout},
@@ -45,9 +42,9 @@ pub async fn read(connection: Arc<Connection>, stdout: ChildStdout) {
         let mut line = Vec::new();
         let Ok(1..) = (&mut stdout).take(LARGE_BYTES as u64).read_until(b'\n', &mut line).await else { return };
         let taken = match line.len() {
+            // Its length is not known yet, and may be up to the limit.
             LARGE_BYTES => {
-                let account = Account::of_calls(&connection.journal.tenant().borrow());
-                account.scope(heavy::task(read_large(&connection, &mut stdout, line))).await
+                connection.journal.charged(MAX_MESSAGE_BYTES, read_large(&connection, &mut stdout, line)).await
             }
             _ => Some(take(&connection, line).await),
         };
@@ -66,7 +63,6 @@ enum Taken {
 
 /// Reads the rest of a large line. `None` if the connection has ended.
 async fn read_large(connection: &Connection, stdout: &mut BufReader<ChildStdout>, mut line: Vec<u8>) -> Option<Taken> {
-    heavy::begin().await;
     if !line.ends_with(b"\n") {
         stdout.take((MAX_MESSAGE_BYTES + 1 - line.len()) as u64).read_until(b'\n', &mut line).await.ok()?;
     }

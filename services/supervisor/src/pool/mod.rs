@@ -6,11 +6,12 @@ mod slots;
 mod spares;
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
 
+use capmesh_manifest::Process;
 use capmesh_platform::{capability::CapabilityKey, error::Reason, metrics, quote::unquoted};
 use parking_lot::Mutex;
 use tokio::{
@@ -36,7 +37,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const PURGE_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Pool {
-    settings: Settings,
+    pub settings: Settings,
     launcher: Launcher,
     state: Mutex<State>,
     tasks: TaskTracker,
@@ -47,7 +48,7 @@ pub struct Pool {
 struct State {
     slots: Slots,
     next_slot: u64,
-    queue: VecDeque<Waiter>,
+    queue: Vec<Waiter>,
     failing: HashMap<Key, Failing>,
 }
 
@@ -111,11 +112,11 @@ impl Drop for Lease {
 impl Pool {
     pub fn new(settings: Settings, launcher: Launcher) -> Arc<Self> {
         let (state, tasks, closing) = Default::default();
-        Arc::new(Self { settings, launcher, state, tasks, closing })
-    }
-
-    pub fn start_timeout(&self) -> Duration {
-        self.settings.start_timeout
+        let pool = Arc::new(Self { settings, launcher, state, tasks, closing });
+        let (one, other) = (pool.clone(), pool.clone());
+        metrics::gauge("capmesh_children", "Children and remote connections", move || one.state.lock().slots.len());
+        metrics::gauge("capmesh_waiting_calls", "Calls that wait for a child", move || other.state.lock().queue.len());
+        pool
     }
 
     pub async fn lease(self: &Arc<Self>, spec: &Arc<Spec>, deadline: Instant) -> Result<Lease, Fault> {
@@ -127,7 +128,7 @@ impl Pool {
                 let full = format!("the tenant is over the limit of {most} calls that wait for a server");
                 return Err(Fault::new(Reason::Overloaded, full));
             }
-            state.queue.push_back(Waiter { spec: spec.clone(), since, answer });
+            state.queue.push(Waiter { spec: spec.clone(), since, answer });
             Ok(())
         })?;
         match timeout_at(deadline, &mut answered).await {
@@ -169,7 +170,7 @@ impl Pool {
     /// As [`Self::retire`], and returns when they are gone.
     pub async fn remove(self: &Arc<Self>, which: impl Fn(&Spec) -> bool) {
         let children = self.retire(which);
-        let all_gone = futures::future::join_all(children.iter().map(|child| child.handle.gone.cancelled()));
+        let all_gone = futures::future::join_all(children.iter().map(|child| child.handle.connection.gone.cancelled()));
         let _ = timeout(PURGE_WAIT, all_gone).await;
         for child in children {
             child.handle.kill("the capability was deleted").await;
@@ -178,12 +179,8 @@ impl Pool {
 
     /// Turns away a tenant's waiting calls, and kills its children amid their calls. Gives the number of both.
     pub async fn end_tenant(self: &Arc<Self>, tenant: &str, why: &str) -> usize {
-        let waiting = self.change(|state| {
-            let (own, others): (VecDeque<_>, _) =
-                std::mem::take(&mut state.queue).into_iter().partition(|waiter| waiter.spec.tenant == tenant);
-            state.queue = others;
-            own
-        });
+        let own = |waiter: &mut Waiter| waiter.spec.tenant == tenant;
+        let waiting: Vec<_> = self.change(|state| state.queue.extract_if(.., own).collect());
         let children = self.retire(|spec| spec.tenant == tenant);
         let ended = waiting.len() + children.len();
         for waiter in waiting {
@@ -193,12 +190,6 @@ impl Pool {
             child.handle.kill(why).await;
         }
         ended
-    }
-
-    pub fn add_metrics(self: &Arc<Self>) {
-        let (one, other) = (self.clone(), self.clone());
-        metrics::gauge("capmesh_children", "Children and remote connections", move || one.state.lock().slots.len());
-        metrics::gauge("capmesh_waiting_calls", "Calls that wait for a child", move || other.state.lock().queue.len());
     }
 
     /// Ends the children that have been idle for too long, and forgets old failures.
@@ -237,7 +228,7 @@ impl Pool {
             }
             match self.serve(state, &mut walk, &waiter) {
                 Some(answer) => answers.push((waiter, answer)),
-                None => state.queue.push_back(waiter),
+                None => state.queue.push(waiter),
             }
         }
         answers
@@ -250,15 +241,15 @@ impl Pool {
         if walk.blocked.contains(&lane) {
             return None;
         }
-        let calls: usize = state.slots.of(&spec.tenant).map(|(_, slot)| slot.leases).sum();
+        let calls: usize = state.slots.of(&spec.tenant).map(|slot| slot.leases).sum();
         if calls >= self.settings.tenant_calls && !spec.nested {
             walk.blocked.insert(lane);
             return None;
         }
         let places = spec.places();
-        let free = state.slots.like(spec).filter(|(_, slot)| slot.leases < places && slot.ready());
-        let mut free = free.max_by_key(|(_, slot)| slot.last_used).map(|(id, _)| id);
-        if free.is_none() && state.slots.like(spec).all(|(_, slot)| slot.retiring) {
+        let free = state.slots.like(spec).filter(|slot| slot.leases < places && slot.ready());
+        let mut free = free.max_by_key(|slot| slot.last_used).map(|slot| slot.id);
+        if free.is_none() && state.slots.like(spec).all(|slot| slot.retiring) {
             free = self.adopt_spare(state, spec);
         }
         if let Some(id) = free {
@@ -269,9 +260,8 @@ impl Pool {
             return Some(Ok(Lease { pool: self.clone(), slot: id, child }));
         }
 
-        let own = || state.slots.like(spec).map(|(_, slot)| slot);
-        let (starting, ready) =
-            (own().filter(|slot| slot.starting()).count(), own().filter(|slot| slot.ready()).count());
+        let starting = state.slots.like(spec).filter(|slot| slot.starting()).count();
+        let ready = state.slots.like(spec).filter(|slot| slot.ready()).count();
         let promised = walk.promised.entry(spec.key).or_default();
         *promised += 1;
         if *promised <= starting.saturating_mul(places) {
@@ -297,16 +287,10 @@ impl Pool {
 
     /// Whether one more child would be past its tenant's bounds. The first never is.
     fn is_tenant_full(&self, state: &State, spec: &Spec) -> bool {
-        let memory = |spec: &Spec| {
-            spec.capability
-                .manifest
-                .process()
-                .map_or(0, |process| self.settings.limits(process.sandbox.limits).memory_mb)
-        };
-        let (children, megabytes) = state
-            .slots
-            .of(&spec.tenant)
-            .fold((0, memory(spec)), |(count, sum), (_, slot)| (count + 1, sum + memory(&slot.spec)));
+        let limit = |process: &Process| self.settings.limits(process.sandbox.limits).memory_mb;
+        let memory = |spec: &Spec| spec.capability.manifest.process().map_or(0, limit);
+        let children = state.slots.of(&spec.tenant).count();
+        let megabytes = memory(spec) + state.slots.of(&spec.tenant).map(|slot| memory(&slot.spec)).sum::<u64>();
         children >= self.settings.tenant_children || children > 0 && megabytes > self.settings.tenant_memory_mb
     }
 
@@ -329,32 +313,24 @@ impl Pool {
         if state.slots.values().any(|slot| slot.spec.key == spec.key && (slot.ready() || slot.starting())) {
             return false;
         }
-        let victims = state.slots.iter_mut().filter(|(id, slot)| {
-            !walk.claimed.contains(id) && (own(slot) || !tenant_full) && (slot.child.is_some() || slot.retiring)
+        let victims = state.slots.values_mut().filter(|slot| {
+            !walk.claimed.contains(&slot.id) && (own(slot) || !tenant_full) && (slot.child.is_some() || slot.retiring)
         });
         let victim =
-            victims.min_by_key(|(_, slot)| (slot.leases > 0, !slot.retiring, !slot.spec.is_spare(), slot.last_used));
-        if let Some((&id, slot)) = victim.filter(|(_, slot)| slot.leases == 0 || waiter.since.elapsed() > PATIENCE) {
+            victims.min_by_key(|slot| (slot.leases > 0, !slot.retiring, !slot.spec.is_spare(), slot.last_used));
+        if let Some(slot) = victim.filter(|slot| slot.leases == 0 || waiter.since.elapsed() > PATIENCE) {
             slot.retire();
-            walk.claimed.insert(id);
+            walk.claimed.insert(slot.id);
         }
         // Every busy child may be waiting for a nested call, so that one starts beyond the limits.
         spec.nested
     }
 
     fn start(self: &Arc<Self>, state: &mut State, spec: &Arc<Spec>) {
-        let (id, stop) = (state.next_slot, CancellationToken::new());
+        let (id, spec, stop) = (state.next_slot, spec.clone(), CancellationToken::new());
         state.next_slot += 1;
-        let slot = Slot {
-            spec: spec.clone(),
-            child: None,
-            leases: 0,
-            last_used: Instant::now(),
-            retiring: false,
-            stop: stop.clone(),
-        };
-        state.slots.insert(id, slot);
-        self.tasks.spawn(self.clone().keep(id, spec.clone(), stop));
+        self.tasks.spawn(self.clone().keep(id, spec.clone(), stop.clone()));
+        state.slots.insert(Slot { id, spec, child: None, leases: 0, last_used: Instant::now(), retiring: false, stop });
     }
 
     /// One slot's life.
@@ -371,11 +347,11 @@ impl Pool {
                         self.add_spares(state, &spec);
                     }
                 });
-                child.handle.outdated.run_until_cancelled(stop.cancelled()).await;
+                child.handle.connection.outdated.run_until_cancelled(stop.cancelled()).await;
                 self.change(|state| state.slots.get_mut(&id).map(Slot::retire));
                 stop.cancelled().await;
-                child.handle.hang_up.cancel();
-                child.handle.gone.cancelled().await;
+                child.handle.connection.hang_up.cancel();
+                child.handle.connection.gone.cancelled().await;
             }
             Some(Err(cause)) => failure = Some(cause),
             None => {}

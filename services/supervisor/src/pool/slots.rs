@@ -9,6 +9,7 @@ use crate::{child::Child, spec::Spec};
 
 /// A child, from before its start until nothing of it is left and no call holds it.
 pub struct Slot {
+    pub id: u64,
     pub spec: Arc<Spec>,
     /// `None` while it starts.
     pub child: Option<Arc<Child>>,
@@ -52,13 +53,13 @@ impl Slots {
         self.by_id.get_mut(id)
     }
 
-    pub fn of(&self, tenant: &str) -> impl Iterator<Item = (u64, &Slot)> + use<'_> {
-        self.by_tenant.get(tenant).into_iter().flatten().filter_map(|id| Some((*id, self.by_id.get(id)?)))
+    pub fn of(&self, tenant: &str) -> impl Iterator<Item = &Slot> + use<'_> {
+        self.by_tenant.get(tenant).into_iter().flatten().filter_map(|id| self.by_id.get(id))
     }
 
     /// Those that can serve the same requests as `spec`.
-    pub fn like<'a>(&'a self, spec: &'a Spec) -> impl Iterator<Item = (u64, &'a Slot)> {
-        self.of(&spec.tenant).filter(|(_, slot)| slot.spec.key == spec.key)
+    pub fn like<'a>(&'a self, spec: &'a Spec) -> impl Iterator<Item = &'a Slot> {
+        self.of(&spec.tenant).filter(|slot| slot.spec.key == spec.key)
     }
 
     pub fn values(&self) -> impl Iterator<Item = &Slot> {
@@ -69,13 +70,9 @@ impl Slots {
         self.by_id.values_mut()
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&u64, &mut Slot)> {
-        self.by_id.iter_mut()
-    }
-
-    pub fn insert(&mut self, id: u64, slot: Slot) {
-        self.by_tenant.entry(slot.spec.tenant.clone()).or_default().push(id);
-        self.by_id.insert(id, slot);
+    pub fn insert(&mut self, slot: Slot) {
+        self.by_tenant.entry(slot.spec.tenant.clone()).or_default().push(slot.id);
+        self.by_id.insert(slot.id, slot);
     }
 
     pub fn remove(&mut self, id: &u64) -> Option<Slot> {

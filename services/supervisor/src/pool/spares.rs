@@ -12,10 +12,10 @@ impl Pool {
     /// Makes a ready spare the child for `spec`, and gives its slot.
     pub(super) fn adopt_spare(self: &Arc<Self>, state: &mut State, spec: &Arc<Spec>) -> Option<u64> {
         let spare = spec.spare().filter(|_| !self.is_tenant_full(state, spec))?;
-        let (id, _) = state.slots.like(&spare).find(|(_, slot)| slot.ready())?;
+        let id = state.slots.like(&spare).find(|slot| slot.ready())?.id;
         let slot = state.slots.remove(&id)?;
         slot.child.iter().for_each(|child| child.handle.connection.journal.give_to(&spec.tenant));
-        state.slots.insert(id, Slot { spec: spec.clone(), ..slot });
+        state.slots.insert(Slot { spec: spec.clone(), ..slot });
         self.add_spares(state, spec);
         Some(id)
     }
@@ -23,7 +23,7 @@ impl Pool {
     /// Spares take only room that is free.
     pub(super) fn add_spares(self: &Arc<Self>, state: &mut State, spec: &Spec) {
         let Some(spare) = spec.spare().filter(|_| !self.closing.is_cancelled()).map(Arc::new) else { return };
-        let kept = state.slots.like(&spare).filter(|(_, slot)| !slot.retiring).count();
+        let kept = state.slots.like(&spare).filter(|slot| !slot.retiring).count();
         let room = self.settings.max_children.saturating_sub(state.slots.len());
         for _ in 0..self.settings.spares.saturating_sub(kept).min(room) {
             self.start(state, &spare);

@@ -49,7 +49,7 @@ pub async fn run_confined(confined: Confined) -> anyhow::Result<ExitStatus> {
 
 async fn run(sandbox: &Sandbox, plan: Plan, timeout: Duration) -> anyhow::Result<ExitStatus> {
     let mut running = sandbox.start(plan).await?;
-    let mut watch = running.watch();
+    let mut watch = running.watch.clone();
     let outcome = tokio::select! {
         status = running.wait() => status.map_err(Into::into),
         Alarm::Breach(limit) = watch.next() => Err(anyhow!("the command was ended: {limit}")),

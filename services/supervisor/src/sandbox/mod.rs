@@ -64,13 +64,6 @@ impl Mount {
     pub fn read_only(source: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Self {
         Self::ReadOnly { source: source.into(), target: target.into() }
     }
-
-    fn source_mut(&mut self) -> Option<&mut PathBuf> {
-        match self {
-            Self::ReadOnly { source, .. } | Self::Writable { source, .. } => Some(source),
-            Self::Scratch { .. } => None,
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -67,7 +67,7 @@ pub struct Sandbox {
 pub struct Running {
     init: Init,
     bwrap: Child,
-    watch: Watch,
+    pub watch: Watch,
     cgroup: Option<Cgroup>,
     /// For [`Network::Proxied`].
     pub proxy: Option<TcpListener>,
@@ -161,7 +161,7 @@ impl Sandbox {
             {
                 hand_over(source, uid, uid)?;
             }
-            let Some(source) = mount.source_mut() else { continue };
+            let (Mount::ReadOnly { source, .. } | Mount::Writable { source, .. }) = mount else { continue };
             source.metadata().with_context(|| format!("cannot mount {}", source.display()))?;
             if let Some(descent) = &mut descent {
                 *source = descent.stage(source)?;
@@ -245,10 +245,6 @@ impl Sandbox {
 impl Running {
     pub fn pipes(&mut self) -> Option<(ChildStdin, ChildStdout, ChildStderr)> {
         Some((self.bwrap.stdin.take()?, self.bwrap.stdout.take()?, self.bwrap.stderr.take()?))
-    }
-
-    pub fn watch(&self) -> Watch {
-        self.watch.clone()
     }
 
     /// Resolves when the command has ended. What it started may still run until [`Self::end`].

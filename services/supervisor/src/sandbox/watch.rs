@@ -46,12 +46,6 @@ struct Folder {
     overfull: Option<u64>,
 }
 
-#[derive(Default)]
-struct Size {
-    bytes: u64,
-    entries: u64,
-}
-
 impl Watch {
     /// Measures the plan's folders. Blocks.
     ///
@@ -62,8 +56,8 @@ impl Watch {
         for mount in &mut plan.mounts {
             let Mount::Writable { source, target } = mount else { continue };
             match (measure(source, limit), source.metadata()) {
-                (Ok(size), Ok(root)) if size.entries <= most_entries(limit) => {
-                    let overfull = Some(size.bytes).filter(|bytes| *bytes > limit);
+                (Ok((size, count)), Ok(root)) if count <= most_entries(limit) => {
+                    let overfull = Some(size).filter(|bytes| *bytes > limit);
                     folders.push(Folder {
                         source: source.clone(),
                         target: target.clone(),
@@ -143,7 +137,7 @@ impl Watch {
             let target = folder.target.display();
             let unnamed: u64 =
                 unnamed.iter().filter(|((device, _), _)| *device == folder.device).map(|(_, size)| size).sum();
-            match measure(&folder.source, limit).map(|size| size.bytes + unnamed) {
+            match measure(&folder.source, limit).map(|(size, _)| size + unnamed) {
                 Err(error) => {
                     return Some(Alarm::Breach(format!("the size of {target} cannot be measured: {}", error.kind())));
                 }
@@ -185,25 +179,21 @@ fn most_entries(limit: u64) -> u64 {
     2 * (limit / BLOCK).max(1024)
 }
 
-/// What can be read of a folder. Blocks.
-pub fn folder_bytes(folder: &Path) -> u64 {
-    let files = WalkDir::new(folder).min_depth(1).same_file_system(true).into_iter().flatten();
-    files.filter_map(|entry| entry.metadata().ok()).map(|file| (file.blocks() * 512).max(BLOCK)).sum()
+/// What each file and directory in a folder counts for.
+fn sizes(folder: &Path) -> impl Iterator<Item = io::Result<u64>> {
+    let entries = WalkDir::new(folder).min_depth(1).same_file_system(true).into_iter();
+    entries.map(|entry| Ok((entry?.metadata()?.blocks() * 512).max(BLOCK)))
 }
 
-/// Stops counting once there are too many entries.
-fn measure(folder: &Path, limit: u64) -> io::Result<Size> {
-    let mut size = Size::default();
-    for entry in WalkDir::new(folder).min_depth(1).same_file_system(true) {
-        match entry.and_then(|entry| entry.metadata()).map_err(io::Error::from) {
-            Ok(file) => size = Size { bytes: size.bytes + (file.blocks() * 512).max(BLOCK), entries: size.entries + 1 },
-            // The child goes on working meanwhile.
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {}
-            Err(error) => return Err(error),
-        }
-        if size.entries > most_entries(limit) {
-            break;
-        }
-    }
-    Ok(size)
+/// What can be read of a folder. Blocks.
+pub fn folder_bytes(folder: &Path) -> u64 {
+    sizes(folder).flatten().sum()
+}
+
+/// A folder's bytes and its number of entries. Stops counting once there are too many of those.
+fn measure(folder: &Path, limit: u64) -> io::Result<(u64, u64)> {
+    // The child goes on working meanwhile.
+    let is_gone = |error: &io::Error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
+    let found = sizes(folder).filter(|size| !size.as_ref().is_err_and(is_gone));
+    found.take(most_entries(limit) as usize + 1).try_fold((0, 0), |(sum, count), size| Ok((sum + size?, count + 1)))
 }
