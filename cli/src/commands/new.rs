@@ -75,5 +75,5 @@ pub fn run(Args { name, lang, sdk }: Args) -> anyhow::Result<()> {
     if lang == Language::Rust {
         output::line(format!("  cargo install --path {name} --root {name}/dist --force"))?;
     }
-    Ok(output::line(format!("  capmesh check {name}\n  capmesh install {name} --tenant demo"))?)
+    Ok(output::line(format!("  capmesh check {name}\n  capmesh install {name} --tenant TENANT"))?)
 }
