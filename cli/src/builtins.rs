@@ -7,37 +7,28 @@
 use anyhow::{Context, bail};
 use capmesh_sdk::Server;
 
-struct Builtin {
-    id: &'static str,
-    manifest: &'static str,
-    server: fn() -> Server,
-}
-
-macro_rules! builtin {
-    ($id:literal, $library:ident) => {
-        Builtin { id: $id, manifest: $library::MANIFEST, server: $library::server }
-    };
-}
+/// An id, its manifest and its server.
+type Builtin = (&'static str, &'static str, fn() -> Server);
 
 const BUILTINS: &[Builtin] = &[
-    builtin!("applications", capmesh_applications),
-    builtin!("ask_visitor", capmesh_ask_visitor),
-    builtin!("calendar.book", capmesh_calendar_book),
-    builtin!("corpus.retrieval", capmesh_corpus_retrieval),
-    builtin!("jobs", capmesh_jobs),
-    builtin!("mail.send", capmesh_mail_send),
-    builtin!("marketplace", capmesh_marketplace),
-    builtin!("resume", capmesh_resume),
-    builtin!("skills", capmesh_skills),
-    builtin!("summarize_conversation", capmesh_summarize_conversation),
-    builtin!("tenant-user", capmesh_tenant_user),
+    ("applications", capmesh_applications::MANIFEST, capmesh_applications::server),
+    ("ask_visitor", capmesh_ask_visitor::MANIFEST, capmesh_ask_visitor::server),
+    ("calendar.book", capmesh_calendar_book::MANIFEST, capmesh_calendar_book::server),
+    ("corpus.retrieval", capmesh_corpus_retrieval::MANIFEST, capmesh_corpus_retrieval::server),
+    ("jobs", capmesh_jobs::MANIFEST, capmesh_jobs::server),
+    ("mail.send", capmesh_mail_send::MANIFEST, capmesh_mail_send::server),
+    ("marketplace", capmesh_marketplace::MANIFEST, capmesh_marketplace::server),
+    ("resume", capmesh_resume::MANIFEST, capmesh_resume::server),
+    ("skills", capmesh_skills::MANIFEST, capmesh_skills::server),
+    ("summarize_conversation", capmesh_summarize_conversation::MANIFEST, capmesh_summarize_conversation::server),
+    ("tenant-user", capmesh_tenant_user::MANIFEST, capmesh_tenant_user::server),
 ];
 
 /// Serves one built-in on standard input and output.
 pub fn run(id: &str) -> anyhow::Result<()> {
-    let builtin = BUILTINS.iter().find(|builtin| builtin.id == id);
-    let builtin = builtin.with_context(|| format!("there is no built-in `{id}`"))?;
-    Ok((builtin.server)().run()?)
+    let builtin = BUILTINS.iter().find(|(known, ..)| *known == id);
+    let (.., server) = builtin.with_context(|| format!("there is no built-in `{id}`"))?;
+    Ok(server().run()?)
 }
 
 #[derive(clap::Args)]
@@ -52,11 +43,11 @@ pub struct Selection {
 
 impl Selection {
     pub fn manifests(&self) -> anyhow::Result<Vec<&'static str>> {
-        let ids: Vec<_> = BUILTINS.iter().map(|builtin| builtin.id).collect();
+        let ids: Vec<_> = BUILTINS.iter().map(|(id, ..)| *id).collect();
         if let Some(unknown) = self.without_builtin.iter().find(|id| !ids.contains(&id.as_str())) {
             bail!("there is no built-in `{unknown}`: --without-builtin takes one of {}", ids.join(", "));
         }
         let wanted = |id: &str| !self.no_builtins && !self.without_builtin.iter().any(|left_out| left_out == id);
-        Ok(BUILTINS.iter().filter(|builtin| wanted(builtin.id)).map(|builtin| builtin.manifest).collect())
+        Ok(BUILTINS.iter().filter(|(id, ..)| wanted(id)).map(|(_, manifest, _)| *manifest).collect())
     }
 }

@@ -12,9 +12,8 @@ use capmesh_proto::registry::v1::{
 };
 use futures::StreamExt;
 use tokio_util::io::ReaderStream;
-use tonic::Request;
 
-use crate::output;
+use crate::{client::within, output};
 
 /// The mesh stores each package and starts its server before it answers.
 const WAIT: Duration = Duration::from_secs(15 * 60);
@@ -45,14 +44,14 @@ pub async fn install(registry: Link, tenant: &str, archive: File) -> anyhow::Res
             let chunk = chunk.inspect_err(|error| output::note(format!("cannot read the archive: {error}"))).ok()?;
             Some(InstallCapabilityRequest { chunk: chunk.into(), ..Default::default() })
         });
-    let request = patient(futures::stream::iter([first]).chain(chunks));
+    let request = within(WAIT, futures::stream::iter([first]).chain(chunks));
     let response = client!(CatalogueServiceClient, registry).install_capability(request).await?;
     response.into_inner().capability.context("the mesh did not say what it installed")
 }
 
 /// Every managed capability, as it is afterwards.
 pub async fn reload(registry: Link) -> anyhow::Result<Vec<CapabilityInfo>> {
-    let request = patient(ReloadCapabilitiesRequest {});
+    let request = within(WAIT, ReloadCapabilitiesRequest {});
     Ok(client!(CatalogueServiceClient, registry).reload_capabilities(request).await?.into_inner().capabilities)
 }
 
@@ -75,10 +74,4 @@ pub fn introduce(capability: &CapabilityInfo, tenant: Option<&str>, needs_grant:
     output::line("List its tools, and call one:")?;
     output::line(format!("  capmesh tools --tenant {tenant}{role}"))?;
     output::line(format!("  capmesh call --tenant {tenant}{role} TOOL '{{}}'"))
-}
-
-fn patient<T>(message: T) -> Request<T> {
-    let mut request = Request::new(message);
-    request.set_timeout(WAIT);
-    request
 }

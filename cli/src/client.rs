@@ -1,12 +1,16 @@
 //! How a command reaches a running mesh.
 
-use std::{env, path::PathBuf};
+use std::{env, mem, path::PathBuf, time::Duration};
 
 use anyhow::Context;
-use capmesh_platform::{Link, tls::Dial};
-use tonic::Status;
+use capmesh_platform::{Link, client, tls::Dial};
+use capmesh_proto::registry::v1::{
+    access_service_client::AccessServiceClient, catalogue_service_client::CatalogueServiceClient,
+    session_service_client::SessionServiceClient,
+};
+use tonic::{Request, Response, Status};
 
-use crate::state::StateDir;
+use crate::{output::Format, state::StateDir};
 
 const KEY: &str = "CAPMESH_KEY";
 
@@ -31,6 +35,18 @@ impl Connection {
         self.service(None)
     }
 
+    pub fn access(&self) -> anyhow::Result<AccessServiceClient<Link>> {
+        Ok(client!(AccessServiceClient, self.registry()?))
+    }
+
+    pub fn catalogue(&self) -> anyhow::Result<CatalogueServiceClient<Link>> {
+        Ok(client!(CatalogueServiceClient, self.registry()?))
+    }
+
+    pub fn sessions(&self) -> anyhow::Result<SessionServiceClient<Link>> {
+        Ok(client!(SessionServiceClient, self.registry()?))
+    }
+
     /// The state directory in use, unless the mesh is reached through --server.
     pub fn local_state(&self) -> anyhow::Result<Option<StateDir>> {
         let is_local = self.state_dir.is_some() || self.server.is_none();
@@ -52,22 +68,51 @@ impl Connection {
     }
 }
 
+/// The flags of a command that prints one answer of the mesh.
+#[derive(clap::Args)]
+pub struct Query {
+    #[command(flatten)]
+    pub format: Format,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+/// The arguments of a command whose subcommands all reach the mesh in the same way.
+#[derive(clap::Args)]
+pub struct Actions<Action: clap::Subcommand, Via: clap::Args = Connection> {
+    #[command(subcommand)]
+    pub action: Action,
+    #[command(flatten)]
+    pub via: Via,
+}
+
 /// Without one, a state directory's admin key is used.
 pub fn given_key() -> Option<String> {
     env::var(KEY).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty())
 }
 
-/// Joins the pages of a list, up to `limit` items. `page` takes a token, and gives the items and the next token.
-pub async fn pages<T>(
+/// A request that may take this long.
+pub fn within<T>(timeout: Duration, message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    request.set_timeout(timeout);
+    request
+}
+
+/// Joins the pages of a list into one, of up to `limit` items. `fetch` takes a page's token, and `parts` names a page's
+/// items and the next token.
+pub async fn pages<Page: Default, Item>(
     limit: usize,
-    mut page: impl AsyncFnMut(String) -> Result<(Vec<T>, String), Status>,
-) -> Result<Vec<T>, Status> {
-    let (mut items, mut token) = page(String::new()).await?;
-    while !token.is_empty() && items.len() < limit {
-        let (more, next) = page(token).await?;
-        items.extend(more);
-        token = next;
+    mut fetch: impl AsyncFnMut(String) -> Result<Response<Page>, Status>,
+    parts: fn(&mut Page) -> (&mut Vec<Item>, &mut String),
+) -> Result<Page, Status> {
+    let (mut joined, mut token) = (Page::default(), String::new());
+    loop {
+        let mut page = fetch(token).await?.into_inner();
+        let ((items, _), (more, next)) = (parts(&mut joined), parts(&mut page));
+        items.extend(more.drain(..).take(limit - items.len()));
+        if next.is_empty() || items.len() == limit {
+            return Ok(joined);
+        }
+        token = mem::take(next);
     }
-    items.truncate(limit);
-    Ok(items)
 }

@@ -22,6 +22,13 @@ pub struct Format {
     pub json: bool,
 }
 
+impl Format {
+    /// Prints a response as JSON if that was asked for, and otherwise with `plain`.
+    pub fn print<M: Message>(&self, response: M, plain: impl FnOnce(M) -> io::Result<()>) -> anyhow::Result<()> {
+        if self.json { json(&response) } else { Ok(plain(response)?) }
+    }
+}
+
 /// Prints a line. Much of the text comes from children and tenants, so it cannot carry terminal escapes.
 pub fn line(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", printable(&text.to_string()))

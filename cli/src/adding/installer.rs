@@ -27,7 +27,6 @@ const CERTIFICATE_VARIABLES: [&str; 4] =
 const CERTIFICATES: &str = ".certificates";
 
 /// What an installed package needs in order to run.
-#[derive(Default)]
 pub struct Installed {
     pub version: String,
     pub command: String,
@@ -52,10 +51,10 @@ pub async fn install(
         "a tenant's own capability can use only an interpreter under /usr, and this one is {}",
         runtime.program.display()
     );
-    let mut installer = Installer::new(folder, &runtime)?;
+    let mut installer = Installer::new(folder, runtime)?;
     let (description, programs) = match package.registry {
-        Registry::Npm => super::npm::install(package, &runtime, &mut installer).await?,
-        Registry::Pypi => super::pypi::install(package, &runtime, &mut installer).await?,
+        Registry::Npm => super::npm::install(package, &mut installer).await?,
+        Registry::Pypi => super::pypi::install(package, &mut installer).await?,
     };
     let _ = fs::remove_dir_all(folder.join(CERTIFICATES));
 
@@ -64,8 +63,8 @@ pub async fn install(
     Ok(Installed {
         version: version.context("the package states no version")?.into(),
         command: format!("{programs}/{}", program(package, &description["bin"], bin)?),
-        env: runtime.path_variable().into_iter().collect(),
-        mounts: runtime.prefix.into_iter().collect(),
+        env: installer.runtime.path_variable().into_iter().collect(),
+        mounts: installer.runtime.prefix.into_iter().collect(),
     })
 }
 
@@ -107,12 +106,13 @@ pub fn ask(command: &mut Command) -> anyhow::Result<String> {
 
 pub struct Installer {
     folder: PathBuf,
+    pub runtime: Runtime,
     pub env: BTreeMap<String, String>,
     pub mounts: Vec<PathBuf>,
 }
 
 impl Installer {
-    fn new(folder: &Path, runtime: &Runtime) -> anyhow::Result<Self> {
+    fn new(folder: &Path, runtime: Runtime) -> anyhow::Result<Self> {
         fs::create_dir_all(folder.join(CERTIFICATES))?;
         let given = |name: String| env::var(&name).ok().filter(|value| !value.is_empty()).map(|value| (name, value));
         let proxies = PROXY_VARIABLES.into_iter().flat_map(|name| [name.into(), name.to_lowercase()]).filter_map(given);
@@ -120,6 +120,7 @@ impl Installer {
             folder: folder.into(),
             env: proxies.chain(runtime.path_variable()).collect(),
             mounts: runtime.prefix.iter().cloned().collect(),
+            runtime,
         };
         for (name, path) in CERTIFICATE_VARIABLES.map(String::from).into_iter().filter_map(given) {
             installer.certificates(&name, &path)?;

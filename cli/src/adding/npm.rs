@@ -6,7 +6,7 @@ use anyhow::Context;
 use serde_json::{Map, Value};
 
 use super::{
-    installer::{Installer, Runtime, ask},
+    installer::{Installer, ask},
     package::Package,
 };
 
@@ -14,13 +14,9 @@ use super::{
 const SETTINGS: [&str; 6] = ["registry", "proxy", "https-proxy", "noproxy", "strict-ssl", "ca"];
 
 /// Gives the package's description, and the folder of its programs in the sandbox.
-pub async fn install(
-    package: &Package,
-    runtime: &Runtime,
-    installer: &mut Installer,
-) -> anyhow::Result<(String, &'static str)> {
-    let npm = runtime.program.with_file_name("npm");
-    let listed = ask(Command::new(&npm).args(["config", "list", "--json"]).envs(runtime.path_variable()))
+pub async fn install(package: &Package, installer: &mut Installer) -> anyhow::Result<(String, &'static str)> {
+    let npm = installer.runtime.program.with_file_name("npm");
+    let listed = ask(Command::new(&npm).args(["config", "list", "--json"]).envs(installer.runtime.path_variable()))
         .with_context(|| format!("cannot run {}: install npm", npm.display()))?;
     let settings: Map<String, Value> = serde_json::from_str(&listed).context("cannot read npm's configuration")?;
     for (key, value) in settings {

@@ -32,12 +32,8 @@ with open('/plugin/installed.json', 'w') as file:
 ";
 
 /// Gives the package's description, and the folder of its programs in the sandbox.
-pub async fn install(
-    package: &Package,
-    runtime: &Runtime,
-    installer: &mut Installer,
-) -> anyhow::Result<(String, &'static str)> {
-    for (key, value) in settings(runtime) {
+pub async fn install(package: &Package, installer: &mut Installer) -> anyhow::Result<(String, &'static str)> {
+    for (key, value) in settings(&installer.runtime) {
         if key == "cert" {
             installer.certificates("PIP_CERT", &value)?;
             continue;
@@ -46,7 +42,7 @@ pub async fn install(
         installer.mounts.extend(places.filter(|place| place.is_absolute() && place.is_dir()).map(Path::to_owned));
         installer.env.insert(variable(key), value);
     }
-    let python = runtime.program.display().to_string();
+    let python = installer.runtime.program.display().to_string();
     let made = installer.run(&[&python, "-m", "venv", "/plugin/venv"]).await;
     made.context("cannot make a virtual environment (Debian and Ubuntu need the package python3-venv)")?;
     let pip = [PYTHON, "-m", "pip", "--disable-pip-version-check", "--no-input", "--no-cache-dir"];

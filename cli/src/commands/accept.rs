@@ -3,10 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::ensure;
-use capmesh_platform::client;
-use capmesh_proto::registry::v1::{
-    AcceptToolChangesRequest, GetCapabilityRequest, ToolChange, catalogue_service_client::CatalogueServiceClient,
-};
+use capmesh_proto::registry::v1::{AcceptToolChangesRequest, GetCapabilityRequest, ToolChange};
 use serde_json::Value;
 use similar::TextDiff;
 
@@ -32,7 +29,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { id, tenant, dry_run, digest, yes, connection }: Args) -> anyhow::Result<()> {
-    let mut catalogue = client!(CatalogueServiceClient, connection.registry()?);
+    let mut catalogue = connection.catalogue()?;
     let tenant = tenant.unwrap_or_default();
     let request = GetCapabilityRequest { tenant: tenant.clone(), capability_id: id.clone() };
     let capability = catalogue.get_capability(request).await?.into_inner().capability.unwrap_or_default();

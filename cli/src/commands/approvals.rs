@@ -7,27 +7,18 @@ use capmesh_proto::{
     common::v1::Caller,
     registry::v1::{
         Approval, ApprovalState, ApproveCallRequest, CallToolResponse, DenyCallRequest, GetApprovalRequest,
-        ListApprovalsRequest, ListApprovalsResponse, approval_service_client::ApprovalServiceClient,
+        ListApprovalsRequest, approval_service_client::ApprovalServiceClient,
     },
 };
-use tonic::Request;
 
 use super::call;
 use crate::{
-    client::{Connection, pages},
+    client::{Actions, pages, within},
     output::{self, Format},
 };
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    connection: Connection,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// List the pending calls with their arguments, newest first
     List {
         /// Only this tenant's
@@ -57,7 +48,7 @@ enum Action {
 
 #[derive(clap::Args)]
 #[command(after_help = "The key that made the call cannot decide it. Give another one in CAPMESH_KEY.")]
-struct Decision {
+pub struct Decision {
     /// The call's id
     id: String,
     /// The tenant's own id for the person who decides; a backend key must give it
@@ -70,48 +61,36 @@ struct Decision {
     format: Format,
 }
 
-pub async fn run(Args { action, connection }: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(Actions { action, via: connection }: Actions<Action>) -> anyhow::Result<ExitCode> {
     let mut approvals = client!(ApprovalServiceClient, connection.registry()?);
     let person = |user: Option<String>| user.map(|user_id| Caller { kind: "user".into(), user_id });
     match action {
         Action::List { tenant, subject, all, format } => {
             let (tenant, subject) = (tenant.unwrap_or_default(), subject.unwrap_or_default());
             let filter = ListApprovalsRequest { tenant, subject, all, ..Default::default() };
-            let found = pages(usize::MAX, async |page_token| {
-                let page = approvals.list_approvals(ListApprovalsRequest { page_token, ..filter.clone() }).await?;
-                let page = page.into_inner();
-                Ok((page.approvals, page.next_page_token))
-            });
-            let approvals = found.await?;
-            if format.json {
-                output::json(&ListApprovalsResponse { approvals, ..Default::default() })?;
-            } else {
-                table(approvals)?;
-            }
+            let request = |page_token| ListApprovalsRequest { page_token, ..filter.clone() };
+            let fetch = async |token| approvals.list_approvals(request(token)).await;
+            let list = pages(usize::MAX, fetch, |page| (&mut page.approvals, &mut page.next_page_token)).await?;
+            format.print(list, |list| table(list.approvals))?;
         }
         Action::Show { id, format } => {
             let shown = approvals.get_approval(GetApprovalRequest { call_id: id }).await?.into_inner();
-            if format.json { output::json(&shown)? } else { table(shown.approval)? }
+            format.print(shown, |shown| table(shown.approval))?;
         }
         Action::Approve(Decision { id, user, note, format }) => {
             let (decider, note) = (person(user), note.unwrap_or_default());
-            let mut request = Request::new(ApproveCallRequest { call_id: id.clone(), decider, note });
-            request.set_timeout(call::LONGEST_CALL);
+            let request = within(call::LONGEST_CALL, ApproveCallRequest { call_id: id.clone(), decider, note });
             let approved = approvals.approve_call(request).await?.into_inner();
             let outcome = approved.approval.as_ref().map(Approval::outcome).unwrap_or_default();
-            if format.json {
-                output::json(&approved)?;
-            } else {
-                let (outcome, result_json) = (outcome.into(), approved.result_json);
-                call::print(&CallToolResponse { call_id: id, outcome, result_json, ..Default::default() })?;
-            }
+            let shown = CallToolResponse { call_id: id, outcome: outcome.into(), ..Default::default() };
+            format.print(approved, |ran| call::print(CallToolResponse { result_json: ran.result_json, ..shown }))?;
             return Ok(call::exit_code(outcome));
         }
         Action::Deny(Decision { id, user, note, format }) => {
             let request =
                 DenyCallRequest { call_id: id.clone(), decider: person(user), note: note.unwrap_or_default() };
             let denied = approvals.deny_call(request).await?.into_inner();
-            if format.json { output::json(&denied)? } else { output::line(format!("denied {id}"))? }
+            format.print(denied, |_| output::line(format!("denied {id}")))?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -1,5 +1,7 @@
 //! Whose view of the tools `tools`, `call` and `explain` take.
 
+use crate::{client::Connection, output::Format};
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Whose tools")]
 pub struct Audience {
@@ -18,4 +20,15 @@ pub struct Audience {
     /// A session that is already open
     #[arg(long, value_name = "ID", conflicts_with_all = ["subject", "roles", "owner"])]
     pub session: Option<String>,
+}
+
+/// The flags of a command that prints one answer for an audience.
+#[derive(clap::Args)]
+pub struct AudienceQuery {
+    #[command(flatten)]
+    pub format: Format,
+    #[command(flatten)]
+    pub audience: Audience,
+    #[command(flatten)]
+    pub connection: Connection,
 }

@@ -3,13 +3,11 @@
 use std::time::SystemTime;
 
 use capmesh_platform::{client, page::MAX_SIZE};
-use capmesh_proto::registry::v1::{
-    AuditEntry, ListAuditEntriesRequest, ListAuditEntriesResponse, audit_service_client::AuditServiceClient,
-};
+use capmesh_proto::registry::v1::{AuditEntry, ListAuditEntriesRequest, audit_service_client::AuditServiceClient};
 
 use crate::{
-    client::{Connection, pages},
-    output::{self, Format},
+    client::{Query, pages},
+    output,
 };
 
 #[derive(clap::Args)]
@@ -39,13 +37,11 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
     #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    connection: Connection,
+    query: Query,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let mut audit = client!(AuditServiceClient, args.connection.registry()?);
+    let mut audit = client!(AuditServiceClient, args.query.connection.registry()?);
     let filter = ListAuditEntriesRequest {
         tenant: args.tenant.unwrap_or_default(),
         subject: args.subject.unwrap_or_default(),
@@ -57,19 +53,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         page_size: args.limit.min(MAX_SIZE),
         page_token: String::new(),
     };
-    let entries = pages(args.limit as usize, async |page_token| {
-        let page =
-            audit.list_audit_entries(ListAuditEntriesRequest { page_token, ..filter.clone() }).await?.into_inner();
-        Ok((page.entries, page.next_page_token))
-    });
-    let entries = entries.await?;
-    if args.format.json {
-        return output::json(&ListAuditEntriesResponse { entries, ..Default::default() });
-    }
+    let fetch =
+        async |page_token| audit.list_audit_entries(ListAuditEntriesRequest { page_token, ..filter.clone() }).await;
+    let list = pages(args.limit as usize, fetch, |page| (&mut page.entries, &mut page.next_page_token)).await?;
     let row = |entry: AuditEntry| {
         [output::time(entry.time), entry.tenant, entry.action, entry.subject, entry.tool, entry.result, entry.id]
     };
-    Ok(output::table(["TIME", "TENANT", "ACTION", "SUBJECT", "TOOL", "RESULT", "ID"], entries.into_iter().map(row))?)
+    let header = ["TIME", "TENANT", "ACTION", "SUBJECT", "TOOL", "RESULT", "ID"];
+    args.query.format.print(list, |list| output::table(header, list.entries.into_iter().map(row)))
 }
 
 fn moment(text: &str) -> Result<SystemTime, &'static str> {

@@ -3,19 +3,15 @@
 use std::{io, process::ExitCode, time::Duration};
 
 use anyhow::{Context, bail};
-use capmesh_platform::{Link, client, time::wire_duration};
+use capmesh_platform::{Link, time::wire_duration};
 use capmesh_proto::registry::v1::{
     CallToolResponse, CloseSessionRequest, OpenSessionRequest, Outcome, StreamToolCallRequest, ToolProgress,
     session_service_client::SessionServiceClient, stream_tool_call_response::Event,
 };
 use serde_json::{Value, value::RawValue};
-use tonic::Request;
 
-use super::{audience::Audience, tools::allowance};
-use crate::{
-    client::Connection,
-    output::{self, Format},
-};
+use super::{audience::AudienceQuery, tools::allowance};
+use crate::{client::within, output};
 
 /// The most that the mesh lets a request take. The tool's own timeout usually comes long before.
 pub const LONGEST_CALL: Duration = Duration::from_secs(15 * 60);
@@ -39,11 +35,7 @@ pub struct Args {
     #[arg(long, value_name = "ID", conflicts_with = "session")]
     conversation: Option<String>,
     #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    audience: Audience,
-    #[command(flatten)]
-    connection: Connection,
+    query: AudienceQuery,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -51,15 +43,16 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         "-" => io::read_to_string(io::stdin()).context("cannot read the arguments from stdin")?,
         _ => args.arguments,
     };
-    let mut sessions = client!(SessionServiceClient, args.connection.registry()?);
-    let session_id = match &args.audience.session {
+    let AudienceQuery { format, audience, connection } = args.query;
+    let mut sessions = connection.sessions()?;
+    let session_id = match &audience.session {
         Some(id) => id.clone(),
         None => {
             let request = OpenSessionRequest {
-                tenant: args.audience.tenant.unwrap_or_default(),
-                subject: args.audience.subject.unwrap_or_default(),
-                roles: args.audience.roles,
-                owner: args.audience.owner,
+                tenant: audience.tenant.unwrap_or_default(),
+                subject: audience.subject.unwrap_or_default(),
+                roles: audience.roles,
+                owner: audience.owner,
                 conversation_id: args.conversation.unwrap_or_default(),
                 ttl: wire_duration(LONGEST_CALL),
                 ..Default::default()
@@ -76,17 +69,13 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         ..Default::default()
     };
     let response = call(&mut sessions, request).await;
-    if args.audience.session.is_none() {
+    if audience.session.is_none() {
         // It expires by itself, and a failure here must not hide the call's result.
         let _ = sessions.close_session(CloseSessionRequest { session_id }).await;
     }
     let response = response?;
-    if args.format.json {
-        output::json(&response)?
-    } else {
-        print(&response)?
-    }
-    Ok(exit_code(response.outcome()))
+    let outcome = response.outcome();
+    format.print(response, print).map(|()| exit_code(outcome))
 }
 
 pub fn exit_code(outcome: Outcome) -> ExitCode {
@@ -104,9 +93,7 @@ pub async fn call(
     sessions: &mut SessionServiceClient<Link>,
     call: StreamToolCallRequest,
 ) -> anyhow::Result<CallToolResponse> {
-    let mut request = Request::new(call);
-    request.set_timeout(LONGEST_CALL);
-    let mut events = sessions.stream_tool_call(request).await?.into_inner();
+    let mut events = sessions.stream_tool_call(within(LONGEST_CALL, call)).await?.into_inner();
     while let Some(message) = events.message().await? {
         match message.event {
             Some(Event::Progress(ToolProgress { progress, total, message })) => {
@@ -130,7 +117,7 @@ struct McpResult<'a> {
 }
 
 /// The tool's answer goes to stdout, and what the mesh has to say about it to stderr.
-pub fn print(response: &CallToolResponse) -> anyhow::Result<()> {
+pub fn print(response: CallToolResponse) -> io::Result<()> {
     match serde_json::from_str(&response.result_json) {
         Ok(McpResult { structured_content: Some(content), .. }) => output::line(content)?,
         Ok(McpResult { content: Some(blocks), .. }) => {

@@ -1,14 +1,12 @@
 //! `capmesh capabilities`: what is loaded, and what is wrong with it.
 
-use capmesh_platform::client;
 use capmesh_proto::registry::v1::{
     CapabilityInfo, GetCapabilityRequest, ListCapabilitiesRequest, ListCapabilitiesResponse,
-    catalogue_service_client::CatalogueServiceClient,
 };
 
 use crate::{
-    client::{Connection, pages},
-    output::{self, Format},
+    client::{Query, pages},
+    output,
 };
 
 const VERSION_CHARS: usize = 12;
@@ -21,36 +19,25 @@ pub struct Args {
     #[arg(long, env = "CAPMESH_TENANT", value_name = "TENANT")]
     tenant: Option<String>,
     #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    connection: Connection,
+    query: Query,
 }
 
-pub async fn run(Args { id, tenant, format, connection }: Args) -> anyhow::Result<()> {
-    let mut catalogue = client!(CatalogueServiceClient, connection.registry()?);
-    let tenant = tenant.unwrap_or_default();
-    let capabilities = match id {
-        Some(capability_id) => {
-            let request = GetCapabilityRequest { tenant: tenant.clone(), capability_id };
-            Vec::from_iter(catalogue.get_capability(request).await?.into_inner().capability)
-        }
-        None => {
-            let all = pages(usize::MAX, async |page_token| {
-                let request = ListCapabilitiesRequest { tenant: tenant.clone(), page_token, ..Default::default() };
-                let page = catalogue.list_capabilities(request).await?.into_inner();
-                Ok((page.capabilities, page.next_page_token))
-            });
-            all.await?
-        }
+pub async fn run(Args { id, tenant, query }: Args) -> anyhow::Result<()> {
+    let (mut catalogue, tenant) = (query.connection.catalogue()?, tenant.unwrap_or_default());
+    let with_switches = !tenant.is_empty();
+    let list = if let Some(capability_id) = id {
+        let found = catalogue.get_capability(GetCapabilityRequest { tenant, capability_id }).await?.into_inner();
+        ListCapabilitiesResponse { capabilities: Vec::from_iter(found.capability), ..Default::default() }
+    } else {
+        let request = |page_token| ListCapabilitiesRequest { tenant: tenant.clone(), page_token, ..Default::default() };
+        let fetch = async |token| catalogue.list_capabilities(request(token)).await;
+        pages(usize::MAX, fetch, |page| (&mut page.capabilities, &mut page.next_page_token)).await?
     };
-    if format.json {
-        return output::json(&ListCapabilitiesResponse { capabilities, ..Default::default() });
-    }
-    show(&capabilities, !tenant.is_empty())
+    query.format.print(list, |list| show(&list.capabilities, with_switches))
 }
 
 /// `with_switches` is for a list that was asked for one tenant.
-pub fn show(capabilities: &[CapabilityInfo], with_switches: bool) -> anyhow::Result<()> {
+pub fn show(capabilities: &[CapabilityInfo], with_switches: bool) -> std::io::Result<()> {
     let row = |capability: &CapabilityInfo| {
         let off = if !with_switches || capability.enabled { "" } else { ", off" };
         [

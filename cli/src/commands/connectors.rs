@@ -4,26 +4,24 @@ use std::process::ExitCode;
 
 use capmesh_platform::{Link, client};
 use capmesh_proto::providers::v1::{
-    Connector, DeleteConnectorRequest, GetInferenceUsageRequest, ListConnectorsRequest, ListConnectorsResponse,
-    ListOutboxEntriesRequest, ListOutboxEntriesResponse, OutboxEntry, OutboxState, TestConnectorRequest,
-    connector_service_client::ConnectorServiceClient, inference_service_client::InferenceServiceClient,
-    outbox_service_client::OutboxServiceClient,
+    Connector, DeleteConnectorRequest, GetInferenceUsageRequest, ListConnectorsRequest, ListOutboxEntriesRequest,
+    OutboxEntry, OutboxState, TestConnectorRequest, connector_service_client::ConnectorServiceClient,
+    inference_service_client::InferenceServiceClient, outbox_service_client::OutboxServiceClient,
 };
 
 use crate::{
-    client::{Connection, pages},
+    client::{Actions, Connection, pages},
     output::{self, Format},
 };
 
+/// Whose data a command reaches in the shipped providers, and how.
 #[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
+pub struct TenantProviders {
     /// May be left out with a key of one tenant
     #[arg(long, env = "CAPMESH_TENANT", value_name = "TENANT", global = true)]
-    tenant: Option<String>,
+    pub tenant: Option<String>,
     #[command(flatten)]
-    providers: Providers,
+    pub providers: Providers,
 }
 
 /// How a command reaches the shipped providers.
@@ -43,7 +41,7 @@ impl Providers {
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// List the connectors, without their passwords and keys
     List(Format),
     /// Test a connector against its server, and learn anew what the account may do. Exits with 1 if the test fails
@@ -71,32 +69,22 @@ enum Action {
 
 const STATE_PREFIX: &str = "OUTBOX_STATE_";
 
-pub async fn run(Args { action, tenant, providers }: Args) -> anyhow::Result<ExitCode> {
-    let (tenant, link) = (tenant.unwrap_or_default(), providers.link()?);
+pub async fn run(Actions { action, via }: Actions<Action, TenantProviders>) -> anyhow::Result<ExitCode> {
+    let (tenant, link) = (via.tenant.unwrap_or_default(), via.providers.link()?);
     let mut service = client!(ConnectorServiceClient, link);
     match action {
         Action::List(format) => {
-            let connectors = pages(usize::MAX, async |page_token| {
-                let request = ListConnectorsRequest { tenant: tenant.clone(), page_token, ..Default::default() };
-                let page = service.list_connectors(request).await?.into_inner();
-                Ok((page.connectors, page.next_page_token))
-            });
-            match connectors.await? {
-                connectors if format.json => {
-                    output::json(&ListConnectorsResponse { connectors, ..Default::default() })?
-                }
-                connectors => show(connectors)?,
-            }
+            let filter = ListConnectorsRequest { tenant, ..Default::default() };
+            let request = |page_token| ListConnectorsRequest { page_token, ..filter.clone() };
+            let fetch = async |token| service.list_connectors(request(token)).await;
+            let list = pages(usize::MAX, fetch, |page| (&mut page.connectors, &mut page.next_page_token)).await?;
+            format.print(list, |list| show(list.connectors))?;
         }
         Action::Test { name, format } => {
             let response = service.test_connector(TestConnectorRequest { tenant, name }).await?.into_inner();
             let connector = response.connector.clone().unwrap_or_default();
             let passed = connector.test_error.is_empty();
-            if format.json {
-                output::json(&response)?
-            } else {
-                show(vec![connector])?
-            }
+            format.print(response, |_| show(vec![connector]))?;
             return Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
         Action::Delete { name } => {
@@ -109,11 +97,7 @@ pub async fn run(Args { action, tenant, providers }: Args) -> anyhow::Result<Exi
             let usage = client!(InferenceServiceClient, link).get_inference_usage(request).await?.into_inner();
             let [budget, used, reserved] = [usage.token_budget, usage.used_tokens, usage.reserved_tokens];
             let row = [budget.to_string(), used.to_string(), reserved.to_string(), output::time(usage.resets_at)];
-            if format.json {
-                output::json(&usage)?
-            } else {
-                output::table(["BUDGET", "USED", "RESERVED", "RESETS"], [row])?
-            }
+            format.print(usage, |_| output::table(["BUDGET", "USED", "RESERVED", "RESETS"], [row]))?;
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -132,20 +116,15 @@ async fn outbox(link: Link, tenant: String, state: Option<String>, limit: usize,
     let state = state.and_then(|name| OutboxState::from_str_name(&format!("{STATE_PREFIX}{}", name.to_uppercase())));
     let state = state.unwrap_or_default().into();
     let mut service = client!(OutboxServiceClient, link);
-    let entries = pages(limit, async |page_token| {
-        let request = ListOutboxEntriesRequest { tenant: tenant.clone(), state, page_token, ..Default::default() };
-        let page = service.list_outbox_entries(request).await?.into_inner();
-        Ok((page.entries, page.next_page_token))
-    });
-    let entries = entries.await?;
-    if format.json {
-        return output::json(&ListOutboxEntriesResponse { entries, ..Default::default() });
-    }
+    let request =
+        |page_token| ListOutboxEntriesRequest { tenant: tenant.clone(), state, page_token, ..Default::default() };
+    let fetch = async |token| service.list_outbox_entries(request(token)).await;
+    let list = pages(limit, fetch, |page| (&mut page.entries, &mut page.next_page_token)).await?;
     let row = |each: OutboxEntry| {
-        let state = each.state().as_str_name().trim_start_matches(STATE_PREFIX).to_lowercase();
+        let state = output::word(each.state().as_str_name(), STATE_PREFIX);
         let (created, what) = (output::time(each.created_at), format!("{}:{}", each.connector, each.verb));
         [created, what, each.target, each.capability_id, state, each.attempts.to_string(), each.last_error]
     };
     let header = ["CREATED", "CALL", "TARGET", "CAPABILITY", "STATE", "ATTEMPTS", "LAST ERROR"];
-    Ok(output::table(header, entries.into_iter().map(row))?)
+    format.print(list, |list| output::table(header, list.entries.into_iter().map(row)))
 }

@@ -1,8 +1,7 @@
 //! `capmesh console`: a link that signs in to the console once.
 
 use anyhow::Context;
-use capmesh_platform::client;
-use capmesh_proto::registry::v1::{CreateSignInCodeRequest, access_service_client::AccessServiceClient};
+use capmesh_proto::registry::v1::CreateSignInCodeRequest;
 use url::Url;
 
 use crate::{client::Connection, output};
@@ -18,7 +17,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { public_url, connection }: Args) -> anyhow::Result<()> {
-    let mut access = client!(AccessServiceClient, connection.registry()?);
+    let mut access = connection.access()?;
     let origin = match (public_url, connection.local_state()?) {
         (Some(url), _) => url.origin().ascii_serialization(),
         (None, Some(state)) => state.url()?.context("this mesh serves no HTTP: start it with --http")?,

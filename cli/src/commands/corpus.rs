@@ -1,11 +1,11 @@
 //! `capmesh corpus`: import, list and delete a tenant's notes.
 
 use std::{
-    collections::{BTreeMap, btree_map::Entry},
+    collections::BTreeMap,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, bail, ensure};
 use capmesh_platform::{Link, client};
 use capmesh_proto::providers::v1::{
     DeleteNotesRequest, ListNotesRequest, ListNotesResponse, Note, NoteSource, PutNotesRequest,
@@ -14,9 +14,9 @@ use capmesh_proto::providers::v1::{
 use unicode_normalization::UnicodeNormalization;
 use walkdir::{DirEntry, WalkDir};
 
-use super::connectors::Providers;
+use super::connectors::TenantProviders;
 use crate::{
-    client::pages,
+    client::{Actions, pages},
     input,
     output::{self, Format},
 };
@@ -27,19 +27,8 @@ const BATCH_NOTES: usize = 100;
 const BATCH_BYTES: usize = 1 << 20;
 const DELETE_BATCH: usize = 1000;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-    /// May be left out with a key of one tenant
-    #[arg(long, env = "CAPMESH_TENANT", value_name = "TENANT", global = true)]
-    tenant: Option<String>,
-    #[command(flatten)]
-    providers: Providers,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Import a folder of Markdown files. Safe to repeat. Exits with 1 if any file could not be read
     Import(Import),
     /// List the notes
@@ -58,7 +47,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Import {
+pub struct Import {
     folder: PathBuf,
     /// Put the notes in this folder of the corpus. --prune then reaches no other
     #[arg(long, value_name = "PATH")]
@@ -76,18 +65,15 @@ struct Corpus {
     tenant: String,
 }
 
-pub async fn run(Args { action, tenant, providers }: Args) -> anyhow::Result<()> {
-    let mut corpus =
-        Corpus { service: client!(CorpusServiceClient, providers.link()?), tenant: tenant.unwrap_or_default() };
+pub async fn run(Actions { action, via }: Actions<Action, TenantProviders>) -> anyhow::Result<()> {
+    let service = client!(CorpusServiceClient, via.providers.link()?);
+    let mut corpus = Corpus { service, tenant: via.tenant.unwrap_or_default() };
     match action {
         Action::Import(import) => corpus.import(import).await,
         Action::List { under, format } => {
-            let notes = corpus.list(&under.unwrap_or_default()).await?;
-            if format.json {
-                return output::json(&ListNotesResponse { notes, ..Default::default() });
-            }
+            let list = corpus.list(&under.unwrap_or_default()).await?;
             let row = |note: Note| [format!("{}://{}", note.genre, note.path), note.published.to_string(), note.title];
-            Ok(output::table(["URI", "PUBLISHED", "TITLE"], notes.into_iter().map(row))?)
+            format.print(list, |list| output::table(["URI", "PUBLISHED", "TITLE"], list.notes.into_iter().map(row)))
         }
         Action::Delete { paths } => {
             let bare = |path: &String| path.split_once("://").map_or(path.as_str(), |(_, path)| path).to_owned();
@@ -132,26 +118,20 @@ impl Corpus {
                 output::note(format!("{done}/{} files", files.len()));
             }
         }
-        let mut gone = Vec::new();
-        if import.prune {
-            gone.extend(
-                self.list(under).await?.into_iter().map(|note| note.path).filter(|path| !files.contains_key(path)),
-            );
-        }
+        let known = if import.prune { self.list(under).await?.notes } else { Vec::new() };
+        let gone: Vec<_> = known.into_iter().map(|note| note.path).filter(|path| !files.contains_key(path)).collect();
         let deleted = self.delete(&gone).await?;
         output::line(format!("{created} created, {updated} updated, {unchanged} unchanged, {deleted} deleted"))?;
         ensure!(failed == 0, "{failed} not imported; an earlier version of each is kept, and hidden from visitors");
         Ok(())
     }
 
-    async fn list(&mut self, under: &str) -> anyhow::Result<Vec<Note>> {
-        let notes = pages(usize::MAX, async |page_token| {
-            let request =
-                ListNotesRequest { tenant: self.tenant.clone(), under: under.into(), page_size: 1000, page_token };
-            let page = self.service.list_notes(request).await?.into_inner();
-            Ok((page.notes, page.next_page_token))
-        });
-        Ok(notes.await?)
+    async fn list(&mut self, under: &str) -> anyhow::Result<ListNotesResponse> {
+        let Self { service, tenant } = self;
+        let request =
+            |page_token| ListNotesRequest { tenant: tenant.clone(), under: under.into(), page_size: 1000, page_token };
+        let fetch = async |token| service.list_notes(request(token)).await;
+        Ok(pages(usize::MAX, fetch, |page| (&mut page.notes, &mut page.next_page_token)).await?)
     }
 
     async fn delete(&mut self, paths: &[String]) -> anyhow::Result<u32> {
@@ -178,11 +158,8 @@ fn find(folder: &Path, under: &str) -> anyhow::Result<BTreeMap<String, PathBuf>>
         } else if entry.file_type().is_file() && (extension == "md" || extension == "markdown") {
             let path = Path::new(under).join(entry.path().strip_prefix(folder)?.with_extension(""));
             let path = path.to_str().with_context(|| format!("{}: its name is not UTF-8", entry.path().display()))?;
-            match files.entry(path.nfc().collect()) {
-                Entry::Vacant(free) => drop(free.insert(entry.into_path())),
-                Entry::Occupied(taken) => {
-                    return Err(anyhow!("{} and {} would be one note", taken.get().display(), entry.path().display()));
-                }
+            if let Some(earlier) = files.insert(path.nfc().collect(), entry.path().to_owned()) {
+                bail!("{} and {} would be one note", earlier.display(), entry.path().display());
             }
         }
     }

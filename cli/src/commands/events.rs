@@ -2,8 +2,8 @@
 
 use capmesh_platform::client;
 use capmesh_proto::registry::v1::{
-    Delivery, ListDeliveriesRequest, ListDeliveriesResponse, PublishedEvent, RetryDeliveryRequest, StreamEventsRequest,
-    delivery::Cause, event_service_client::EventServiceClient,
+    Delivery, ListDeliveriesRequest, PublishedEvent, RetryDeliveryRequest, StreamEventsRequest, delivery::Cause,
+    event_service_client::EventServiceClient,
 };
 
 use crate::{
@@ -77,17 +77,12 @@ pub async fn run(Args { action, tenant, connection }: Args) -> anyhow::Result<()
             Ok(())
         }
         Action::Deliveries { dead, format } => {
-            let deliveries = pages(usize::MAX, async |page_token| {
-                let request = ListDeliveriesRequest { tenant: tenant.clone(), dead, page_token, ..Default::default() };
-                let page = events.list_deliveries(request).await?.into_inner();
-                Ok((page.deliveries, page.next_page_token))
-            });
-            let deliveries = deliveries.await?;
-            if format.json {
-                return output::json(&ListDeliveriesResponse { deliveries, ..Default::default() });
-            }
+            let filter = ListDeliveriesRequest { tenant, dead, ..Default::default() };
+            let request = |page_token| ListDeliveriesRequest { page_token, ..filter.clone() };
+            let fetch = async |token| events.list_deliveries(request(token)).await;
+            let list = pages(usize::MAX, fetch, |page| (&mut page.deliveries, &mut page.next_page_token)).await?;
             let header = ["ID", "TENANT", "CAPABILITY", "WHAT", "ATTEMPTS", "NEXT", "PROBLEM"];
-            Ok(output::table(header, deliveries.into_iter().map(row))?)
+            format.print(list, |list| output::table(header, list.deliveries.into_iter().map(row)))
         }
         Action::Retry { id } => {
             events.retry_delivery(RetryDeliveryRequest { tenant, delivery_id: id.clone() }).await?;

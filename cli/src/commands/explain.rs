@@ -1,27 +1,19 @@
 //! `capmesh explain`: why a tool is exposed or hidden.
 
-use capmesh_platform::client;
-use capmesh_proto::registry::v1::{ExplainRequest, Term, session_service_client::SessionServiceClient};
+use capmesh_proto::registry::v1::{ExplainRequest, Term};
 
-use super::audience::Audience;
-use crate::{
-    client::Connection,
-    output::{self, Format},
-};
+use super::audience::AudienceQuery;
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The tool's exposed or declared name
     tool: String,
     #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    audience: Audience,
-    #[command(flatten)]
-    connection: Connection,
+    query: AudienceQuery,
 }
 
-pub async fn run(Args { tool, format, audience, connection }: Args) -> anyhow::Result<()> {
+pub async fn run(Args { tool, query: AudienceQuery { format, audience, connection } }: Args) -> anyhow::Result<()> {
     let request = ExplainRequest {
         tool: tool.clone(),
         // A session knows its tenant, whatever CAPMESH_TENANT says.
@@ -31,7 +23,7 @@ pub async fn run(Args { tool, format, audience, connection }: Args) -> anyhow::R
         roles: audience.roles,
         owner: audience.owner,
     };
-    let answer = client!(SessionServiceClient, connection.registry()?).explain(request).await?.into_inner();
+    let answer = connection.sessions()?.explain(request).await?.into_inner();
     if format.json {
         return output::json(&answer);
     }

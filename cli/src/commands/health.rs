@@ -4,10 +4,9 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::ensure;
 use capmesh_platform::{Link, tls::Dial};
-use tonic::Request;
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 
-use crate::{output, process};
+use crate::{client::within, output, process};
 
 const WAIT: Duration = Duration::from_secs(5);
 
@@ -24,8 +23,7 @@ pub struct Args {
 
 pub async fn run(Args { address, ca_file }: Args) -> anyhow::Result<()> {
     let way = ca_file.map_or(Ok(Dial::default()), |ca| Dial::secure(Some(&ca))).map_err(anyhow::Error::msg)?;
-    let mut request = Request::new(HealthCheckRequest::default());
-    request.set_timeout(WAIT);
+    let request = within(WAIT, HealthCheckRequest::default());
     let status = HealthClient::new(Link::over(&way, &address, "")?).check(request).await?.into_inner().status();
     ensure!(status == ServingStatus::Serving, "{address} is {}", status.as_str_name());
     Ok(output::line(status.as_str_name())?)

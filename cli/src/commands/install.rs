@@ -7,11 +7,7 @@ use capmesh_manifest::{Acl, Trust};
 use capmesh_proto::registry::v1::InstallCapabilityResponse;
 
 use super::check::folder_of;
-use crate::{
-    catalogue,
-    client::Connection,
-    output::{self, Format},
-};
+use crate::{catalogue, client::Query, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,20 +18,18 @@ pub struct Args {
     #[arg(long, env = "CAPMESH_TENANT", value_name = "TENANT")]
     tenant: Option<String>,
     #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    connection: Connection,
+    query: Query,
 }
 
-pub async fn run(Args { package, tenant, format, connection }: Args) -> anyhow::Result<()> {
+pub async fn run(Args { package, tenant, query }: Args) -> anyhow::Result<()> {
     let path = folder_of(&package);
     let folder = path.is_dir().then(|| catalogue::checked(path, Trust::Owner)).transpose()?;
     let archive = match &folder {
         Some(folder) => catalogue::archive(folder)?,
         None => File::open(path).with_context(|| format!("cannot read {}", path.display()))?,
     };
-    let capability = catalogue::install(connection.registry()?, &tenant.unwrap_or_default(), archive).await?;
-    if format.json {
+    let capability = catalogue::install(query.connection.registry()?, &tenant.unwrap_or_default(), archive).await?;
+    if query.format.json {
         return output::json(&InstallCapabilityResponse { capability: Some(capability) });
     }
     output::line(format!("Installed {} for {}, version {:.12}", capability.id, capability.tenant, capability.version))?;

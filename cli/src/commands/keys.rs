@@ -7,27 +7,18 @@ use std::{
 
 use anyhow::Context;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use capmesh_platform::{client, identity::kind_name, time::wire_duration};
+use capmesh_platform::{identity::kind_name, time::wire_duration};
 use capmesh_proto::registry::v1::{
-    CreateKeyRequest, Key, KeyKind, ListKeysRequest, ListKeysResponse, RevokeKeyRequest, RotateKeyRequest,
-    access_service_client::AccessServiceClient,
+    CreateKeyRequest, Key, KeyKind, ListKeysRequest, RevokeKeyRequest, RotateKeyRequest,
 };
 
 use crate::{
-    client::{Connection, given_key, pages},
+    client::{Actions, given_key, pages},
     output::{self, Format},
 };
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    connection: Connection,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Make a key and print it, alone, on stdout. It cannot be shown again
     Create {
         /// The tenant that the key reaches. Without one, a backend or viewer key reaches all
@@ -73,7 +64,7 @@ enum Action {
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
-struct Kind {
+pub struct Kind {
     /// A key that opens and uses sessions as this subject
     #[arg(long, value_name = "SUBJECT")]
     subject: Option<String>,
@@ -103,8 +94,8 @@ impl Kind {
     }
 }
 
-pub async fn run(Args { action, connection }: Args) -> anyhow::Result<()> {
-    let mut access = client!(AccessServiceClient, connection.registry()?);
+pub async fn run(Actions { action, via: connection }: Actions<Action>) -> anyhow::Result<()> {
+    let mut access = connection.access()?;
     match action {
         Action::Create { tenant, kind, label, public_key, allow_unbound, format } => {
             let request = CreateKeyRequest {
@@ -122,25 +113,16 @@ pub async fn run(Args { action, connection }: Args) -> anyhow::Result<()> {
             Ok(output::line(if public_key.is_some() { created.key.unwrap_or_default().id } else { created.secret })?)
         }
         Action::List { tenant, format } => {
-            let tenant = tenant.unwrap_or_default();
-            let keys = pages(usize::MAX, async |page_token| {
-                let request = ListKeysRequest { tenant: tenant.clone(), page_token, ..Default::default() };
-                let page = access.list_keys(request).await?.into_inner();
-                Ok((page.keys, page.next_page_token))
-            });
-            let keys = keys.await?;
-            if format.json {
-                return output::json(&ListKeysResponse { keys, ..Default::default() });
-            }
+            let filter = ListKeysRequest { tenant: tenant.unwrap_or_default(), ..Default::default() };
+            let fetch = async |page_token| access.list_keys(ListKeysRequest { page_token, ..filter.clone() }).await;
+            let list = pages(usize::MAX, fetch, |page| (&mut page.keys, &mut page.next_page_token)).await?;
             let row = |key: Key| {
                 let (kind, created, revoked) =
                     (kind_name(key.kind()), output::time(key.created_at), output::time(key.revoked_at));
                 [key.id, kind.into(), key.tenant, key.subject, created, revoked, key.label]
             };
-            Ok(output::table(
-                ["ID", "KIND", "TENANT", "SUBJECT", "CREATED", "REVOKED", "LABEL"],
-                keys.into_iter().map(row),
-            )?)
+            let header = ["ID", "KIND", "TENANT", "SUBJECT", "CREATED", "REVOKED", "LABEL"];
+            format.print(list, |list| output::table(header, list.keys.into_iter().map(row)))
         }
         Action::Rotate { id, grace } => {
             let kept_in = connection.local_state()?.filter(|_| id.is_none() && given_key().is_none());

@@ -1,12 +1,8 @@
 //! `capmesh logs`: the tail of what a capability's children wrote.
 
-use capmesh_platform::client;
-use capmesh_proto::registry::v1::{GetLogsRequest, catalogue_service_client::CatalogueServiceClient};
+use capmesh_proto::registry::v1::GetLogsRequest;
 
-use crate::{
-    client::Connection,
-    output::{self, Format},
-};
+use crate::{client::Query, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,15 +15,13 @@ pub struct Args {
     #[arg(long, short = 'n', value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
     lines: u32,
     #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    connection: Connection,
+    query: Query,
 }
 
-pub async fn run(Args { capability, tenant, lines, format, connection }: Args) -> anyhow::Result<()> {
+pub async fn run(Args { capability, tenant, lines, query }: Args) -> anyhow::Result<()> {
     let request = GetLogsRequest { tenant: tenant.unwrap_or_default(), capability_id: capability, lines };
-    let logs = client!(CatalogueServiceClient, connection.registry()?).get_logs(request).await?.into_inner();
-    if format.json {
+    let logs = query.connection.catalogue()?.get_logs(request).await?.into_inner();
+    if query.format.json {
         return output::json(&logs);
     }
     for line in logs.lines {

@@ -37,6 +37,8 @@ use std::process::{ExitCode, Termination};
 
 use tokio::runtime::Builder;
 
+use crate::client::{Actions, Query};
+
 #[derive(clap::Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "a process has one")]
 pub enum Command {
@@ -56,11 +58,11 @@ pub enum Command {
     /// Print a link that signs in to the console once
     Console(console::Args),
     /// Create, list, rotate and revoke keys
-    Keys(keys::Args),
+    Keys(Actions<keys::Action>),
     /// Show calls, refusals and admin changes, newest first
     Audit(audit::Args),
     /// List, approve and deny the calls that wait for a person
-    Approvals(approvals::Args),
+    Approvals(Actions<approvals::Action>),
     /// Show published events, and list and retry their deliveries
     Events(events::Args),
     /// List the capabilities with their status, problems and drift
@@ -76,9 +78,9 @@ pub enum Command {
     /// Make a tenant's roles, subjects and settings match a file
     Apply(apply::Args),
     /// List, test and delete a tenant's connectors, and show its outbox and token usage
-    Connectors(connectors::Args),
+    Connectors(Actions<connectors::Action, connectors::TenantProviders>),
     /// Import, list and delete a tenant's notes
-    Corpus(corpus::Args),
+    Corpus(Actions<corpus::Action, connectors::TenantProviders>),
     /// Install, list, remove and search for a tenant's skills
     Skills(skills::Args),
     /// Add an MCP server from npm or PyPI, or an API from its OpenAPI document
@@ -92,13 +94,17 @@ pub enum Command {
     /// Delete a tenant's own capability
     Uninstall(uninstall::Args),
     /// Read the capabilities directory again
-    Reload(reload::Args),
+    #[command(
+        after_help = "Exits with 1 if any capability has a problem. A bad new version leaves the old one serving."
+    )]
+    Reload(Query),
     /// Show how a server has changed its tools, and release them
     Accept(accept::Args),
     /// Export or purge all of a tenant's data
-    Tenants(tenants::Args),
+    Tenants(Actions<tenants::Action>),
     /// Encrypt every stored secret again, with the first encryption key
-    Reseal(reseal::Args),
+    #[command(after_help = "Exits with 1 if a secret opens with none of the keys.")]
+    Reseal(Query),
     /// Fill a new state directory's PostgreSQL from a dump
     Restore(restore::Args),
     /// Take a tour of the built-in capabilities, on a temporary mesh

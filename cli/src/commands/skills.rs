@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use capmesh_marketplace::Checkout;
-use capmesh_platform::{Link, client, time::wire_duration};
+use capmesh_platform::{Link, time::wire_duration};
 use capmesh_proto::registry::v1::{
     CloseSessionRequest, OpenSessionRequest, Outcome, StreamToolCallRequest,
     session_service_client::SessionServiceClient,
@@ -82,7 +82,7 @@ pub async fn run(Args { action, tenant, json, connection }: Args) -> anyhow::Res
             vec![("marketplace", "marketplace.search", json!({"query": words.join(" "), "repository": from}))]
         }
     };
-    let mut sessions = client!(SessionServiceClient, connection.registry()?);
+    let mut sessions = connection.sessions()?;
     let (tenant, ttl) = (tenant.unwrap_or_default(), wire_duration(LONGEST_CALL));
     let request = OpenSessionRequest { tenant, owner: true, ttl, ..Default::default() };
     let session_id = sessions.open_session(request).await?.into_inner().session_id;
@@ -120,11 +120,8 @@ impl Add {
     async fn calls(&self) -> anyhow::Result<Vec<ToolCall>> {
         let Self { skill: name, from, commit, replace } = self;
         let add = |skill: &Skill, source: Option<Source>| {
-            anyhow::Ok((
-                "skills",
-                "skills.add",
-                json!({"archive": skill.pack()?, "replace": replace, "source": source}),
-            ))
+            let arguments = json!({"archive": skill.pack()?, "replace": replace, "source": source});
+            anyhow::Ok(("skills", "skills.add", arguments))
         };
         let local = from.as_deref().map(|from| Path::new(from.strip_prefix("file://").unwrap_or(from)));
         if let Some(repository) = local.filter(|path| path.is_dir()) {

@@ -13,18 +13,10 @@ use capmesh_proto::registry::v1::{
 use tempfile::NamedTempFile;
 use tonic::Streaming;
 
-use crate::{client::Connection, output, process::Signals};
-
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    connection: Connection,
-}
+use crate::{client::Actions, output, process::Signals};
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Write all that the mesh keeps of a tenant, without its secrets, as JSON Lines
     Export {
         tenant: String,
@@ -41,7 +33,7 @@ enum Action {
     },
 }
 
-pub async fn run(Args { action, connection }: Args) -> anyhow::Result<()> {
+pub async fn run(Actions { action, via: connection }: Actions<Action>) -> anyhow::Result<()> {
     let mut upkeep = client!(UpkeepServiceClient, connection.registry()?);
     match action {
         Action::Export { tenant, output } => {

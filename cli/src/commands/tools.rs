@@ -1,16 +1,12 @@
 //! `capmesh tools`: what a session is shown, and what is hidden from it.
 
-use capmesh_platform::client;
 use capmesh_proto::{
     common::v1::QuotaState,
-    registry::v1::{
-        CapabilityState, GetSessionRequest, HiddenTool, ListToolsRequest, Tool,
-        session_service_client::SessionServiceClient,
-    },
+    registry::v1::{CapabilityState, GetSessionRequest, HiddenTool, ListToolsRequest, Tool},
 };
 
-use super::audience::Audience;
-use crate::{client::Connection, output, output::Format};
+use super::audience::AudienceQuery;
+use crate::output;
 
 const SUMMARY_CHARS: usize = 80;
 
@@ -20,22 +16,14 @@ pub struct Args {
     #[arg(long)]
     all: bool,
     #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    audience: Audience,
-    #[command(flatten)]
-    connection: Connection,
+    query: AudienceQuery,
 }
 
-pub async fn run(Args { all, format, audience, connection }: Args) -> anyhow::Result<()> {
-    let mut sessions = client!(SessionServiceClient, connection.registry()?);
+pub async fn run(Args { all, query: AudienceQuery { format, audience, connection } }: Args) -> anyhow::Result<()> {
+    let mut sessions = connection.sessions()?;
     if let Some(session_id) = audience.session {
         let shown = sessions.get_session(GetSessionRequest { session_id }).await?.into_inner();
-        return if format.json {
-            output::json(&shown)
-        } else {
-            print(&shown.tools, &shown.hidden_tools, &shown.capabilities, all)
-        };
+        return format.print(shown, |shown| print(&shown.tools, &shown.hidden_tools, &shown.capabilities, all));
     }
     let request = ListToolsRequest {
         tenant: audience.tenant.unwrap_or_default(),
@@ -44,10 +32,10 @@ pub async fn run(Args { all, format, audience, connection }: Args) -> anyhow::Re
         owner: audience.owner,
     };
     let shown = sessions.list_tools(request).await?.into_inner();
-    if format.json { output::json(&shown) } else { print(&shown.tools, &shown.hidden_tools, &shown.capabilities, all) }
+    format.print(shown, |shown| print(&shown.tools, &shown.hidden_tools, &shown.capabilities, all))
 }
 
-fn print(tools: &[Tool], hidden: &[HiddenTool], capabilities: &[CapabilityState], all: bool) -> anyhow::Result<()> {
+fn print(tools: &[Tool], hidden: &[HiddenTool], capabilities: &[CapabilityState], all: bool) -> std::io::Result<()> {
     let row = |tool: &Tool| {
         let summary = tool.description.trim().lines().next().unwrap_or_default().chars().take(SUMMARY_CHARS).collect();
         [tool.name.clone(), tool.capability_id.clone(), summary]

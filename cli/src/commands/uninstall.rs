@@ -1,9 +1,6 @@
 //! `capmesh uninstall`: deletes a tenant's own capability.
 
-use capmesh_platform::client;
-use capmesh_proto::registry::v1::{
-    DeleteCapabilityRequest, GetCapabilityRequest, catalogue_service_client::CatalogueServiceClient,
-};
+use capmesh_proto::registry::v1::{DeleteCapabilityRequest, GetCapabilityRequest};
 
 use crate::{client::Connection, output};
 
@@ -22,7 +19,7 @@ pub struct Args {
 
 pub async fn run(Args { id, tenant, purge, connection }: Args) -> anyhow::Result<()> {
     let request = DeleteCapabilityRequest { tenant: tenant.unwrap_or_default(), capability_id: id.clone(), purge };
-    let mut catalogue = client!(CatalogueServiceClient, connection.registry()?);
+    let mut catalogue = connection.catalogue()?;
     let before = GetCapabilityRequest { tenant: request.tenant.clone(), capability_id: id.clone() };
     let absent = catalogue.get_capability(before).await.is_err_and(|status| status.code() == tonic::Code::NotFound);
     catalogue.delete_capability(request).await?;

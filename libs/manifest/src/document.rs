@@ -42,7 +42,6 @@ impl Document {
     pub fn take_findings(&self) -> Vec<Finding> {
         let mut findings = self.findings.take();
         findings.sort_by_key(|finding| finding.line);
-        findings.dedup();
         findings
     }
 }
@@ -95,6 +94,13 @@ impl<'a> Field<'a> {
 
     pub fn warn(&self, message: impl Into<String>) {
         self.report(Severity::Warning, message.into());
+    }
+
+    /// Records an error if the file sets this field.
+    pub(crate) fn forbid(&self, message: impl Into<String>) {
+        if self.is_set() {
+            self.error(message);
+        }
     }
 
     pub fn get(&self, key: &str) -> Self {

@@ -33,12 +33,13 @@ impl Folder {
         if let Some(process) = folder.report.manifest.as_ref().and_then(Manifest::process) {
             let written = &process.sandbox.plugin_dir;
             match folder.root.join(written).canonicalize() {
-                Ok(found) if trust == Trust::Owner && !found.starts_with(&folder.root) => {
-                    folder.refuse_plugin_dir(outside_or_missing(written));
+                Ok(found) if found.is_dir() && (trust == Trust::Operator || found.starts_with(&folder.root)) => {
+                    folder.plugin_dir = Some(found);
                 }
-                Ok(found) if found.is_dir() => folder.plugin_dir = Some(found),
                 // A tenant learns nothing of what exists on the host.
-                _ if trust == Trust::Owner => folder.refuse_plugin_dir(outside_or_missing(written)),
+                _ if trust == Trust::Owner => {
+                    folder.refuse_plugin_dir(format!("`{written}` is not a folder inside the package"))
+                }
                 Ok(_) => folder.refuse_plugin_dir(format!("`{written}` is a file; name the folder that holds it")),
                 Err(error) => folder.refuse_plugin_dir(format!(
                     "cannot open `{written}`: {error}; name the server's folder, relative to the manifest or absolute"
@@ -114,10 +115,6 @@ impl Folder {
             self.report.findings.extend(document.take_findings());
         }
     }
-}
-
-fn outside_or_missing(plugin_dir: &str) -> String {
-    format!("`{plugin_dir}` is not a folder inside the package")
 }
 
 fn read_manifest(root: &Path, trust: Trust) -> Result<Vec<u8>, PackageError> {

@@ -9,7 +9,7 @@ use capmesh_manifest::{Document, Finding};
 use capmesh_platform::{client, error::violations};
 use capmesh_proto::{
     providers::v1::{SetConnectorsRequest, SetConnectorsResponse, connector_service_client::ConnectorServiceClient},
-    registry::v1::{ApplyRequest, access_service_client::AccessServiceClient},
+    registry::v1::ApplyRequest,
 };
 use tonic::Status;
 
@@ -75,8 +75,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(connectors) = &connectors {
         tested = providers.set_connectors(connectors.clone()).await.map_err(located)?.into_inner();
     }
-    let mut access = client!(AccessServiceClient, args.providers.connection.registry()?);
-    let mut response = access.apply(request).await.map_err(located)?.into_inner();
+    let mut response = args.providers.connection.access()?.apply(request).await.map_err(located)?.into_inner();
     if let Some(connectors) = connectors.filter(|_| !args.dry_run) {
         let stored = providers.set_connectors(SetConnectorsRequest { validate_only: false, ..connectors }).await;
         tested =

@@ -28,14 +28,8 @@ impl Entry {
             (None, Some(url)) => (remote(url)?, "headers"),
             _ => bail!("it must have either `command` or `url`"),
         };
-        let mut recipe = Recipe {
-            id: id(name)?,
-            server: kind,
-            plain: BTreeMap::new(),
-            secrets: BTreeMap::new(),
-            reach: reach.clone(),
-        };
-        let mut tokens = BTreeMap::new();
+        let id = id(name)?;
+        let (mut plain, mut secrets, mut tokens) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         ensure!(server[pairs].is_object() || server[pairs].is_null(), "`{pairs}` must be an object");
         for (name, value) in server[pairs].as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
             let value = text(value).with_context(|| format!("`{pairs}.{name}` must be text"))?;
@@ -45,17 +39,18 @@ impl Entry {
                 "the header {name} has a character outside ASCII, such as a no-break space; type it again"
             );
             if is_plain(name, &value) {
-                recipe.plain.insert(name.clone(), value);
+                plain.insert(name.clone(), value);
                 continue;
             }
             let scheme = ["Bearer ", "Basic "].into_iter().find(|it| value.starts_with(it)).unwrap_or_default();
-            recipe.secrets.insert(name.clone(), scheme.into());
+            secrets.insert(name.clone(), scheme.into());
             if is_placeholder(&value) || value.len() == scheme.len() {
                 remarks.push(format!("the file has no value for {name}, so it is a secret for you to set"));
             } else {
                 tokens.insert(name.clone(), value[scheme.len()..].to_owned());
             }
         }
+        let mut recipe = Recipe { id, server: kind, plain, secrets, reach: reach.clone() };
         remarks.extend(confine(&mut recipe)?);
         Ok(Self { recipe, tokens, remarks })
     }

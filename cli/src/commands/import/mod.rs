@@ -6,10 +6,7 @@ mod tokens;
 use std::{collections::HashSet, path::PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use capmesh_platform::client;
-use capmesh_proto::registry::v1::{
-    ApplyRequest, CapabilitySpec, GetTenantRequest, access_service_client::AccessServiceClient,
-};
+use capmesh_proto::registry::v1::{ApplyRequest, CapabilitySpec, GetTenantRequest};
 use jsonc_parser::{ParseOptions, parse_to_serde_value};
 use serde_json::{Map, Value};
 
@@ -52,8 +49,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     servers.retain(|name, _| args.only.is_empty() || args.only.contains(name));
     if let Some(tenant) = args.keeper().filter(|_| !args.dry_run) {
-        let mut access = client!(AccessServiceClient, args.destination.connection.registry()?);
-        access.get_tenant(GetTenantRequest { tenant: tenant.into() }).await?;
+        args.destination.connection.access()?.get_tenant(GetTenantRequest { tenant: tenant.into() }).await?;
     }
     Signals::listen()?.interrupt(import_all(&args, &servers)).await
 }
@@ -110,7 +106,7 @@ async fn import(args: &Args, name: &str, server: &Value, ids: &mut HashSet<Strin
         let spec = CapabilitySpec { config_json: Value::Object(values).to_string(), ..Default::default() };
         let capabilities = [(recipe.id.clone(), spec)].into();
         let request = ApplyRequest { tenant: tenant.into(), capabilities, ..Default::default() };
-        let stored = client!(AccessServiceClient, args.destination.connection.registry()?).apply(request).await;
+        let stored = args.destination.connection.access()?.apply(request).await;
         stored.context("it was added, but its secrets were not stored")?;
         output::line(format!("Stored as secrets of {tenant}: {}", Vec::from_iter(tokens.keys().cloned()).join(", ")))?;
     } else if !tokens.is_empty() {

@@ -61,14 +61,10 @@ fn meter(item: &Field) -> Option<Meter> {
         return None;
     }
     if !per.is_set() {
-        if window.is_set() {
-            window.error("only a `per: call` quota has a window");
-        }
+        window.forbid("only a `per: call` quota has a window");
         return rows(item);
     }
-    if subject_field.is_set() {
-        subject_field.error("only a quota on a `collection` has a subject field");
-    }
+    subject_field.forbid("only a quota on a `collection` has a subject field");
     per.choice(&[("call", ())])?;
     Some(Meter::Calls { window: window.choice(&WINDOWS) })
 }

@@ -113,7 +113,7 @@ pub fn is_id(text: &str) -> bool {
 
 fn read(root: &Field, trust: Trust) -> Manifest {
     check_keys(root, &[&KEYS[..], &WITHOUT_EFFECT, &UNSUPPORTED].concat(), Level::Top);
-    UNSUPPORTED.iter().for_each(|key| unsupported(&root.get(key)));
+    UNSUPPORTED.iter().for_each(|key| root.get(key).forbid("is not supported; remove it"));
     if root.get("version").text().is_some_and(|version| !matches!(version, "1" | "")) {
         root.get("version").error("is the version of the manifest format, not of the server; write \"1\"");
     }
@@ -128,7 +128,7 @@ fn read(root: &Field, trust: Trust) -> Manifest {
         raw_tool_names: root.get("raw_tool_names").flag().unwrap_or_default(),
         requires: requirements(&root.get("requires")),
         connectors: connectors.is_set().then(|| connector_verbs(&connectors)),
-        permissions: permissions(&root.get("permissions")),
+        permissions: list_of(&root.get("permissions"), &PERMISSIONS.join(" or "), |text| PERMISSIONS.contains(&text)),
         tables: tables::read(&root.get("tables")),
         ..Manifest::default()
     };
@@ -144,12 +144,6 @@ fn read(root: &Field, trust: Trust) -> Manifest {
     egress::mark_settings(&root.get("transport").get("sandbox").get("egress"), &mut manifest);
     commands::read(root, &mut manifest);
     manifest
-}
-
-fn unsupported(field: &Field) {
-    if field.is_set() {
-        field.error("is not supported; remove it");
-    }
 }
 
 fn identifier(field: &Field, example: &str) -> Option<String> {
@@ -192,8 +186,4 @@ fn requirements(field: &Field) -> Vec<String> {
 
 fn connector_verbs(field: &Field) -> Vec<String> {
     list_of(field, "<connector>:<verb>", |text| text.contains(':') && text.splitn(2, ':').all(is_id))
-}
-
-fn permissions(field: &Field) -> Vec<String> {
-    list_of(field, &PERMISSIONS.join(" or "), |text| PERMISSIONS.contains(&text))
 }

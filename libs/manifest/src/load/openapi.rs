@@ -20,8 +20,8 @@ pub(super) fn read(field: &Field, trust: Trust) -> Process {
         field.get("url").error(problem);
         None
     });
-    for stray in FOREIGN_SANDBOX_KEYS.map(|key| field.get("sandbox").get(key)).into_iter().filter(Field::is_set) {
-        stray.error("does not apply to `kind: openapi`; remove it");
+    for key in FOREIGN_SANDBOX_KEYS {
+        field.get("sandbox").get(key).forbid("does not apply to `kind: openapi`; remove it");
     }
     let operations = field.get("operations");
     if operations.is_list() && operations.items().is_empty() {

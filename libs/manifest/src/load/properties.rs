@@ -32,24 +32,8 @@ const TEXTS: [&str; 20] = [
     "call",
     "secret",
 ];
-const SYNTAX: [&[u8]; 16] = [
-    b"&a ",
-    b"*a",
-    b"<<: ",
-    b"!!binary ",
-    b"? ",
-    b"- ",
-    b": ",
-    b"\n",
-    b"\t",
-    b"\r",
-    b"---\n",
-    b"[",
-    b"}",
-    b"\"",
-    b"\xff",
-    b"|\n",
-];
+const SYNTAX: [&str; 15] =
+    ["&a ", "*a", "<<: ", "!!binary ", "? ", "- ", ": ", "\n", "\t", "\r", "---\n", "[", "}", "\"", "|\n"];
 
 fn for_each_seed(cases: u64, check: fn(&mut Rng)) {
     for seed in 0..cases {
@@ -196,8 +180,7 @@ fn fuzz_manifest() {
         tables: [{name: t, columns: [{name: c, type: int, default: 1}], unique: [c]}]\n\
         transport: {kind: openapi, spec: a.json, url: 'https://example.com', operations: [o]}\n";
     let seeds = [FULL, REMOTE, anchors].map(str::as_bytes);
-    let syntax = SYNTAX.iter().filter_map(|piece| str::from_utf8(piece).ok());
     let keys = ["approval", "aproval", "required", "isolation", "sandbox", "allow_net", "plugin_dir", "true", "  "];
-    let words: Vec<_> = TEXTS[1..].iter().copied().chain(syntax).chain(keys).collect();
+    let words = [&TEXTS[1..], &SYNTAX, &keys].concat();
     capmesh_fuzz::Target { seeds: &seeds, words: &words, cases: 1500 }.run(check_any_text);
 }

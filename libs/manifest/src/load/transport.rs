@@ -34,8 +34,8 @@ pub(super) fn read(field: &Field, manifest: &Manifest, trust: Trust) -> Transpor
         Kind::Remote => (&REMOTE_KEYS[..], Server::Remote(remote(field, trust))),
         Kind::OpenApi => (&OPENAPI_KEYS[..], Server::Process(openapi::read(field, trust).into())),
     };
-    for stray in of_some_kind.iter().filter(|key| !own.contains(key)).map(|key| field.get(key)).filter(Field::is_set) {
-        stray.error("does not apply to this `kind` of transport; remove it");
+    for stray in of_some_kind.iter().filter(|key| !own.contains(key)) {
+        field.get(stray).forbid("does not apply to this `kind` of transport; remove it");
     }
     let timeout_s = field.get("timeout_s").number();
     if timeout_s.is_some_and(|seconds| seconds <= 0.0 || seconds > MAX_TIMEOUT_S) {
