@@ -86,17 +86,14 @@ impl Database {
 
     /// Migrates `schema`, and gives a pool that finds that schema's tables by their bare names.
     pub async fn open(&self, schema: &'static str, migrator: Migrator) -> Result<Pool, DatabaseError> {
-        let settings =
-            [&DEAD_CLIENT[..], &[("search_path", schema), ("statement_timeout", STATEMENT_TIMEOUT), (PARALLEL, "0")]]
-                .concat();
+        let own = [("search_path", schema), ("statement_timeout", STATEMENT_TIMEOUT), (PARALLEL, "0")];
+        let settings = [&DEAD_CLIENT[..], &own].concat();
         let options = self.route.options(self.options.clone().application_name(schema), &settings);
         let connection = timeout(STARTUP_WAIT, options.connect()).await.map_err(|_| DatabaseError::Silent)??;
         migrate::run(connection, schema, migrator).await?;
         let mut pool = PgPoolOptions::new().max_connections(self.connections).acquire_timeout(ACQUIRE_WAIT);
         if self.route == Route::Session {
-            let set = format!(
-                "SET search_path = {schema}; SET statement_timeout = '{STATEMENT_TIMEOUT}'; SET {PARALLEL} = 0"
-            );
+            let set = own.map(|(name, value)| format!("SET {name} = '{value}';")).concat();
             pool = pool.idle_timeout(POOLED_IDLE).after_connect(move |connection, _| {
                 connection.execute(AssertSqlSafe(set.clone())).map_ok(drop).boxed()
             });

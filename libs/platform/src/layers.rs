@@ -142,8 +142,8 @@ async fn open_account(_: Arc<Door>, request: Request<Body>, next: Stack) -> Resp
 
 async fn pace_refusals(door: Arc<Door>, request: Request<Body>, next: Stack) -> Response<Body> {
     let (from_user, response) = (!is_service(&request), next.handle(request).await);
-    let reason = Status::from_header_map(response.headers()).as_ref().and_then(reason_of);
-    if from_user && reason.is_some_and(|reason| PACED.contains(&reason)) {
+    let refusal = Status::from_header_map(response.headers()).filter(|_| from_user);
+    if refusal.as_ref().and_then(reason_of).is_some_and(|reason| PACED.contains(&reason)) {
         Box::pin(door.load.pace_refusal()).await;
     }
     response

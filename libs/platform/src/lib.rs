@@ -23,6 +23,7 @@ pub mod netguard;
 pub mod page;
 pub mod pool;
 pub mod quote;
+mod registry;
 mod replicas;
 mod rpc;
 mod serve;

@@ -3,17 +3,13 @@
 use capmesh_manifest::{Scope, SettingType};
 use capmesh_platform::{
     capability::Declared,
-    client,
-    error::{Reason, denied, fail, internal},
+    error::{denied, internal},
     identity::{SHARED_TENANT, from_key},
     json,
 };
 use capmesh_proto::{
     config::v1::{config_service_server::ConfigService, *},
-    registry::v1::{
-        KeyKind, RecordChangeRequest, ResolveCapabilityRequest, ResolveRolesRequest,
-        mesh_service_client::MeshServiceClient,
-    },
+    registry::v1::{KeyKind, RecordChangeRequest},
 };
 use serde_json::json;
 use tonic::{Request, Response, Status};
@@ -34,14 +30,10 @@ impl ConfigService for Config {
         let (bearer, request) = from_key(request)?;
         let tenant = bearer.reads(&request.tenant)?.to_string();
         let holder = Holder::from_wire(request.scope)?;
-        let declared = self.capability(&tenant, request.capability_id).await?;
+        let declared = self.mesh.capability(&tenant, &request.capability_id).await?;
         let scope = holder.scope();
         let (subject, roles) = match scope {
-            Scope::Subject => {
-                let request = ResolveRolesRequest { tenant: tenant.clone(), subject: holder.0.clone() };
-                let registered = client!(MeshServiceClient, self.mesh.registry).resolve_roles(request).await?;
-                (holder.0.as_str(), registered.into_inner().roles)
-            }
+            Scope::Subject => (holder.0.as_str(), self.mesh.roles(&tenant, &holder.0).await?),
             _ => ("", holder.role_name().map(str::to_owned).into_iter().collect()),
         };
         let layers = self.layers(&declared, &tenant, subject, &roles).await?;
@@ -58,7 +50,7 @@ impl ConfigService for Config {
         let tenant = bearer.manages(&request.tenant)?.to_string();
         let holder = Holder::from_wire(request.scope)?;
         let values = json::object("values_json", &request.values_json, MAX_OBJECT_BYTES)?;
-        let declared = self.capability(&tenant, request.capability_id).await?;
+        let declared = self.mesh.capability(&tenant, &request.capability_id).await?;
         let as_owner = bearer.kind() != KeyKind::Admin;
         if let Some(key) = values.keys().find(|key| as_owner && is_operator_only(&declared.manifest, key)) {
             return Err(denied(format!("only the operator can set `{key}`")));
@@ -79,23 +71,13 @@ impl ConfigService for Config {
 }
 
 impl Config {
-    async fn capability(&self, tenant: &str, capability_id: String) -> Result<Declared, Status> {
-        let request = ResolveCapabilityRequest { tenant: tenant.into(), capability_id };
-        let resolved = client!(MeshServiceClient, self.mesh.registry).resolve_capability(request).await?;
-        Declared::from_wire(resolved.into_inner().capability)
-    }
-
     async fn commit_and_audit(self, batch: Batch, mut change: RecordChangeRequest) -> Result<Vec<String>, Status> {
         let changed = self.commit(batch, false).await?;
         if changed.is_empty() {
             return Ok(changed);
         }
         change.detail_json = json!({"changes": changed}).to_string();
-        let recorded = client!(MeshServiceClient, self.mesh.registry).record_change(change.clone()).await;
-        recorded.map(|_| changed).map_err(|status| {
-            tracing::error!(?change, cause = status.message(), "cannot audit a change");
-            fail(Reason::Internal, "the settings were written, but the audit log could not record that")
-        })
+        self.mesh.audit(change, "the settings were written").await.map(|()| changed)
     }
 
     fn show(&self, declared: &Declared, layers: &Layers, scope: Scope, setting: &capmesh_manifest::Setting) -> Setting {

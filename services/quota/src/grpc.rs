@@ -12,7 +12,7 @@ use capmesh_proto::{
     common::v1::{CallContext, Capability},
     config::v1::{FreezeRequest, settings_service_client::SettingsServiceClient},
     quota::v1::{hold_service_server::HoldService, quota_service_server::QuotaService, *},
-    registry::v1::{KeyKind, ResolveCapabilityRequest, ResolveRolesRequest, mesh_service_client::MeshServiceClient},
+    registry::v1::KeyKind,
 };
 use tonic::{Request, Response, Status};
 
@@ -63,14 +63,11 @@ impl QuotaService for Quotas {
         if roles.len() > MAX_ROLES {
             return Err(fail(Reason::LimitExceeded, format!("roles is over the limit of {MAX_ROLES}")));
         }
-        let mut registry = client!(MeshServiceClient, self.mesh.registry);
-        let request = ResolveCapabilityRequest { tenant: tenant.clone(), capability_id };
-        let declared = Declared::from_wire(registry.resolve_capability(request).await?.into_inner().capability)?;
+        let declared = self.mesh.capability(&tenant, &capability_id).await?;
         if !subject.is_empty() {
             subject::parse(&subject).map_err(invalid)?;
             if roles.is_empty() {
-                let request = ResolveRolesRequest { tenant: tenant.clone(), subject: subject.clone() };
-                roles = registry.resolve_roles(request).await?.into_inner().roles;
+                roles = self.mesh.roles(&tenant, &subject).await?;
             }
         }
         let request =

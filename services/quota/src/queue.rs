@@ -30,18 +30,18 @@ pub struct Line {
     pub freed: Notify,
 }
 
-pub struct Queues(Mutex<State>, Shares);
+pub struct Queues {
+    /// Each line with its number of waiters. Empty ones are removed.
+    accounts: Mutex<HashMap<Account, Lines>>,
+    waiters: Shares,
+}
+
+type Lines = HashMap<LineKey, (Arc<Line>, usize)>;
 
 impl Default for Queues {
     fn default() -> Self {
-        Self(Mutex::default(), Shares::new(WAITERS))
+        Self { accounts: Mutex::default(), waiters: Shares::new(WAITERS) }
     }
-}
-
-#[derive(Default)]
-struct State {
-    /// Each line with its number of waiters. Empty ones are removed.
-    accounts: HashMap<Account, HashMap<LineKey, (Arc<Line>, usize)>>,
 }
 
 /// A waiter, who leaves the line when this is dropped.
@@ -55,21 +55,20 @@ pub struct Place<'a> {
 
 impl Queues {
     pub fn has_line(&self, account: &Account, key: &LineKey) -> bool {
-        self.0.lock().accounts.get(account).is_some_and(|lines| lines.contains_key(key))
+        self.accounts.lock().get(account).is_some_and(|lines| lines.contains_key(key))
     }
 
     pub fn join<'a>(&'a self, account: &'a Account, key: LineKey) -> Result<Place<'a>, Status> {
-        let _share = self.1.take(&account.1, 1)?;
-        let mut state = self.0.lock();
-        let (line, waiters) = state.accounts.entry(account.clone()).or_default().entry(key.clone()).or_default();
+        let _share = self.waiters.take(&account.1, 1)?;
+        let mut accounts = self.accounts.lock();
+        let (line, waiters) = accounts.entry(account.clone()).or_default().entry(key.clone()).or_default();
         *waiters += 1;
         Ok(Place { line: line.clone(), queues: self, account, key, _share })
     }
 
     /// Has the front of each line that `subject`'s call may have blocked look again.
     pub fn wake(&self, account: &Account, subject: &str) {
-        let state = self.0.lock();
-        for (key, (line, _)) in state.accounts.get(account).into_iter().flatten() {
+        for (key, (line, _)) in self.accounts.lock().get(account).into_iter().flatten() {
             if key.subject.is_empty() || key.subject == subject {
                 line.freed.notify_one();
             }
@@ -79,15 +78,15 @@ impl Queues {
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        let mut state = self.queues.0.lock();
-        let Some(lines) = state.accounts.get_mut(self.account) else { return };
+        let mut accounts = self.queues.accounts.lock();
+        let Some(lines) = accounts.get_mut(self.account) else { return };
         let Some((_, waiters)) = lines.get_mut(&self.key) else { return };
         *waiters -= 1;
         if *waiters == 0 {
             lines.remove(&self.key);
         }
         if lines.is_empty() {
-            state.accounts.remove(self.account);
+            accounts.remove(self.account);
         }
     }
 }
@@ -109,7 +108,6 @@ mod tests {
         assert_eq!(reason_of(&queues.join(&busy, key.clone()).err().unwrap()), Some(Reason::Overloaded));
         assert!(queues.join(&quiet, key).is_ok());
         drop(places);
-        let state = queues.0.lock();
-        assert_eq!((queues.1.total(), state.accounts.len()), (0, 0));
+        assert_eq!((queues.waiters.total(), queues.accounts.lock().len()), (0, 0));
     }
 }

@@ -15,9 +15,7 @@ const SHORT_PAGE: usize = 50;
 /// Checks `(field, value)` pairs that hold ids, names or keys.
 pub fn names(fields: &[(&str, &str)]) -> Result<()> {
     for (field, value) in fields {
-        if value.len() > MAX_NAME_BYTES {
-            return Err(fail(Reason::LimitExceeded, format!("{field} is over the limit of {MAX_NAME_BYTES} bytes")));
-        }
+        at_most(field, value.len(), MAX_NAME_BYTES, "bytes")?;
         if value.contains(char::is_control) {
             return Err(invalid(format!("{field} cannot hold control characters")));
         }

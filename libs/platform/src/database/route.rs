@@ -2,7 +2,7 @@
 
 use sqlx::{ConnectOptions, Connection, PgConnection, Row, postgres::PgConnectOptions};
 
-use super::{DatabaseError, STATEMENT_TIMEOUT, is_outage};
+use super::{DatabaseError, PARALLEL, STATEMENT_TIMEOUT, is_outage};
 
 /// One search path serves them all. Only `conversations` is in two, and so its statements name the schema.
 const SCHEMAS: [&str; 3] = ["capmesh_registry", "capmesh_store", "capmesh_providers"];
@@ -124,7 +124,8 @@ async fn check_defaults(connection: &mut PgConnection) -> Result<(), DatabaseErr
         text(connection, "SELECT format('ALTER ROLE %I IN DATABASE %I', current_user, current_database())").await?;
     Err(unfit(format!(
         "it is in transaction mode, where a client keeps no settings: {SESSION_MODE}, or run \
-         `{alter} SET search_path = {}; {alter} SET statement_timeout = '{STATEMENT_TIMEOUT}'` and restart the pooler",
+         `{alter} SET search_path = {}; {alter} SET statement_timeout = '{STATEMENT_TIMEOUT}'; \
+         {alter} SET {PARALLEL} = 0` and restart the pooler",
         SCHEMAS.join(", ")
     )))
 }

@@ -12,7 +12,7 @@ mod sessions;
 
 use std::sync::Arc;
 
-use capmesh_platform::{MAX_MESSAGE_BYTES, Routes};
+use capmesh_platform::{Routes, route};
 use capmesh_proto::registry::v1::{
     access_service_server::AccessServiceServer, approval_service_server::ApprovalServiceServer,
     audit_service_server::AuditServiceServer, catalogue_service_server::CatalogueServiceServer,
@@ -44,16 +44,16 @@ pub struct Registry {
 pub type Reply<T> = Result<tonic::Response<T>>;
 
 impl Registry {
-    pub fn add(self: Arc<Self>, routes: &mut Routes) {
-        routes.add_service(AccessServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
-        routes.add_service(ApprovalServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
-        routes.add_service(AuditServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
-        routes.add_service(CatalogueServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
-        routes.add_service(EventServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
-        routes.add_service(ItemServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
-        routes.add_service(MeshServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
-        routes.add_service(OpServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
-        routes.add_service(SessionServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
+    pub fn add(&self, routes: &mut Routes) {
+        route!(routes, AccessServiceServer, self.clone());
+        route!(routes, ApprovalServiceServer, self.clone());
+        route!(routes, AuditServiceServer, self.clone());
+        route!(routes, CatalogueServiceServer, self.clone());
+        route!(routes, EventServiceServer, self.clone());
+        route!(routes, ItemServiceServer, self.clone());
+        route!(routes, MeshServiceServer, self.clone());
+        route!(routes, OpServiceServer, self.clone());
+        route!(routes, SessionServiceServer, self.clone());
     }
 
     /// Runs a change that spans services to its end, also if its caller goes away.

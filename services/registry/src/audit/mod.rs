@@ -158,8 +158,10 @@ impl Audit {
     }
 
     async fn take_place(&self, tenant: &str) -> Result<Place> {
+        if self.queue.is_closed() {
+            return Err(fail(Reason::Overloaded, "the audit log takes no more entries"));
+        }
         let share = match self.places.take(tenant, 1) {
-            _ if self.queue.is_closed() => return Err(fail(Reason::Overloaded, "the audit log takes no more entries")),
             Ok(share) => share,
             Err(_) => Box::pin(self.places.wait(tenant, WAIT)).await?,
         };

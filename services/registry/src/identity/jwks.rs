@@ -79,7 +79,8 @@ impl KeySet {
         };
         let set = self.document(url).await?;
         // A key of an unknown kind must not take the others with it.
-        Ok(set["keys"].as_array().context("the key set has no `keys`")?.iter().flat_map(Jwk::deserialize).collect())
+        let read = |key| Jwk::deserialize(key).inspect_err(|error| tracing::warn!(%error, "skipped an issuer's key"));
+        Ok(set["keys"].as_array().context("the key set has no `keys`")?.iter().flat_map(read).collect())
     }
 
     async fn document(&self, url: Url) -> anyhow::Result<Value> {

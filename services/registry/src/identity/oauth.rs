@@ -137,6 +137,7 @@ impl Issuer {
             return Err(match decode::<Value>(token, &key, &rules).map_err(|error| error.into_kind()) {
                 // The library also takes a list of issuers.
                 Ok(token) if token.claims["iss"] != self.name => refused("the token is from another issuer"),
+                Ok(token) if token.claims.get("nbf").is_some_and(Value::is_null) => malformed(),
                 Ok(token) => return Ok(token.claims),
                 Err(ErrorKind::InvalidSignature) => continue,
                 Err(ErrorKind::InvalidIssuer) => refused("the token is from another issuer"),

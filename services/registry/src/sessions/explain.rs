@@ -76,30 +76,22 @@ impl Sessions {
             [gate.exists(tool), gate.enabled(), gate.acl(tool), gate.dependencies(tool).await, gate.quota(tool).await];
         let decision = gate.decide(tool).await;
         let unavailable = if verdicts[3].is_ok() { gate.available(tool).await.err() } else { None };
+        let mut capability_problem = unavailable.as_ref().map(tonic::Status::message).unwrap_or_default().to_owned();
+        // Without a server the gate has only the words that any key may get, and this one may read more.
+        if unavailable.is_none() || gate.entry.listed.is_none() {
+            let (_, failing) = self.peers.children(&gate.entry.declared, &session.tenant).await;
+            let report = failing.as_ref().unwrap_or(&gate.entry.problem);
+            if !report.is_empty() {
+                capability_problem = reader.problem(gate.entry.declared.key.origin, report);
+            }
+        }
         Ok(ExplainResponse {
             tool: tool.map_or(name, |tool| &tool.exposed_name).into(),
             capability_id: gate.entry.id().into(),
             exposed: decision.is_ok(),
             reason: decision.as_ref().err().map(reason).unwrap_or_default().into(),
             terms: TERMS.into_iter().zip(verdicts).map(|(name, verdict)| term(name, verdict)).collect(),
-            capability_problem: match unavailable {
-                Some(status) if gate.entry.listed.is_some() => status.message().into(),
-                // Without a server the gate has only the words that any key may get, and this one may read more.
-                unavailable => {
-                    match self
-                        .peers
-                        .children(&gate.entry.declared, &session.tenant)
-                        .await
-                        .1
-                        .unwrap_or_else(|| gate.entry.problem.clone())
-                    {
-                        report if report.is_empty() => {
-                            unavailable.as_ref().map(tonic::Status::message).unwrap_or_default().into()
-                        }
-                        report => reader.problem(gate.entry.declared.key.origin, &report),
-                    }
-                }
-            },
+            capability_problem,
             quotas: gate.quotas().await.cloned().unwrap_or_default(),
         })
     }

@@ -287,14 +287,8 @@ impl<'a> Gate<'a> {
 
     /// Logs why a term could not be read, and closes the gate.
     pub fn unreadable(&self, what: &str, cause: &Status) -> Status {
-        let (capability, session) = (self.entry.id(), self.session);
-        tracing::error!(
-            capability,
-            tenant = %session.tenant,
-            subject = %session.subject,
-            cause = cause.message(),
-            "cannot read {what}"
-        );
+        let (capability, tenant, subject) = (self.entry.id(), &**self.session.tenant, &*self.session.subject);
+        tracing::error!(capability, tenant, subject, cause = cause.message(), "cannot read {what}");
         fail(Reason::CheckFailed, format!("the {what} of `{capability}` could not be read"))
     }
 

@@ -67,10 +67,9 @@ impl SettingRowService for Api {
 
     async fn write_setting_rows(&self, request: Request<WriteSettingRowsRequest>) -> Reply<WriteSettingRowsResponse> {
         let (peer, request) = from_peer(request)?;
-        let mut edits = Vec::new();
+        let (tenant, mut edits) = (peer.scope(&request.tenant)?, Vec::new());
         for each in request.edits {
-            edits
-                .push((self.store.partition(&key(&each.capability)?, &peer.scope(&request.tenant)?).await?, each.rows));
+            edits.push((self.store.partition(&key(&each.capability)?, &tenant).await?, each.rows));
         }
         setting_rows::write(&self.store.pool, edits).await?;
         Ok(Response::new(WriteSettingRowsResponse {}))

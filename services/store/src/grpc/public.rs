@@ -1,20 +1,19 @@
 //! What operators and owners ask for.
 
 use capmesh_platform::{
-    client,
-    error::{Reason, fail, internal, invalid, not_found},
+    error::{internal, invalid, not_found},
     identity::{Scope, from_key},
     page::Page,
     subject,
 };
 use capmesh_proto::{
-    registry::v1::{RecordChangeRequest, ResolveCapabilityRequest, mesh_service_client::MeshServiceClient},
+    registry::v1::RecordChangeRequest,
     store::v1::{store_service_server::StoreService, *},
 };
 use serde_json::json;
 use tonic::{Request, Response, Status};
 
-use super::{Api, Reply, key};
+use super::{Api, Reply};
 use crate::{
     partition::Partition,
     query::{Search, usage},
@@ -26,9 +25,7 @@ const PAGE_BYTES: i64 = 3 << 20;
 
 impl Api {
     async fn resolve(&self, tenant: &Scope, capability_id: &str) -> Result<Partition<'_>, Status> {
-        let request = ResolveCapabilityRequest { tenant: tenant.to_string(), capability_id: capability_id.into() };
-        let resolved = client!(MeshServiceClient, self.mesh.registry).resolve_capability(request).await?.into_inner();
-        self.store.partition(&key(&resolved.capability)?, tenant).await
+        self.store.partition(&self.mesh.capability(tenant, capability_id).await?.key, tenant).await
     }
 
     async fn delete_and_audit(self, key_id: String, tenant: Scope, request: DeleteRecordRequest) -> Result<(), Status> {
@@ -43,11 +40,7 @@ impl Api {
             capability_id: request.capability_id,
             detail_json: json!({"collection": collection.name, "record_id": request.record_id}).to_string(),
         };
-        let recorded = client!(MeshServiceClient, self.mesh.registry).record_change(change.clone()).await;
-        recorded.map(drop).map_err(|status| {
-            tracing::error!(?change, cause = status.message(), "cannot audit a change");
-            fail(Reason::Internal, "the record was deleted, but the audit log could not record that")
-        })
+        self.mesh.audit(change, "the record was deleted").await
     }
 }
 
