@@ -1,8 +1,7 @@
 //! A server's log, on stderr.
 
 use std::{
-    io,
-    io::IsTerminal,
+    io::{self, IsTerminal},
     panic,
     sync::atomic::{AtomicBool, Ordering},
 };

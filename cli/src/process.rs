@@ -1,12 +1,11 @@
 //! What `up` and `serve` both need to run as a server: flags, keys, listeners and signals.
 
 use std::{
-    env, fs,
-    fs::File,
+    env,
+    fs::{self, File},
     io,
     os::fd::AsRawFd,
-    path,
-    path::{Path, PathBuf},
+    path::{self, Path, PathBuf},
     time::Duration,
 };
 

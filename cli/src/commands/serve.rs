@@ -13,8 +13,8 @@ use capmesh_platform::{
 };
 
 use crate::{
-    builtins, process,
-    process::{Connections, ENCRYPTION_KEY, MESH_KEY, PROVIDER_KEY, Serving, Signals, Socket},
+    builtins,
+    process::{self, Connections, ENCRYPTION_KEY, MESH_KEY, PROVIDER_KEY, Serving, Signals, Socket},
     state::StateArgs,
 };
 

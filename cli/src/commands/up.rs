@@ -6,10 +6,9 @@ use anyhow::Context;
 use capmesh_platform::{Lifecycle, Link, Mesh, Routes, cipher::Cipher, keys::Keys, netguard::NetGuard, tls::MeshFiles};
 
 use crate::{
-    builtins, postgres,
-    postgres::Postgres,
-    process,
-    process::{Connections, Serving, Signals, Socket},
+    builtins,
+    postgres::{self, Postgres},
+    process::{self, Connections, Serving, Signals, Socket},
     state::{StateArgs, StateDir},
 };
 

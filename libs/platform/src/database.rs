@@ -3,6 +3,7 @@
 mod health;
 mod migrate;
 mod route;
+mod sql;
 
 use std::{str::FromStr, time::Duration};
 
@@ -15,8 +16,8 @@ use sqlx::{
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
-pub use self::health::keep_writing;
 use self::route::Route;
+pub use self::{health::keep_writing, sql::Sql};
 use crate::{
     Lifecycle,
     error::{Reason, fail, internal, invalid},

@@ -30,6 +30,14 @@ pub fn not_found(message: impl Display) -> Status {
     fail(Reason::NotFound, message)
 }
 
+pub fn conflict(message: impl Display) -> Status {
+    fail(Reason::Conflict, message)
+}
+
+pub fn exceeded(message: impl Display) -> Status {
+    fail(Reason::LimitExceeded, message)
+}
+
 /// INVALID_INPUT for `(field, description)` pairs. The message repeats them for clients that read no details.
 pub fn invalid_fields(violations: impl IntoIterator<Item = (String, String)>) -> Status {
     let violations: Vec<_> = violations

@@ -79,6 +79,11 @@ pub fn from_key<T>(request: Request<T>) -> Result<(Bearer, T), Status> {
     }
 }
 
+/// The secret with which a request was authenticated.
+pub fn shown<T>(request: &Request<T>) -> String {
+    crate::layers::bearer(request.metadata().as_ref()).unwrap_or_default().into()
+}
+
 fn principal<T>(request: &Request<T>) -> Result<&Principal, Status> {
     request.extensions().get().ok_or_else(|| fail(Reason::Unauthenticated, "the request was not authenticated"))
 }

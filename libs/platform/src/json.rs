@@ -9,7 +9,7 @@ use tonic::Status;
 
 use self::tree::Seen;
 pub use self::{exact::Exact, tokens::is_wide};
-use crate::error::{Reason, fail, invalid};
+use crate::error::{exceeded, invalid};
 
 pub const MAX_DEPTH: usize = 64;
 
@@ -30,12 +30,12 @@ pub fn object(what: &str, text: &str, max_bytes: usize) -> Result<Map<String, Va
 
 fn parse_object(what: &str, text: &str, max_bytes: usize, seen: &Seen) -> Result<Map<String, Value>, Status> {
     if text.len() > max_bytes {
-        return Err(fail(Reason::LimitExceeded, format!("{what} is over the limit of {max_bytes} bytes")));
+        return Err(exceeded(format!("{what} is over the limit of {max_bytes} bytes")));
     }
     if text.trim().is_empty() {
         return Ok(Map::new());
     }
-    let too_deep = || fail(Reason::LimitExceeded, format!("{what} is nested deeper than the limit of {MAX_DEPTH}"));
+    let too_deep = || exceeded(format!("{what} is nested deeper than the limit of {MAX_DEPTH}"));
     match seen.parse(text) {
         Ok(value) if depth(&value) > MAX_DEPTH => Err(too_deep()),
         Ok(Value::Object(object)) => Ok(object),

@@ -220,7 +220,7 @@ fn is_service(request: &Request<Body>) -> bool {
     request.extensions().get::<Principal>().is_some()
 }
 
-fn bearer(headers: &HeaderMap) -> Result<&str, Status> {
+pub(crate) fn bearer(headers: &HeaderMap) -> Result<&str, Status> {
     headers
         .get(AUTHORIZATION)
         .and_then(|value| value.to_str().ok()?.split_once(' '))

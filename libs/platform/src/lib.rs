@@ -38,9 +38,12 @@ pub mod trace;
 mod watched;
 
 pub use lifecycle::{Lifecycle, NotReady};
-pub use link::{Link, Mesh};
+pub use link::{Link, Mesh, patient};
 pub use serve::{Host, Listener};
 pub use tonic::service::RoutesBuilder as Routes;
+
+/// What an RPC's handler gives.
+pub type Reply<T> = Result<tonic::Response<T>, tonic::Status>;
 
 /// The largest gRPC message that a service or client takes: a 16 MiB result, with room for what travels beside it.
 pub const MAX_MESSAGE_BYTES: usize = 20 << 20;

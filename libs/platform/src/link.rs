@@ -166,3 +166,10 @@ pub(crate) fn dial(way: &Dial, address: &str, at: Option<SocketAddr>) -> Result<
     way.channel(address, at, |to| to.connect_timeout(CONNECT_WAIT).http2_keep_alive_interval(KEEPALIVE))
         .map_err(invalid)
 }
+
+/// A request that may take longer than a link's default wait.
+pub fn patient<T>(message: T, wait: Duration) -> tonic::Request<T> {
+    let mut request = tonic::Request::new(message);
+    request.set_timeout(wait);
+    request
+}

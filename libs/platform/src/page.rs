@@ -5,7 +5,7 @@ use ring::digest::{SHA256, digest};
 use serde::Serialize;
 use tonic::Status;
 
-use crate::error::{Reason, fail, internal, invalid};
+use crate::error::{exceeded, internal, invalid};
 
 pub const DEFAULT_SIZE: u32 = 100;
 pub const MAX_SIZE: u32 = 1000;
@@ -21,7 +21,7 @@ impl Page {
     /// `request` is whatever selects the list, such as its name, tenant and filters.
     pub fn new(size: u32, token: &str, request: impl Serialize) -> Result<Self, Status> {
         if size > MAX_SIZE {
-            return Err(fail(Reason::LimitExceeded, format!("page_size is over the limit of {MAX_SIZE}")));
+            return Err(exceeded(format!("page_size is over the limit of {MAX_SIZE}")));
         }
         let binding = hex::encode(&digest(&SHA256, &serde_json::to_vec(&request).map_err(internal)?).as_ref()[..8]);
         let after = match token {

@@ -20,10 +20,8 @@ use crate::{
     error::{reason_name, reason_of},
     heavy,
     load::Place,
-    metrics,
-    metrics::{Durations, OTHER},
-    trace,
-    trace::Traced,
+    metrics::{self, Durations, OTHER},
+    trace::{self, Traced},
 };
 
 static SERVED: Durations<3> = Durations::new(

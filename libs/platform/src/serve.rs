@@ -22,14 +22,13 @@ use tonic_health::ServingStatus;
 use tower::Service;
 
 use crate::{
-    Lifecycle, Link, NotReady, Routes, connections,
-    connections::Accepted,
+    Lifecycle, Link, NotReady, Routes,
+    connections::{self, Accepted},
     error::internal,
     heavy,
     identity::Principal,
     keys::Keys,
-    layers,
-    layers::{Door, Stack},
+    layers::{self, Door, Stack},
     load::{Limits, Load},
     neighbours::Authenticator,
     tls::Tls,

@@ -77,9 +77,7 @@ macro_rules! upkeep_service {
 
 /// A request for another service's part.
 pub fn patient<T>(message: T) -> tonic::Request<T> {
-    let mut request = tonic::Request::new(message);
-    request.set_timeout(UPKEEP_WAIT);
-    request
+    crate::patient(message, UPKEEP_WAIT)
 }
 
 pub type Chunks<T> = BoxStream<'static, Result<T, Status>>;

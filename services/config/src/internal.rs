@@ -1,13 +1,13 @@
 //! `SettingsService`: what the other services ask for.
 
 use capmesh_manifest::Scope;
-use capmesh_platform::{capability::Declared, error::invalid, identity::from_mesh, json};
+use capmesh_platform::{Reply, capability::Declared, error::invalid, identity::from_mesh, json};
 use capmesh_proto::{
     common::v1::FrozenSettings,
     config::v1::{settings_service_server::SettingsService, *},
 };
 use serde_json::Value;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
 use crate::{
     Config,
@@ -17,7 +17,7 @@ use crate::{
 
 #[tonic::async_trait]
 impl SettingsService for Config {
-    async fn resolve(&self, request: Request<ResolveRequest>) -> Result<Response<ResolveResponse>, Status> {
+    async fn resolve(&self, request: Request<ResolveRequest>) -> Reply<ResolveResponse> {
         let request = from_mesh(request)?;
         let declared = Declared::from_wire(request.capability)?;
         let call = request.context.ok_or_else(|| invalid("the request has no context"))?;
@@ -32,7 +32,7 @@ impl SettingsService for Config {
         Ok(Response::new(ResolveResponse { values_json: Value::Object(values).to_string(), unfit }))
     }
 
-    async fn freeze(&self, request: Request<FreezeRequest>) -> Result<Response<FreezeResponse>, Status> {
+    async fn freeze(&self, request: Request<FreezeRequest>) -> Reply<FreezeResponse> {
         let request = from_mesh(request)?;
         let declared = Declared::from_wire(request.capability)?;
         let mut frozen = FrozenSettings::default();
@@ -47,7 +47,7 @@ impl SettingsService for Config {
         Ok(Response::new(FreezeResponse { frozen: Some(frozen) }))
     }
 
-    async fn write(&self, request: Request<WriteRequest>) -> Result<Response<WriteResponse>, Status> {
+    async fn write(&self, request: Request<WriteRequest>) -> Reply<WriteResponse> {
         let request = from_mesh(request)?;
         let mut batch = Batch::new(request.tenant, request.as_owner);
         for change in request.changes {
@@ -65,20 +65,14 @@ impl SettingsService for Config {
         Ok(Response::new(WriteResponse { changed: self.commit(batch, request.dry_run).await? }))
     }
 
-    async fn seal_secrets(
-        &self,
-        request: Request<SealSecretsRequest>,
-    ) -> Result<Response<SealSecretsResponse>, Status> {
+    async fn seal_secrets(&self, request: Request<SealSecretsRequest>) -> Reply<SealSecretsResponse> {
         let request = from_mesh(request)?;
         let declared = Declared::from_wire(request.capability)?;
         let sealed = self.seal_for_session(&declared, &request.tenant, &request.subject, request.secrets)?;
         Ok(Response::new(SealSecretsResponse { sealed }))
     }
 
-    async fn render_secrets(
-        &self,
-        request: Request<RenderSecretsRequest>,
-    ) -> Result<Response<RenderSecretsResponse>, Status> {
+    async fn render_secrets(&self, request: Request<RenderSecretsRequest>) -> Reply<RenderSecretsResponse> {
         let request = from_mesh(request)?;
         let declared = Declared::from_wire(request.capability)?;
         self.render(&declared, &request.tenant, &request.subject, &request.sealed).await.map(Response::new)

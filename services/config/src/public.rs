@@ -2,6 +2,7 @@
 
 use capmesh_manifest::{Scope, SettingType};
 use capmesh_platform::{
+    Reply,
     capability::Declared,
     error::{denied, internal},
     identity::{SHARED_TENANT, from_key},
@@ -23,10 +24,7 @@ use crate::{
 
 #[tonic::async_trait]
 impl ConfigService for Config {
-    async fn get_settings(
-        &self,
-        request: Request<GetSettingsRequest>,
-    ) -> Result<Response<GetSettingsResponse>, Status> {
+    async fn get_settings(&self, request: Request<GetSettingsRequest>) -> Reply<GetSettingsResponse> {
         let (bearer, request) = from_key(request)?;
         let tenant = bearer.reads(&request.tenant)?.to_string();
         let holder = Holder::from_wire(request.scope)?;
@@ -42,10 +40,7 @@ impl ConfigService for Config {
         Ok(Response::new(GetSettingsResponse { settings }))
     }
 
-    async fn set_settings(
-        &self,
-        request: Request<SetSettingsRequest>,
-    ) -> Result<Response<SetSettingsResponse>, Status> {
+    async fn set_settings(&self, request: Request<SetSettingsRequest>) -> Reply<SetSettingsResponse> {
         let (bearer, request) = from_key(request)?;
         let tenant = bearer.manages(&request.tenant)?.to_string();
         let holder = Holder::from_wire(request.scope)?;

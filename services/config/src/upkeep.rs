@@ -1,6 +1,7 @@
 //! `UpkeepService`: puts stored secrets under the first encryption key.
 
 use capmesh_platform::{
+    Reply,
     capability::CapabilityKey,
     client,
     error::{internal, invalid},
@@ -13,7 +14,7 @@ use capmesh_proto::{
         upkeep_service_client::UpkeepServiceClient,
     },
 };
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
 use crate::{
     Config,
@@ -22,7 +23,7 @@ use crate::{
 
 #[tonic::async_trait]
 impl UpkeepService for Config {
-    async fn reseal(&self, request: Request<ResealRequest>) -> Result<Response<ResealResponse>, Status> {
+    async fn reseal(&self, request: Request<ResealRequest>) -> Reply<ResealResponse> {
         from_mesh(request)?;
         let (mut store, mut report) = (client!(UpkeepServiceClient, self.mesh.store), self.cipher.report("settings"));
         let mut rows = store.scan_setting_rows(ScanSettingRowsRequest { field: "secret".into() }).await?.into_inner();
@@ -44,10 +45,7 @@ impl UpkeepService for Config {
         Ok(Response::new(ResealResponse { report: Some(report) }))
     }
 
-    async fn reseal_session(
-        &self,
-        request: Request<ResealSessionRequest>,
-    ) -> Result<Response<ResealSessionResponse>, Status> {
+    async fn reseal_session(&self, request: Request<ResealSessionRequest>) -> Reply<ResealSessionResponse> {
         let ResealSessionRequest { capability, tenant, subject, sealed } = from_mesh(request)?;
         let mut values: Values =
             serde_json::from_slice(&sealed).map_err(|_| invalid("`sealed` is not from SealSecrets"))?;

@@ -7,7 +7,7 @@ use capmesh_platform::{
     cache::Cache,
     cipher::sha256_hex,
     client,
-    error::{Reason, fail, reason_of},
+    error::{Reason, exceeded, fail, reason_of},
     heavy,
     time::wire_duration,
 };
@@ -69,10 +69,7 @@ impl Sessions {
 
     pub fn access(&self, link: &Link, key: &Key, request: OpenSessionRequest) -> Result<Access> {
         if request.conversation_id.len() > MAX_CONVERSATION_BYTES {
-            return Err(fail(
-                Reason::LimitExceeded,
-                format!("conversation_id is over the limit of {MAX_CONVERSATION_BYTES} bytes"),
-            ));
+            return Err(exceeded(format!("conversation_id is over the limit of {MAX_CONVERSATION_BYTES} bytes")));
         }
         // The whole key, since another token of the same person may claim other roles.
         let name = sha256_hex([key.encode_length_delimited_to_vec(), request.encode_to_vec()].concat());
@@ -149,7 +146,5 @@ impl Access {
 }
 
 pub fn patient<T>(message: T) -> Request<T> {
-    let mut request = Request::new(message);
-    request.set_timeout(LONGEST_WAIT);
-    request
+    capmesh_platform::patient(message, LONGEST_WAIT)
 }

@@ -5,8 +5,7 @@ use std::time::Instant;
 use axum::{extract::Request, middleware::Next, response::Response};
 use capmesh_platform::{
     metrics::{Durations, OTHER},
-    trace,
-    trace::Traced,
+    trace::{self, Traced},
 };
 use tracing::{Instrument, field::Empty, info_span};
 

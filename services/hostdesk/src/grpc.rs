@@ -1,14 +1,14 @@
 //! Parse, authorize, call, convert.
 
-use capmesh_platform::{account, capability::Declared, heavy, identity::from_mesh};
+use capmesh_platform::{Reply, account, capability::Declared, heavy, identity::from_mesh};
 use capmesh_proto::hostdesk::v1::{hostdesk_service_server::HostdeskService, *};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
 use crate::{Desk, ops::Call};
 
 #[tonic::async_trait]
 impl HostdeskService for Desk {
-    async fn dispatch(&self, request: Request<DispatchRequest>) -> Result<Response<DispatchResponse>, Status> {
+    async fn dispatch(&self, request: Request<DispatchRequest>) -> Reply<DispatchResponse> {
         let request = from_mesh(request)?;
         let declared = Declared::from_wire(request.capability)?;
         let context = request.context.unwrap_or_default();
@@ -21,15 +21,12 @@ impl HostdeskService for Desk {
         }))
     }
 
-    async fn check_ops(&self, request: Request<CheckOpsRequest>) -> Result<Response<CheckOpsResponse>, Status> {
+    async fn check_ops(&self, request: Request<CheckOpsRequest>) -> Reply<CheckOpsResponse> {
         let declared = Declared::from_wire(from_mesh(request)?.capability)?;
         Ok(Response::new(CheckOpsResponse { problems: self.problems(&declared) }))
     }
 
-    async fn check_requirements(
-        &self,
-        request: Request<CheckRequirementsRequest>,
-    ) -> Result<Response<CheckRequirementsResponse>, Status> {
+    async fn check_requirements(&self, request: Request<CheckRequirementsRequest>) -> Reply<CheckRequirementsResponse> {
         let request = from_mesh(request)?;
         let unmet = self.unmet(&request.tenant, &request.requirements).await?;
         Ok(Response::new(CheckRequirementsResponse { unmet }))

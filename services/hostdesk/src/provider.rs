@@ -9,8 +9,7 @@ use std::{
 };
 
 use capmesh_platform::{
-    account,
-    account::Account,
+    account::{self, Account},
     client, heavy, json,
     shares::{Bounds, Shares},
 };

@@ -1,7 +1,7 @@
 //! `UpkeepService`: passes the registry's requests on to the providers, whose keys only hostdesk has.
 
 use capmesh_platform::{
-    Link, client,
+    Link, Reply, client,
     error::{Reason, fail},
     identity::{Scope, from_mesh, from_peer},
     tenant_data::{Export, patient},
@@ -22,17 +22,14 @@ pub struct Upkeep {
 }
 
 upkeep_service!(Upkeep, "hostdesk", from_peer, {
-    async fn reseal(&self, request: Request<ResealRequest>) -> Result<Response<ResealResponse>, Status> {
+    async fn reseal(&self, request: Request<ResealRequest>) -> Reply<ResealResponse> {
         from_mesh(request)?;
         let Some(shipped) = &self.shipped else { return Ok(Response::new(ResealResponse::default())) };
         let resealed = client!(UpkeepServiceClient, shipped).reseal(patient(providers::ResealRequest {})).await?;
         Ok(Response::new(ResealResponse { report: resealed.into_inner().report }))
     }
 
-    async fn describe_upkeep(
-        &self,
-        request: Request<DescribeUpkeepRequest>,
-    ) -> Result<Response<DescribeUpkeepResponse>, Status> {
+    async fn describe_upkeep(&self, request: Request<DescribeUpkeepRequest>) -> Reply<DescribeUpkeepResponse> {
         from_mesh(request)
             .map(|_| Response::new(DescribeUpkeepResponse { has_shipped_providers: self.shipped.is_some() }))
     }

@@ -1,6 +1,10 @@
 //! Transcripts: the backend appends, and a tool reads the one of its own call.
 
-use capmesh_platform::{database::db_error, error::invalid, identity::Scope};
+use capmesh_platform::{
+    database::{Sql, db_error},
+    error::invalid,
+    identity::Scope,
+};
 use capmesh_proto::providers::v1::Turn;
 use serde_json::{Value, json};
 use tonic::Status;
@@ -41,7 +45,7 @@ pub async fn append(providers: &Providers, tenant: &Scope, conversation: &str, t
     // This locks the conversation, which keeps its turns in order and its limits exact.
     let touch = "INSERT INTO capmesh_providers.conversations VALUES ($1, $2)
                  ON CONFLICT (tenant, id) DO UPDATE SET updated_at = now()";
-    sqlx::query(touch).bind(tenant).bind(conversation).execute(&mut *transaction).await.map_err(db_error)?;
+    sqlx::query(touch).run(&mut *transaction, (tenant, conversation)).await?;
     sqlx::query(
         "INSERT INTO turns (tenant, conversation_id, id, role, content)
          SELECT $1, $2, nullif(id, ''), role, content
@@ -61,7 +65,7 @@ pub async fn append(providers: &Providers, tenant: &Scope, conversation: &str, t
          FROM turns WHERE tenant = $1 AND conversation_id = $2",
     );
     let (count, bytes, of_tenant): (i64, i64, Option<i64>) =
-        size.bind(tenant).bind(conversation).fetch_one(&mut *transaction).await.map_err(db_error)?;
+        size.one(&mut *transaction, (tenant, conversation)).await?;
     at_most("the conversation", count as usize, MAX_TURNS, "turns")?;
     at_most("the conversation", bytes as usize, MAX_BYTES, "bytes")?;
     let (megabytes, limit) =
@@ -77,8 +81,7 @@ pub async fn read(providers: &Providers, call: &Call) -> Result<Value, Fault> {
         "SELECT role, content FROM turns
          WHERE tenant = $1 AND conversation_id = $2 AND role IN ('user', 'assistant') ORDER BY position",
     )
-    .bind(&call.tenant)
-    .bind(&call.context.conversation_id)
+    .params((&call.tenant, &call.context.conversation_id))
     .fetch_all(&providers.pool)
     .await?;
     Ok(json!({"messages": messages}))

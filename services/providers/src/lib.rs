@@ -22,7 +22,7 @@ use capmesh_platform::{
     Mesh, Routes,
     cipher::Cipher,
     client,
-    database::Database,
+    database::{Database, Sql},
     identity::Scope,
     netguard::NetGuard,
     pool::{Pool, Transaction},
@@ -131,8 +131,7 @@ impl Providers {
         sqlx::query(
             "INSERT INTO tenant_locks VALUES ($1, $2) ON CONFLICT (tenant, purpose) DO UPDATE SET purpose = $2",
         )
-        .bind(tenant)
-        .bind(purpose)
+        .params((tenant, purpose))
         .execute(&mut *transaction)
         .await?;
         Ok(transaction)

@@ -4,7 +4,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use capmesh_platform::{account::Account, identity::Scope, page::Page, time::timestamp};
+use capmesh_platform::{account::Account, database::Sql, identity::Scope, page::Page, time::timestamp};
 use capmesh_proto::providers::v1::{OutboxEntry, OutboxState};
 use chrono::{DateTime, Utc};
 use sqlx::{Row, postgres::PgRow};
@@ -75,8 +75,7 @@ pub async fn enqueue(providers: &Providers, call: &Call, write: &Write) -> Resul
 /// Whether a pending entry must run before this write.
 pub async fn holds_earlier(providers: &Providers, tenant: &Scope, write: &Write) -> sqlx::Result<bool> {
     sqlx::query_scalar("SELECT EXISTS (SELECT FROM outbox WHERE tenant = $1 AND order_key = $2 AND state = 'pending')")
-        .bind(tenant)
-        .bind(write.order_key())
+        .params((tenant, write.order_key()))
         .fetch_one(&providers.pool)
         .await
 }
@@ -87,10 +86,7 @@ pub async fn list(providers: &Providers, tenant: &Scope, state: Option<&str>, pa
              next_attempt_at
          FROM outbox WHERE tenant = $1 AND state = coalesce($2, state) AND position < $3 ORDER BY position DESC LIMIT $4",
     )
-    .bind(tenant)
-    .bind(state)
-    .bind(page.after.parse().unwrap_or(i64::MAX))
-    .bind(page.limit())
+    .params((tenant, state, page.after.parse().unwrap_or(i64::MAX), page.limit()))
     .try_map(entry)
     .fetch_all(&providers.pool)
     .await
@@ -159,8 +155,7 @@ async fn lease(providers: &Providers, busy_tenants: Vec<String>) -> sqlx::Result
              ORDER BY next_attempt_at LIMIT 1 FOR UPDATE SKIP LOCKED)
          RETURNING id, tenant, write_json, attempts, created_at",
     )
-    .bind(LEASE)
-    .bind(busy_tenants)
+    .params((LEASE, busy_tenants))
     .fetch_optional(&providers.pool)
     .await
 }

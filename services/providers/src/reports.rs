@@ -1,12 +1,11 @@
 //! Reports: HTML that a model wrote from a visitor's words, made harmless before anyone sees it.
 
 use std::{
-    io,
-    io::Read,
+    io::{self, Read},
     time::{Duration, Instant},
 };
 
-use capmesh_platform::{identity::Scope, page::Page, time::timestamp};
+use capmesh_platform::{database::Sql, identity::Scope, page::Page, time::timestamp};
 use capmesh_proto::providers::v1::Report;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -73,10 +72,7 @@ pub async fn list(providers: &Providers, tenant: &Scope, conversation: &str, pag
         "SELECT id, conversation_id, subject, capability_id, created_at, ''::text AS html FROM reports
          WHERE tenant = $1 AND $2 IN ('', conversation_id) AND id < $3 ORDER BY id DESC LIMIT $4",
     )
-    .bind(tenant)
-    .bind(conversation)
-    .bind(page.after.parse().unwrap_or(Uuid::max()))
-    .bind(page.limit())
+    .params((tenant, conversation, page.after.parse().unwrap_or(Uuid::max()), page.limit()))
     .try_map(report)
     .fetch_all(&providers.pool)
     .await

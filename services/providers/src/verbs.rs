@@ -9,13 +9,11 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::{
-    Providers, calendar,
-    calendar::{Calendar, Event, EventId},
-    connectors,
-    connectors::{CALENDAR, MAIL, account::Account},
+    Providers,
+    calendar::{self, Calendar, Event, EventId},
+    connectors::{self, CALENDAR, MAIL, account::Account},
     fault::{Fault, arguments, within},
-    mail,
-    mail::Letter,
+    mail::{self, Letter},
     outbox,
 };
 

@@ -1,9 +1,10 @@
 //! Parse, authorize, call, convert.
 
 use capmesh_platform::{
+    Reply,
     capability::Declared,
     client,
-    error::{Reason, fail, invalid},
+    error::{exceeded, invalid},
     identity::{from_key, from_mesh},
     subject,
     time::duration,
@@ -26,13 +27,13 @@ fn parse(capability: Option<Capability>, context: Option<CallContext>) -> Result
 
 #[tonic::async_trait]
 impl HoldService for Quotas {
-    async fn measure(&self, request: Request<MeasureRequest>) -> Result<Response<MeasureResponse>, Status> {
+    async fn measure(&self, request: Request<MeasureRequest>) -> Reply<MeasureResponse> {
         let request = from_mesh(request)?;
         let (declared, call) = parse(request.capability, request.context)?;
         Ok(Response::new(MeasureResponse { quotas: self.states(&declared, &call).await? }))
     }
 
-    async fn reserve(&self, request: Request<ReserveRequest>) -> Result<Response<ReserveResponse>, Status> {
+    async fn reserve(&self, request: Request<ReserveRequest>) -> Reply<ReserveResponse> {
         let request = from_mesh(request)?;
         let (declared, call) = parse(request.capability, request.context)?;
         let reservation = Reservation {
@@ -46,7 +47,7 @@ impl HoldService for Quotas {
         Ok(Response::new(ReserveResponse { limits: self.take(reservation).await? }))
     }
 
-    async fn settle(&self, request: Request<SettleRequest>) -> Result<Response<SettleResponse>, Status> {
+    async fn settle(&self, request: Request<SettleRequest>) -> Reply<SettleResponse> {
         let request = from_mesh(request)?;
         let (declared, call) = parse(request.capability, request.context)?;
         self.release(&declared, &call, request.refund).await?;
@@ -56,12 +57,12 @@ impl HoldService for Quotas {
 
 #[tonic::async_trait]
 impl QuotaService for Quotas {
-    async fn get_quota(&self, request: Request<GetQuotaRequest>) -> Result<Response<GetQuotaResponse>, Status> {
+    async fn get_quota(&self, request: Request<GetQuotaRequest>) -> Reply<GetQuotaResponse> {
         let (bearer, GetQuotaRequest { tenant, capability_id, subject, mut roles }) = from_key(request)?;
         let readers = [KeyKind::Admin, KeyKind::Viewer, KeyKind::Owner, KeyKind::Backend];
         let tenant = bearer.one_of(&readers)?.tenant(&tenant)?.to_string();
         if roles.len() > MAX_ROLES {
-            return Err(fail(Reason::LimitExceeded, format!("roles is over the limit of {MAX_ROLES}")));
+            return Err(exceeded(format!("roles is over the limit of {MAX_ROLES}")));
         }
         let declared = self.mesh.capability(&tenant, &capability_id).await?;
         if !subject.is_empty() {

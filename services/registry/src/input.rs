@@ -1,7 +1,7 @@
 //! Bounds on the short texts and the pages in requests.
 
 use capmesh_platform::{
-    error::{Reason, fail, invalid},
+    error::{exceeded, invalid},
     page::Page,
 };
 use capmesh_proto::common::v1::Visitor;
@@ -43,7 +43,7 @@ pub fn visitor(Visitor { name, email }: Visitor) -> Result<Visitor> {
 
 pub fn at_most(field: &str, size: usize, limit: usize, unit: &str) -> Result<()> {
     if size > limit {
-        return Err(fail(Reason::LimitExceeded, format!("{field} is over the limit of {limit} {unit}")));
+        return Err(exceeded(format!("{field} is over the limit of {limit} {unit}")));
     }
     Ok(())
 }

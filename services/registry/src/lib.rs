@@ -107,29 +107,16 @@ pub async fn build(
     let (issuer, sources) = (Issuer::new(&settings.oauth)?, catalogue::Sources::read(builtins, settings.capabilities)?);
     let pool = database.open(SCHEMA, sqlx::migrate!("../../migrations/registry")).await?;
     let stored = Stored::start(settings.stored, pool.clone(), lifecycle);
-    let audit = Arc::new(Audit::start(pool.clone(), pipeline::AUDIT_QUEUE, stored.clone(), &retention, lifecycle));
+    let audit = Audit::start(pool.clone(), pipeline::AUDIT_QUEUE, stored.clone(), retention.clone(), lifecycle);
     let events = Events::start(pool.clone(), audit.clone(), settings.events, lifecycle);
-    let base = Base {
-        pool,
-        peers: Peers(mesh.clone()),
-        stored,
-        audit,
-        invalidation: Arc::default(),
-        lifecycle: lifecycle.clone(),
-    };
+    let (peers, invalidation) = (Peers(mesh.clone()), Arc::default());
+    let base = Base { pool, peers, stored, audit, invalidation, lifecycle: lifecycle.clone() };
     let catalogue = Catalogue::start(sources, &base, events.clone());
     let tenants = Tenants::new(&base, catalogue.clone());
     let sessions = Sessions::new(&base, catalogue.clone(), tenants.clone(), retention);
     let identity = Identity::new(&base, tenants.clone(), sessions.clone(), issuer, settings.tenant_keys);
     let approvals = Approvals::new(&base, sessions.clone(), settings.approval_ttl, idempotency_ttl);
-    let pipeline = Pipeline::new(
-        base.clone(),
-        catalogue.clone(),
-        sessions.clone(),
-        approvals.clone(),
-        supervisor,
-        idempotency_ttl,
-    );
+    let pipeline = Pipeline::new(&base, &catalogue, &sessions, &approvals, supervisor, idempotency_ttl);
     if let Some(secret) = admin_key {
         identity.adopt_admin_key(secret).await?;
     }

@@ -44,15 +44,17 @@ impl Peers {
     }
 
     /// Every supervisor's answer, of which there is at least one. Any of them may have children from before a failover.
-    pub async fn each_supervisor<T, F: Future<Output = Result<Response<T>>>>(
+    pub async fn each_supervisor<R: Clone, T, F: Future<Output = Result<Response<T>>>>(
         &self,
-        ask: impl Fn(SupervisorServiceClient<Link>) -> F,
+        request: &R,
+        ask: impl Fn(SupervisorServiceClient<Link>, R) -> F,
     ) -> Vec<Result<T>> {
         let links = match self.0.supervisor.each_replica().await {
             Ok(links) => links,
             Err(status) => return vec![Err(status)],
         };
-        let asked: Vec<_> = links.iter().map(|link| ask(client!(SupervisorServiceClient, link))).collect();
+        let asked: Vec<_> =
+            links.iter().map(|link| ask(client!(SupervisorServiceClient, link), request.clone())).collect();
         join_all(asked).await.into_iter().map(|reply| reply.map(Response::into_inner)).collect()
     }
 
@@ -67,35 +69,20 @@ impl Peers {
 
     /// Fails if any supervisor does.
     pub async fn retire(&self, request: RetireRequest) -> Result<()> {
-        let answers = self.each_supervisor(|mut supervisor| {
-            let request = request.clone();
-            async move { supervisor.retire(request).await }
-        });
+        let answers = self.each_supervisor(&request, |mut each, request| async move { each.retire(request).await });
         answers.await.into_iter().try_for_each(|answer| answer.map(drop))
     }
 
     /// The newest lines that the supervisors have, oldest first. Fails only if none answers.
     pub async fn log_lines(&self, request: InspectRequest) -> Result<Vec<LogLine>> {
-        let answers = self.each_supervisor(|mut supervisor| {
-            let request = request.clone();
-            async move { supervisor.inspect(request).await }
-        });
+        let answers = self.each_supervisor(&request, |mut each, request| async move { each.inspect(request).await });
         let mut answers = answers.await;
         if answers.iter().any(Result::is_ok) {
             answers.retain(Result::is_ok);
         }
-        let mut lines = Vec::new();
-        for answer in answers {
-            lines.extend(answer?.lines);
-        }
+        let answers = answers.into_iter().map(|answer| answer.map(|answer| answer.lines));
+        let mut lines = answers.collect::<Result<Vec<_>>>()?.concat();
         lines.sort_by_key(|line| line.time.map(|time| (time.seconds, time.nanos)));
         Ok(lines.split_off(lines.len().saturating_sub(request.lines as usize)))
     }
-}
-
-/// A request that may take longer than a link's default wait.
-pub fn patient<T>(message: T, wait: std::time::Duration) -> tonic::Request<T> {
-    let mut request = tonic::Request::new(message);
-    request.set_timeout(wait);
-    request
 }

@@ -5,14 +5,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use capmesh_platform::{
-    Lifecycle,
-    error::{Reason, fail},
-    identity::Bearer,
-    pool::Pool,
-    sweep,
-    sweep::Sweep,
-};
+use capmesh_platform::{Lifecycle, error::exceeded, identity::Bearer, pool::Pool, sweep, sweep::Sweep};
 use capmesh_proto::registry::v1::KeyKind;
 use chrono::Utc;
 use parking_lot::Mutex;
@@ -162,7 +155,7 @@ impl Stored {
         let (who, what) = (if key_id.is_empty() { "the tenant" } else { "this key" }, kind.name());
         let message =
             format!("{who} is at the limit of {megabytes} MiB of stored {what} ({flag}); the oldest expire in time");
-        Err(fail(Reason::LimitExceeded, message))
+        Err(exceeded(message))
     }
 
     /// In MiB, with the flag that sets it.

@@ -1,6 +1,9 @@
 //! Short exclusive claims on keys. The primary key picks the winner.
 
-use capmesh_platform::{database::db_error, error::invalid};
+use capmesh_platform::{
+    database::{Sql, db_error},
+    error::invalid,
+};
 use sqlx::Row;
 use tonic::Status;
 
@@ -32,13 +35,8 @@ impl Collection<'_> {
                  )
                  SELECT (SELECT count(*) FROM won), (SELECT count(*) FROM @.claims WHERE tenant = $1)",
             )
-            .bind(&self.name)
-            .bind(&keys)
-            .bind(holder)
-            .bind(seconds as f64)
-            .fetch_one(&mut *turn.tx)
-            .await
-            .map_err(db_error)?;
+            .one(&mut *turn.tx, (&self.name, &keys, holder, seconds as f64))
+            .await?;
         let (won, before): (i64, i64) = (row.get(0), row.get(1));
         if won < keys.len() as i64 {
             return Ok(false);
@@ -61,14 +59,10 @@ impl Collection<'_> {
                 "DELETE FROM @.claims WHERE tenant = $1 AND collection = $2 AND key = ANY($3) AND holder = $4
                      AND expires_at > statement_timestamp()",
             )
-            .bind(&self.name)
-            .bind(&keys)
-            .bind(holder)
-            .execute(&mut *turn.tx)
-            .await
-            .map_err(db_error)?;
+            .run(&mut *turn.tx, (&self.name, &keys, holder))
+            .await?;
         turn.commit().await?;
-        Ok(freed.rows_affected() == keys.len() as u64)
+        Ok(freed == keys.len() as u64)
     }
 
     fn distinct(&self, mut keys: Vec<String>) -> Result<Vec<String>, Status> {

@@ -1,7 +1,7 @@
 //! What the store accepts from a capability.
 
 use capmesh_platform::{
-    error::{Reason, fail, invalid},
+    error::{exceeded, invalid},
     json,
 };
 use clap::value_parser;
@@ -80,7 +80,7 @@ impl Limits {
 }
 
 pub(crate) fn over(what: &str, limit: i64, unit: &str) -> Status {
-    fail(Reason::LimitExceeded, format!("{what} is over the limit of {limit} {unit}"))
+    exceeded(format!("{what} is over the limit of {limit} {unit}"))
 }
 
 /// `json` must be valid.

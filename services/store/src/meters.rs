@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use capmesh_platform::{
-    database::db_error,
+    database::{Sql, db_error},
     error::{Reason, fail, invalid},
     time::datetime,
 };
@@ -49,10 +49,8 @@ pub async fn take(
     let mut turn = partition.write().await?;
     let earlier = partition
         .query("SELECT settled FROM @.reservations WHERE tenant = $1 AND call_id = $2")
-        .bind(call_id)
-        .fetch_optional(&mut *turn.tx)
-        .await
-        .map_err(db_error)?;
+        .optional(&mut *turn.tx, (call_id,))
+        .await?;
     match earlier.map(|row| row.get(0)) {
         Some(true) => return Err(fail(Reason::Cancelled, "the call has ended")),
         Some(false) => return Ok(None),
@@ -69,11 +67,8 @@ pub async fn take(
             "INSERT INTO @.reservations (tenant, call_id, settled, expires_at)
              VALUES ($1, $2, false, statement_timestamp() + make_interval(secs => $3))",
         )
-        .bind(call_id)
-        .bind(ttl.as_secs_f64())
-        .execute(&mut *turn.tx)
-        .await
-        .map_err(db_error)?;
+        .run(&mut *turn.tx, (call_id, ttl.as_secs_f64()))
+        .await?;
     turn.commit().await?;
     Ok(None)
 }
@@ -94,12 +89,8 @@ pub async fn settle(partition: &Partition<'_>, call_id: &str, refund: bool) -> R
              VALUES ($1, $2, true, statement_timestamp() + make_interval(secs => $4))
              ON CONFLICT (tenant, call_id) DO UPDATE SET settled = true, expires_at = excluded.expires_at",
         )
-        .bind(call_id)
-        .bind(refund)
-        .bind(SETTLED_FOR.as_secs_f64())
-        .execute(&mut *turn.tx)
-        .await
-        .map_err(db_error)?;
+        .run(&mut *turn.tx, (call_id, refund, SETTLED_FOR.as_secs_f64()))
+        .await?;
     turn.commit().await
 }
 
@@ -115,12 +106,9 @@ pub async fn use_hold(
             "DELETE FROM @.holds
              WHERE tenant = $1 AND call_id = $2 AND quota = $3 AND expires_at > statement_timestamp()",
         )
-        .bind(call_id)
-        .bind(quota)
-        .execute(tx)
-        .await
-        .map_err(db_error)?;
-    Ok(removed.rows_affected() > 0)
+        .run(tx, (call_id, quota))
+        .await?;
+    Ok(removed > 0)
 }
 
 pub async fn rows(
@@ -136,12 +124,8 @@ pub async fn rows(
                  (SELECT count(*) FROM @.holds
                   WHERE tenant = $1 AND quota = $2 AND subject = $3 AND expires_at > statement_timestamp())",
         )
-        .bind(quota)
-        .bind(subject)
-        .bind(collection)
-        .fetch_one(connection)
-        .await
-        .map_err(db_error)?;
+        .one(connection, (quota, subject, collection))
+        .await?;
     Ok(Level { used: row.get(0), held: row.get(1) })
 }
 
@@ -151,12 +135,8 @@ async fn level(partition: &Partition<'_>, connection: &mut PgConnection, meter: 
         Counts::Period(period) => {
             let row = partition
                 .query("SELECT calls FROM @.tallies WHERE tenant = $1 AND quota = $2 AND subject = $3 AND period = $4")
-                .bind(&meter.quota)
-                .bind(&meter.subject)
-                .bind(&period.name)
-                .fetch_optional(connection)
-                .await
-                .map_err(db_error)?;
+                .optional(connection, (&meter.quota, &meter.subject, &period.name))
+                .await?;
             Ok(Level { used: row.map_or(0, |row| row.get(0)), held: 0 })
         }
     }
@@ -206,8 +186,7 @@ async fn take_one(
              VALUES ($1, $3, $4, $6, 1, $7)
              ON CONFLICT (tenant, quota, subject, period) DO UPDATE SET calls = t.calls + 1",
         )
-        .bind(&period.name)
-        .bind(period.ends_at.map(datetime).transpose()?),
+        .params((&period.name, period.ends_at.map(datetime).transpose()?)),
     };
     query.execute(tx).await.map_err(db_error)?;
     Ok(())

@@ -1,6 +1,12 @@
 //! Reads of records, and of how much a tenant has stored.
 
-use capmesh_platform::{database::db_error, error::invalid, heavy, page::Page, time::timestamp};
+use capmesh_platform::{
+    database::{Sql, db_error},
+    error::invalid,
+    heavy,
+    page::Page,
+    time::timestamp,
+};
 use capmesh_proto::store::v1::{CollectionUsage, GetUsageResponse, Record};
 use sqlx::Row;
 use tonic::Status;
@@ -56,13 +62,7 @@ impl Collection<'_> {
                  ) r
                  WINDOW page AS (ORDER BY position) ORDER BY position",
             )
-            .bind(&self.name)
-            .bind(after)
-            .bind(filter)
-            .bind(search.subject)
-            .bind(rows as i64 + 1)
-            .bind(bytes)
-            .bind(ROW_OVERHEAD)
+            .params((&self.name, after, filter, search.subject, rows as i64 + 1, bytes, ROW_OVERHEAD))
             .fetch_all(&self.partition.store.pool)
             .await
             .map_err(db_error)?;
@@ -98,11 +98,8 @@ impl Collection<'_> {
         let row = self
             .partition
             .query("SELECT count(*) FROM @.records WHERE tenant = $1 AND collection = $2 AND doc @> $3::jsonb")
-            .bind(&self.name)
-            .bind(self.partition.store.limits.object("`filter`", filter)?)
-            .fetch_one(&self.partition.store.pool)
-            .await
-            .map_err(db_error)?;
+            .one(&self.partition.store.pool, (&self.name, self.partition.store.limits.object("`filter`", filter)?))
+            .await?;
         Ok(row.get(0))
     }
 }
@@ -116,11 +113,8 @@ pub async fn usage(partition: &Partition<'_>, page: &Page) -> Result<GetUsageRes
             "SELECT collection, records FROM @.counts WHERE tenant = $1 AND subject = '' AND collection > $2
              ORDER BY collection LIMIT $3",
         )
-        .bind(&page.after)
-        .bind(page.limit())
-        .fetch_all(pool)
-        .await
-        .map_err(db_error)?;
+        .all(pool, (&page.after, page.limit()))
+        .await?;
     let mut collections = rows.iter().map(|row| CollectionUsage { name: row.get(0), records: row.get(1) }).collect();
     let next_page_token = page.finish(&mut collections, |collection: &CollectionUsage| collection.name.clone());
     let bytes_limit = partition.store.limits.store_max_tenant_bytes;

@@ -2,7 +2,7 @@
 
 use capmesh_manifest::{Manifest, Meter, QuotaScope};
 use capmesh_platform::{
-    database::db_error,
+    database::{Sql, db_error},
     error::{Reason, fail},
 };
 use capmesh_proto::common::v1::CallContext;
@@ -60,12 +60,7 @@ impl<'a> Collection<'a> {
                      THEN (SELECT count(*) + 1 FROM @.counts WHERE tenant = $1 AND subject = '') ELSE 0 END
                  FROM new, used",
             )
-            .bind(&self.name)
-            .bind(&call.subject)
-            .bind(doc)
-            .bind(self.stamp(manifest, &call.subject))
-            .bind(id)
-            .bind(ROW_OVERHEAD)
+            .params((&self.name, &call.subject, doc, self.stamp(manifest, &call.subject), id, ROW_OVERHEAD))
             .fetch_one(&mut *turn.tx)
             .await
             .map_err(db_error)?;
@@ -85,11 +80,8 @@ impl<'a> Collection<'a> {
         let old = self
             .partition
             .query("SELECT subject, bytes FROM @.records WHERE tenant = $1 AND collection = $2 AND id = $3")
-            .bind(&self.name)
-            .bind(id)
-            .fetch_optional(&mut *turn.tx)
-            .await
-            .map_err(db_error)?;
+            .optional(&mut *turn.tx, (&self.name, id))
+            .await?;
         let Some(old) = old else { return Ok(0) };
         let old_bytes: i64 = old.get(1);
         let row = self
@@ -102,14 +94,8 @@ impl<'a> Collection<'a> {
                  UPDATE @.usage u SET bytes = u.bytes + new.bytes - $6 FROM new WHERE tenant = $1
                  RETURNING new.bytes, u.bytes",
             )
-            .bind(id)
-            .bind(doc)
-            .bind(self.stamp(manifest, old.get(0)))
-            .bind(ROW_OVERHEAD)
-            .bind(old_bytes)
-            .fetch_one(&mut *turn.tx)
-            .await
-            .map_err(db_error)?;
+            .one(&mut *turn.tx, (id, doc, self.stamp(manifest, old.get(0)), ROW_OVERHEAD, old_bytes))
+            .await?;
         // A tenant that is over a lowered limit can still shrink its documents.
         let new_bytes: i64 = row.get(0);
         if new_bytes > old_bytes {

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use capmesh_platform::{
     capability::{CapabilityKey, origin_name},
     cipher::sha256_hex,
-    database::db_error,
+    database::{Sql, db_error},
     error::internal,
     pool::Pool,
 };
@@ -70,11 +70,8 @@ impl fmt::Display for Schema {
 /// Makes the schema, or brings its layout up to date.
 pub async fn ensure(pool: &Pool, key: &CapabilityKey) -> Result<Schema, Status> {
     let schema = Schema::of(key)?;
-    let layout: Option<i32> = sqlx::query_scalar("SELECT layout FROM schemas WHERE name = $1")
-        .bind(&*schema.0)
-        .fetch_optional(pool)
-        .await
-        .map_err(db_error)?;
+    let layout: Option<i32> =
+        sqlx::query_scalar("SELECT layout FROM schemas WHERE name = $1").optional(pool, (&*schema.0,)).await?;
     if layout < Some(LAYOUTS.len() as i32) {
         migrate(pool, key, &schema).await.map_err(db_error)?;
     }
@@ -87,18 +84,14 @@ async fn migrate(pool: &Pool, key: &CapabilityKey, schema: &Schema) -> sqlx::Res
     sqlx::query(
         "INSERT INTO schemas (name, origin, tenant, capability_id) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
     )
-    .bind(&*schema.0)
-    .bind(origin_name(key.origin))
-    .bind(&key.tenant)
-    .bind(&key.id)
+    .params((&*schema.0, origin_name(key.origin), &key.tenant, &key.id))
     .execute(&mut *tx)
     .await?;
     let done: i32 = sqlx::query_scalar(
         "UPDATE schemas SET layout = greatest(old.layout, $2)
          FROM (SELECT layout FROM schemas WHERE name = $1 FOR UPDATE) old WHERE name = $1 RETURNING old.layout",
     )
-    .bind(&*schema.0)
-    .bind(LAYOUTS.len() as i32)
+    .params((&*schema.0, LAYOUTS.len() as i32))
     .fetch_one(&mut *tx)
     .await?;
     let enter = format!("CREATE SCHEMA IF NOT EXISTS {0}; SET LOCAL search_path = {0}", schema.0);

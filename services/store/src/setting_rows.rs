@@ -1,9 +1,14 @@
 //! The config service's values: one row for each key, so that writes of different keys never undo each other.
 
-use capmesh_platform::{database::db_error, error::invalid, identity::Scope, pool::Pool};
+use capmesh_platform::{
+    database::{Sql, db_error},
+    error::invalid,
+    identity::Scope,
+    pool::Pool,
+};
 use capmesh_proto::store::v1::{ReadSettingRowsResponse, SettingAddress, SettingRow};
 use futures::{Stream, TryStreamExt, stream};
-use sqlx::{PgConnection, Row};
+use sqlx::{PgConnection, Row, postgres::PgRow};
 use tonic::Status;
 
 use crate::{limits::over, partition::Partition, records::ROW_OVERHEAD, schema::Schema};
@@ -27,27 +32,23 @@ pub async fn read(
          WHERE tenant = ANY($1) AND scope = ANY($2) AND (tenant, scope, key) > ($3, $4, $5) ORDER BY 1, 2, 3 LIMIT $6"
     };
     let found = sqlx::query(schema.sql(statement))
-        .bind(tenants)
-        .bind(scopes)
-        .bind(after.tenant)
-        .bind(after.scope)
-        .bind(after.key)
-        .bind(PAGE_ROWS as i64 + 1)
-        .fetch_all(pool)
-        .await
-        .map_err(db_error)?;
+        .all(pool, (tenants, scopes, after.tenant, after.scope, after.key, PAGE_ROWS as i64 + 1))
+        .await?;
     let (mut rows, mut bytes) = (Vec::new(), 0);
-    for row in found.iter().take(PAGE_ROWS) {
-        let address = SettingAddress { tenant: row.get(0), scope: row.get(1), key: row.get(2) };
-        let value_json: String = row.get(3);
-        bytes += value_json.len();
-        rows.push(SettingRow { address: Some(address), value_json });
+    for row in found.iter().take(PAGE_ROWS).map(setting) {
+        bytes += row.value_json.len();
+        rows.push(row);
         if bytes > PAGE_BYTES {
             break;
         }
     }
     let next = rows.last().filter(|_| rows.len() < found.len()).and_then(|row| row.address.clone());
     Ok(ReadSettingRowsResponse { rows, next })
+}
+
+fn setting(row: &PgRow) -> SettingRow {
+    let address = SettingAddress { tenant: row.get(0), scope: row.get(1), key: row.get(2) };
+    SettingRow { address: Some(address), value_json: row.get(3) }
 }
 
 /// Every tenant's rows whose value has this field. It reads a page at a time, so a slow reader holds no connection.
@@ -59,12 +60,8 @@ pub fn scan(pool: Pool, schema: Schema, field: String) -> impl Stream<Item = Res
         );
         let (pool, field) = (pool.clone(), field.clone());
         async move {
-            let query = sqlx::query_as(statement).bind(field).bind(after.tenant).bind(after.scope).bind(after.key);
-            let found: Vec<(String, String, String, String)> = query.fetch_all(&pool).await.map_err(db_error)?;
-            let mut rows = Vec::new();
-            for (tenant, scope, key, value_json) in found {
-                rows.push(SettingRow { address: Some(SettingAddress { tenant, scope, key }), value_json });
-            }
+            let found = sqlx::query(statement).all(&pool, (field, after.tenant, after.scope, after.key)).await?;
+            let rows = Vec::from_iter(found.iter().map(setting));
             let last = rows.last().and_then(|row| row.address.clone());
             Ok::<_, Status>(last.map(|last| (stream::iter(rows.into_iter().map(Ok)), last)))
         }
@@ -108,12 +105,8 @@ pub async fn write(pool: &Pool, mut edits: Vec<(Partition<'_>, Vec<SettingRow>)>
                  SELECT $1, scope, key, value::jsonb FROM edits WHERE value <> ''
                  ON CONFLICT (tenant, scope, key) DO UPDATE SET value = excluded.value",
             )
-            .bind(scopes)
-            .bind(keys)
-            .bind(values)
-            .execute(&mut *tx)
-            .await
-            .map_err(db_error)?;
+            .run(&mut *tx, (scopes, keys, values))
+            .await?;
         let limit = partition.store.limits.store_max_tenant_bytes;
         if size(&partition, &mut tx).await? > limit.max(before) {
             return Err(over("the size of the tenant's settings", limit, "bytes"));
@@ -125,5 +118,5 @@ pub async fn write(pool: &Pool, mut edits: Vec<(Partition<'_>, Vec<SettingRow>)>
 async fn size(partition: &Partition<'_>, tx: &mut PgConnection) -> Result<i64, Status> {
     let size = partition
         .query("SELECT coalesce(sum(pg_column_size(value) + $2), 0)::bigint FROM @.settings WHERE tenant = $1");
-    Ok(size.bind(ROW_OVERHEAD).fetch_one(tx).await.map_err(db_error)?.get(0))
+    Ok(size.one(tx, (ROW_OVERHEAD,)).await?.get(0))
 }

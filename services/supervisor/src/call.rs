@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use capmesh_manifest::Server;
 use capmesh_platform::{
     error::{Reason, reason_name},
-    heavy, json, trace,
-    trace::{TRACEPARENT, Traced},
+    heavy, json,
+    trace::{self, TRACEPARENT, Traced},
 };
 use capmesh_proto::{
     common::v1::{CallContext, Origin},

@@ -7,8 +7,8 @@ use capmesh_platform::{
     capability::CapabilityKey,
     error::{Reason, fail, internal, invalid, not_found, reason_of},
     identity::from_mesh,
-    json, neighbours,
-    neighbours::CallEvents,
+    json,
+    neighbours::{self, CallEvents},
     time::duration,
 };
 use capmesh_proto::{
@@ -26,8 +26,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
 use crate::{
-    call,
-    call::{Call, Stop},
+    call::{self, Call, Stop},
     child::Handle,
     folders::Folders,
     logs::Logs,

@@ -2,8 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fs,
-    fs::{File, Permissions},
+    fs::{self, File, Permissions},
     io,
     os::{
         fd::{AsRawFd, OwnedFd},

@@ -14,8 +14,8 @@ use std::{future::pending, sync::Arc};
 use capmesh_platform::{
     cipher::sha256_hex,
     error::{Reason, internal, reason_of},
-    heavy, trace,
-    trace::Traced,
+    heavy,
+    trace::{self, Traced},
 };
 use capmesh_proto::registry::v1::ForwardRequest;
 use serde_json::{Value, json};

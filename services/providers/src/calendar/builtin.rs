@@ -1,7 +1,7 @@
 //! The calendar of a tenant that has no outside account. It also keeps the times of events in a CalDAV calendar, which
 //! must stay busy when the tenant connects another one.
 
-use capmesh_platform::{identity::Scope, pool::Pool};
+use capmesh_platform::{database::Sql, identity::Scope, pool::Pool};
 
 use super::{Busy, Event, EventId, MAX_BUSY, Window};
 use crate::{Providers, fault::Fault};
@@ -14,14 +14,7 @@ pub async fn busy(pool: &Pool, tenant: &Scope, window: Window, except: Option<&s
         r#"SELECT starts_at AS start, ends_at AS "end", id AS event_id FROM calendar_events
            WHERE tenant = $1 AND ends_at > $2 AND starts_at < $3 AND location IS DISTINCT FROM $5 LIMIT $4"#,
     );
-    Ok(query
-        .bind(tenant)
-        .bind(window.time_min)
-        .bind(window.time_max)
-        .bind(MAX_BUSY as i64 + 1)
-        .bind(except)
-        .fetch_all(pool)
-        .await?)
+    Ok(query.params((tenant, window.time_min, window.time_max, MAX_BUSY as i64 + 1, except)).fetch_all(pool).await?)
 }
 
 pub async fn insert(providers: &Providers, tenant: &Scope, event: &Event) -> Result<(), Fault> {

@@ -17,8 +17,8 @@ use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use uuid::Uuid;
 
 use crate::{
-    Providers, connectors,
-    connectors::{CALENDAR, account::Account},
+    Providers,
+    connectors::{self, CALENDAR, account::Account},
     fault::{Fault, at_most},
     mail,
 };

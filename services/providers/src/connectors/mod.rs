@@ -5,7 +5,13 @@ pub mod account;
 use std::time::Duration;
 
 use account::{Account, without_secrets};
-use capmesh_platform::{database::db_error, error::invalid_fields, identity::Scope, json::pointer, page::Page};
+use capmesh_platform::{
+    database::{Sql, db_error},
+    error::invalid_fields,
+    identity::Scope,
+    json::pointer,
+    page::Page,
+};
 use capmesh_proto::common::v1::ResealReport;
 use chrono::{DateTime, Utc};
 use serde_json::{Map, Value};
@@ -130,8 +136,7 @@ pub async fn store(providers: &Providers, tenant: &Scope, plan: &Plan) -> sqlx::
     sqlx::query(
         "UPDATE outbox SET next_attempt_at = now() WHERE tenant = $1 AND connector = ANY($2) AND state = 'pending'",
     )
-    .bind(tenant)
-    .bind(&names)
+    .params((tenant, &names))
     .execute(&mut *transaction)
     .await?;
     transaction.commit().await

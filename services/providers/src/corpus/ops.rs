@@ -1,5 +1,6 @@
 //! The `corpus_*` ops.
 
+use capmesh_platform::database::Sql;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sqlx::PgConnection;
@@ -122,8 +123,7 @@ async fn links(view: &View, database: &mut PgConnection, asked: At) -> Result<Va
         "SELECT path, ARRAY(SELECT link FROM unnest(links) AS link WHERE link = ANY($2))
          FROM notes JOIN unnest($1) AS visible (id) USING (id) WHERE links && $2 ORDER BY path",
     )
-    .bind(view.ids())
-    .bind(row.names().into_iter().map(|(name, _)| name).collect::<Vec<_>>())
+    .params((view.ids(), row.names().into_iter().map(|(name, _)| name).collect::<Vec<_>>()))
     .fetch_all(database)
     .await?;
     // Another note may fit the name better from where the link stands.

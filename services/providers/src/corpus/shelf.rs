@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use capmesh_platform::{cipher::sha256_hex, identity::Scope, page::Page, time::timestamp};
+use capmesh_platform::{cipher::sha256_hex, database::Sql, identity::Scope, page::Page, time::timestamp};
 use capmesh_proto::providers::v1::{Note as Listed, NoteSource, PutNotesResponse};
 use sqlx::{Acquire, FromRow, PgConnection, postgres::PgRow};
 use uuid::Uuid;
@@ -82,8 +82,7 @@ async fn store(connection: &mut PgConnection, tenant: &Scope, note: &Note, diges
              links = $9, lead = $10, headings = $11, body = $12, search = excluded.search, digest = $14, updated_at = now(),
              withheld = false",
     )
-    .bind(tenant)
-    .bind(&note.path)
+    .params((tenant, &note.path))
     // Random, since an ordered id would tell a reader where notes out of scope lie between two others.
     .bind(Uuid::new_v4())
     .bind(&note.genre)
@@ -113,10 +112,7 @@ pub async fn list(providers: &Providers, tenant: &Scope, under: &str, page: &Pag
         "SELECT path, genre, title, summary, published AND NOT withheld AS published, updated_at FROM notes
          WHERE tenant = $1 AND ($2 = '' OR starts_with(path, $2 || '/')) AND path > $3 ORDER BY path LIMIT $4",
     )
-    .bind(tenant)
-    .bind(names::bare_path(under))
-    .bind(&page.after)
-    .bind(page.limit())
+    .params((tenant, names::bare_path(under), &page.after, page.limit()))
     .try_map(|row: PgRow| {
         let (path, genre, title, summary, published, updated_at) = FromRow::from_row(&row)?;
         Ok(Listed { path, genre, title, summary, published, updated_at: timestamp(updated_at) })

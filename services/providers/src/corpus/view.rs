@@ -5,15 +5,15 @@
 
 use std::collections::HashMap;
 
-use capmesh_platform::pool::{Pool, Transaction};
+use capmesh_platform::{
+    database::Sql,
+    pool::{Pool, Transaction},
+};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::{
-    names,
-    names::{folder_of, key},
-};
+use super::names::{self, folder_of, key};
 use crate::{fault::Fault, verbs::Call};
 
 /// Serialises as the ops' row.
@@ -46,9 +46,7 @@ impl View {
             "SELECT id, path, title, genre, summary, aliases FROM notes
              WHERE tenant = $1 AND (published OR NOT $2) AND (NOT withheld OR $3) ORDER BY path",
         )
-        .bind(&call.tenant)
-        .bind(scope.published_only && !call.context.owner)
-        .bind(call.context.owner)
+        .params((&call.tenant, scope.published_only && !call.context.owner, call.context.owner))
         .fetch_all(&mut *snapshot)
         .await?;
         if let Some((granted, denied)) = globs {

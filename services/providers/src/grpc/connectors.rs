@@ -1,6 +1,6 @@
 //! `ConnectorService`.
 
-use capmesh_platform::{database::db_error, identity::from_key, json, page::Page, time::timestamp};
+use capmesh_platform::{Reply, database::db_error, identity::from_key, json, page::Page, time::timestamp};
 use capmesh_proto::providers::v1::{
     Connector, DeleteConnectorRequest, DeleteConnectorResponse, ListConnectorsRequest, ListConnectorsResponse,
     SetConnectorsRequest, SetConnectorsResponse, TestConnectorRequest, TestConnectorResponse,
@@ -9,7 +9,7 @@ use capmesh_proto::providers::v1::{
 use serde_json::json;
 use tonic::{Request, Response};
 
-use super::{Reply, Service, not_shared};
+use super::{Service, not_shared};
 use crate::connectors;
 
 const MAX_SETTINGS_BYTES: usize = 256 << 10;

@@ -1,6 +1,6 @@
 //! `CorpusService`.
 
-use capmesh_platform::{database::db_error, identity::from_key, page::Page};
+use capmesh_platform::{Reply, database::db_error, identity::from_key, page::Page};
 use capmesh_proto::providers::v1::{
     DeleteNotesRequest, DeleteNotesResponse, ListNotesRequest, ListNotesResponse, PutNotesRequest, PutNotesResponse,
     corpus_service_server::CorpusService,
@@ -8,7 +8,7 @@ use capmesh_proto::providers::v1::{
 use serde_json::json;
 use tonic::{Request, Response};
 
-use super::{Reply, Service};
+use super::Service;
 use crate::{corpus::shelf, fault::at_most};
 
 const MAX_PUT: usize = 100;

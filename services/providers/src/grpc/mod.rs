@@ -25,11 +25,9 @@ use capmesh_proto::{
     registry::v1::{RecordChangeRequest, mesh_service_client::MeshServiceClient},
 };
 use serde_json::Value;
-use tonic::{Response, Status};
+use tonic::Status;
 
 use crate::Providers;
-
-type Reply<T> = Result<Response<T>, Status>;
 
 #[derive(Clone)]
 struct Service(Arc<Providers>);

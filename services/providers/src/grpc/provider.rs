@@ -1,6 +1,6 @@
 //! `ProviderService`, for hostdesk.
 
-use capmesh_platform::{database::db_error, identity::from_hostdesk, json};
+use capmesh_platform::{Reply, database::db_error, identity::from_hostdesk, json};
 use capmesh_proto::hostdesk::v1::{
     CheckConnectorRequest, CheckConnectorResponse, Connector, DescribeRequest, DescribeResponse, InvokeRequest,
     InvokeResponse, invoke_response, provider_service_server::ProviderService,
@@ -8,14 +8,14 @@ use capmesh_proto::hostdesk::v1::{
 use serde_json::Value;
 use tonic::{Request, Response};
 
-use super::{Reply, Service};
+use super::Service;
 use crate::{
-    OPS, connectors,
-    connectors::{CALENDAR, INFERENCE, MAIL, MAIL_ALIAS},
+    OPS,
+    connectors::{self, CALENDAR, INFERENCE, MAIL, MAIL_ALIAS},
     conversations, corpus,
     fault::{Fault, arguments},
-    inference, mail, reports, verbs,
-    verbs::Call,
+    inference, mail, reports,
+    verbs::{self, Call},
 };
 
 const MAX_REQUEST_BYTES: usize = 16 << 20;

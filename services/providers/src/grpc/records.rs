@@ -1,6 +1,7 @@
 //! The services over what calls leave behind: conversations, reports, the outbox and token usage.
 
 use capmesh_platform::{
+    Reply,
     database::db_error,
     error::{invalid, not_found},
     identity::from_key,
@@ -21,13 +22,8 @@ use chrono::Utc;
 use serde_json::json;
 use tonic::{Request, Response};
 
-use super::{Reply, Service};
-use crate::{
-    connectors::{self, INFERENCE},
-    conversations,
-    inference::{self, budget},
-    outbox, reports,
-};
+use super::Service;
+use crate::{connectors, connectors::INFERENCE, conversations, inference, inference::budget, outbox, reports};
 
 const CONVERSATION_KEYS: &[KeyKind] = &[Admin, Backend, Owner];
 const REPORT_KEYS: &[KeyKind] = &[Admin, Viewer, Backend, Owner];

@@ -1,16 +1,16 @@
 //! `UpkeepService`: export, purge and resealing.
 
 use capmesh_platform::{
+    Reply,
     database::db_error,
     identity::{Scope, from_hostdesk},
-    tenant_data,
-    tenant_data::{Export, Rule, Rules},
+    tenant_data::{self, Export, Rule, Rules},
     upkeep_service,
 };
 use capmesh_proto::providers::v1::{upkeep_service_server::UpkeepService, *};
 use tonic::{Request, Response, Status};
 
-use super::{Reply, Service};
+use super::Service;
 use crate::{SCHEMA, connectors};
 
 const RULES: &Rules = &[("connectors", Rule::Omit("{sealed}")), ("notes", Rule::Omit("{search}"))];

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use capmesh_platform::identity::Scope;
+use capmesh_platform::{database::Sql, identity::Scope};
 use chrono::{DateTime, Datelike, Days, Months, NaiveDate, NaiveTime, Utc};
 use sqlx::PgExecutor;
 use tokio::time::{Instant, sleep};
@@ -49,14 +49,7 @@ pub async fn reserve(
         if tokens <= left - usage.reserved {
             let id = Uuid::now_v7();
             let insert = sqlx::query("INSERT INTO inference_reservations VALUES ($1, $2, $3, $4, now() + $5)");
-            insert
-                .bind(id)
-                .bind(tenant)
-                .bind(today)
-                .bind(tokens)
-                .bind(RESERVATION_LIFE)
-                .execute(&mut *transaction)
-                .await?;
+            insert.params((id, tenant, today, tokens, RESERVATION_LIFE)).execute(&mut *transaction).await?;
             transaction.commit().await?;
             return Ok(Reservation(id));
         }

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    Providers, connectors,
+    Providers,
     connectors::{
-        Findings, INFERENCE,
+        self, Findings, INFERENCE,
         account::{Account, OpenAi, OutputLimitField},
     },
     fault::{Fault, at_most},

@@ -1,11 +1,15 @@
 //! `AccessService`.
 
-use capmesh_platform::{identity::from_key, page::Page};
+use capmesh_platform::{
+    Reply,
+    identity::{from_key, shown},
+    page::Page,
+};
 use capmesh_proto::registry::v1::{access_service_server::AccessService, *};
 use tonic::{Request, Response};
 
-use super::{Registry, Reply};
-use crate::{identity, tenants::Holder};
+use super::Registry;
+use crate::tenants::Holder;
 
 #[tonic::async_trait]
 impl AccessService for Registry {
@@ -81,7 +85,7 @@ impl AccessService for Registry {
     }
 
     async fn rotate_key(&self, request: Request<RotateKeyRequest>) -> Reply<RotateKeyResponse> {
-        let (secret, (bearer, request)) = (identity::shown(&request), from_key(request)?);
+        let (secret, (bearer, request)) = (shown(&request), from_key(request)?);
         self.identity.require_own_secret(&secret).await?;
         self.identity.rotate(&bearer, request).await.map(Response::new)
     }
@@ -91,7 +95,7 @@ impl AccessService for Registry {
     }
 
     async fn create_sign_in_code(&self, request: Request<CreateSignInCodeRequest>) -> Reply<CreateSignInCodeResponse> {
-        let (secret, (bearer, _)) = (identity::shown(&request), from_key(request)?);
+        let (secret, (bearer, _)) = (shown(&request), from_key(request)?);
         self.identity.require_own_secret(&secret).await?;
         self.identity.mint_code(&bearer).await.map(Response::new)
     }

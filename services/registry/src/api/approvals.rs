@@ -1,10 +1,10 @@
 //! `ApprovalService`.
 
-use capmesh_platform::identity::from_key;
+use capmesh_platform::{Reply, identity::from_key};
 use capmesh_proto::registry::v1::{approval_service_server::ApprovalService, *};
 use tonic::{Request, Response};
 
-use super::{Registry, Reply};
+use super::Registry;
 use crate::{approvals::Decision, input};
 
 const READERS: [KeyKind; 4] = [KeyKind::Admin, KeyKind::Viewer, KeyKind::Owner, KeyKind::Backend];
@@ -15,17 +15,12 @@ impl ApprovalService for Registry {
         let (bearer, ListApprovalsRequest { tenant, subject, all, page_size, page_token }) = from_key(request)?;
         let tenant = bearer.one_of(&READERS)?.tenant_or_all(&tenant)?;
         input::names(&[("subject", &subject)])?;
-        let page = input::short_page(
-            page_size,
-            &page_token,
-            ("approvals", tenant.clone().unwrap_or_default(), &subject, all),
-        )?;
+        let list = ("approvals", tenant.clone().unwrap_or_default(), &subject, all);
+        let page = input::short_page(page_size, &page_token, list)?;
         let mut found = self.approvals.list(&bearer, tenant.as_ref(), &subject, all, &page).await?;
         let next_page_token = page.finish(&mut found, |stored| stored.id.to_string());
-        Ok(Response::new(ListApprovalsResponse {
-            approvals: found.into_iter().map(Into::into).collect(),
-            next_page_token,
-        }))
+        let approvals = found.into_iter().map(Into::into).collect();
+        Ok(Response::new(ListApprovalsResponse { approvals, next_page_token }))
     }
 
     async fn get_approval(&self, request: Request<GetApprovalRequest>) -> Reply<GetApprovalResponse> {

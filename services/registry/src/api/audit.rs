@@ -1,6 +1,6 @@
 //! `AuditService`.
 
-use capmesh_platform::{identity::from_key, page::Page, time};
+use capmesh_platform::{Reply, identity::from_key, page::Page, time};
 use capmesh_proto::{
     common::v1::Caller,
     registry::v1::{
@@ -10,7 +10,7 @@ use capmesh_proto::{
 };
 use tonic::{Request, Response};
 
-use super::{Registry, Reply};
+use super::Registry;
 use crate::audit;
 
 #[tonic::async_trait]
@@ -30,20 +30,15 @@ impl AuditService for Registry {
         let page = Page::new(request.page_size, &request.page_token, ("audit", filters))?;
         let mut entries = self.base.audit.search(tenant.as_ref(), &filters[1..], since, &page).await?;
         let next_page_token = page.finish(&mut entries, |entry| entry.id.to_string());
-        Ok(Response::new(ListAuditEntriesResponse {
-            entries: entries.into_iter().map(wire).collect(),
-            next_page_token,
-        }))
+        let entries = entries.into_iter().map(wire).collect();
+        Ok(Response::new(ListAuditEntriesResponse { entries, next_page_token }))
     }
 
     async fn get_call_stats(&self, request: Request<GetCallStatsRequest>) -> Reply<GetCallStatsResponse> {
         let (bearer, request) = from_key(request)?;
         let tenant = bearer.reads(&request.tenant)?;
-        self.base
-            .audit
-            .call_stats(&tenant, time::duration("step", request.step)?, request.steps)
-            .await
-            .map(Response::new)
+        let step = time::duration("step", request.step)?;
+        self.base.audit.call_stats(&tenant, step, request.steps).await.map(Response::new)
     }
 }
 

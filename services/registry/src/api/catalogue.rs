@@ -1,6 +1,7 @@
 //! `CatalogueService`.
 
 use capmesh_platform::{
+    Reply,
     error::{denied, invalid},
     identity::{Scope, from_key},
     page::Page,
@@ -13,7 +14,7 @@ use capmesh_proto::{
 use serde_json::json;
 use tonic::{Request, Response, Streaming};
 
-use super::{Registry, Reply};
+use super::Registry;
 use crate::{audit, input, reader::Reader};
 
 const DEFAULT_LINES: u32 = 200;

@@ -1,15 +1,18 @@
 //! `EventService`.
 
-use capmesh_platform::identity::from_key;
+use capmesh_platform::{
+    Reply,
+    identity::{from_key, shown},
+};
 use capmesh_proto::registry::v1::{event_service_server::EventService, *};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream::BoxStream};
 use tonic::{Request, Response};
 
-use super::{Registry, Reply};
+use super::Registry;
 use crate::{
     Result,
     events::{Placed, Selection},
-    identity, input,
+    input,
     reader::Reader,
 };
 
@@ -18,7 +21,7 @@ impl EventService for Registry {
     type StreamEventsStream = BoxStream<'static, Result<StreamEventsResponse>>;
 
     async fn stream_events(&self, request: Request<StreamEventsRequest>) -> Reply<Self::StreamEventsStream> {
-        let secret = identity::shown(&request);
+        let secret = shown(&request);
         let (bearer, StreamEventsRequest { tenant, cursor, follow, source, r#type }) = from_key(request)?;
         bearer.one_of(&[KeyKind::Admin, KeyKind::Viewer, KeyKind::Owner, KeyKind::Backend])?;
         let tenant = bearer.tenant_or_all(&tenant)?;
@@ -38,11 +41,8 @@ impl EventService for Registry {
     async fn list_deliveries(&self, request: Request<ListDeliveriesRequest>) -> Reply<ListDeliveriesResponse> {
         let (bearer, request) = from_key(request)?;
         let tenant = bearer.reads_any(&request.tenant)?;
-        let page = input::short_page(
-            request.page_size,
-            &request.page_token,
-            ("deliveries", tenant.clone().unwrap_or_default(), request.dead),
-        )?;
+        let list = ("deliveries", tenant.clone().unwrap_or_default(), request.dead);
+        let page = input::short_page(request.page_size, &request.page_token, list)?;
         let mut found = self.events.deliveries(tenant.as_ref(), request.dead, &page).await?;
         let next_page_token = page.finish(&mut found, |delivery| delivery.serial.to_string());
         for delivery in &mut found {

@@ -2,6 +2,7 @@
 
 use capmesh_manifest::is_id;
 use capmesh_platform::{
+    Reply,
     error::{denied, invalid, not_found},
     identity::from_peer,
 };
@@ -12,7 +13,7 @@ use capmesh_proto::{
 use serde_json::json;
 use tonic::{Request, Response};
 
-use super::{Registry, Reply, ops::Op};
+use super::{Registry, ops::Op};
 use crate::{Result, input};
 
 #[tonic::async_trait]
@@ -57,11 +58,8 @@ impl Registry {
     async fn granted_items(&self, op: Op, name: Option<&str>) -> Result<Vec<Item>> {
         let (session, view) = (self.session_of(&op).await?, self.catalogue.view(&op.tenant).await?);
         let capability = op.declared.key.reference();
-        let gate = view
-            .entries
-            .iter()
-            .find(|entry| entry.reference == capability)
-            .map(|entry| self.sessions.gate(&session, entry));
+        let entry = view.entries.iter().find(|entry| entry.reference == capability);
+        let gate = entry.map(|entry| self.sessions.gate(&session, entry));
         let Some(gate) = gate.filter(|gate| name.is_none_or(|name| gate.has_item(name))) else { return Ok(Vec::new()) };
         let items = self.catalogue.items(&op.tenant, &capability, name).await?;
         Ok(items.into_iter().filter(|item| gate.has_item(&item.name)).collect())

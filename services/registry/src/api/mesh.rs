@@ -1,6 +1,7 @@
 //! `MeshService`: what the other services ask of the registry.
 
 use capmesh_platform::{
+    Reply,
     identity::{from_mesh, from_peer},
     ids::SubjectId,
     json,
@@ -9,7 +10,7 @@ use capmesh_proto::registry::v1::{mesh_service_server::MeshService, *};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use tonic::{Request, Response};
 
-use super::{Registry, Reply};
+use super::Registry;
 use crate::{Result, audit, signals};
 
 const MAX_DETAIL_BYTES: usize = 1 << 20;

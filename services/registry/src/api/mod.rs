@@ -41,8 +41,6 @@ pub struct Registry {
     pub listening: Option<sqlx::postgres::PgConnectOptions>,
 }
 
-pub type Reply<T> = Result<tonic::Response<T>>;
-
 impl Registry {
     pub fn add(&self, routes: &mut Routes) {
         route!(routes, AccessServiceServer, self.clone());

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use capmesh_manifest::is_id;
 use capmesh_platform::{
+    Reply,
     capability::Declared,
     error::{denied, internal, invalid},
     identity::{Bearer, Peer, Scope, from_peer},
@@ -19,7 +20,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use tonic::{Request, Response};
 
-use super::{Registry, Reply};
+use super::Registry;
 use crate::{
     Result, audit,
     catalogue::Audience,
@@ -125,13 +126,10 @@ impl OpService for Registry {
 impl Registry {
     /// The session of the call in flight.
     pub(super) async fn session_of(&self, op: &Op) -> Result<Arc<Session>> {
+        let bearer = Bearer::on_behalf_of(&op.lineage.key_id, None);
         match op.lineage.session_id.as_str() {
             "" => self.sessions.machine_session(&op.tenant, &op.context.conversation_id).await,
-            id => {
-                self.sessions
-                    .session_even_if_ended(&Bearer::on_behalf_of(&op.lineage.key_id, None), id, Need::Use)
-                    .await
-            }
+            id => self.sessions.session_even_if_ended(&bearer, id, Need::Use).await,
         }
     }
 }

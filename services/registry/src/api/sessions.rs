@@ -1,11 +1,11 @@
 //! `SessionService`.
 
 use capmesh_platform::{
+    Reply,
     error::{denied, invalid},
     heavy,
     identity::{Bearer, from_key},
-    json,
-    json::Exact,
+    json::{self, Exact},
     page::Page,
     time::timestamp,
 };
@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response};
 
-use super::{Registry, Reply};
+use super::Registry;
 use crate::{
     Result, audit, input,
     pipeline::MAX_ARGUMENT_BYTES,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use capmesh_platform::{
-    database::db_error,
-    error::{Reason, denied, fail},
+    database::{Sql, db_error},
+    error::{conflict, denied},
     identity::Bearer,
     ids::CapabilityRef,
 };
@@ -17,10 +17,9 @@ use uuid::Uuid;
 
 use super::{Approvals, StoredCall};
 use crate::{
-    Result, audit, input, lease,
-    lease::LEASE,
-    outcome,
-    outcome::{End, reason},
+    Result, audit, input,
+    lease::{self, LEASE},
+    outcome::{self, End, reason},
     sessions::Session,
 };
 
@@ -104,9 +103,9 @@ impl Approvals {
         }
         match stored.state() {
             ApprovalState::Pending => Ok(stored),
-            ApprovalState::Expired => Err(fail(Reason::Conflict, "the call has expired")),
-            ApprovalState::Denied => Err(fail(Reason::Conflict, "the call has been denied")),
-            _ => Err(fail(Reason::Conflict, "the call has been approved already")),
+            ApprovalState::Expired => Err(conflict("the call has expired")),
+            ApprovalState::Denied => Err(conflict("the call has been denied")),
+            _ => Err(conflict("the call has been approved already")),
         }
     }
 
@@ -119,17 +118,9 @@ impl Approvals {
                  session = CASE WHEN $2 THEN session ELSE session - 'secrets' END
              WHERE id = $1 AND approved IS NULL AND expires_at > now() RETURNING *, now()",
         )
-        .bind(id)
-        .bind(approved)
-        .bind(bearer.id())
-        .bind(&decider.kind)
-        .bind(&decider.user_id)
-        .bind(note)
-        .bind(LEASE)
-        .fetch_optional(&mut *transaction)
-        .await
-        .map_err(db_error)?;
-        let stored = stored.ok_or_else(|| fail(Reason::Conflict, "the call has just been decided, or has expired"))?;
+        .optional(&mut *transaction, (id, approved, bearer.id(), &decider.kind, &decider.user_id, note, LEASE))
+        .await?;
+        let stored = stored.ok_or_else(|| conflict("the call has just been decided, or has expired"))?;
         let action = if approved { "approval.approve" } else { "approval.deny" };
         let entry = audit::Entry {
             caller_kind: decider.kind.clone(),
@@ -160,6 +151,6 @@ impl Approvals {
                  decider_user_id = '', note = '', running_until = NULL
              WHERE id = $1 RETURNING *, now()",
         );
-        query.bind(id).fetch_one(&self.pool).await.map_err(db_error)
+        query.one(&self.pool, (id,)).await
     }
 }

@@ -5,8 +5,8 @@ mod decide;
 use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{
-    database::db_error,
-    error::{Reason, denied, fail, not_found},
+    database::{Sql, db_error},
+    error::{denied, exceeded, not_found},
     heavy,
     identity::{Bearer, Scope},
     ids::CapabilityRef,
@@ -28,8 +28,8 @@ use sqlx::types::Json;
 use uuid::Uuid;
 
 use crate::{
-    Base, Result, audit,
-    audit::Audit,
+    Base, Result,
+    audit::{self, Audit},
     catalogue::Tool,
     input, outcome,
     sessions::{Gate, Need, Session, Sessions},
@@ -148,14 +148,8 @@ pub struct Approvals {
 
 impl Approvals {
     pub fn new(base: &Base, sessions: Arc<Sessions>, ttl: Duration, kept: Duration) -> Arc<Self> {
-        Arc::new(Self {
-            pool: base.pool.clone(),
-            stored: base.stored.clone(),
-            audit: base.audit.clone(),
-            sessions,
-            ttl,
-            kept,
-        })
+        let Base { pool, stored, audit, .. } = base.clone();
+        Arc::new(Self { pool, stored, audit, sessions, ttl, kept })
     }
 
     pub fn sweep() -> Sweep {
@@ -219,12 +213,7 @@ impl Approvals {
         .await
         .map_err(db_error)?;
         transaction.commit().await.map_err(db_error)?;
-        let full = || {
-            fail(
-                Reason::LimitExceeded,
-                format!("the caller is at the limit of {MAX_PENDING} calls that wait for approval"),
-            )
-        };
+        let full = || exceeded(format!("the caller is at the limit of {MAX_PENDING} calls that wait for approval"));
         let stored = stored.ok_or_else(full)?;
         self.count_approval(&stored, size + session.bytes());
         Ok(stored.response())
@@ -295,7 +284,7 @@ impl Approvals {
             "UPDATE approvals SET expires_at = now() WHERE $1 IN ('*', tenant) AND $2 IN ('', session->>'subject')
              AND ($3 = '' OR session->'roles' ? $3) AND outcome IS NULL AND expires_at > now()",
         );
-        query.bind(tenant).bind(subject).bind(role).execute(&self.pool).await.map(drop).map_err(db_error)
+        query.run(&self.pool, (tenant, subject, role)).await.map(drop)
     }
 
     /// For the keys of `ApprovalService`.

@@ -86,60 +86,52 @@ pub struct Audit {
     queue: mpsc::UnboundedSender<Queued>,
     places: Shares,
     pool: Pool,
-    counter: Counter,
+    stored: Arc<Stored>,
+    retention: Retention,
 }
 
 /// Room in the queue, taken before the work so that its entry cannot be turned away afterwards.
 pub struct Place(mpsc::UnboundedSender<Queued>, Share);
 
-/// Counts entries as stored.
-#[derive(Clone)]
-struct Counter {
-    stored: Arc<Stored>,
-    retention: Retention,
-}
-
-impl Counter {
-    fn add(&self, entry: &Entry) {
-        let life = if entry.receipt { self.retention.receipt_retention } else { self.retention.audit_retention };
-        let bytes = entry.detail.len() + entry.subject.len() + entry.conversation_id.len() + entry.turn_id.len();
-        self.stored.add(Kind::Audit, &entry.tenant, &entry.key_id, bytes, life);
-    }
-}
-
 impl Audit {
     /// `room` must be above the number of calls that may run, each of which reserves a place before its tool starts.
-    pub fn start(pool: Pool, room: Bounds, stored: Arc<Stored>, retention: &Retention, lifecycle: &Lifecycle) -> Self {
+    pub fn start(
+        pool: Pool,
+        room: Bounds,
+        stored: Arc<Stored>,
+        retention: Retention,
+        process: &Lifecycle,
+    ) -> Arc<Self> {
         let ((queue, receiver), places) = (mpsc::unbounded_channel(), Shares::new(room));
-        let (counter, taken) = (Counter { stored, retention: retention.clone() }, places.clone());
-        lifecycle.spawn_background(write_groups(pool.clone(), receiver, counter.clone(), lifecycle.clone()));
-        metrics::gauge("capmesh_audit_queue", "Audit entries unwritten or reserved", move || taken.total());
-        Self { queue, places, pool, counter }
+        let audit = Arc::new(Self { queue, places: places.clone(), pool, stored, retention });
+        process.spawn_background(write_groups(audit.clone(), receiver, process.clone()));
+        metrics::gauge("capmesh_audit_queue", "Audit entries unwritten or reserved", move || places.total());
+        audit
     }
 
     pub fn sweeps(&self) -> [Sweep; 2] {
-        let kept = &self.counter.retention;
+        let kept = &self.retention;
         [("NOT receipt", kept.audit_retention), ("receipt", kept.receipt_retention)]
             .map(|(which, age)| Sweep::older_where("audit_log", "time", age, which, 5000))
     }
 
     /// For what a key does in a session.
     pub async fn place_for(&self, bearer: &Bearer, tenant: &str) -> Result<Place> {
-        self.counter.stored.check(Kind::Audit, tenant, bearer)?;
+        self.stored.check(Kind::Audit, tenant, bearer)?;
         self.take_place(tenant).await
     }
 
     /// For anything else that the current account does.
     pub async fn place(&self) -> Result<Place> {
         let tenant = Account::current().party;
-        self.counter.stored.check_audit_of_change(&tenant)?;
+        self.stored.check_audit_of_change(&tenant)?;
         self.take_place(&tenant).await
     }
 
     /// Writes the entry of a change within that change's transaction.
     pub async fn record(&self, database: impl PgExecutor<'_>, entry: Entry) -> Result<()> {
-        self.counter.stored.check_audit_of_change(&entry.tenant)?;
-        self.counter.add(&entry);
+        self.stored.check_audit_of_change(&entry.tenant)?;
+        self.count(&entry);
         insert(database, &[entry]).await.map_err(db_error)
     }
 
@@ -155,6 +147,12 @@ impl Audit {
     /// Waits until everything that this replica has queued can be read.
     pub async fn flush(&self) -> Result<()> {
         self.take_place(&Account::current().party).await?.send_and_wait(None).await
+    }
+
+    fn count(&self, entry: &Entry) {
+        let life = if entry.receipt { self.retention.receipt_retention } else { self.retention.audit_retention };
+        let bytes = entry.detail.len() + entry.subject.len() + entry.conversation_id.len() + entry.turn_id.len();
+        self.stored.add(Kind::Audit, &entry.tenant, &entry.key_id, bytes, life);
     }
 
     async fn take_place(&self, tenant: &str) -> Result<Place> {
@@ -187,7 +185,7 @@ impl Place {
     }
 }
 
-async fn write_groups(pool: Pool, mut queue: mpsc::UnboundedReceiver<Queued>, counter: Counter, lifecycle: Lifecycle) {
+async fn write_groups(audit: Arc<Audit>, mut queue: mpsc::UnboundedReceiver<Queued>, lifecycle: Lifecycle) {
     let mut group = Vec::new();
     loop {
         tokio::select! {
@@ -200,8 +198,8 @@ async fn write_groups(pool: Pool, mut queue: mpsc::UnboundedReceiver<Queued>, co
             group.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP));
         }
         let entries: Vec<_> = group.iter_mut().filter_map(|queued| queued.entry.take()).collect();
-        entries.iter().for_each(|entry| counter.add(entry));
-        keep_writing(&lifecycle, "the audit log", || insert(&pool, &entries)).await;
+        entries.iter().for_each(|entry| audit.count(entry));
+        keep_writing(&lifecycle, "the audit log", || insert(&audit.pool, &entries)).await;
         for committed in group.drain(..).filter_map(|queued| queued.committed) {
             let _ = committed.send(());
         }

@@ -1,7 +1,7 @@
 //! Reads the audit log.
 
 use capmesh_platform::{
-    database::db_error,
+    database::{Sql, db_error},
     error::{denied, internal, not_found},
     identity::{Bearer, Scope},
     page::Page,
@@ -63,12 +63,7 @@ impl Audit {
              WHERE receipt AND tenant = $1 AND conversation_id = $2 AND capability_id = $3 AND tool = ANY($4)
              ORDER BY (session_id = $5 AND turn_id = $6) DESC, id DESC LIMIT 1",
         )
-        .bind(&claim.tenant)
-        .bind(&claim.conversation_id)
-        .bind(capability_id)
-        .bind(tools)
-        .bind(&claim.session_id)
-        .bind(&claim.turn_id)
+        .params((&claim.tenant, &claim.conversation_id, capability_id, tools, &claim.session_id, &claim.turn_id))
         .fetch_optional(&self.pool)
         .await
         .map_err(db_error)

@@ -8,7 +8,7 @@ use capmesh_package::Folder;
 use capmesh_platform::{
     capability::{Declared, origin_name},
     cipher::sha256_hex,
-    database::db_error,
+    database::{Sql, db_error},
     error::{Reason, reason_of},
     identity::Scope,
 };
@@ -41,14 +41,6 @@ pub struct Slot {
     pub source: String,
 }
 
-/// The columns that a refused capability lacks.
-struct Served<'a> {
-    version: &'a str,
-    manifest: String,
-    hooks: Vec<&'a str>,
-    off_by_default: bool,
-}
-
 /// A folder whose manifest or files cannot be used.
 pub struct Rejected {
     pub id: Option<String>,
@@ -78,20 +70,13 @@ impl Candidate {
     pub fn builtin(text: &str) -> anyhow::Result<Self> {
         let report = capmesh_manifest::load(text.as_bytes(), Trust::Operator);
         let Some(manifest) = report.manifest.clone() else {
-            bail!(
-                "the built-in {} is in error: {}",
-                report.id.as_deref().unwrap_or_default(),
-                errors(&report, "manifest.yaml")
-            );
+            let id = report.id.as_deref().unwrap_or_default();
+            bail!("the built-in {id} is in error: {}", errors(&report, "manifest.yaml"));
         };
         let slot = Slot { origin: Origin::Builtin, tenant: String::new(), source: manifest.id.clone() };
         let version = sha256_hex(format!("{}\n{text}", env!("CARGO_PKG_VERSION")));
-        Ok(Self {
-            declared: Declared::new(Origin::Builtin, "", version, manifest)?,
-            slot,
-            warnings: Vec::new(),
-            folder: None,
-        })
+        let declared = Declared::new(Origin::Builtin, "", version, manifest)?;
+        Ok(Self { slot, declared, warnings: Vec::new(), folder: None })
     }
 
     /// Reads and digests a folder, which blocks. A tenant's own capability comes with that tenant.
@@ -123,18 +108,14 @@ impl Candidate {
 
     /// Makes this the slot's version.
     pub async fn publish(&self, database: impl PgExecutor<'_>, resolved: bool, problem: &str) -> Result<()> {
-        let manifest = self.declared.wire().map(|wire| wire.manifest_json);
-        let hooks = self.declared.manifest.hooks.keys().map(String::as_str).collect();
-        let (version, off_by_default) = (self.declared.version(), self.declared.manifest.off_by_default);
-        let served = Some(Served { version, manifest: manifest.unwrap_or_default(), hooks, off_by_default });
-        self.slot.write(database, &self.declared.key.id, served, resolved, problem, &self.warnings).await
+        self.slot.write(database, &self.declared.key.id, Some(self), resolved, problem).await
     }
 }
 
 impl Slot {
     /// Leaves nothing registered but the reason.
     pub async fn refuse(&self, database: impl PgExecutor<'_>, id: &str, problem: &str) -> Result<()> {
-        self.write(database, id, None, false, problem, &[]).await
+        self.write(database, id, None, false, problem).await
     }
 
     /// True if a working version of `id` is in the slot, which then goes on serving, with the problem noted.
@@ -151,27 +132,20 @@ impl Slot {
              WHERE (origin, tenant, source) = ($1, $2, $3) AND id = coalesce($4, id) AND version <> $5 AND resolved
              AND EXISTS (SELECT FROM listings WHERE version = c.version)",
         )
-        .bind(origin_name(self.origin))
-        .bind(&self.tenant)
-        .bind(&self.source)
-        .bind(id)
-        .bind(except)
-        .bind(printable(problem))
-        .execute(database)
-        .await
-        .map_err(db_error)?;
-        Ok(kept.rows_affected() > 0)
+        .run(database, (origin_name(self.origin), &self.tenant, &self.source, id, except, printable(problem)))
+        .await?;
+        Ok(kept > 0)
     }
 
     async fn write(
         &self,
         database: impl PgExecutor<'_>,
         id: &str,
-        served: Option<Served<'_>>,
+        served: Option<&Candidate>,
         resolved: bool,
         problem: &str,
-        warnings: &[String],
     ) -> Result<()> {
+        let (declared, warnings) = (served.map(|it| &it.declared), served.iter().flat_map(|it| &it.warnings));
         sqlx::query(
             "INSERT INTO capabilities
                  (origin, tenant, source, id, version, manifest, resolved, problem, warnings, hooks, off_by_default)
@@ -184,13 +158,13 @@ impl Slot {
         .bind(&self.tenant)
         .bind(&self.source)
         .bind(printable(id))
-        .bind(served.as_ref().map(|served| served.version))
-        .bind(served.as_ref().map(|served| &served.manifest))
+        .bind(declared.map(Declared::version))
+        .bind(declared.and_then(Declared::wire).map(|wire| wire.manifest_json))
         .bind(resolved)
         .bind(printable(problem))
-        .bind(warnings.iter().map(|warning| printable(warning)).collect::<Vec<_>>())
-        .bind(served.as_ref().map_or(&[][..], |served| &served.hooks))
-        .bind(served.as_ref().is_some_and(|served| served.off_by_default))
+        .bind(warnings.map(|warning| printable(warning)).collect::<Vec<_>>())
+        .bind(declared.iter().flat_map(|declared| declared.manifest.hooks.keys()).collect::<Vec<_>>())
+        .bind(declared.is_some_and(|declared| declared.manifest.off_by_default))
         .execute(database)
         .await
         .map(drop)

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use capmesh_platform::{
     account::Account,
-    database::db_error,
-    error::{Reason, fail},
+    database::{Sql, db_error},
+    error::conflict,
     identity::{SHARED_TENANT, Scope},
     pool::Transaction,
 };
@@ -30,15 +30,10 @@ impl Catalogue {
             "INSERT INTO tenants (id) SELECT $1 WHERE NOT EXISTS (SELECT FROM purges WHERE id = $1)
              ON CONFLICT (id) DO UPDATE SET revision = tenants.revision + 1",
         )
-        .bind(tenant)
-        .execute(&mut *transaction)
-        .await
-        .map_err(db_error)?;
-        if begun.rows_affected() == 0 {
-            return Err(fail(
-                Reason::Conflict,
-                format!("the purge of `{tenant}` has not ended; if it failed, run it again"),
-            ));
+        .run(&mut *transaction, (tenant,))
+        .await?;
+        if begun == 0 {
+            return Err(conflict(format!("the purge of `{tenant}` has not ended; if it failed, run it again")));
         }
         Ok(transaction)
     }

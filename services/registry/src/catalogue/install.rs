@@ -4,8 +4,8 @@ use std::{io::Seek, time::Duration};
 
 use capmesh_platform::{
     capability::{CapabilityKey, origin_name},
-    database::db_error,
-    error::{Reason, fail, internal, invalid, not_found},
+    database::Sql,
+    error::{Reason, conflict, fail, internal, invalid, not_found},
     identity::{Bearer, Scope},
     ids::CapabilityRef,
 };
@@ -71,7 +71,7 @@ impl Catalogue {
         if let Some(origin) =
             view.entry(&id).map(|entry| entry.declared.key.origin).filter(|each| *each != Origin::Owner)
         {
-            return Err(fail(Reason::Conflict, format!("a {} capability has the id `{id}`", origin_name(origin))));
+            return Err(conflict(format!("a {} capability has the id `{id}`", origin_name(origin))));
         }
         let others = view.entries.iter().filter(|entry| entry.declared.key.origin == Origin::Owner && entry.id() != id);
         input::at_most("the tenant", others.count() + 1, MAX_PER_TENANT, "capabilities of its own")?;
@@ -122,11 +122,8 @@ impl Catalogue {
         let removed: Option<Option<String>> = sqlx::query_scalar(
             "DELETE FROM capabilities WHERE origin = 'owner' AND tenant = $1 AND source = $2 RETURNING version",
         )
-        .bind(tenant)
-        .bind(id)
-        .fetch_optional(&mut *transaction)
-        .await
-        .map_err(db_error)?;
+        .optional(&mut *transaction, (tenant, id))
+        .await?;
         match (&removed, view.entry(id)) {
             (None, Some(entry)) if entry.declared.key.origin != Origin::Owner => {
                 let origin = origin_name(entry.declared.key.origin);
@@ -136,7 +133,7 @@ impl Catalogue {
             _ => {}
         }
         let listing = sqlx::query("DELETE FROM listings WHERE version = $1 AND tenant = $2").bind(removed.flatten());
-        listing.bind(tenant).execute(&mut *transaction).await.map_err(db_error)?;
+        listing.run(&mut *transaction, (tenant,)).await?;
         if purge {
             let capability = CapabilityRef::new(Origin::Owner, id);
             // Other parts' tables too, so that it all goes in one transaction.
@@ -144,7 +141,7 @@ impl Catalogue {
                 let delete = sqlx::query(sqlx::AssertSqlSafe(format!(
                     "DELETE FROM {table} WHERE tenant = $1 AND capability = $2"
                 )));
-                delete.bind(tenant).bind(&capability).execute(&mut *transaction).await.map_err(db_error)?;
+                delete.run(&mut *transaction, (tenant, &capability)).await?;
             }
         }
         let record = audit::Entry::new("capability.delete", tenant, bearer.id(), json!({"purge": purge})).about(id);

@@ -1,8 +1,8 @@
 //! Named things that a capability keeps for a tenant. The registry knows only who is granted which.
 
 use capmesh_platform::{
-    database::db_error,
-    error::{Reason, fail, invalid},
+    database::Sql,
+    error::{conflict, invalid},
     identity::Scope,
     ids::CapabilityRef,
     json,
@@ -42,16 +42,10 @@ impl Catalogue {
                     bool_or(content <> $4) FILTER (WHERE name = $3)
              FROM items WHERE tenant = $1 AND capability = $2",
         )
-        .bind(tenant)
-        .bind(capability)
-        .bind(&item.name)
-        .bind(&item.content)
-        .fetch_one(&mut *transaction)
-        .await
-        .map_err(db_error)?;
+        .one(&mut *transaction, (tenant, capability, &item.name, &item.content)).await?;
         let replaced = differs == Some(true);
         if replaced && !replace {
-            return Err(fail(Reason::Conflict, format!("`{}` exists, with other content", item.name)));
+            return Err(conflict(format!("`{}` exists, with other content", item.name)));
         }
         input::at_most("the tenant", others as usize + 1, MAX_ITEMS, "items")?;
         input::at_most("the tenant", bytes as usize + item.content.len(), MAX_TOTAL_BYTES, "bytes of items")?;
@@ -59,15 +53,8 @@ impl Catalogue {
             "INSERT INTO items (tenant, capability, name, description, meta, content) VALUES ($1, $2, $3, $4, $5, $6)
              ON CONFLICT (tenant, capability, name) DO UPDATE SET description = $4, meta = $5, content = $6",
         )
-        .bind(tenant)
-        .bind(capability)
-        .bind(&item.name)
-        .bind(&item.description)
-        .bind(meta)
-        .bind(&item.content)
-        .execute(&mut *transaction)
-        .await
-        .map_err(db_error)?;
+        .run(&mut *transaction, (tenant, capability, &item.name, &item.description, meta, &item.content))
+        .await?;
         self.audit.record(&mut *transaction, record(replaced)).await?;
         self.commit_change(tenant, transaction).await.map(|()| replaced)
     }
@@ -81,13 +68,9 @@ impl Catalogue {
     ) -> Result<bool> {
         let mut transaction = self.begin_change(tenant).await?;
         let done = sqlx::query("DELETE FROM items WHERE (tenant, capability, name) = ($1, $2, $3)")
-            .bind(tenant)
-            .bind(capability)
-            .bind(name)
-            .execute(&mut *transaction)
-            .await
-            .map_err(db_error)?;
-        let deleted = done.rows_affected() > 0;
+            .run(&mut *transaction, (tenant, capability, name))
+            .await?;
+        let deleted = done > 0;
         if deleted {
             self.audit.record(&mut *transaction, record).await?;
             self.commit_change(tenant, transaction).await?;
@@ -101,12 +84,8 @@ impl Catalogue {
             "SELECT name, description, meta, CASE WHEN name = $3 THEN content ELSE '' END FROM items
              WHERE tenant = $1 AND capability = $2 AND name = coalesce($3, name) ORDER BY name",
         )
-        .bind(tenant)
-        .bind(capability)
-        .bind(name)
-        .fetch_all(&self.pool)
-        .await
-        .map_err(db_error)?;
+        .all(&self.pool, (tenant, capability, name))
+        .await?;
         Ok(rows
             .into_iter()
             .map(|(name, description, meta_json, content)| Item { name, description, meta_json, content })

@@ -5,10 +5,11 @@ use std::{sync::Arc, time::Duration};
 use capmesh_platform::{
     capability::Declared,
     cipher::sha256_hex,
-    database::db_error,
-    error::{Reason, fail, internal},
+    database::{Sql, db_error},
+    error::{conflict, internal},
     heavy,
     identity::{Bearer, Scope},
+    patient,
 };
 use capmesh_proto::supervisor::v1::{DescribeRequest, Listing, Target};
 use prost::Message;
@@ -20,7 +21,7 @@ use super::{
     Catalogue, Entry, Offer,
     view::{Listed, drift},
 };
-use crate::{Result, audit, input, peers::patient};
+use crate::{Result, audit, input};
 
 const DESCRIBE_WAIT: Duration = Duration::from_secs(180);
 /// How long a failed try with the same secrets stands.
@@ -73,8 +74,7 @@ impl Catalogue {
             let plain = sqlx::query_scalar(
                 "SELECT accepted FROM listings WHERE version = $1 AND tenant IN ('', $2) AND NOT with_secrets LIMIT 1",
             );
-            let plain: Option<Vec<u8>> =
-                plain.bind(declared.version()).bind(tenant).fetch_optional(&self.pool).await.map_err(db_error)?;
+            let plain: Option<Vec<u8>> = plain.optional(&self.pool, (declared.version(), tenant)).await?;
             let plain = Listing::decode(plain.unwrap_or_default().as_slice()).map_err(internal)?;
             listing = Listing { tools_json: listing.tools_json, digest: listing.digest, ..plain };
         }
@@ -90,13 +90,7 @@ impl Catalogue {
              ON CONFLICT (version, tenant) DO UPDATE SET offered = $3, accepted = $3, with_secrets = $4, updated_at = now()
              WHERE NOT listings.with_secrets",
         )
-        .bind(declared.version())
-        .bind(tenant)
-        .bind(encoded)
-        .bind(with_secrets)
-        .execute(&mut *transaction)
-        .await
-        .map_err(db_error)?;
+        .run(&mut *transaction, (declared.version(), tenant, encoded, with_secrets)).await?;
         check_size(&mut transaction, tenant, declared.version()).await?;
         self.commit_change(changed, transaction).await
     }
@@ -138,10 +132,7 @@ impl Catalogue {
     /// Accepts exactly what the owner was shown.
     pub async fn accept(&self, bearer: &Bearer, tenant: &Scope, entry: &Entry, digest: &str) -> Result<()> {
         let Some(known) = entry.listed.as_ref().filter(|known| change_digest(known) == digest) else {
-            return Err(fail(
-                Reason::Conflict,
-                "the server's tools are not those of change_digest; look at them again",
-            ));
+            return Err(conflict("the server's tools are not those of change_digest; look at them again"));
         };
         let tools: Vec<_> = known.changes().into_iter().map(|change| change.tool).collect();
         let record = audit::Entry::new("tools.accept", tenant, bearer.id(), json!({"tools": tools}));
@@ -192,13 +183,9 @@ async fn check_size(transaction: &mut PgConnection, tenant: &Scope, version: &st
         "SELECT coalesce(sum(greatest(octet_length(offered), octet_length(accepted))), 0) FROM listings
          WHERE tenant = $1 AND $1 <> '' AND version IN (SELECT version FROM capabilities WHERE tenant IN ('', $1) UNION SELECT $2)",
 );
-    let size: i64 = size.bind(tenant).bind(version).fetch_one(transaction).await.map_err(db_error)?;
-    input::at_most(
-        "the tenant",
-        size as usize,
-        MAX_TENANT_BYTES,
-        "bytes in its servers' lists of tools, resources and prompts",
-    )
+    let size: i64 = size.one(transaction, (tenant, version)).await?;
+    let unit = "bytes in its servers' lists of tools, resources and prompts";
+    input::at_most("the tenant", size as usize, MAX_TENANT_BYTES, unit)
 }
 
 pub fn change_digest(listed: &Listed) -> String {

@@ -5,7 +5,7 @@ use std::{collections::HashMap, io, path::PathBuf, sync::Arc, time::Duration};
 use capmesh_platform::{
     NotReady,
     capability::origin_name,
-    database::db_error,
+    database::{Sql, db_error},
     error::{Reason, fail, internal},
     identity::Scope,
     pool::Transaction,
@@ -194,11 +194,8 @@ async fn scan(catalogue: &Catalogue, builtins: &[Candidate], dir: Option<PathBuf
         let ids: Vec<String> = sqlx::query_scalar(
             "DELETE FROM capabilities WHERE tenant = '' AND origin = $1 AND source <> ALL($2) RETURNING id",
         )
-        .bind(origin_name(*origin))
-        .bind(sources)
-        .fetch_all(&mut *transaction)
-        .await
-        .map_err(db_error)?;
+        .all(&mut *transaction, (origin_name(*origin), sources))
+        .await?;
         let ids = ids.into_iter().filter(|id| !holders.contains_key(id));
         gone.extend(ids.map(|id| Capability { origin: (*origin).into(), id, ..Capability::default() }));
     }

@@ -4,7 +4,7 @@ use std::{io::Seek, sync::Arc};
 
 use capmesh_package::Folder;
 use capmesh_platform::{
-    database::db_error,
+    database::{Sql, db_error},
     error::{internal, invalid, not_found},
     pool::Pool,
 };
@@ -43,7 +43,7 @@ pub async fn store(pool: &Pool, version: &str, folder: Arc<Folder>) -> Result<()
             break;
         }
         let insert = sqlx::query("INSERT INTO package_chunks VALUES ($1, $2, $3)").bind(version).bind(position);
-        insert.bind(chunk).execute(&mut *transaction).await.map_err(db_error)?;
+        insert.run(&mut *transaction, (chunk,)).await?;
     }
     transaction.commit().await.map_err(db_error)
 }
@@ -60,7 +60,7 @@ impl Catalogue {
             let (pool, version) = (pool.clone(), version.clone());
             async move {
                 let chunk = sqlx::query_scalar("SELECT bytes FROM package_chunks WHERE version = $1 AND position = $2");
-                chunk.bind(version).bind(position).fetch_one(&pool).await.map_err(db_error)
+                chunk.one(&pool, (version, position)).await
             }
         }))
     }

@@ -5,8 +5,8 @@
 use std::time::Duration;
 
 use capmesh_platform::{
-    database::db_error,
-    error::{Reason, fail, not_found},
+    database::{Sql, db_error},
+    error::{conflict, not_found},
     identity::{Bearer, Scope},
     ids::CapabilityRef,
     json::with_field,
@@ -141,7 +141,7 @@ impl Events {
              ORDER BY serial LIMIT $4",
         );
         let after: i64 = page.after.parse().unwrap_or(0);
-        query.bind(tenant).bind(dead).bind(after).bind(page.limit()).fetch_all(&self.pool).await.map_err(db_error)
+        query.all(&self.pool, (tenant, dead, after, page.limit())).await
     }
 
     pub async fn revive(&self, bearer: &Bearer, tenant: Option<&Scope>, id: &str) -> Result<()> {
@@ -153,20 +153,17 @@ impl Events {
              FROM deliveries d LEFT JOIN hook_states USING (tenant, capability)
              WHERE id = $1 AND tenant = coalesce($2, tenant) FOR UPDATE OF d",
         )
-        .bind(id)
-        .bind(tenant)
-        .fetch_optional(&mut *transaction)
-        .await
-        .map_err(db_error)?;
+        .optional(&mut *transaction, (id, tenant))
+        .await?;
         let (tenant, capability, dead, outdated) = found.ok_or_else(unknown)?;
         if !dead {
-            return Err(fail(Reason::Conflict, "the delivery is not dead, and will be tried again by itself"));
+            return Err(conflict("the delivery is not dead, and will be tried again by itself"));
         }
         if outdated == Some(true) {
-            return Err(fail(Reason::Conflict, "the capability's switch has changed back since this hook"));
+            return Err(conflict("the capability's switch has changed back since this hook"));
         }
         let revival = sqlx::query("UPDATE deliveries SET dead_at = NULL, attempts = 0, due_at = now() WHERE id = $1");
-        revival.bind(id).execute(&mut *transaction).await.map_err(db_error)?;
+        revival.run(&mut *transaction, (id,)).await?;
         let entry = audit::Entry::new("delivery.retry", &tenant, bearer.id(), json!({"delivery": id}));
         self.audit.record(&mut *transaction, entry.about(capability.id())).await?;
         transaction.commit().await.map_err(db_error)?;

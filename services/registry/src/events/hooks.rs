@@ -4,7 +4,7 @@
 //! matter what made the difference: the switch, its removal, the shared tenant, a new tenant or a new capability.
 
 use capmesh_platform::{
-    database::db_error,
+    database::{Sql, db_error},
     identity::{SHARED_TENANT, Scope},
 };
 use sqlx::PgConnection;
@@ -43,7 +43,7 @@ pub async fn queue_hooks(transaction: &mut PgConnection, tenant: &Scope) -> Resu
     };
     sqlx::query(lock).execute(&mut *transaction).await.map_err(db_error)?;
     for step in [FORGET_REMOVED, QUEUE_CHANGED] {
-        sqlx::query(step).bind(tenant).execute(&mut *transaction).await.map_err(db_error)?;
+        sqlx::query(step).run(&mut *transaction, (tenant,)).await?;
     }
     Ok(())
 }

@@ -12,12 +12,13 @@ use std::{sync::Arc, time::Duration};
 use capmesh_platform::{
     Lifecycle,
     capability::Declared,
-    database::db_error,
+    database::{Sql, db_error},
     error::{Reason, fail},
     identity::Scope,
     ids::CapabilityRef,
     json::Exact,
     pool::Pool,
+    shares::Shares,
     sweep::Sweep,
     time::timestamp,
 };
@@ -83,7 +84,7 @@ pub struct Events {
     published: Notify,
     /// The last position given, as far as this replica knows.
     head: watch::Sender<i64>,
-    streams: stream::OpenStreams,
+    streams: [Shares; 2],
 }
 
 /// Deliveries store it as JSON, so a new field needs a default.
@@ -102,18 +103,10 @@ pub struct Event {
 
 impl Events {
     pub fn start(pool: Pool, audit: Arc<Audit>, settings: Settings, lifecycle: &Lifecycle) -> Arc<Self> {
-        let (delivery_due, published, head, streams) = Default::default();
-        let events = Arc::new(Self {
-            pool,
-            audit,
-            lifecycle: lifecycle.clone(),
-            settings,
-            delivery_due,
-            published,
-            head,
-            streams,
-        });
-        lifecycle.spawn_until_stopped(events.clone().keep_placing());
+        let (delivery_due, published, head) = Default::default();
+        let (lifecycle, streams) = (lifecycle.clone(), stream::STREAMS.map(Shares::new));
+        let events = Arc::new(Self { pool, audit, lifecycle, settings, delivery_due, published, head, streams });
+        events.lifecycle.spawn_until_stopped(events.clone().keep_placing());
         events
     }
 
@@ -165,12 +158,8 @@ impl Events {
             "SELECT (SELECT count(*) FROM events WHERE chain = $1),
                  (SELECT count(*) FROM deliveries WHERE $3 AND tenant = $2 AND dead_at IS NULL)",
         )
-        .bind(&lineage.chain)
-        .bind(tenant)
-        .bind(!subscribers.is_empty())
-        .fetch_one(&self.pool)
-        .await
-        .map_err(db_error)?;
+        .one(&self.pool, (&lineage.chain, tenant, !subscribers.is_empty()))
+        .await?;
         input::at_most("this chain", in_chain as usize + 1, MAX_CHAIN_EVENTS, "events that follow from one call")?;
         input::at_most("the tenant", backlog as usize + subscribers.len(), MAX_BACKLOG, "deliveries that wait")?;
 

@@ -7,10 +7,10 @@ use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{
     account::Account,
-    database::db_error,
+    database::{Sql, db_error},
     error::{Reason, fail, invalid, not_found},
     identity::Scope,
-    shares::{Bounds, Share, Shares},
+    shares::{Bounds, Share},
 };
 use futures::future::BoxFuture;
 use tokio::{
@@ -22,23 +22,13 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::{Event, Events, OUTAGE_PAUSE, POLL};
 use crate::Result;
 
-const STREAMS: Bounds = Bounds::per_tenant("event streams", 128, 1024);
+const OF_A_TENANT: Bounds = Bounds::per_tenant("event streams", 128, 1024);
+pub const STREAMS: [Bounds; 2] = [OF_A_TENANT, Bounds { per: "key", each: 32, ..OF_A_TENANT }];
 /// The events that a stream holds in memory.
 const BATCH: i64 = 32;
 const PLACED_AT_ONCE: i64 = 1000;
 /// How soon a stream without events notices that its key is revoked.
 const KEY_CHECK: Duration = Duration::from_secs(5);
-
-pub struct OpenStreams {
-    by_tenant: Shares,
-    by_key: Shares,
-}
-
-impl Default for OpenStreams {
-    fn default() -> Self {
-        Self { by_tenant: Shares::new(STREAMS), by_key: Shares::new(Bounds { per: "key", each: 32, ..STREAMS }) }
-    }
-}
 
 /// No `tenant`, and an empty `source` or `event_type` matches everything.
 pub struct Selection {
@@ -93,8 +83,7 @@ impl Events {
                  )
                  UPDATE event_head SET position = $1 + (SELECT count(*) FROM batch) RETURNING position",
             )
-            .bind(before)
-            .bind(PLACED_AT_ONCE)
+            .params((before, PLACED_AT_ONCE))
             .fetch_one(&mut *transaction)
             .await?;
             transaction.commit().await?;
@@ -109,18 +98,13 @@ impl Events {
         selection: Selection,
         cursor: &str,
     ) -> Result<ReceiverStream<Result<Placed>>> {
-        let reader = Reader::new(self.clone(), selection)?;
+        let [by_tenant, by_key] = &self.streams;
+        let _shares = [by_tenant.take(&Account::current().party, 1)?, by_key.take(&selection.key_id, 1)?];
+        let reader = Reader { events: self.clone(), selection, _shares };
         let head = self.place_events().await.map_err(db_error)?;
-        let after = match cursor {
-            "" => None,
-            _ => Some(
-                cursor
-                    .parse()
-                    .ok()
-                    .filter(|after| (0..=head).contains(after))
-                    .ok_or_else(|| invalid("the cursor is not one that this mesh gave"))?,
-            ),
-        };
+        let known = cursor.parse().ok().filter(|after| (0..=head).contains(after));
+        let unknown = || invalid("the cursor is not one that this mesh gave");
+        let after = (!cursor.is_empty()).then(|| known.ok_or_else(unknown)).transpose()?;
         reader.check(after).await?;
         let (sender, receiver) = mpsc::channel(1);
         self.lifecycle.spawn_until_stopped(Account::of_calls(&Account::current().party).scope(async move {
@@ -140,12 +124,6 @@ impl Events {
 }
 
 impl Reader {
-    fn new(events: Arc<Events>, selection: Selection) -> Result<Self> {
-        let OpenStreams { by_tenant, by_key } = &events.streams;
-        let _shares = [by_tenant.take(&Account::current().party, 1)?, by_key.take(&selection.key_id, 1)?];
-        Ok(Self { events, selection, _shares })
-    }
-
     /// Every position up to `head` is committed, so a batch that is not full has reached it.
     async fn send_all(
         &self,
@@ -193,7 +171,7 @@ impl Reader {
         let trimmed = sqlx::query_scalar(
             "SELECT EXISTS (SELECT FROM event_trims WHERE tenant = coalesce($1, tenant) AND position > $2)",
         );
-        match trimmed.bind(&self.selection.tenant).bind(after).fetch_one(&self.events.pool).await.map_err(db_error)? {
+        match trimmed.one(&self.events.pool, (&self.selection.tenant, after)).await? {
             true => Err(not_found("events after this cursor are no longer kept; start again without one")),
             false => Ok(()),
         }

@@ -2,7 +2,7 @@
 
 use capmesh_platform::{
     cipher::{random_token, sha256_hex},
-    database::db_error,
+    database::{Sql, db_error},
     error::{denied, invalid, not_found},
     identity::{Bearer, SHARED_TENANT, Scope, kind_name},
     page::Page,
@@ -59,14 +59,14 @@ impl Identity {
                  OR id = (SELECT key_id FROM retired_secrets WHERE hash = $1 AND valid_until > now())
                  OR hash = (SELECT key_hash FROM sign_in_links WHERE token_hash = $1 AND expires_at > now()))",
         );
-        let row = row.bind(hash).fetch_optional(&self.pool).await.map_err(db_error)?;
+        let row = row.optional(&self.pool, (hash,)).await?;
         Ok(row.map(|row| Accepted { is_own_secret: row.hash == hash, key: row.into() }))
     }
 
     pub async fn signing_key(&self, id: &str) -> Result<Option<Key>> {
         let row =
             sqlx::query_as::<_, Row>("SELECT * FROM keys WHERE id = $1 AND revoked_at IS NULL AND public_key <> ''");
-        Ok(row.bind(id).fetch_optional(&self.pool).await.map_err(db_error)?.map(Key::from))
+        Ok(row.optional(&self.pool, (id,)).await?.map(Key::from))
     }
 
     pub async fn adopt_admin_key(&self, secret: &str) -> Result<()> {
@@ -125,26 +125,18 @@ impl Identity {
     async fn check_room_for_key(&self, database: &mut PgConnection, tenant: &Scope) -> Result<()> {
         let counts =
             sqlx::query_as("SELECT count(*) FILTER (WHERE revoked_at IS NULL), count(*) FROM keys WHERE tenant = $1");
-        let (live, all): (i64, i64) = counts.bind(tenant).fetch_one(database).await.map_err(db_error)?;
+        let (live, all): (i64, i64) = counts.one(database, (tenant,)).await?;
         let limit = self.max_keys as usize;
         input::at_most("the tenant", live as usize + 1, limit, "keys (--tenant-keys)")?;
-        input::at_most(
-            "the tenant",
-            all as usize + 1,
-            10 * limit,
-            "keys with the revoked ones (ten times --tenant-keys)",
-        )
+        let with_revoked = "keys with the revoked ones (ten times --tenant-keys)";
+        input::at_most("the tenant", all as usize + 1, 10 * limit, with_revoked)
     }
 
     pub async fn keys_of(&self, tenant: Option<&Scope>, page: &Page) -> Result<Vec<Key>> {
         let rows: Vec<Row> =
             sqlx::query_as("SELECT * FROM keys WHERE tenant = coalesce($1, tenant) AND id > $2 ORDER BY id LIMIT $3")
-                .bind(tenant)
-                .bind(&page.after)
-                .bind(page.limit())
-                .fetch_all(&self.pool)
-                .await
-                .map_err(db_error)?;
+                .all(&self.pool, (tenant, &page.after, page.limit()))
+                .await?;
         Ok(rows.into_iter().map(Key::from).collect())
     }
 

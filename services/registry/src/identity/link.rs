@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use capmesh_platform::{
     cipher::{random_token, sha256_hex},
-    database::db_error,
-    error::{Reason, denied, fail},
+    database::{Sql, db_error},
+    error::{denied, exceeded},
     identity::{Bearer, Scope},
     time::timestamp,
 };
@@ -34,14 +34,9 @@ impl Identity {
              AND (SELECT count(*) FROM sign_in_links WHERE key_hash = hash AND expires_at > now()) < $4
              RETURNING expires_at",
         )
-        .bind(sha256_hex(&code))
-        .bind(bearer.id())
-        .bind(CODE_LIFE)
-        .bind(MAX_LINKS)
-        .fetch_optional(&self.pool)
-        .await
-        .map_err(db_error)?;
-        let too_many = || fail(Reason::LimitExceeded, format!("over the limit of {MAX_LINKS} live links for one key"));
+        .optional(&self.pool, (sha256_hex(&code), bearer.id(), CODE_LIFE, MAX_LINKS))
+        .await?;
+        let too_many = || exceeded(format!("over the limit of {MAX_LINKS} live links for one key"));
         Ok(CreateSignInCodeResponse { code, expires_at: timestamp(expires_at.ok_or_else(too_many)?) })
     }
 
@@ -54,12 +49,8 @@ impl Identity {
              WHERE code_hash = $1 AND token_hash IS NULL AND expires_at > now()
              AND hash = key_hash AND revoked_at IS NULL RETURNING id, tenant",
         )
-        .bind(sha256_hex(code))
-        .bind(sha256_hex(&token))
-        .bind(TOKEN_LIFE)
-        .fetch_optional(&mut *transaction)
-        .await
-        .map_err(db_error)?;
+        .optional(&mut *transaction, (sha256_hex(code), sha256_hex(&token), TOKEN_LIFE))
+        .await?;
         let (key_id, tenant) =
             key.ok_or_else(|| refused("this link has been used, or has expired; `capmesh console` makes another"))?;
         let entry = audit::Entry::new("key.sign_in", &tenant, &key_id, json!({}));

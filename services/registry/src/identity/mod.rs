@@ -134,12 +134,6 @@ impl Identity {
     }
 }
 
-/// The secret with which a request was authenticated.
-pub fn shown<T>(request: &tonic::Request<T>) -> String {
-    let header = request.metadata().get("authorization").and_then(|value| value.to_str().ok()?.split_once(' '));
-    header.unwrap_or_default().1.trim().to_owned()
-}
-
 fn refused(why: impl std::fmt::Display) -> Status {
     fail(Reason::Unauthenticated, why)
 }

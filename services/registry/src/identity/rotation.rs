@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use capmesh_platform::{
     cipher::{random_token, sha256_hex},
-    database::db_error,
+    database::{Sql, db_error},
     error::{denied, invalid, not_found},
     identity::{Bearer, Scope},
     time,
@@ -33,8 +33,7 @@ impl Identity {
         let key = sqlx::query_as(
             "SELECT tenant, kind, public_key <> '' FROM keys WHERE id = $1 AND revoked_at IS NULL FOR UPDATE",
         );
-        let key: Option<(Scope, String, bool)> =
-            key.bind(&key_id).fetch_optional(&mut *transaction).await.map_err(db_error)?;
+        let key: Option<(Scope, String, bool)> = key.optional(&mut *transaction, (&key_id,)).await?;
         let (tenant, kind, signs) = key.ok_or_else(|| not_found("there is no key with this id, or it is revoked"))?;
         if bearer.kind() == KeyKind::Owner && (**tenant != bearer.key().tenant || kind == "viewer") {
             return Err(denied("an owner may rotate only its tenant's owner, backend and subject keys"));
@@ -57,12 +56,8 @@ impl Identity {
              )
              UPDATE keys SET hash = $2 WHERE id = $1",
         )
-        .bind(&key_id)
-        .bind(sha256_hex(&secret))
-        .bind(grace.as_secs_f64())
-        .execute(&mut *transaction)
-        .await
-        .map_err(db_error)?;
+        .run(&mut *transaction, (&key_id, sha256_hex(&secret), grace.as_secs_f64()))
+        .await?;
         let entry =
             audit::Entry::new("key.rotate", &tenant, bearer.id(), json!({"key": key_id, "grace_s": grace.as_secs()}));
         self.audit.record(&mut *transaction, entry).await?;
@@ -73,6 +68,6 @@ impl Identity {
 
     pub(super) async fn is_retired(&self, secret: &str) -> Result<bool> {
         let found = sqlx::query_scalar("SELECT EXISTS (SELECT FROM retired_secrets WHERE hash = $1)");
-        found.bind(sha256_hex(secret)).fetch_one(&self.pool).await.map_err(db_error)
+        found.one(&self.pool, (sha256_hex(secret),)).await
     }
 }

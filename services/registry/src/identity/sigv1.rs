@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use capmesh_platform::{
     cipher::{random_token, sha256_hex},
-    database::db_error,
+    database::Sql,
 };
 use capmesh_proto::registry::v1::{Key, SignInRequest};
 use chrono::Utc;
@@ -50,9 +50,8 @@ impl Identity {
         let first = sqlx::query(
             "INSERT INTO signatures (key_id, nonce, ticket_hash) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
         );
-        let first =
-            first.bind(key_id).bind(nonce).bind(sha256_hex(&ticket)).execute(&self.pool).await.map_err(db_error)?;
-        if first.rows_affected() == 0 { Err(refused("the nonce has been used")) } else { Ok((key, ticket)) }
+        let first = first.run(&self.pool, (key_id, nonce, sha256_hex(&ticket))).await?;
+        if first == 0 { Err(refused("the nonce has been used")) } else { Ok((key, ticket)) }
     }
 }
 

@@ -2,8 +2,8 @@
 
 use capmesh_platform::{
     error::{internal, invalid},
-    heavy, json,
-    json::Exact,
+    heavy,
+    json::{self, Exact},
 };
 use capmesh_proto::{common::v1::Origin, registry::v1::CallToolRequest};
 

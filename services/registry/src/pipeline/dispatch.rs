@@ -42,13 +42,8 @@ pub(super) enum Release {
 
 impl Admitted<'_> {
     fn timeout(&self) -> Duration {
-        let declared = self
-            .gate
-            .entry
-            .manifest()
-            .transport
-            .timeout_s
-            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let seconds = self.gate.entry.manifest().transport.timeout_s;
+        let declared = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let long = self.tool.live.as_deref().is_some_and(|live| live.long_running);
         declared.unwrap_or(if long { LONG_TIMEOUT } else { DEFAULT_TIMEOUT })
     }
@@ -161,13 +156,9 @@ impl Admitted<'_> {
     /// If this fails, the call runs to its timeout and the stream still tells how it ended.
     fn cancel(&self, only_if_waiting: bool) {
         let request = CancelCallRequest { call_id: self.call.id.to_string(), only_if_waiting };
-        let pipeline = self.call.pipeline.clone();
+        let peers = self.call.pipeline.base.peers.clone();
         tokio::spawn(async move {
-            let cancelling = pipeline.base.peers.each_supervisor(|mut supervisor| {
-                let request = request.clone();
-                async move { supervisor.cancel_call(request).await }
-            });
-            cancelling.await;
+            peers.each_supervisor(&request, |mut each, request| async move { each.cancel_call(request).await }).await
         });
     }
 

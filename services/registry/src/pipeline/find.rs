@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use capmesh_platform::error::{Reason, fail};
+use capmesh_platform::error::{Reason, exceeded, fail};
 use capmesh_proto::registry::v1::CallToolRequest;
 
 use super::{Admitted, Call, Nested, Via, record::Record, via::MAX_DEPTH};
@@ -103,7 +103,7 @@ impl Nested {
             ));
         }
         if callers.len() > MAX_DEPTH {
-            return Err(fail(Reason::LimitExceeded, format!("calls are nested deeper than the limit of {MAX_DEPTH}")));
+            return Err(exceeded(format!("calls are nested deeper than the limit of {MAX_DEPTH}")));
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use capmesh_platform::{
     cipher::sha256_hex,
-    database::db_error,
+    database::{Sql, db_error},
     error::{Reason, fail},
     heavy,
     identity::Bearer,
@@ -99,8 +99,7 @@ impl Pipeline {
         let entry = self.base.audit.call(bearer, call_id).await?;
         let result =
             sqlx::query_scalar("SELECT result FROM idempotency_keys WHERE call_id = $1 AND expires_at > now()");
-        let result: Option<Option<String>> =
-            result.bind(entry.id).fetch_optional(&self.base.pool).await.map_err(db_error)?;
+        let result: Option<Option<String>> = result.optional(&self.base.pool, (entry.id,)).await?;
         let outcome = outcome::named(&entry.result);
         let result = result.flatten();
         heavy::begin_if_large(result.as_ref().map_or(0, String::len)).await;

@@ -3,6 +3,7 @@
 use capmesh_platform::{
     Link,
     error::{Reason, reason_of},
+    patient,
     time::wire_duration,
 };
 use capmesh_proto::{
@@ -17,7 +18,7 @@ use super::{
     Admitted, Call,
     dispatch::{Release, WIND_DOWN},
 };
-use crate::{Base, Result, peers::patient};
+use crate::{Base, Result};
 
 impl Admitted<'_> {
     /// Gives the call's context, with the limits that bound its writes.

@@ -12,8 +12,7 @@ use super::{Admitted, Call};
 use crate::{
     audit,
     catalogue::{Entry, Tool},
-    outcome,
-    outcome::{End, reason},
+    outcome::{self, End, reason},
 };
 
 static CALLS: Durations<2> =

@@ -53,13 +53,15 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn new(
-        base: Base,
-        catalogue: Arc<Catalogue>,
-        sessions: Arc<Sessions>,
-        approvals: Arc<Approvals>,
+        base: &Base,
+        catalogue: &Arc<Catalogue>,
+        sessions: &Arc<Sessions>,
+        approvals: &Arc<Approvals>,
         supervisor: Arc<dyn Invoker>,
         idempotency_ttl: Duration,
     ) -> Arc<Self> {
+        let (base, catalogue, sessions, approvals) =
+            (base.clone(), catalogue.clone(), sessions.clone(), approvals.clone());
         let (running, turns) = (Shares::new(RUNNING), Shares::new(TURNS));
         Arc::new(Self { base, catalogue, sessions, approvals, supervisor, idempotency_ttl, running, turns })
     }

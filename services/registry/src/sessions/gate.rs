@@ -227,10 +227,8 @@ impl<'a> Gate<'a> {
     }
 
     pub(super) async fn list_with_secrets(&self) -> Result<()> {
-        self.sessions
-            .catalogue
-            .list_with_secrets(&self.entry.declared, &self.session.tenant, self.target().await?)
-            .await
+        let (catalogue, target) = (&self.sessions.catalogue, self.target().await?);
+        catalogue.list_with_secrets(&self.entry.declared, &self.session.tenant, target).await
     }
 
     /// The resources and prompts that the session's server has.

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use capmesh_platform::{
     Lifecycle,
-    database::db_error,
+    database::{Sql, db_error},
     error::{Reason, denied, fail},
     heavy,
     identity::{Bearer, Scope},
@@ -87,10 +87,8 @@ impl Sessions {
                 "SELECT frozen, closed OR revoked_at IS NOT NULL FROM sessions s LEFT JOIN keys ON keys.id = key_id
                  WHERE s.id = $1",
             )
-            .bind(id)
-            .fetch_optional(&self.pool)
-            .await
-            .map_err(db_error)?;
+            .optional(&self.pool, (id,))
+            .await?;
             let (Json(session), closed) =
                 row.ok_or_else(|| fail(Reason::SessionExpired, "there is no such session"))?;
             Ok(Arc::new(Session { closed, ..session }))
@@ -121,12 +119,8 @@ impl Sessions {
             "UPDATE sessions SET closed = true WHERE $1 IN ('*', tenant) AND $2 IN ('', subject)
              AND ($3 = '' OR $3 = ANY(roles)) AND NOT closed AND expires_at > now() RETURNING id",
         )
-        .bind(tenant)
-        .bind(subject)
-        .bind(role)
-        .fetch_all(&self.pool)
-        .await
-        .map_err(db_error)?;
+        .all(&self.pool, (tenant, subject, role))
+        .await?;
         heavy::begin_if_large(closed.iter().map(String::len).sum()).await;
         closed.iter().for_each(|id| self.cache.invalidate(id));
         Ok(closed.len() as u64)
@@ -136,6 +130,6 @@ impl Sessions {
     pub async fn close_opened_by(&self, transaction: &mut sqlx::PgConnection, key_id: &str) -> Result<u64> {
         let close =
             sqlx::query("UPDATE sessions SET closed = true WHERE key_id = $1 AND NOT closed AND expires_at > now()");
-        Ok(close.bind(key_id).execute(transaction).await.map_err(db_error)?.rows_affected())
+        close.run(transaction, (key_id,)).await
     }
 }

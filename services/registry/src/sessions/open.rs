@@ -69,13 +69,8 @@ impl Sessions {
         let mut session =
             Session { tenant, subject, owner, named_roles, claimed_roles, deny: registered.deny, ..Default::default() };
         for name in &roles {
-            let unknown = || {
-                invalid(format!(
-                    "there is no role `{name}`{}",
-                    did_you_mean(name, view.roles.keys().map(String::as_str))
-                ))
-            };
-            let role = view.roles.get(name).ok_or_else(unknown)?;
+            let near = || did_you_mean(name, view.roles.keys().map(String::as_str));
+            let role = view.roles.get(name).ok_or_else(|| invalid(format!("there is no role `{name}`{}", near())))?;
             session.grants.extend(role.grants.iter().flatten().cloned());
             session.permissions.extend(role.permissions.iter().flatten().cloned());
             if let Some(reach) = &role.corpus_scope {

@@ -9,6 +9,7 @@ use capmesh_platform::{
     error::{invalid, invalid_fields, not_found},
     identity::Bearer,
     json::Exact,
+    patient,
 };
 use capmesh_proto::{registry::v1 as wire, supervisor::v1::RelayRequest};
 use serde_json::{Value, json};
@@ -19,7 +20,6 @@ use crate::{
     catalogue::{Offer, Offered, Tool},
     input,
     outcome::reason,
-    peers::patient,
     reader::Reader,
 };
 

@@ -6,8 +6,8 @@
 use capmesh_platform::{
     capability::CapabilityKey,
     cipher::{random_token, sha256_hex},
-    database::db_error,
-    error::{Reason, denied, fail, invalid},
+    database::{Sql, db_error},
+    error::{denied, exceeded, invalid},
     identity::Scope,
 };
 use capmesh_proto::registry::v1::IssueSubjectResponse;
@@ -55,7 +55,7 @@ impl Tenants {
         let stored = stored.bind(tenant).bind(&capability).bind(key).bind(&subject).bind(&role).bind(MAX_ISSUED);
         if stored.execute(&mut *transaction).await.map_err(db_error)?.rows_affected() == 0 {
             let message = format!("`{}` has issued its limit of {MAX_ISSUED} subjects", issuer.id);
-            return Err(fail(Reason::LimitExceeded, message));
+            return Err(exceeded(message));
         }
         self.audit.record(&mut *transaction, record(&subject, &role)).await?;
         transaction.commit().await.map_err(db_error)?;
@@ -71,7 +71,7 @@ async fn issuable(database: &mut PgConnection, tenant: &Scope, capability: &str)
              WHERE tenant IN ('*', $1) AND spec->'issued_by' <> 'null' ORDER BY name, tenant = $1 DESC
          ) effective WHERE issuers ? $2",
     );
-    roles.bind(tenant).bind(capability).fetch_all(database).await.map_err(db_error)
+    roles.all(database, (tenant, capability)).await
 }
 
 /// A role that does not exist reads like one that may not be issued.

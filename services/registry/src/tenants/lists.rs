@@ -1,6 +1,6 @@
 //! Lists tenants, roles and subjects.
 
-use capmesh_platform::{database::db_error, identity::Scope, ids::CapabilityRef, page::Page};
+use capmesh_platform::{database::Sql, identity::Scope, ids::CapabilityRef, page::Page};
 use capmesh_proto::registry::v1::*;
 use sqlx::types::Json;
 
@@ -12,10 +12,8 @@ impl Tenants {
         let owner = self.owner(&id).await?;
         let switches: Vec<(CapabilityRef, bool)> =
             sqlx::query_as("SELECT capability, enabled FROM switches WHERE tenant = $1")
-                .bind(&id)
-                .fetch_all(&self.pool)
-                .await
-                .map_err(db_error)?;
+                .all(&self.pool, (&id,))
+                .await?;
         let enabled = switches.iter().map(|(capability, enabled)| (capability.id().to_owned(), *enabled)).collect();
         Ok(Tenant { id: id.to_string(), owner: Some(owner), enabled })
     }
@@ -24,12 +22,8 @@ impl Tenants {
         let mut ids: Vec<Scope> = sqlx::query_scalar(
             "SELECT id FROM tenants WHERE id = coalesce($1, id) AND id > $2 AND id <> '*' ORDER BY id LIMIT $3",
         )
-        .bind(only)
-        .bind(&page.after)
-        .bind(page.limit())
-        .fetch_all(&self.pool)
-        .await
-        .map_err(db_error)?;
+        .all(&self.pool, (only, &page.after, page.limit()))
+        .await?;
         let next_page_token = page.finish(&mut ids, Scope::to_string);
         let mut tenants = Vec::new();
         for id in ids {
@@ -41,10 +35,8 @@ impl Tenants {
     pub async fn roles(&self, tenant: &Scope, page: &Page) -> Result<ListRolesResponse> {
         let view = self.catalogue.view(tenant).await?;
         let own: Vec<String> = sqlx::query_scalar("SELECT name FROM roles WHERE tenant = $1 AND tenant <> '*'")
-            .bind(tenant)
-            .fetch_all(&self.pool)
-            .await
-            .map_err(db_error)?;
+            .all(&self.pool, (tenant,))
+            .await?;
         let later = view.roles.iter().filter(|(name, _)| **name > page.after).take(page.size + 1);
         let mut roles: Vec<_> = later
             .map(|(name, role)| Role {
@@ -66,12 +58,8 @@ impl Tenants {
             "SELECT subject, roles, deny, oauth_sub FROM subjects
              WHERE tenant = $1 AND subject > $2 ORDER BY subject LIMIT $3",
         )
-        .bind(tenant)
-        .bind(&page.after)
-        .bind(page.limit())
-        .fetch_all(&self.pool)
-        .await
-        .map_err(db_error)?;
+        .all(&self.pool, (tenant, &page.after, page.limit()))
+        .await?;
         let next_page_token = page.finish(&mut rows, |(subject, ..)| subject.clone());
         let subjects = rows.into_iter().map(|(subject, roles, deny, oauth_sub)| Subject {
             oauth_sub,

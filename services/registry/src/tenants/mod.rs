@@ -8,7 +8,7 @@ mod remove;
 use std::sync::Arc;
 
 use capmesh_platform::{
-    database::db_error,
+    database::Sql,
     identity::{Bearer, Scope},
     ids::{CapabilityRef, SubjectId, TenantId},
     pool::Pool,
@@ -19,8 +19,8 @@ use serde_json::json;
 use sqlx::{PgExecutor, types::Json};
 
 use crate::{
-    Base, Result, audit,
-    audit::Audit,
+    Base, Result,
+    audit::{self, Audit},
     catalogue::{Catalogue, Grant, unknown_tenant},
     peers::Peers,
 };
@@ -51,10 +51,8 @@ impl Tenants {
     /// NOT_FOUND for an unknown tenant.
     pub async fn owner(&self, tenant: &Scope) -> Result<Owner> {
         let row = sqlx::query_as("SELECT full_name, email, timezone FROM tenants WHERE id = $1")
-            .bind(tenant)
-            .fetch_optional(&self.pool)
-            .await
-            .map_err(db_error)?;
+            .optional(&self.pool, (tenant,))
+            .await?;
         let (full_name, email, timezone) = row.ok_or_else(|| unknown_tenant(tenant))?;
         Ok(Owner { full_name, email, timezone })
     }
@@ -69,7 +67,7 @@ impl Tenants {
         let found = sqlx::query_scalar(
             "SELECT (SELECT subject FROM subjects WHERE tenant = $1 AND oauth_sub = $2) FROM tenants WHERE id = $1",
         );
-        found.bind(tenant).bind(sub).fetch_optional(&self.pool).await.map_err(db_error)
+        found.optional(&self.pool, (tenant, sub)).await
     }
 
     pub async fn switch(&self, bearer: &Bearer, tenant: &Scope, capability_id: &str, enabled: bool) -> Result<()> {
@@ -86,11 +84,8 @@ impl Tenants {
 async fn registration(database: impl PgExecutor<'_>, tenant: &Scope, subject: &str) -> Result<Option<Registration>> {
     let row: Option<(Vec<String>, Json<Vec<Grant>>, String)> =
         sqlx::query_as("SELECT roles, deny, oauth_sub FROM subjects WHERE tenant = $1 AND subject = $2")
-            .bind(tenant)
-            .bind(subject)
-            .fetch_optional(database)
-            .await
-            .map_err(db_error)?;
+            .optional(database, (tenant, subject))
+            .await?;
     Ok(row.map(|(roles, Json(deny), oauth_sub)| Registration { roles, deny, oauth_sub }))
 }
 
@@ -101,10 +96,8 @@ async fn orphan(database: impl PgExecutor<'_>, tenant: &Scope) -> Result<Option<
          WHERE $1 IN ('*', s.tenant) AND NOT EXISTS (SELECT FROM roles WHERE tenant IN ('*', s.tenant) AND name = role)
          LIMIT 1",
     )
-    .bind(tenant)
-    .fetch_optional(database)
-    .await
-    .map_err(db_error)?;
+    .optional(database, (tenant,))
+    .await?;
     Ok(row.map(|(tenant, subject, role)| format!("`{subject}` of tenant `{tenant}` still has the role `{role}`")))
 }
 
@@ -119,11 +112,7 @@ async fn set_switch(
         "INSERT INTO switches (tenant, capability, enabled) VALUES ($1, $2, $3)
          ON CONFLICT (tenant, capability) DO UPDATE SET enabled = $3 WHERE switches.enabled <> $3",
     )
-    .bind(tenant)
-    .bind(capability)
-    .bind(enabled)
-    .execute(database)
-    .await
-    .map_err(db_error)?;
-    Ok(done.rows_affected() > 0)
+    .run(database, (tenant, capability, enabled))
+    .await?;
+    Ok(done > 0)
 }

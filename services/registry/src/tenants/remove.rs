@@ -2,8 +2,8 @@
 
 use capmesh_manifest::Scope as Declared;
 use capmesh_platform::{
-    database::db_error,
-    error::{Reason, fail, not_found},
+    database::Sql,
+    error::{conflict, not_found},
     identity::{Bearer, SHARED_TENANT},
 };
 pub use capmesh_proto::common::v1::settings_scope::Scope as Holder;
@@ -29,9 +29,7 @@ impl Tenants {
         };
         let view = self.catalogue.view(&tenant).await?;
         let mut transaction = self.catalogue.begin_change(&tenant).await?;
-        if sqlx::query(sql).bind(&tenant).bind(name).execute(&mut *transaction).await.map_err(db_error)?.rows_affected()
-            == 0
-        {
+        if sqlx::query(sql).run(&mut *transaction, (&tenant, name)).await? == 0 {
             let shared = declared == Declared::Role && view.roles.contains_key(name);
             let hint = if shared { format!("; it belongs to \"{SHARED_TENANT}\"") } else { String::new() };
             return Err(not_found(format!("`{tenant}` has no {what} `{name}`{hint}")));
@@ -39,7 +37,7 @@ impl Tenants {
         if declared == Declared::Role
             && let Some(problem) = orphan(&mut *transaction, &tenant).await?
         {
-            return Err(fail(Reason::Conflict, problem));
+            return Err(conflict(problem));
         }
         let entries =
             view.entries.iter().filter(|entry| entry.resolved && !entry.manifest().settings(declared).is_empty());

@@ -6,14 +6,13 @@ mod tenant;
 use std::sync::Arc;
 
 use capmesh_platform::{
-    Link, Mesh, Routes, client,
+    Link, Mesh, Reply, Routes, client,
     database::db_error,
     error::{Reason, fail},
     identity::{Bearer, Scope, from_key},
     route,
     shares::{Bounds, Shares},
-    tenant_data,
-    tenant_data::{Chunks, Export},
+    tenant_data::{self, Chunks, Export},
 };
 use capmesh_proto::{
     hostdesk::v1::{DescribeUpkeepRequest, upkeep_service_client::UpkeepServiceClient as Hostdesk},
@@ -25,11 +24,7 @@ use capmesh_proto::{
 use serde_json::{Value, json};
 use tonic::{Request, Response};
 
-use crate::{
-    Result,
-    api::{Registry, Reply},
-    audit,
-};
+use crate::{Result, api::Registry, audit};
 
 /// Each holds a database connection beyond the pool's.
 const EXPORTS: Bounds = Bounds::per_tenant("running exports", 2, 2);

@@ -1,7 +1,12 @@
 //! Has every stored secret put under the first encryption key. The registry itself never holds one of those.
 
 use capmesh_platform::{
-    capability::CapabilityKey, client, database::db_error, error::internal, ids::CapabilityRef, tenant_data::patient,
+    capability::CapabilityKey,
+    client,
+    database::{Sql, db_error},
+    error::internal,
+    ids::CapabilityRef,
+    tenant_data::patient,
 };
 use capmesh_proto::{
     common::v1::{Origin, ResealReport},
@@ -61,7 +66,7 @@ impl Upkeep {
                     let counts = response.report.unwrap_or_default();
                     if counts.resealed > 0 {
                         let update = sqlx::query(AssertSqlSafe(update.clone())).bind(&id).bind(reference);
-                        update.bind(hex::encode(response.sealed)).execute(pool).await.map_err(db_error)?;
+                        update.run(pool, (hex::encode(response.sealed),)).await?;
                     }
                     report.resealed += counts.resealed;
                     report.current += counts.current;
@@ -78,9 +83,6 @@ impl Upkeep {
 
 fn capability(reference: &CapabilityRef, tenant: &str) -> CapabilityKey {
     let origin = reference.origin();
-    CapabilityKey {
-        origin,
-        tenant: if origin == Origin::Owner { tenant } else { "" }.into(),
-        id: reference.id().into(),
-    }
+    let tenant = if origin == Origin::Owner { tenant } else { "" };
+    CapabilityKey { origin, tenant: tenant.into(), id: reference.id().into() }
 }

@@ -3,10 +3,9 @@
 use capmesh_platform::{
     client,
     database::db_error,
-    error::{Reason, fail},
+    error::conflict,
     identity::Scope,
-    tenant_data,
-    tenant_data::{Export, Rule, Rules, patient},
+    tenant_data::{self, Export, Rule, Rules, patient},
 };
 use capmesh_proto::{
     hostdesk::v1 as hostdesk,
@@ -72,7 +71,7 @@ impl Upkeep {
             }
             tokio::time::sleep(2 * cache::MAX_AGE).await;
         }
-        Err(fail(Reason::Conflict, format!("something still writes for `{tenant}`; stop it, and purge again")))
+        Err(conflict(format!("something still writes for `{tenant}`; stop it, and purge again")))
     }
 
     /// The registry's rows go first, which shuts the tenant out. Its children go before the data that they write.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use capmesh_manifest::Manifest;
 use capmesh_platform::{
+    Reply,
     capability::Declared,
     error::invalid,
     identity::{Peer, from_peer},
@@ -14,7 +15,7 @@ use capmesh_proto::{
 };
 use tonic::{Request, Response, Status};
 
-use super::{Api, Reply};
+use super::Api;
 use crate::{
     query::Search,
     records::{Collection, Selection},

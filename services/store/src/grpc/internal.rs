@@ -1,6 +1,7 @@
 //! What the registry, quota and config services ask for.
 
 use capmesh_platform::{
+    Reply,
     capability::Declared,
     identity::{from_mesh, from_peer},
     time::duration,
@@ -11,7 +12,7 @@ use capmesh_proto::store::v1::{
 };
 use tonic::{Request, Response};
 
-use super::{Api, Reply, key};
+use super::{Api, key};
 use crate::{meters, setting_rows};
 
 #[tonic::async_trait]

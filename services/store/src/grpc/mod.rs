@@ -18,11 +18,9 @@ use capmesh_proto::{
         upkeep_service_server::UpkeepServiceServer,
     },
 };
-use tonic::{Response, Status};
+use tonic::Status;
 
 use crate::{partition::Store, tables::Tables};
-
-type Reply<T> = Result<Response<T>, Status>;
 
 #[derive(Clone)]
 struct Api {

@@ -1,6 +1,7 @@
 //! What operators and owners ask for.
 
 use capmesh_platform::{
+    Reply,
     error::{internal, invalid, not_found},
     identity::{Scope, from_key},
     page::Page,
@@ -13,7 +14,7 @@ use capmesh_proto::{
 use serde_json::json;
 use tonic::{Request, Response, Status};
 
-use super::{Api, Reply};
+use super::Api;
 use crate::{
     partition::Partition,
     query::{Search, usage},

@@ -1,10 +1,10 @@
 //! What hostdesk asks for `data.query`.
 
-use capmesh_platform::identity::from_peer;
+use capmesh_platform::{Reply, identity::from_peer};
 use capmesh_proto::store::v1::{RunStatementRequest, RunStatementResponse, table_service_server::TableService};
 use tonic::{Request, Response};
 
-use super::{Api, Reply, key};
+use super::{Api, key};
 
 #[tonic::async_trait]
 impl TableService for Api {

@@ -1,13 +1,13 @@
 //! `UpkeepService`: work that goes through every capability's schemas.
 
 use capmesh_platform::{
+    Reply,
     capability::{CapabilityKey, origin_named},
-    database::db_error,
+    database::Sql,
     error::internal,
     identity::{Scope, from_mesh, from_peer},
     pool::Pool,
-    tenant_data,
-    tenant_data::{Chunks, Export, Rule, Rules},
+    tenant_data::{self, Chunks, Export, Rule, Rules},
     upkeep_service,
 };
 use capmesh_proto::{
@@ -17,7 +17,7 @@ use capmesh_proto::{
 use futures::{StreamExt, TryStreamExt, stream};
 use tonic::{Request, Response, Status};
 
-use super::{Api, Reply, key};
+use super::{Api, key};
 use crate::{schema::Schema, setting_rows};
 
 const RULES: &Rules = &[("settings", Rule::Omit("{value,secret,cipher_text}"))];
@@ -77,7 +77,7 @@ async fn capabilities(pool: &Pool, tenant: Option<&Scope>) -> Result<Vec<Capabil
     let rows = sqlx::query_as::<_, (String, String, String)>(
         "SELECT origin, tenant, capability_id FROM schemas WHERE tenant IN ('', coalesce($1, tenant)) ORDER BY name",
     );
-    let rows = rows.bind(tenant).fetch_all(pool).await.map_err(db_error)?;
+    let rows = rows.all(pool, (tenant,)).await?;
     let key = |(origin, tenant, id): (String, String, String)| {
         let origin = origin_named(&origin).ok_or_else(|| internal(format!("a schema has the origin `{origin}`")))?;
         Ok(CapabilityKey { origin, tenant, id })

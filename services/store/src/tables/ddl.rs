@@ -3,7 +3,7 @@
 use capmesh_manifest::{Column, ColumnType, TENANT_COLUMN, Table, is_sql_name};
 use capmesh_platform::{
     cipher::{Cipher, sha256_hex},
-    database::db_error,
+    database::{Sql, db_error},
     error::{internal, invalid},
     pool::Pool,
 };
@@ -58,7 +58,7 @@ pub async fn ensure(pool: &Pool, cipher: &Cipher, schema: &Schema, wanted: &[Tab
     sql.push(format!("SET LOCAL search_path = {}", crate::SCHEMA));
     sqlx::raw_sql(AssertSqlSafe(sql.join(";\n"))).execute(&mut *tx).await.map_err(refusal)?;
     let record = sqlx::query("UPDATE table_sets SET declared = $2 WHERE schema = $1").bind(schema.to_string());
-    record.bind(Json(&tables)).execute(&mut *tx).await.map_err(db_error)?;
+    record.run(&mut *tx, (Json(&tables),)).await?;
     role::grant(&mut tx, cipher, schema).await?;
     tx.commit().await.map_err(db_error)
 }

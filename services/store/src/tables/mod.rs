@@ -16,7 +16,7 @@ use capmesh_platform::{
     capability::{CapabilityKey, Declared},
     cipher::Cipher,
     database::{Database, db_error, refuses_login},
-    error::{Reason, fail, invalid, reason_of},
+    error::{Reason, conflict, invalid, reason_of},
     heavy,
     identity::Scope,
     pool::Pool,
@@ -201,7 +201,7 @@ impl Tables {
     fn refusal(&self, error: sqlx::Error) -> Status {
         let Some(refused) = error.as_database_error() else { return db_error(error) };
         match refused.code().as_deref().unwrap_or_default() {
-            "23505" => fail(Reason::Conflict, "a row with this unique key exists"),
+            "23505" => conflict("a row with this unique key exists"),
             "57014" => over("the statement", self.limits.store_max_statement_ms, "ms"),
             code if ["08", "53", "57", "58"].iter().any(|class| code.starts_with(class)) => db_error(error),
             _ => invalid(format!("{:.MAX_ERROR_CHARS$}", refused.message())),

@@ -6,7 +6,7 @@
 use capmesh_manifest::Table;
 use capmesh_platform::{
     cipher::{Cipher, random_token},
-    database::db_error,
+    database::{Sql, db_error},
     error::invalid,
     pool::Pool,
 };
@@ -37,7 +37,7 @@ impl Stored {
     async fn read(connection: &mut PgConnection, schema: &Schema) -> Result<Option<Self>, Status> {
         let sql = "SELECT role, sealed_password, password IS NOT NULL AS plain FROM table_sets
                    WHERE schema = $1 AND has_schema_privilege(to_regrole(role)::oid, to_regnamespace(schema)::oid, 'USAGE')";
-        sqlx::query_as(sql).bind(schema.to_string()).fetch_optional(connection).await.map_err(db_error)
+        sqlx::query_as(sql).optional(connection, (schema.to_string(),)).await
     }
 
     fn open(&self, cipher: &Cipher) -> Option<Login> {
@@ -74,7 +74,7 @@ pub async fn replace_plain(pool: &Pool, cipher: &Cipher) -> Result<(), Status> {
 /// Gives the role its rights on every declared table, making it first if need be.
 pub async fn grant(tx: &mut PgConnection, cipher: &Cipher, schema: &Schema) -> Result<Login, Status> {
     let lock = sqlx::query_scalar("SELECT declared FROM table_sets WHERE schema = $1 FOR UPDATE");
-    let declared = lock.bind(schema.to_string()).fetch_optional(&mut *tx).await.map_err(db_error)?;
+    let declared = lock.optional(&mut *tx, (schema.to_string(),)).await?;
     let Json(tables): Json<Vec<Table>> = declared.ok_or_else(|| invalid("the manifest declares no `tables`"))?;
     let stored = Stored::read(tx, schema).await?;
     let login = match stored.as_ref().and_then(|stored| stored.open(cipher)) {
@@ -134,6 +134,6 @@ async fn create(tx: &mut PgConnection, cipher: &Cipher, schema: &Schema) -> Resu
     let sealed = cipher.seal(&[PURPOSE, &role], password.as_bytes());
     let record =
         sqlx::query("UPDATE table_sets SET role = $2, password = NULL, sealed_password = $3 WHERE schema = $1");
-    record.bind(schema.to_string()).bind(&role).bind(sealed).execute(tx).await.map_err(db_error)?;
+    record.run(tx, (schema.to_string(), &role, sealed)).await?;
     Ok(Login { role, password })
 }

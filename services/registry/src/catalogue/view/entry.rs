@@ -104,11 +104,8 @@ impl Entry {
 
     /// About what its tools keep in memory. The listing counts only where it is the tenant's own.
     pub(super) fn bytes(&self, with_listing: bool) -> usize {
-        let names = self
-            .tools
-            .iter()
-            .flatten()
-            .map(|tool| size_of::<Tool>() + 3 * tool.server_name.len() + tool.description.len() + 64);
+        let tools = self.tools.iter().flatten();
+        let names = tools.map(|tool| size_of::<Tool>() + 3 * tool.server_name.len() + tool.description.len() + 64);
         let listings = self.listed.iter().filter(|_| with_listing).map(|Listed { offered, accepted, .. }| {
             offered.bytes + if Arc::ptr_eq(offered, accepted) { 0 } else { accepted.bytes }
         });

@@ -140,16 +140,8 @@ impl LiveTool {
         let card = meta["ui"]["resourceUri"].as_str().or(meta["ui_resource"].as_str()).map(Into::into);
         let json = definition.to_string();
         definition.sort_all_objects();
-        Some(Self {
-            name,
-            json,
-            digest: sha256_hex(definition.to_string()),
-            shown,
-            read_only,
-            long_running,
-            card,
-            schema,
-        })
+        let digest = sha256_hex(definition.to_string());
+        Some(Self { name, json, digest, shown, read_only, long_running, card, schema })
     }
 
     pub fn fault(&self) -> Option<&str> {

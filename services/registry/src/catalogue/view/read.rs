@@ -8,7 +8,7 @@ use std::{
 use capmesh_platform::{
     account,
     capability::{Declared, origin_name, origin_named},
-    database::db_error,
+    database::{Sql, db_error},
     error::internal,
     heavy,
     identity::Scope,
@@ -56,17 +56,13 @@ pub async fn current(pool: &Pool, tenant: &Scope, outdated: Option<Arc<View>>) -
     // In both lists the shared rows come first, and the tenant's own then replace them.
     let switches: Vec<(CapabilityRef, bool)> =
         sqlx::query_as("SELECT capability, enabled FROM switches WHERE tenant IN ('*', $1) ORDER BY tenant = $1")
-            .bind(tenant)
-            .fetch_all(&mut *snapshot)
-            .await
-            .map_err(db_error)?;
+            .all(&mut *snapshot, (tenant,))
+            .await?;
     let role_rows: Vec<(String, Json<Role>, i32)> = sqlx::query_as(
         "SELECT name, spec, octet_length(spec::text) FROM roles WHERE tenant IN ('*', $1) ORDER BY tenant = $1",
     )
-    .bind(tenant)
-    .fetch_all(&mut *snapshot)
-    .await
-    .map_err(db_error)?;
+    .all(&mut *snapshot, (tenant,))
+    .await?;
     let rows: Vec<Row> = sqlx::query_as(
         "SELECT c.*, l.offered, l.accepted, l.with_secrets, l.tenant AS listed_for FROM capabilities c
          LEFT JOIN LATERAL (
@@ -74,16 +70,12 @@ pub async fn current(pool: &Pool, tenant: &Scope, outdated: Option<Arc<View>>) -
          ) l ON true
          WHERE c.tenant IN ('', $1) ORDER BY c.origin COLLATE \"C\", c.id COLLATE \"C\", c.source COLLATE \"C\"",
     )
-    .bind(tenant)
-    .fetch_all(&mut *snapshot)
-    .await
-    .map_err(db_error)?;
+    .all(&mut *snapshot, (tenant,))
+    .await?;
     let item_rows: Vec<(CapabilityRef, String, String)> =
         sqlx::query_as("SELECT capability, name, description FROM items WHERE tenant = $1")
-            .bind(tenant)
-            .fetch_all(&mut *snapshot)
-            .await
-            .map_err(db_error)?;
+            .all(&mut *snapshot, (tenant,))
+            .await?;
     snapshot.commit().await.map_err(db_error)?;
 
     let role_bytes = role_rows.iter().map(|(.., bytes)| 256 + 2 * bytes.unsigned_abs() as usize);
@@ -110,10 +102,8 @@ pub async fn current(pool: &Pool, tenant: &Scope, outdated: Option<Arc<View>>) -
 
 async fn revisions(database: impl PgExecutor<'_>, tenant: &Scope) -> Result<Vec<i64>> {
     let found: Vec<i64> = sqlx::query_scalar("SELECT revision FROM tenants WHERE id IN ('*', $1) ORDER BY id")
-        .bind(tenant)
-        .fetch_all(database)
-        .await
-        .map_err(db_error)?;
+        .all(database, (tenant,))
+        .await?;
     if found.len() < 2 && !tenant.is_shared() {
         return Err(unknown_tenant(tenant));
     }

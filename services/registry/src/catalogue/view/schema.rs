@@ -6,7 +6,7 @@ use capmesh_platform::{
     account::Account,
     cache::Cache,
     cipher::sha256_hex,
-    error::{Reason, fail, internal, invalid_fields},
+    error::{exceeded, internal, invalid_fields},
     heavy,
 };
 use jsonschema::{PatternOptions, Validator, error::ValidationErrorKind};
@@ -73,7 +73,7 @@ impl InputSchema {
             return Ok(());
         }
         let message = format!("checking the arguments against the input schema is over the limit of {MAX_STEPS} steps");
-        Err(fail(Reason::LimitExceeded, message))
+        Err(exceeded(message))
     }
 
     async fn compile(&self) -> Result<Arc<Compiled>> {
@@ -114,7 +114,7 @@ fn validate(validator: &Validator, arguments: &Value, explain: bool) -> Result<(
 
 #[cfg(test)]
 mod tests {
-    use capmesh_platform::error::reason_of;
+    use capmesh_platform::error::{Reason, reason_of};
     use serde_json::json;
 
     use super::*;

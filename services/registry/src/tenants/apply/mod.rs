@@ -7,7 +7,7 @@ mod glob;
 mod plan;
 
 use capmesh_platform::{
-    database::db_error,
+    database::{Sql, db_error},
     error::{Reason, invalid_fields, reason_of, violations},
     identity::{Bearer, Scope},
     ids::CapabilityRef,
@@ -44,11 +44,8 @@ impl Tenants {
         let mut transaction = self.catalogue.begin_change(&tenant).await?;
         let mut known_roles: Vec<String> =
             sqlx::query_scalar("SELECT name FROM roles WHERE tenant = '*' OR tenant = $1 AND NOT $2")
-                .bind(&tenant)
-                .bind(request.prune)
-                .fetch_all(&mut *transaction)
-                .await
-                .map_err(db_error)?;
+                .all(&mut *transaction, (&tenant, request.prune))
+                .await?;
         known_roles.extend(request.roles.keys().cloned());
         let mut plan = Plan::new(&view, &tenant, &request, &known_roles);
         let with_storage = view.entries.iter().filter(|entry| request.prune && entry.resolved);
@@ -126,14 +123,9 @@ impl Writer<'_> {
              WHERE id = $1 AND (full_name, email, timezone)
                  IS DISTINCT FROM (coalesce($2, full_name), coalesce($3, email), coalesce($4, timezone))",
         )
-        .bind(self.tenant)
-        .bind(&owner.full_name)
-        .bind(&owner.email)
-        .bind(&owner.timezone)
-        .execute(&mut *self.database)
-        .await
-        .map_err(db_error)?;
-        if done.rows_affected() > 0 {
+        .run(&mut *self.database, (self.tenant, &owner.full_name, &owner.email, &owner.timezone))
+        .await?;
+        if done > 0 {
             self.changes.push("set the owner".into());
         }
         Ok(())
@@ -206,33 +198,24 @@ impl Writer<'_> {
             "SELECT min(subject), max(subject) FROM subjects WHERE tenant = $1 AND oauth_sub <> ''
              GROUP BY oauth_sub HAVING count(*) > 1 LIMIT 1",
         )
-        .bind(self.tenant)
-        .fetch_optional(&mut *self.database)
-        .await
-        .map_err(db_error)?;
+        .optional(&mut *self.database, (self.tenant,))
+        .await?;
         let Some((one, other)) = shared else { return Ok(()) };
         Err(invalid_fields([("/subjects".into(), format!("`{one}` and `{other}` have the same oauth_sub"))]))
     }
 
     async fn role(&mut self, name: &str, given: Role) -> Result<()> {
         let old: Option<Json<Role>> = sqlx::query_scalar("SELECT spec FROM roles WHERE tenant = $1 AND name = $2")
-            .bind(self.tenant)
-            .bind(name)
-            .fetch_optional(&mut *self.database)
-            .await
-            .map_err(db_error)?;
+            .optional(&mut *self.database, (self.tenant, name))
+            .await?;
         let old = old.map(|Json(role)| role);
         let new = given.over(old.clone().filter(|_| !self.prune).unwrap_or_default());
         if old.as_ref() == Some(&new) {
             return Ok(());
         }
         sqlx::query("INSERT INTO roles VALUES ($1, $2, $3) ON CONFLICT (tenant, name) DO UPDATE SET spec = $3")
-            .bind(self.tenant)
-            .bind(name)
-            .bind(Json(&new))
-            .execute(&mut *self.database)
-            .await
-            .map_err(db_error)?;
+            .run(&mut *self.database, (self.tenant, name, Json(&new)))
+            .await?;
         let parts = [
             new.grants.map(|grants| format!(", capabilities {}", listed(&grants))),
             new.permissions.map(|permissions| format!(", permissions {}", listed(&permissions))),
@@ -250,15 +233,9 @@ impl Writer<'_> {
             "INSERT INTO subjects VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT (tenant, subject) DO UPDATE SET roles = $3, deny = $4, oauth_sub = $5",
         )
-        .bind(self.tenant)
-        .bind(subject)
-        .bind(&new.roles)
-        .bind(Json(&new.deny))
-        .bind(&new.oauth_sub)
-        .execute(&mut *self.database)
+        .run(&mut *self.database, (self.tenant, subject, &new.roles, Json(&new.deny), &new.oauth_sub))
         .await
         .map(drop)
-        .map_err(db_error)
     }
 }
 

@@ -13,8 +13,7 @@ use super::{super::MAX_ROLES, glob};
 use crate::{
     Result,
     catalogue::{Grant, Role, View},
-    input,
-    input::did_you_mean,
+    input::{self, did_you_mean},
 };
 
 const MAX_LIST: usize = 1000;
