@@ -1,8 +1,8 @@
 //! The bar chart of docs/performance.md.
 
 const ROW: usize = 30;
-const LABELS: usize = 200;
-const LONGEST: f64 = 440.0;
+const LABELS: usize = 240;
+const LONGEST: f64 = 410.0;
 
 /// An SVG document in which capmesh's own bars stand out.
 pub fn bars(title: &str, bars: &[(&str, f64)]) -> String {

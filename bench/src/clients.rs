@@ -1,6 +1,6 @@
 //! The two drivers. Each call has a message of its own, and a reply that does not repeat it ends the run.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use capmesh_platform::{Link, netguard::http_client};
 use capmesh_proto::registry::v1::{CallToolRequest, session_service_client::SessionServiceClient};
@@ -13,28 +13,71 @@ fn next_id() -> u64 {
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
-pub enum Caller {
-    Grpc { client: SessionServiceClient<Link>, session_id: String, tool: String },
+pub struct Caller {
+    way: Way,
+    tool: String,
+    keyed: bool,
+}
+
+enum Way {
+    Grpc {
+        client: SessionServiceClient<Link>,
+        session_id: String,
+    },
     Mcp(Mcp),
+    /// Each call goes to the next of these.
+    Spread(Vec<Caller>, AtomicUsize),
 }
 
 impl Caller {
     pub fn of(session: &Session, tool: &str) -> Self {
-        Self::Grpc { client: session.client.clone(), session_id: session.id.clone(), tool: tool.into() }
+        Self::grpc(session.client.clone(), &session.id, tool)
+    }
+
+    pub fn grpc(client: SessionServiceClient<Link>, session_id: &str, tool: &str) -> Self {
+        Self { way: Way::Grpc { client, session_id: session_id.into() }, tool: tool.into(), keyed: false }
+    }
+
+    pub fn mcp(client: Mcp, tool: &str) -> Self {
+        Self { way: Way::Mcp(client), tool: tool.into(), keyed: false }
+    }
+
+    pub fn spread(callers: Vec<Self>) -> Self {
+        Self { way: Way::Spread(callers, AtomicUsize::new(0)), tool: String::new(), keyed: false }
+    }
+
+    /// Each call gets a random idempotency key.
+    pub fn keyed(self) -> Self {
+        Self { keyed: true, ..self }
     }
 
     pub async fn echo(&self) {
         let message = format!("{:x<64}", next_id());
         let arguments = json!({"message": message});
-        let result = match self {
-            Self::Grpc { client, session_id, tool } => {
-                let (session_id, tool, arguments_json) = (session_id.clone(), tool.clone(), arguments.to_string());
-                let request = CallToolRequest { session_id, tool, arguments_json, ..Default::default() };
+        let key = || if self.keyed { format!("{:032x}", fastrand::u128(..)) } else { String::new() };
+        let result = match &self.way {
+            Way::Grpc { client, session_id } => {
+                let request = CallToolRequest {
+                    session_id: session_id.clone(),
+                    tool: self.tool.clone(),
+                    arguments_json: arguments.to_string(),
+                    idempotency_key: key(),
+                    ..Default::default()
+                };
                 let response = client.clone().call_tool(request).await.unwrap().into_inner();
-                assert_eq!(response.outcome(), Outcome::Succeeded, "{}", response.result_json);
+                assert!(response.outcome() == Outcome::Succeeded && !response.replayed, "{}", response.result_json);
                 serde_json::from_str(&response.result_json).unwrap()
             }
-            Self::Mcp(mcp) => mcp.request("tools/call", json!({"name": "echo", "arguments": arguments})).await,
+            Way::Mcp(mcp) => {
+                let mut params = json!({"name": self.tool, "arguments": arguments});
+                if self.keyed {
+                    params["_meta"] = json!({"capmesh/idempotency_key": key()});
+                }
+                mcp.request("tools/call", params).await
+            }
+            Way::Spread(callers, turn) => {
+                return Box::pin(callers[turn.fetch_add(1, Ordering::Relaxed) % callers.len()].echo()).await;
+            }
         };
         assert!(result["content"][0]["text"].as_str().is_some_and(|text| text.ends_with(&message)), "{result}");
     }

@@ -31,6 +31,7 @@ pub fn serve(result: fn(&Value, Option<&mut Host>) -> Option<Value>) {
 }
 
 /// The tool `echo` gives its `message` back. Where there is a host socket, it stores the message first.
+/// `TOOLS` in the environment is the number of further tools.
 pub fn result(request: &Value, host: Option<&mut Host>) -> Option<Value> {
     let params = &request["params"];
     Some(match request["method"].as_str()? {
@@ -40,11 +41,14 @@ pub fn result(request: &Value, host: Option<&mut Host>) -> Option<Value> {
             "serverInfo": {"name": "echo", "version": "1"},
         }),
         "ping" => json!({}),
-        "tools/list" => json!({"tools": [{
-            "name": "echo",
-            "description": "Gives the message back.",
-            "inputSchema": {"type": "object", "properties": {"message": {"type": "string"}}, "required": ["message"]},
-        }]}),
+        "tools/list" => {
+            let schema =
+                json!({"type": "object", "properties": {"message": {"type": "string"}}, "required": ["message"]});
+            let further =
+                (0..std::env::var("TOOLS").map_or(0, |count| count.parse().unwrap())).map(|n| format!("t{n}"));
+            let tool = |name| json!({"name": name, "description": "Gives the message back.", "inputSchema": schema});
+            json!({"tools": Vec::from_iter(further.chain(["echo".into()]).map(tool))})
+        }
         "tools/call" => {
             host.into_iter().for_each(|host| store(host, &params["arguments"]));
             json!({"content": [{"type": "text", "text": params["arguments"]["message"]}]})

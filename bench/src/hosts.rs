@@ -31,12 +31,35 @@ impl Builder {
         self.server(id, "echo", json!({}), keys)
     }
 
-    /// The capability `noisy`, with this many tools beside those that make its noise.
-    pub fn noisy(self, tools: usize) -> Self {
-        self.server("noisy", "noisy", json!({"TOOLS": tools.to_string()}), json!({}))
+    /// The capability `governed`: each call counts for its subject's day, and the server has that subject's secret.
+    pub fn governed(self) -> Self {
+        let keys = json!({
+            "code_config": [{"key": "most", "type": "int", "default": 1_000_000_000}, {"key": "token", "type": "secret"}],
+            "quotas": [{"name": "daily", "config_key": "most", "per": "call", "window": "day"}],
+        });
+        self.server("governed", "echo", json!({"secrets": {"TOKEN": "{token}"}}), keys)
     }
 
-    fn server(self, id: &str, mode: &str, env: Value, keys: Value) -> Self {
+    /// Each call stores a row, under a quota of rows.
+    pub fn inserting(self, id: &str) -> Self {
+        let keys = json!({
+            "code_config": [{"key": "most", "type": "int", "default": 1_000_000}],
+            "quota": {"config_key": "most", "collection": "rows", "subject_field": "who", "tools": ["echo"]},
+        });
+        self.echo(id, keys)
+    }
+
+    /// The echo server with this many tools, of which `echo` is the last.
+    pub fn wide(self, id: &str, tools: usize) -> Self {
+        self.server(id, "echo", json!({"env": {"TOOLS": (tools - 1).to_string()}}), json!({}))
+    }
+
+    /// The capability `noisy`, with this many tools beside those that make its noise.
+    pub fn noisy(self, tools: usize) -> Self {
+        self.server("noisy", "noisy", json!({"env": {"TOOLS": tools.to_string()}}), json!({}))
+    }
+
+    fn server(self, id: &str, mode: &str, mut transport: Value, keys: Value) -> Self {
         let server = self.capabilities_dir().with_file_name("echo-server");
         if !server.exists() {
             fs::copy(env::current_exe().unwrap(), &server).unwrap();
@@ -44,8 +67,9 @@ impl Builder {
         let mut manifest = json!({"id": id, "title": id, "acl": "role_granted", "raw_tool_names": id == "echo"});
         let host_ops = Vec::from_iter(keys.get("quota").map(|_| "capstore.insert"));
         let sandbox = json!({"mounts": [server], "host_ops": host_ops});
-        manifest["transport"] =
-            json!({"kind": "sandbox_stdio", "command": server, "args": [mode], "env": env, "sandbox": sandbox});
+        let common = json!({"kind": "sandbox_stdio", "command": server, "args": [mode], "sandbox": sandbox});
+        transport.as_object_mut().unwrap().extend(common.as_object().unwrap().clone());
+        manifest["transport"] = transport;
         manifest.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
         self.capability(id, &manifest.to_string(), &[])
     }
@@ -61,6 +85,13 @@ impl Mesh {
     pub async fn member(&self, tenant: &str) -> String {
         self.apply(&json!({"tenant": tenant, "subjects": {"user:1": {"role": "member"}}}).to_string()).await;
         self.key(KeyKind::Subject, tenant, "user:1").await
+    }
+
+    /// As [`Self::member`], where the subject has its secret for `governed`.
+    pub async fn member_with_secret(&self, tenant: &str) -> String {
+        let subject = json!({"config": {"governed": {"token": format!("the token of {tenant}")}}});
+        self.apply(&json!({"tenant": tenant, "subjects": {"user:1": subject}}).to_string()).await;
+        self.member(tenant).await
     }
 
     pub async fn member_session(&self, tenant: &str) -> Session {
@@ -154,6 +185,6 @@ impl Host {
 
     pub fn grpc(&self) -> Caller {
         let client = SessionServiceClient::new(Link::remote(&self.address(), "").unwrap());
-        Caller::Grpc { client, session_id: String::new(), tool: "echo".into() }
+        Caller::grpc(client, "", "echo")
     }
 }

@@ -23,7 +23,7 @@ mod sessions;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PARTS: [&str; 7] = ["calls", "sessions", "first-call", "rows", "tenants", "memory", "flood"];
+const PARTS: [&str; 8] = ["calls", "sessions", "first-call", "rows", "tenants", "tools", "memory", "flood"];
 
 fn main() {
     let args: Vec<_> = std::env::args().skip(1).collect();
@@ -40,18 +40,21 @@ fn main() {
 /// On one thread, so that the driver never takes more than one core from what it measures.
 #[tokio::main(flavor = "current_thread")]
 async fn measure(parts: &[&str]) {
-    let is_known = |part: &&str| PARTS.contains(part) || part.starts_with("flood/");
-    assert!(parts.iter().all(is_known), "the parts are {PARTS:?}, and flood/ROW,ROW");
-    for part in parts {
+    let parts =
+        Vec::from_iter(parts.iter().map(|part| part.split_once('/').map_or((*part, None), |(a, b)| (a, Some(b)))));
+    let is_known = |(part, _): &(&str, _)| PARTS.contains(part);
+    assert!(parts.iter().all(is_known), "the parts are {PARTS:?}, and calls/ROW,ROW and flood/ROW,ROW");
+    for (part, rows) in parts {
         println!("\n## {part}\n");
-        match *part {
-            "calls" => calls::against_peers().await,
+        match part {
+            "calls" => calls::against_peers(rows).await,
             "sessions" => sessions::opening().await,
             "first-call" => sessions::first_call().await,
             "rows" => scale::rows().await,
             "tenants" => scale::tenants().await,
+            "tools" => scale::tools().await,
             "memory" => memory::idle_and_warm().await,
-            rows => flood::beside_noisy_neighbours(rows.strip_prefix("flood/")).await,
+            _ => flood::beside_noisy_neighbours(rows).await,
         }
     }
 }

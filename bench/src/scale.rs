@@ -26,11 +26,7 @@ const FILL: &str = "
     CHECKPOINT";
 
 pub async fn rows() {
-    let keys = json!({
-        "code_config": [{"key": "most", "type": "int", "default": 1_000_000}],
-        "quota": {"config_key": "most", "collection": "rows", "subject_field": "who", "tools": ["echo"]},
-    });
-    let mesh = hosts::up().echo("empty", keys.clone()).echo("full", keys).start().await;
+    let mesh = hosts::up().inserting("empty").inserting("full").start().await;
     mesh.grant(&["empty", "full"]).await;
     let (session, database) = (mesh.member_session("acme").await, mesh.database().await);
     let schema = sqlx::query_scalar("SELECT nspname::text FROM pg_namespace WHERE nspname LIKE 'mcp_full_%'");
@@ -61,4 +57,18 @@ pub async fn tenants() {
     let times = load::medians(2, SECOND, async |kind| meshes[kind].0.echo().await).await;
     println!("a call: {:.3} ms with one tenant and session, {:.3} ms with 10,000 and 100,000\n", times[0], times[1]);
     at_most("many over one", times[1] / times[0], 1.2);
+}
+
+pub async fn tools() {
+    let mut meshes = Vec::new();
+    for tools in [10, 10_000] {
+        let mesh = hosts::up().wide("echo", tools).start().await;
+        mesh.grant(&["echo"]).await;
+        let session = mesh.member_session("acme").await;
+        assert_eq!(session.opened.tools.len(), tools);
+        meshes.push((Caller::of(&session, "echo"), mesh));
+    }
+    let times = load::medians(2, SECOND, async |kind| meshes[kind].0.echo().await).await;
+    println!("a call: {:.3} ms among 10 tools, {:.3} ms among 10,000\n", times[0], times[1]);
+    at_most("many over few", times[1] / times[0], 1.2);
 }
