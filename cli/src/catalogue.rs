@@ -5,7 +5,7 @@ use std::{fs::File, io::Seek, path::Path, time::Duration};
 use anyhow::Context;
 use capmesh_manifest::Trust;
 use capmesh_package::{Folder, MANIFEST_FILE};
-use capmesh_platform::{Link, client};
+use capmesh_platform::{Link, client, patient};
 use capmesh_proto::registry::v1::{
     CapabilityInfo, InstallCapabilityRequest, ReloadCapabilitiesRequest,
     catalogue_service_client::CatalogueServiceClient,
@@ -13,7 +13,7 @@ use capmesh_proto::registry::v1::{
 use futures::StreamExt;
 use tokio_util::io::ReaderStream;
 
-use crate::{client::within, output};
+use crate::output;
 
 /// The mesh stores each package and starts its server before it answers.
 const WAIT: Duration = Duration::from_secs(15 * 60);
@@ -44,14 +44,14 @@ pub async fn install(registry: Link, tenant: &str, archive: File) -> anyhow::Res
             let chunk = chunk.inspect_err(|error| output::note(format!("cannot read the archive: {error}"))).ok()?;
             Some(InstallCapabilityRequest { chunk: chunk.into(), ..Default::default() })
         });
-    let request = within(WAIT, futures::stream::iter([first]).chain(chunks));
+    let request = patient(futures::stream::iter([first]).chain(chunks), WAIT);
     let response = client!(CatalogueServiceClient, registry).install_capability(request).await?;
     response.into_inner().capability.context("the mesh did not say what it installed")
 }
 
 /// Every managed capability, as it is afterwards.
 pub async fn reload(registry: Link) -> anyhow::Result<Vec<CapabilityInfo>> {
-    let request = within(WAIT, ReloadCapabilitiesRequest {});
+    let request = patient(ReloadCapabilitiesRequest {}, WAIT);
     Ok(client!(CatalogueServiceClient, registry).reload_capabilities(request).await?.into_inner().capabilities)
 }
 

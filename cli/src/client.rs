@@ -1,6 +1,6 @@
 //! How a command reaches a running mesh.
 
-use std::{env, mem, path::PathBuf, time::Duration};
+use std::{env, mem, path::PathBuf};
 
 use anyhow::Context;
 use capmesh_platform::{Link, client, tls::Dial};
@@ -8,7 +8,7 @@ use capmesh_proto::registry::v1::{
     access_service_client::AccessServiceClient, catalogue_service_client::CatalogueServiceClient,
     session_service_client::SessionServiceClient,
 };
-use tonic::{Request, Response, Status};
+use tonic::{Response, Status};
 
 use crate::{output::Format, state::StateDir};
 
@@ -89,13 +89,6 @@ pub struct Actions<Action: clap::Subcommand, Via: clap::Args = Connection> {
 /// Without one, a state directory's admin key is used.
 pub fn given_key() -> Option<String> {
     env::var(KEY).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty())
-}
-
-/// A request that may take this long.
-pub fn within<T>(timeout: Duration, message: T) -> Request<T> {
-    let mut request = Request::new(message);
-    request.set_timeout(timeout);
-    request
 }
 
 /// Joins the pages of a list into one, of up to `limit` items. `fetch` takes a page's token, and `parts` names a page's

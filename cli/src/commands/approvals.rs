@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use capmesh_platform::client;
+use capmesh_platform::{client, patient};
 use capmesh_proto::{
     common::v1::Caller,
     registry::v1::{
@@ -13,7 +13,7 @@ use capmesh_proto::{
 
 use super::call;
 use crate::{
-    client::{Actions, pages, within},
+    client::{Actions, pages},
     output::{self, Format},
 };
 
@@ -79,7 +79,7 @@ pub async fn run(Actions { action, via: connection }: Actions<Action>) -> anyhow
         }
         Action::Approve(Decision { id, user, note, format }) => {
             let (decider, note) = (person(user), note.unwrap_or_default());
-            let request = within(call::LONGEST_CALL, ApproveCallRequest { call_id: id.clone(), decider, note });
+            let request = patient(ApproveCallRequest { call_id: id.clone(), decider, note }, call::LONGEST_CALL);
             let approved = approvals.approve_call(request).await?.into_inner();
             let outcome = approved.approval.as_ref().map(Approval::outcome).unwrap_or_default();
             let shown = CallToolResponse { call_id: id, outcome: outcome.into(), ..Default::default() };

@@ -3,7 +3,7 @@
 use std::{io, process::ExitCode, time::Duration};
 
 use anyhow::{Context, bail};
-use capmesh_platform::{Link, time::wire_duration};
+use capmesh_platform::{Link, patient, time::wire_duration};
 use capmesh_proto::registry::v1::{
     CallToolResponse, CloseSessionRequest, OpenSessionRequest, Outcome, StreamToolCallRequest, ToolProgress,
     session_service_client::SessionServiceClient, stream_tool_call_response::Event,
@@ -11,7 +11,7 @@ use capmesh_proto::registry::v1::{
 use serde_json::{Value, value::RawValue};
 
 use super::{audience::AudienceQuery, tools::allowance};
-use crate::{client::within, output};
+use crate::output;
 
 /// The most that the mesh lets a request take. The tool's own timeout usually comes long before.
 pub const LONGEST_CALL: Duration = Duration::from_secs(15 * 60);
@@ -93,7 +93,7 @@ pub async fn call(
     sessions: &mut SessionServiceClient<Link>,
     call: StreamToolCallRequest,
 ) -> anyhow::Result<CallToolResponse> {
-    let mut events = sessions.stream_tool_call(within(LONGEST_CALL, call)).await?.into_inner();
+    let mut events = sessions.stream_tool_call(patient(call, LONGEST_CALL)).await?.into_inner();
     while let Some(message) = events.message().await? {
         match message.event {
             Some(Event::Progress(ToolProgress { progress, total, message })) => {

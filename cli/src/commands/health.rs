@@ -3,10 +3,10 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::ensure;
-use capmesh_platform::{Link, tls::Dial};
+use capmesh_platform::{Link, patient, tls::Dial};
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 
-use crate::{client::within, output, process};
+use crate::{output, process};
 
 const WAIT: Duration = Duration::from_secs(5);
 
@@ -23,7 +23,7 @@ pub struct Args {
 
 pub async fn run(Args { address, ca_file }: Args) -> anyhow::Result<()> {
     let way = ca_file.map_or(Ok(Dial::default()), |ca| Dial::secure(Some(&ca))).map_err(anyhow::Error::msg)?;
-    let request = within(WAIT, HealthCheckRequest::default());
+    let request = patient(HealthCheckRequest::default(), WAIT);
     let status = HealthClient::new(Link::over(&way, &address, "")?).check(request).await?.into_inner().status();
     ensure!(status == ServingStatus::Serving, "{address} is {}", status.as_str_name());
     Ok(output::line(status.as_str_name())?)

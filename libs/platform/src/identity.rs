@@ -80,7 +80,7 @@ pub fn from_key<T>(request: Request<T>) -> Result<(Bearer, T), Status> {
 }
 
 /// The secret with which a request was authenticated.
-pub fn shown<T>(request: &Request<T>) -> String {
+pub fn shown_secret<T>(request: &Request<T>) -> String {
     crate::layers::bearer(request.metadata().as_ref()).unwrap_or_default().into()
 }
 

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use capmesh_manifest::Manifest;
-use capmesh_platform::error::{Reason, fail};
+use capmesh_platform::{
+    error::{Reason, fail},
+    json,
+};
 use capmesh_proto::hostdesk::v1::{CheckConnectorResponse, Connector};
 use futures::future::try_join_all;
 use serde::Deserialize;
@@ -62,8 +65,8 @@ impl Desk {
         let peer = peer.ok_or_else(|| Failure::new("not_configured", unserved(category)))?;
         let args = fields.raw("args").map_or("{}", RawValue::get);
         let background: bool = fields.optional("background", "true or false")?.unwrap_or_default();
-        let (category, verb) = (json!(category), json!(verb));
-        let request = format!(r#"{{"category":{category},"verb":{verb},"args":{args},"background":{background}}}"#);
+        let request =
+            json::with_field(&json!({"category": category, "verb": verb, "background": background}), "args", args);
         peer.invoke(call, CONNECTOR_INVOKE, request, access == Access::Restricted).await
     }
 

@@ -118,6 +118,11 @@ async fn check_defaults(connection: &mut PgConnection) -> Result<(), DatabaseErr
     let on_path: Vec<_> = path.split(',').map(str::trim).take(SCHEMAS.len()).collect();
     if SCHEMAS.iter().all(|schema| on_path.contains(schema)) && text(connection, "SHOW statement_timeout").await? != "0"
     {
+        if text(connection, "SHOW max_parallel_workers_per_gather").await? != "0" {
+            tracing::warn!(
+                "one tenant's query can take several of the database's cores: set {PARALLEL} = 0 for this role"
+            );
+        }
         return Ok(());
     }
     let alter =

@@ -122,6 +122,7 @@ async fn complete(
         request = request.bearer_auth(key);
     }
     let sent = request.json(&json!({"model": account.model, "messages": messages, limit_field: limit})).send().await;
+    // Once the request has left, the cost is unknown until an answer states it.
     *cost = sent.as_ref().is_err_and(reqwest::Error::is_connect).then_some(0);
     let response = sent.map_err(Fault::outage)?;
     let status = response.status();

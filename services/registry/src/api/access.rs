@@ -2,7 +2,7 @@
 
 use capmesh_platform::{
     Reply,
-    identity::{from_key, shown},
+    identity::{from_key, shown_secret},
     page::Page,
 };
 use capmesh_proto::registry::v1::{access_service_server::AccessService, *};
@@ -85,7 +85,7 @@ impl AccessService for Registry {
     }
 
     async fn rotate_key(&self, request: Request<RotateKeyRequest>) -> Reply<RotateKeyResponse> {
-        let (secret, (bearer, request)) = (shown(&request), from_key(request)?);
+        let (secret, (bearer, request)) = (shown_secret(&request), from_key(request)?);
         self.identity.require_own_secret(&secret).await?;
         self.identity.rotate(&bearer, request).await.map(Response::new)
     }
@@ -95,7 +95,7 @@ impl AccessService for Registry {
     }
 
     async fn create_sign_in_code(&self, request: Request<CreateSignInCodeRequest>) -> Reply<CreateSignInCodeResponse> {
-        let (secret, (bearer, _)) = (shown(&request), from_key(request)?);
+        let (secret, (bearer, _)) = (shown_secret(&request), from_key(request)?);
         self.identity.require_own_secret(&secret).await?;
         self.identity.mint_code(&bearer).await.map(Response::new)
     }

@@ -2,7 +2,7 @@
 
 use capmesh_platform::{
     Reply,
-    identity::{from_key, shown},
+    identity::{from_key, shown_secret},
 };
 use capmesh_proto::registry::v1::{event_service_server::EventService, *};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream::BoxStream};
@@ -21,7 +21,7 @@ impl EventService for Registry {
     type StreamEventsStream = BoxStream<'static, Result<StreamEventsResponse>>;
 
     async fn stream_events(&self, request: Request<StreamEventsRequest>) -> Reply<Self::StreamEventsStream> {
-        let secret = shown(&request);
+        let secret = shown_secret(&request);
         let (bearer, StreamEventsRequest { tenant, cursor, follow, source, r#type }) = from_key(request)?;
         bearer.one_of(&[KeyKind::Admin, KeyKind::Viewer, KeyKind::Owner, KeyKind::Backend])?;
         let tenant = bearer.tenant_or_all(&tenant)?;

@@ -132,8 +132,8 @@ impl Catalogue {
             (None, _) if !purge => return Err(not_found(view.why_absent(id))),
             _ => {}
         }
-        let listing = sqlx::query("DELETE FROM listings WHERE version = $1 AND tenant = $2").bind(removed.flatten());
-        listing.run(&mut *transaction, (tenant,)).await?;
+        let listing = sqlx::query("DELETE FROM listings WHERE version = $1 AND tenant = $2");
+        listing.run(&mut *transaction, (removed.flatten(), tenant)).await?;
         if purge {
             let capability = CapabilityRef::new(Origin::Owner, id);
             // Other parts' tables too, so that it all goes in one transaction.

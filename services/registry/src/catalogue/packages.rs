@@ -42,8 +42,8 @@ pub async fn store(pool: &Pool, version: &str, folder: Arc<Folder>) -> Result<()
         if (&mut archive).take(CHUNK_BYTES).read_to_end(&mut chunk).await.map_err(internal)? == 0 {
             break;
         }
-        let insert = sqlx::query("INSERT INTO package_chunks VALUES ($1, $2, $3)").bind(version).bind(position);
-        insert.run(&mut *transaction, (chunk,)).await?;
+        let insert = sqlx::query("INSERT INTO package_chunks VALUES ($1, $2, $3)");
+        insert.run(&mut *transaction, (version, position, chunk)).await?;
     }
     transaction.commit().await.map_err(db_error)
 }

@@ -65,8 +65,8 @@ impl Upkeep {
                     let response = client!(Config, self.mesh.config).reseal_session(request).await?.into_inner();
                     let counts = response.report.unwrap_or_default();
                     if counts.resealed > 0 {
-                        let update = sqlx::query(AssertSqlSafe(update.clone())).bind(&id).bind(reference);
-                        update.run(pool, (hex::encode(response.sealed),)).await?;
+                        let update = sqlx::query(AssertSqlSafe(update.clone()));
+                        update.run(pool, (&id, reference, hex::encode(response.sealed))).await?;
                     }
                     report.resealed += counts.resealed;
                     report.current += counts.current;

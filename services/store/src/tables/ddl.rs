@@ -57,8 +57,8 @@ pub async fn ensure(pool: &Pool, cipher: &Cipher, schema: &Schema, wanted: &[Tab
     }
     sql.push(format!("SET LOCAL search_path = {}", crate::SCHEMA));
     sqlx::raw_sql(AssertSqlSafe(sql.join(";\n"))).execute(&mut *tx).await.map_err(refusal)?;
-    let record = sqlx::query("UPDATE table_sets SET declared = $2 WHERE schema = $1").bind(schema.to_string());
-    record.run(&mut *tx, (Json(&tables),)).await?;
+    let record = sqlx::query("UPDATE table_sets SET declared = $2 WHERE schema = $1");
+    record.run(&mut *tx, (schema.to_string(), Json(&tables))).await?;
     role::grant(&mut tx, cipher, schema).await?;
     tx.commit().await.map_err(db_error)
 }
