@@ -1,6 +1,9 @@
 //! A capability's declaration, as it travels with a request.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    hash::{Hash, Hasher},
+    sync::{Arc, LazyLock},
+};
 
 use capmesh_manifest::Manifest;
 use capmesh_proto::common::v1::{Capability, Origin};
@@ -47,7 +50,21 @@ impl From<CapabilityKey> for Capability {
 pub struct Declared {
     pub key: CapabilityKey,
     pub manifest: Arc<Manifest>,
-    wire: Capability,
+    wire: Arc<Capability>,
+}
+
+impl PartialEq for Declared {
+    fn eq(&self, other: &Self) -> bool {
+        self.key == other.key && self.version() == other.version()
+    }
+}
+
+impl Eq for Declared {}
+
+impl Hash for Declared {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.key, self.version()).hash(state);
+    }
 }
 
 impl Declared {
@@ -60,7 +77,7 @@ impl Declared {
             version,
             manifest_json,
         };
-        Ok(Self { key: CapabilityKey::from(&wire), manifest: Arc::new(manifest), wire })
+        Ok(Self { key: CapabilityKey::from(&wire), manifest: Arc::new(manifest), wire: wire.into() })
     }
 
     pub fn from_wire(wire: Option<Capability>) -> Result<Self, Status> {
@@ -73,12 +90,17 @@ impl Declared {
         let manifest = PARSED.get(&wire.version).map_or_else(parse, Ok);
         let manifest =
             manifest.map_err(|error| invalid(format!("the capability's manifest is unreadable: {error}")))?;
-        Ok(Self { key: CapabilityKey::from(&wire), manifest, wire })
+        Ok(Self { key: CapabilityKey::from(&wire), manifest, wire: wire.into() })
     }
 
     /// For a request's `capability` field.
     pub fn wire(&self) -> Option<Capability> {
-        Some(self.wire.clone())
+        Some(Capability::clone(&self.wire))
+    }
+
+    /// As [`Self::wire`], for a service that needs no manifest or has this one already.
+    pub fn name(&self) -> Option<Capability> {
+        Some(Capability { version: self.wire.version.clone(), ..self.key.clone().into() })
     }
 
     pub fn version(&self) -> &str {

@@ -9,7 +9,7 @@ use std::{str::FromStr, time::Duration};
 
 use futures::{FutureExt, TryFutureExt};
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Executor, PgPool,
+    AssertSqlSafe, ConnectOptions, Connection, Executor, PgPool,
     migrate::{MigrateError, Migrator},
     postgres::{PgConnectOptions, PgPoolOptions},
 };
@@ -28,6 +28,8 @@ const STARTUP_WAIT: Duration = Duration::from_secs(60);
 const ACQUIRE_WAIT: Duration = Duration::from_secs(10);
 /// In session mode an idle client keeps one of the pooler's servers from every other client.
 const POOLED_IDLE: Duration = Duration::from_secs(5);
+/// A connection that has been idle for longer is pinged before it is used.
+const TRUSTED_IDLE: Duration = Duration::from_secs(1);
 const STATEMENT_TIMEOUT: &str = "30s";
 /// Off, so that a share of one connection is a share of one core.
 const PARALLEL: &str = "max_parallel_workers_per_gather";
@@ -38,6 +40,9 @@ const DEAD_CLIENT: [(&str, &str); 4] = [
     ("tcp_keepalives_count", "4"),
     ("tcp_user_timeout", "30000"),
 ];
+
+/// Where changes that outdate the registry's caches are announced, each as a kind and an id. Its triggers name it too.
+pub const CHANGES: &str = "capmesh_changes";
 
 #[derive(Debug, thiserror::Error)]
 pub enum DatabaseError {
@@ -93,6 +98,9 @@ impl Database {
         let connection = timeout(STARTUP_WAIT, options.connect()).await.map_err(|_| DatabaseError::Silent)??;
         migrate::run(connection, schema, migrator).await?;
         let mut pool = PgPoolOptions::new().max_connections(self.connections).acquire_timeout(ACQUIRE_WAIT);
+        pool = pool.test_before_acquire(false).before_acquire(|connection, about| {
+            async move { if about.idle_for > TRUSTED_IDLE { connection.ping().await.map(|()| true) } else { Ok(true) } }.boxed()
+        });
         if self.route == Route::Session {
             let set = own.map(|(name, value)| format!("SET {name} = '{value}';")).concat();
             pool = pool.idle_timeout(POOLED_IDLE).after_connect(move |connection, _| {

@@ -1,6 +1,7 @@
 //! What every service shares: serving, dialling, identity, errors, limits and telemetry.
 
 pub mod account;
+pub mod batch;
 pub mod cache;
 pub mod capability;
 pub mod cipher;

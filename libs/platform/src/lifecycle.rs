@@ -1,21 +1,29 @@
 //! A process's readiness, and the order in which it stops.
 
 use std::{
+    panic::AssertUnwindSafe,
+    pin::Pin,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
+    task::{Context, Poll},
     time::Duration,
 };
 
+use futures::{FutureExt, future::BoxFuture};
 use tokio::{sync::watch, task::JoinHandle, time::timeout};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 use tonic::Status;
 use tracing::Instrument;
 
 use crate::{
-    account,
+    account::{self, Account},
     error::{Reason, fail},
+    heavy,
 };
 
 /// The longest wait for background tasks, and by default for calls in flight.
@@ -55,6 +63,37 @@ impl Drop for Outage {
     fn drop(&mut self) {
         self.0.count.fetch_sub(1, Relaxed);
         self.0.changed.send_replace(());
+    }
+}
+
+struct Detaching<T: 'static> {
+    /// `None` once it has ended.
+    work: Option<(BoxFuture<'static, T>, TaskTrackerToken)>,
+    account: Account,
+    is_heavy: bool,
+}
+
+impl<T> Future for Detaching<T> {
+    type Output = T;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
+        let polled = self.work.as_mut().map_or(Poll::Pending, |(work, _)| work.poll_unpin(context));
+        self.work.take_if(|_| polled.is_ready());
+        self.is_heavy = heavy::is_on();
+        polled
+    }
+}
+
+impl<T> Drop for Detaching<T> {
+    fn drop(&mut self) {
+        let (Some((work, tracked)), is_heavy) = (self.work.take(), self.is_heavy) else { return };
+        tokio::spawn(self.account.clone().scope(heavy::task(async move {
+            if is_heavy {
+                heavy::begin().await;
+            }
+            work.await;
+            drop(tracked);
+        })));
     }
 }
 
@@ -109,6 +148,16 @@ impl Lifecycle {
         self.work.spawn(account::inherit(work).in_current_span())
     }
 
+    /// As [`Self::spawn_work`], but the work gets a task of its own only if the future is dropped before its end.
+    /// That spares two changes of task. `None` stands for a panic.
+    pub fn run_work<T: 'static, F: Future<Output = T> + Send + 'static>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Option<T>> + use<T, F> {
+        let work = AssertUnwindSafe(work).catch_unwind().map(Result::ok).boxed();
+        Detaching { work: Some((work, self.work.token())), account: Account::current(), is_heavy: heavy::is_on() }
+    }
+
     /// As [`Self::spawn_work`], for a connection, whose requests each have an account of their own.
     pub fn spawn_connection(&self, connection: impl Future<Output = ()> + Send + 'static) {
         self.work.spawn(connection);
@@ -147,5 +196,25 @@ impl Lifecycle {
             }
         }
         crate::trace::flush().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn work_whose_caller_has_gone_runs_on_its_account_and_shutdown_waits_for_it() {
+        let (lifecycle, (report, mut reported)) = (Lifecycle::default(), oneshot::channel());
+        let work = async {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            report.send(Account::current().party)
+        };
+        let begun = Account::of_calls("acme").scope(async { lifecycle.run_work(work).now_or_never() }).await;
+        assert!(begun.is_none());
+        lifecycle.shut_down().await;
+        assert_eq!(&*reported.try_recv().unwrap(), "acme");
     }
 }

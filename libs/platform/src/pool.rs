@@ -3,6 +3,7 @@
 use std::{
     fmt,
     ops::{Deref, DerefMut},
+    sync::Arc,
     time::Duration,
 };
 
@@ -11,6 +12,7 @@ use futures::{
     future::BoxFuture,
     stream::{self, BoxStream},
 };
+use parking_lot::Mutex;
 use sqlx::{
     Connection, Either, Execute, Executor, PgConnection, PgPool, PgTransaction, Postgres, SqlStr,
     pool::PoolConnection,
@@ -27,6 +29,7 @@ const CALL_WAIT: Duration = Duration::from_secs(10);
 const MANAGEMENT_WAIT: Duration = Duration::from_secs(20);
 /// For one tenant's management requests, and for one address's unknown credentials.
 const MAX_WAITING: usize = 256;
+const KEPT_AT_HAND: Duration = Duration::from_millis(250);
 
 /// Whoever holds one of its connections must not ask for another, since a share may be of one.
 #[derive(Clone)]
@@ -35,6 +38,9 @@ pub struct Pool {
     calls: Shares,
     management: Shares,
     sign_in: Shares,
+    /// Connections whose statements have just ended. sqlx would ping each one that it got back. `None` while no task
+    /// is there to return them.
+    at_hand: Arc<Mutex<Option<Vec<PoolConnection<Postgres>>>>>,
 }
 
 /// A connection or a transaction, with the share that it takes.
@@ -53,6 +59,7 @@ impl Pool {
             calls: Shares::new(Bounds::per_tenant("database connections", quarter, all)),
             management: limited("database connections for management", "tenant"),
             sign_in: limited("database connections for unknown credentials", "address"),
+            at_hand: Arc::default(),
         }
     }
 
@@ -63,7 +70,27 @@ impl Pool {
 
     pub async fn acquire(&self) -> sqlx::Result<Held<PoolConnection<Postgres>>> {
         let share = self.share().await?;
-        Ok(Held(Some((self.connections.acquire().await?, share))))
+        let at_hand = self.at_hand.lock().as_mut().and_then(Vec::pop);
+        let connection = match at_hand {
+            Some(connection) => connection,
+            None => self.connections.acquire().await?,
+        };
+        Ok(Held(Some((connection, share))))
+    }
+
+    /// For a connection on which no statement is running.
+    fn keep_at_hand(&self, held: Held<PoolConnection<Postgres>>) {
+        let ((connection, _share), all) = (held.into_parts(), &self.connections);
+        // Someone may be waiting for it.
+        if all.num_idle() == 0 && all.size() >= all.options().get_max_connections() {
+            return;
+        }
+        let return_later = || {
+            let at_hand = self.at_hand.clone();
+            tokio::spawn(tokio::time::sleep(KEPT_AT_HAND).map(move |()| drop(at_hand.lock().take())));
+            Vec::new()
+        };
+        self.at_hand.lock().get_or_insert_with(return_later).push(connection);
     }
 
     pub async fn begin(&self) -> sqlx::Result<Transaction> {
@@ -155,7 +182,7 @@ impl<'p> Executor<'p> for &Pool {
         let whole = async move {
             let mut connection = pool.acquire().await?;
             let results: Vec<_> = connection.fetch_many(query).try_collect().await?;
-            drop(connection.into_parts());
+            pool.keep_at_hand(connection);
             Ok(stream::iter(results).map(Ok))
         };
         whole.try_flatten_stream().boxed()
@@ -168,7 +195,7 @@ impl<'p> Executor<'p> for &Pool {
         let pool = self.clone();
         async move {
             let mut connection = pool.acquire().await?;
-            connection.fetch_optional(query).await.inspect(|_| drop(connection.into_parts()))
+            connection.fetch_optional(query).await.inspect(|_| pool.keep_at_hand(connection))
         }
         .boxed()
     }

@@ -42,22 +42,53 @@ impl Allowance<'_> {
     }
 }
 
+/// In the manifest's order, with the limits that the call has.
+pub fn known<'a>(declared: &'a Declared, call: &'a CallContext) -> Vec<Allowance<'a>> {
+    let allowances = declared.manifest.quotas.iter().map(|quota| {
+        let subject = match quota.scope {
+            QuotaScope::Tenant => Some(""),
+            QuotaScope::Subject => Some(call.subject.as_str()).filter(|subject| !subject.is_empty()),
+        };
+        let limit = call.limits.iter().find(|limit| limit.name == quota.name);
+        Allowance { quota, subject, limit: subject.and(limit).map(|limit| limit.limit) }
+    });
+    allowances.collect()
+}
+
+/// Of those that count anything.
+pub fn meters(allowances: &[Allowance], now: DateTime<Utc>) -> Vec<store::Meter> {
+    allowances.iter().filter_map(|allowance| allowance.meter(now)).collect()
+}
+
+/// `used` has a number for each of the [`meters`].
+pub fn states(allowances: &[Allowance], used: Vec<i64>, now: DateTime<Utc>) -> Result<Vec<QuotaState>, Status> {
+    let mut counts = used.into_iter();
+    let state = |allowance: &Allowance| {
+        let used = match allowance.subject {
+            Some(_) => counts.next().ok_or_else(|| internal("the store left out a meter"))?,
+            None => 0,
+        };
+        Ok(QuotaState {
+            name: allowance.quota.name.clone(),
+            limit: allowance.limit,
+            // A limit can be lowered to below what is used.
+            remaining: allowance.limit.map(|limit| (limit - used).max(0)),
+            used,
+            resets_at: allowance.resets_at(now).and_then(timestamp),
+        })
+    };
+    allowances.iter().map(state).collect()
+}
+
 impl Quotas {
-    /// In the manifest's order.
+    /// As [`known`], with the limits from config where the call does not have them yet.
     pub async fn allowances<'a>(
         &self,
         declared: &'a Declared,
         call: &'a CallContext,
     ) -> Result<Vec<Allowance<'a>>, Status> {
-        let allowances = declared.manifest.quotas.iter().map(|quota| {
-            let subject = match quota.scope {
-                QuotaScope::Tenant => Some(""),
-                QuotaScope::Subject => Some(call.subject.as_str()).filter(|subject| !subject.is_empty()),
-            };
-            Allowance { quota, subject, limit: None }
-        });
-        let mut allowances: Vec<_> = allowances.collect();
-        if allowances.iter().all(|allowance| allowance.subject.is_none()) {
+        let mut allowances = known(declared, call);
+        if call.limits_known || allowances.iter().all(|allowance| allowance.subject.is_none()) {
             return Ok(allowances);
         }
         let request = ResolveRequest { capability: declared.wire(), context: Some(call.clone()) };
@@ -77,39 +108,14 @@ impl Quotas {
         Ok(allowances)
     }
 
-    pub async fn states(&self, declared: &Declared, call: &CallContext) -> Result<Vec<QuotaState>, Status> {
-        self.count(declared, call, &self.allowances(declared, call).await?).await
-    }
-
-    pub async fn count(
-        &self,
-        declared: &Declared,
-        call: &CallContext,
-        allowances: &[Allowance<'_>],
-    ) -> Result<Vec<QuotaState>, Status> {
-        let now = Utc::now();
-        let meters: Vec<_> = allowances.iter().filter_map(|allowance| allowance.meter(now)).collect();
-        let mut counts = Vec::new().into_iter();
+    pub async fn read(&self, declared: &Declared, call: &CallContext) -> Result<Vec<QuotaState>, Status> {
+        let (allowances, now) = (self.allowances(declared, call).await?, Utc::now());
+        let (meters, mut used) = (meters(&allowances, now), Vec::new());
         if !meters.is_empty() {
-            let request = ReadMetersRequest { capability: declared.wire(), tenant: call.tenant.clone(), meters };
-            let read = client!(MeterServiceClient, self.mesh.store).read_meters(request).await?;
-            counts = read.into_inner().used.into_iter();
+            let request = ReadMetersRequest { capability: declared.name(), tenant: call.tenant.clone(), meters };
+            used = client!(MeterServiceClient, self.mesh.store).read_meters(request).await?.into_inner().used;
         }
-        let state = |allowance: &Allowance| {
-            let used = match allowance.subject {
-                Some(_) => counts.next().ok_or_else(|| internal("the store left out a meter"))?,
-                None => 0,
-            };
-            Ok(QuotaState {
-                name: allowance.quota.name.clone(),
-                limit: allowance.limit,
-                // A limit can be lowered to below what is used.
-                remaining: allowance.limit.map(|limit| (limit - used).max(0)),
-                used,
-                resets_at: allowance.resets_at(now).and_then(timestamp),
-            })
-        };
-        allowances.iter().map(state).collect()
+        states(&allowances, used, now)
     }
 }
 

@@ -7,7 +7,6 @@ use capmesh_platform::{
     error::{exceeded, invalid},
     identity::{from_key, from_mesh},
     subject,
-    time::duration,
 };
 use capmesh_proto::{
     common::v1::{CallContext, Capability},
@@ -17,7 +16,7 @@ use capmesh_proto::{
 };
 use tonic::{Request, Response, Status};
 
-use crate::{Quotas, holds::Reservation};
+use crate::Quotas;
 
 const MAX_ROLES: usize = 32;
 
@@ -30,28 +29,26 @@ impl HoldService for Quotas {
     async fn measure(&self, request: Request<MeasureRequest>) -> Reply<MeasureResponse> {
         let request = from_mesh(request)?;
         let (declared, call) = parse(request.capability, request.context)?;
-        Ok(Response::new(MeasureResponse { quotas: self.states(&declared, &call).await? }))
+        Ok(Response::new(MeasureResponse { quotas: self.read(&declared, &call).await? }))
     }
 
     async fn reserve(&self, request: Request<ReserveRequest>) -> Reply<ReserveResponse> {
-        let request = from_mesh(request)?;
-        let (declared, call) = parse(request.capability, request.context)?;
-        let reservation = Reservation {
-            declared: &declared,
-            call: &call,
-            consume: &request.consume,
-            require: &request.require,
-            ttl: duration("ttl", request.ttl)?,
-            wait: duration("wait", request.wait)?,
-        };
-        Ok(Response::new(ReserveResponse { limits: self.take(reservation).await? }))
+        let mut request = from_mesh(request)?;
+        let declared = Declared::from_wire(request.capability.take())?;
+        Ok(Response::new(ReserveResponse { limits: self.take(&declared, &request).await? }))
+    }
+
+    async fn charge(&self, request: Request<ChargeRequest>) -> Reply<ChargeResponse> {
+        let ChargeRequest { capability, calls } = from_mesh(request)?;
+        Ok(Response::new(ChargeResponse {
+            calls: self.take_together(&Declared::from_wire(capability)?, &calls).await?,
+        }))
     }
 
     async fn settle(&self, request: Request<SettleRequest>) -> Reply<SettleResponse> {
         let request = from_mesh(request)?;
         let (declared, call) = parse(request.capability, request.context)?;
-        self.release(&declared, &call, request.refund).await?;
-        Ok(Response::new(SettleResponse { quotas: self.states(&declared, &call).await? }))
+        Ok(Response::new(SettleResponse { quotas: self.release(&declared, &call, request.refund).await? }))
     }
 }
 
@@ -74,7 +71,7 @@ impl QuotaService for Quotas {
         let request =
             FreezeRequest { capability: declared.wire(), tenant: tenant.clone(), subject: subject.clone(), roles };
         let frozen = client!(SettingsServiceClient, self.mesh.config).freeze(request).await?.into_inner().frozen;
-        let quotas = self.states(&declared, &CallContext { tenant, subject, frozen, ..CallContext::default() }).await?;
+        let quotas = self.read(&declared, &CallContext { tenant, subject, frozen, ..CallContext::default() }).await?;
         let quota_remaining = quotas.iter().filter_map(|quota| quota.remaining).min();
         Ok(Response::new(GetQuotaResponse { quotas, quota_remaining }))
     }

@@ -7,90 +7,138 @@ use capmesh_platform::{
     capability::Declared,
     client,
     error::{Reason, fail, internal, invalid},
-    time::wire_duration,
+    time::duration,
 };
 use capmesh_proto::{
-    common::v1::{CallContext, QuotaLimit},
+    common::v1::{CallContext, QuotaLimit, QuotaState},
+    quota::v1::{Charged, ReserveRequest},
     store::v1::{
-        Demand, SettleUnitsRequest, TakeUnitsRequest, meter_service_client::MeterServiceClient,
-        take_units_response::Obstacle,
+        Demand, SettleUnitsRequest, TakeUnitsRequest, TakeUnitsResponse, TakeUnitsTogetherRequest,
+        meter_service_client::MeterServiceClient, take_units_response::Obstacle,
     },
 };
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 
-use crate::{Quotas, allowance::Allowance, queue::LineKey};
+use crate::{
+    Quotas,
+    allowance::{self, Allowance},
+    queue::LineKey,
+};
 
 /// How soon a waiter notices a hold that became a row, expired, or was settled on another replica.
 const POLL: Duration = Duration::from_millis(200);
 const MAX_WAIT: Duration = Duration::from_secs(15 * 60);
 
-pub struct Reservation<'a> {
-    pub declared: &'a Declared,
-    pub call: &'a CallContext,
-    pub consume: &'a [String],
-    pub require: &'a [String],
-    pub ttl: Duration,
-    pub wait: Duration,
+struct Reservation<'a> {
+    declared: &'a Declared,
+    request: &'a ReserveRequest,
+    call: &'a CallContext,
+    allowances: Vec<Allowance<'a>>,
 }
 
 impl Reservation<'_> {
-    fn consumes(&self, allowance: &Allowance) -> bool {
-        self.consume.contains(&allowance.quota.name)
+    /// Calls count also while unlimited, so that a limit set later in the window is right. Rows need no hold for that.
+    fn takes(&self, allowance: &Allowance) -> bool {
+        let counts = allowance.limit.is_some() || matches!(allowance.quota.meter, Meter::Calls { .. });
+        counts && self.request.consume.contains(&allowance.quota.name)
     }
 
-    /// Calls count also while unlimited, so that a limit set later in the window is right. Rows need no hold for that.
-    fn concerns(&self, allowance: &Allowance) -> bool {
-        let (consumed, required) = (self.consumes(allowance), self.require.contains(&allowance.quota.name));
-        match allowance.limit {
-            Some(_) => consumed || required,
-            None => consumed && allowance.subject.is_some() && matches!(allowance.quota.meter, Meter::Calls { .. }),
-        }
+    /// The store's demands are for these, in this order. A listing hides a gated tool if any count cannot be read, also
+    /// one without a limit, and the call must agree.
+    fn counted(&self) -> impl Iterator<Item = &Allowance<'_>> {
+        self.allowances.iter().filter(|allowance| allowance.subject.is_some())
     }
+
+    fn for_the_store(&self, now: DateTime<Utc>) -> Result<TakeUnitsRequest, Status> {
+        let gating = || self.request.consume.iter().chain(&self.request.require);
+        let is_declared = |name: &String| self.allowances.iter().any(|allowance| allowance.quota.name == *name);
+        if let Some(name) = gating().find(|name| !is_declared(name)) {
+            return Err(invalid(format!("the manifest has no quota `{name}`")));
+        }
+        let demand = |each: &Allowance| Demand {
+            meter: each.meter(now),
+            limit: each.limit.filter(|_| gating().any(|name| *name == each.quota.name)),
+            consume: self.takes(each),
+        };
+        Ok(TakeUnitsRequest {
+            capability: None,
+            tenant: self.call.tenant.clone(),
+            call_id: self.call.call_id.clone(),
+            demands: self.counted().map(demand).collect(),
+            ttl: self.request.ttl,
+        })
+    }
+}
+
+fn context_of(request: &ReserveRequest) -> Result<&CallContext, Status> {
+    request.context.as_ref().ok_or_else(|| invalid("the request has no context"))
 }
 
 impl Quotas {
     /// Gives the limits that the call's writes must keep to.
-    pub async fn take(&self, reservation: Reservation<'_>) -> Result<Vec<QuotaLimit>, Status> {
-        let Reservation { declared, call, consume, require, .. } = reservation;
-        let is_declared = |name: &String| declared.manifest.quotas.iter().any(|quota| quota.name == *name);
-        if let Some(name) = consume.iter().chain(require).find(|name| !is_declared(name)) {
-            return Err(invalid(format!("the manifest has no quota `{name}`")));
-        }
-        let allowances = self.allowances(declared, call).await?;
-        let concerned: Vec<_> = allowances.iter().filter(|allowance| reservation.concerns(allowance)).collect();
-        if !concerned.is_empty() {
-            self.take_in_turn(&reservation, &concerned).await?;
-        } else if !(consume.is_empty() && require.is_empty()) {
-            // A listing hides a gated tool whose count cannot be read, also if it has no limit. The call must agree.
-            self.count(declared, call, &allowances).await?;
+    pub async fn take(&self, declared: &Declared, request: &ReserveRequest) -> Result<Vec<QuotaLimit>, Status> {
+        let call = context_of(request)?;
+        let reservation = Reservation { declared, request, call, allowances: self.allowances(declared, call).await? };
+        if !(request.consume.is_empty() && request.require.is_empty()) && reservation.counted().next().is_some() {
+            self.take_in_turn(&reservation).await?;
         }
         let limit = |each: &Allowance| Some(QuotaLimit { name: each.quota.name.clone(), limit: each.limit? });
-        Ok(allowances.iter().filter_map(limit).collect())
+        Ok(reservation.allowances.iter().filter_map(limit).collect())
     }
 
-    pub async fn release(&self, declared: &Declared, call: &CallContext, refund: bool) -> Result<(), Status> {
-        if declared.manifest.quotas.is_empty() {
-            return Ok(());
+    pub async fn take_together(
+        &self,
+        declared: &Declared,
+        requests: &[ReserveRequest],
+    ) -> Result<Vec<Charged>, Status> {
+        let (now, mut reservations) = (Utc::now(), Vec::new());
+        for request in requests {
+            let call = Some(context_of(request)?).filter(|call| call.limits_known);
+            let call = call.ok_or_else(|| invalid("a call that shares a batch must know its limits"))?;
+            reservations.push(Reservation { declared, request, call, allowances: allowance::known(declared, call) });
         }
+        let calls = reservations.iter().map(|each| each.for_the_store(now)).collect::<Result<_, _>>()?;
+        let request = TakeUnitsTogetherRequest { capability: declared.name(), calls };
+        let taken = client!(MeterServiceClient, self.mesh.store).take_units_together(request).await?.into_inner();
+        let charged = |(taken, reservation): (TakeUnitsResponse, &Reservation)| {
+            let quotas = allowance::states(&reservation.allowances, taken.used, now)?;
+            Ok(Charged { charged: taken.obstacle.is_none() && !taken.ended, quotas })
+        };
+        taken.calls.into_iter().zip(&reservations).map(charged).collect()
+    }
+
+    /// Gives the quotas' states.
+    pub async fn release(
+        &self,
+        declared: &Declared,
+        call: &CallContext,
+        refund: bool,
+    ) -> Result<Vec<QuotaState>, Status> {
+        if declared.manifest.quotas.is_empty() {
+            return Ok(Vec::new());
+        }
+        // The holds are freed also if the limits cannot be read.
+        let (allowances, now) = (self.allowances(declared, call).await, Utc::now());
+        let meters = allowance::meters(allowances.as_deref().unwrap_or_default(), now);
         let (tenant, call_id) = (call.tenant.clone(), call.call_id.clone());
-        let request = SettleUnitsRequest { capability: declared.wire(), tenant, call_id, refund };
-        client!(MeterServiceClient, self.mesh.store).settle_units(request).await?;
+        let request = SettleUnitsRequest { capability: declared.name(), tenant, call_id, refund, meters };
+        let settled = client!(MeterServiceClient, self.mesh.store).settle_units(request).await?;
         self.queues.wake(&(declared.key.clone(), call.tenant.clone()), &call.subject);
-        Ok(())
+        allowance::states(&allowances?, settled.into_inner().used, now)
     }
 
     /// The deadline cuts only the waits, never a request to the store, so OVERLOADED means that nothing was taken.
-    async fn take_in_turn(&self, reservation: &Reservation<'_>, allowances: &[&Allowance<'_>]) -> Result<(), Status> {
-        let deadline = Instant::now() + reservation.wait.min(MAX_WAIT);
+    async fn take_in_turn(&self, reservation: &Reservation<'_>) -> Result<(), Status> {
+        let deadline = Instant::now() + duration("wait", reservation.request.wait)?.min(MAX_WAIT);
         let account = (reservation.declared.key.clone(), reservation.call.tenant.clone());
         // A newcomer does not overtake those who already wait.
-        let consumed = allowances.iter().filter(|allowance| reservation.consumes(allowance));
-        let mut lines = consumed.filter_map(|allowance| line_key(allowance));
+        let consumed = reservation.counted().filter(|allowance| reservation.takes(allowance));
+        let mut lines = consumed.filter_map(line_key).collect::<Vec<_>>().into_iter();
         let mut blocker = match lines.find(|key| self.queues.has_line(&account, key)) {
             Some(key) => Some(key),
-            None => self.attempt(reservation, allowances).await?,
+            None => self.attempt(reservation).await?,
         };
         while let Some(key) = blocker.clone() {
             let gave_up = || {
@@ -100,7 +148,7 @@ impl Quotas {
             let place = self.queues.join(&account, key.clone())?;
             let _front = timeout_at(deadline, place.line.front.lock()).await.map_err(|_| gave_up())?;
             loop {
-                blocker = self.attempt(reservation, allowances).await?;
+                blocker = self.attempt(reservation).await?;
                 if blocker.is_some() && Instant::now() >= deadline {
                     return Err(gave_up());
                 }
@@ -114,27 +162,13 @@ impl Quotas {
     }
 
     /// `None` once the units are taken; otherwise the line to wait in.
-    async fn attempt(
-        &self,
-        reservation: &Reservation<'_>,
-        allowances: &[&Allowance<'_>],
-    ) -> Result<Option<LineKey>, Status> {
+    async fn attempt(&self, reservation: &Reservation<'_>) -> Result<Option<LineKey>, Status> {
         let now = Utc::now();
-        let demand = |each: &&Allowance| Demand {
-            meter: each.meter(now),
-            limit: each.limit,
-            consume: reservation.consumes(each),
-        };
-        let request = TakeUnitsRequest {
-            capability: reservation.declared.wire(),
-            tenant: reservation.call.tenant.clone(),
-            call_id: reservation.call.call_id.clone(),
-            demands: allowances.iter().map(demand).collect(),
-            ttl: wire_duration(reservation.ttl),
-        };
+        let request = TakeUnitsRequest { capability: reservation.declared.name(), ..reservation.for_the_store(now)? };
         let taken = client!(MeterServiceClient, self.mesh.store).take_units(request).await?.into_inner();
         let Some(obstacle @ (Obstacle::Spent(index) | Obstacle::Held(index))) = taken.obstacle else { return Ok(None) };
-        let blocking = allowances.get(index as usize).and_then(|allowance| Some((allowance, line_key(allowance)?)));
+        let blocking =
+            reservation.counted().nth(index as usize).and_then(|allowance| Some((allowance, line_key(allowance)?)));
         let (allowance, key) = blocking.ok_or_else(|| internal("the store names a limit that was not given"))?;
         if matches!(obstacle, Obstacle::Held(_)) {
             return Ok(Some(key));

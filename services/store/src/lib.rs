@@ -1,10 +1,11 @@
 //! One PostgreSQL schema per capability: documents, claims, settings rows, and the counts behind quotas.
 //!
-//! Every query is bound to a [`partition::Partition`], which is one tenant's share of one schema. Writes to a
-//! partition take turns, so a count and the rows that it counts always change together.
+//! Every query is bound to a [`partition::Partition`], which is one tenant's share of one schema. Writes to its
+//! records take turns, so a count and the rows that it counts always change together. A charge locks only its tally.
 
 mod claims;
 mod grpc;
+mod insert;
 mod limits;
 mod meters;
 mod partition;

@@ -69,6 +69,14 @@ impl Limits {
         self.check_name("`collection`", name)
     }
 
+    pub(crate) fn document_too_large(&self) -> Status {
+        over("`doc`, as stored,", self.store_max_document_bytes, "bytes")
+    }
+
+    pub(crate) fn tenant_too_large(&self) -> Status {
+        over("the tenant's store", self.store_max_tenant_bytes, "bytes")
+    }
+
     /// Gives the text itself, never a parsed copy: only PostgreSQL keeps every number exact.
     pub(crate) fn object<'a>(&self, what: &str, text: &'a str) -> Result<&'a str, Status> {
         json::object(what, text, self.store_max_document_bytes as usize)?;

@@ -1,201 +1,233 @@
-//! Holds on rows that are yet to be inserted, and charges for calls.
+//! Holds on rows that are yet to be inserted, and charges for calls. The functions of the schema's layout decide.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use capmesh_platform::{
-    database::{Sql, db_error},
-    error::{Reason, fail, invalid},
-    time::datetime,
+    account::Account,
+    batch::Batches,
+    database::Sql,
+    error::{internal, invalid},
+    identity::Scope,
+    pool::Pool,
+    time::duration,
 };
-use capmesh_proto::store::v1::{Demand, Meter, meter::Counts, take_units_response::Obstacle};
-use sqlx::{PgConnection, Row};
+use capmesh_proto::store::v1::{
+    Meter, SettleUnitsRequest, TakeUnitsRequest, TakeUnitsResponse, meter::Counts, take_units_response::Obstacle,
+};
+use serde::Serialize;
+use sqlx::types::Json;
 use tonic::Status;
 
-use crate::partition::Partition;
+use crate::{
+    partition::{Lane, Partition},
+    schema::Schema,
+};
 
 const MAX_TTL: Duration = Duration::from_secs(24 * 3600);
 /// A settled call is remembered for longer than a request to take its units can be under way.
 const SETTLED_FOR: Duration = Duration::from_secs(20 * 60);
+/// For a batch of several tenants, of which one may have its rows locked for long.
+const SHARED_LOCK_WAIT: &str = "200ms";
 
-pub struct Level {
-    pub used: i64,
-    /// Live holds. Charges have none: they count as used from the start.
-    pub held: i64,
+pub struct Meters {
+    takes: Arc<Batches<Lane, Take, TakeUnitsResponse>>,
+    settles: Arc<Batches<Lane, Settle, Vec<i64>>>,
 }
 
-pub async fn read(partition: &Partition<'_>, meters: &[Meter]) -> Result<Vec<i64>, Status> {
-    let mut connection = partition.store.pool.acquire().await.map_err(db_error)?;
-    let mut used = Vec::new();
-    for meter in meters {
-        used.push(level(partition, &mut connection, meter).await?.used);
-    }
-    Ok(used)
+/// What one count is of. The order of the fields is the order in which tallies are locked.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Counted {
+    tenant: Scope,
+    quota: String,
+    subject: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    period: Option<String>,
+    /// In seconds since 1970.
+    ends: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    collection: Option<String>,
 }
 
-/// Takes every unit, or names what is in the way.
-pub async fn take(
-    partition: &Partition<'_>,
-    call_id: &str,
-    demands: &[Demand],
+/// A request for units that has been checked.
+pub struct Take {
+    tenant: Scope,
+    call_id: String,
     ttl: Duration,
-) -> Result<Option<Obstacle>, Status> {
-    if !demands.iter().any(|demand| demand.consume) {
-        let mut connection = partition.store.pool.acquire().await.map_err(db_error)?;
-        return obstacle(partition, &mut connection, demands).await;
-    }
-    if call_id.is_empty() || ttl > MAX_TTL {
-        return Err(invalid("a reservation needs a call id, and lasts a day at most"));
-    }
-    let mut turn = partition.write().await?;
-    let earlier = partition
-        .query("SELECT settled FROM @.reservations WHERE tenant = $1 AND call_id = $2")
-        .optional(&mut *turn.tx, (call_id,))
-        .await?;
-    match earlier.map(|row| row.get(0)) {
-        Some(true) => return Err(fail(Reason::Cancelled, "the call has ended")),
-        Some(false) => return Ok(None),
-        None => {}
-    }
-    if let Some(obstacle) = obstacle(partition, &mut turn.tx, demands).await? {
-        return Ok(Some(obstacle));
-    }
-    for demand in demands.iter().filter(|demand| demand.consume) {
-        take_one(partition, &mut turn.tx, call_id, meter_of(demand)?, ttl).await?;
-    }
-    partition
-        .query(
-            "INSERT INTO @.reservations (tenant, call_id, settled, expires_at)
-             VALUES ($1, $2, false, statement_timestamp() + make_interval(secs => $3))",
-        )
-        .run(&mut *turn.tx, (call_id, ttl.as_secs_f64()))
-        .await?;
-    turn.commit().await?;
-    Ok(None)
+    /// Each with its limit, and whether the call takes one of it.
+    demands: Vec<(Counted, Option<i64>, bool)>,
 }
 
-pub async fn settle(partition: &Partition<'_>, call_id: &str, refund: bool) -> Result<(), Status> {
-    let mut turn = partition.write().await?;
-    partition
-        .query(
-            "WITH freed AS (
-                 DELETE FROM @.holds WHERE tenant = $1 AND call_id = $2
-             ), charged AS (
-                 DELETE FROM @.charges WHERE tenant = $1 AND call_id = $2 RETURNING quota, subject, period
-             ), refunded AS (
-                 UPDATE @.tallies t SET calls = calls - 1 FROM charged c
-                 WHERE $3 AND (t.tenant, t.quota, t.subject, t.period) = ($1, c.quota, c.subject, c.period)
-             )
-             INSERT INTO @.reservations (tenant, call_id, settled, expires_at)
-             VALUES ($1, $2, true, statement_timestamp() + make_interval(secs => $4))
-             ON CONFLICT (tenant, call_id) DO UPDATE SET settled = true, expires_at = excluded.expires_at",
-        )
-        .run(&mut *turn.tx, (call_id, refund, SETTLED_FOR.as_secs_f64()))
-        .await?;
-    turn.commit().await
+struct Settle {
+    call_id: String,
+    refund: bool,
+    meters: Vec<Counted>,
 }
 
-/// Removes the call's hold, which is about to become a row, and says whether it had a live one.
-pub async fn use_hold(
-    partition: &Partition<'_>,
-    tx: &mut PgConnection,
-    call_id: &str,
-    quota: &str,
-) -> Result<bool, Status> {
-    let removed = partition
-        .query(
-            "DELETE FROM @.holds
-             WHERE tenant = $1 AND call_id = $2 AND quota = $3 AND expires_at > statement_timestamp()",
-        )
-        .run(tx, (call_id, quota))
-        .await?;
-    Ok(removed > 0)
+impl Meters {
+    pub fn new(pool: &Pool) -> Self {
+        let (one, other) = (pool.clone(), pool.clone());
+        let takes = Batches::new(move |(schema, tenant): Lane, calls: Vec<Take>| {
+            let pool = one.clone();
+            Account::of_calls(&tenant).scope(async move { take(&pool, &schema, &calls, None).await })
+        });
+        let settles =
+            Batches::new(move |lane: Lane, calls| Account::of_calls(&lane.1).scope(settle(other.clone(), lane, calls)));
+        Self { takes, settles }
+    }
 }
 
-pub async fn rows(
-    partition: &Partition<'_>,
-    connection: &mut PgConnection,
-    quota: &str,
-    subject: &str,
-    collection: &str,
-) -> Result<Level, Status> {
-    let row = partition
-        .query(
-            "SELECT coalesce((SELECT records FROM @.counts WHERE tenant = $1 AND subject = $3 AND collection = $4), 0),
-                 (SELECT count(*) FROM @.holds
-                  WHERE tenant = $1 AND quota = $2 AND subject = $3 AND expires_at > statement_timestamp())",
-        )
-        .one(connection, (quota, subject, collection))
-        .await?;
-    Ok(Level { used: row.get(0), held: row.get(1) })
-}
+impl Partition<'_> {
+    pub async fn read_meters(&self, meters: Vec<Meter>) -> Result<Vec<i64>, Status> {
+        let read =
+            "SELECT used FROM jsonb_array_elements($1) WITH ORDINALITY m, @.read_meter(value) ORDER BY ordinality";
+        sqlx::query_scalar(self.schema.sql(read)).all(&self.store.pool, (Json(self.counted(meters)?),)).await
+    }
 
-async fn level(partition: &Partition<'_>, connection: &mut PgConnection, meter: &Meter) -> Result<Level, Status> {
-    match counts_of(meter)? {
-        Counts::Collection(collection) => rows(partition, connection, &meter.quota, &meter.subject, collection).await,
-        Counts::Period(period) => {
-            let row = partition
-                .query("SELECT calls FROM @.tallies WHERE tenant = $1 AND quota = $2 AND subject = $3 AND period = $4")
-                .optional(connection, (&meter.quota, &meter.subject, &period.name))
-                .await?;
-            Ok(Level { used: row.map_or(0, |row| row.get(0)), held: 0 })
+    /// Takes every unit, or names what is in the way.
+    pub async fn take_units(&self, request: TakeUnitsRequest) -> Result<TakeUnitsResponse, Status> {
+        let call = Take::new(&self.tenant, request)?;
+        if call.consumed().next().is_some() {
+            return self.store.meters.takes.submit(self.lane(), &self.tenant, call).await;
         }
+        // It only reads, and so need not wait behind the writers.
+        take(&self.store.pool, &self.schema, &[call], None)
+            .await?
+            .pop()
+            .ok_or_else(|| internal("a call has no verdict"))
+    }
+
+    /// Gives what is then used of the request's meters.
+    pub async fn settle_units(&self, request: SettleUnitsRequest) -> Result<Vec<i64>, Status> {
+        let call = Settle { call_id: request.call_id, refund: request.refund, meters: self.counted(request.meters)? };
+        self.store.meters.settles.submit(self.lane(), &self.tenant, call).await
+    }
+
+    fn counted(&self, meters: Vec<Meter>) -> Result<Vec<Counted>, Status> {
+        meters.into_iter().map(|meter| Counted::new(&self.tenant, meter)).collect()
     }
 }
 
-/// A spent quota comes before a held one, so that no call waits only to be refused.
-async fn obstacle(
-    partition: &Partition<'_>,
-    connection: &mut PgConnection,
-    demands: &[Demand],
-) -> Result<Option<Obstacle>, Status> {
-    let mut held = None;
-    for (index, demand) in (0..).zip(demands) {
-        let Some(limit) = demand.limit else { continue };
-        let level = level(partition, connection, meter_of(demand)?).await?;
-        if level.used >= limit {
-            return Ok(Some(Obstacle::Spent(index)));
-        }
-        if demand.consume && level.used + level.held >= limit {
-            held.get_or_insert(Obstacle::Held(index));
-        }
+impl Counted {
+    fn new(tenant: &Scope, Meter { quota, subject, counts }: Meter) -> Result<Self, Status> {
+        let (period, ends, collection) = match counts.ok_or_else(|| invalid("a meter counts nothing"))? {
+            Counts::Collection(collection) => (None, None, Some(collection)),
+            Counts::Period(period) => (Some(period.name), period.ends_at.map(|end| end.seconds), None),
+        };
+        Ok(Self { tenant: tenant.clone(), quota, subject, period, ends, collection })
     }
-    Ok(held)
 }
 
-async fn take_one(
-    partition: &Partition<'_>,
-    tx: &mut PgConnection,
-    call_id: &str,
-    meter: &Meter,
-    ttl: Duration,
-) -> Result<(), Status> {
-    let query = |statement| {
-        partition.query(statement).bind(call_id).bind(&meter.quota).bind(&meter.subject).bind(ttl.as_secs_f64())
+impl Take {
+    pub fn new(tenant: &Scope, request: TakeUnitsRequest) -> Result<Self, Status> {
+        let (call_id, ttl, mut demands) = (request.call_id, duration("ttl", request.ttl)?, Vec::new());
+        for demand in request.demands {
+            if demand.consume && (call_id.is_empty() || ttl > MAX_TTL) {
+                return Err(invalid("a reservation needs a call id, and lasts a day at most"));
+            }
+            demands.push((Counted::new(tenant, demand.meter.unwrap_or_default())?, demand.limit, demand.consume));
+        }
+        Ok(Self { tenant: tenant.clone(), call_id, ttl, demands })
+    }
+
+    fn consumed(&self) -> impl Iterator<Item = &Counted> {
+        self.demands.iter().filter(|(.., consume)| *consume).map(|(meter, ..)| meter)
+    }
+
+    fn takes_hold(&self) -> bool {
+        self.consumed().any(|meter| meter.collection.is_some())
+    }
+}
+
+/// For calls of any tenants.
+pub async fn take_together(pool: &Pool, schema: &Schema, calls: &[Take]) -> Result<Vec<TakeUnitsResponse>, Status> {
+    if calls.iter().any(Take::takes_hold) {
+        return Err(invalid("a call that takes a hold cannot share a batch with other tenants"));
+    }
+    take(pool, schema, calls, Some(SHARED_LOCK_WAIT)).await
+}
+
+/// The arguments of `take_units`.
+#[derive(Serialize)]
+struct Wanted<'a> {
+    #[serde(flatten)]
+    meter: &'a Counted,
+    wanted: i64,
+}
+
+#[derive(Serialize)]
+struct Request<'a> {
+    tenant: &'a Scope,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<&'a str>,
+    ttl: f64,
+    charged: Vec<Charge<'a>>,
+    demands: Vec<Demand>,
+}
+
+#[derive(Serialize)]
+struct Charge<'a> {
+    quota: &'a str,
+    subject: &'a str,
+    period: &'a str,
+}
+
+#[derive(Serialize)]
+struct Demand {
+    meter: usize,
+    limit: Option<i64>,
+    consume: bool,
+}
+
+async fn take(
+    pool: &Pool,
+    schema: &Schema,
+    calls: &[Take],
+    lock_wait: Option<&str>,
+) -> Result<Vec<TakeUnitsResponse>, Status> {
+    let mut wanted = BTreeMap::<_, i64>::new();
+    for (meter, _, consume) in calls.iter().flat_map(|call| &call.demands) {
+        *wanted.entry(meter).or_default() += i64::from(*consume);
+    }
+    let meters = Vec::from_iter(wanted.into_iter().map(|(meter, wanted)| Wanted { meter, wanted }));
+    let place = |meter: &Counted| meters.partition_point(|known| known.meter < meter);
+    let requests = Vec::from_iter(calls.iter().map(|call| {
+        Request {
+            tenant: &call.tenant,
+            id: call.consumed().next().map(|_| call.call_id.as_str()),
+            ttl: call.ttl.as_secs_f64(),
+            charged: call
+                .consumed()
+                .filter_map(|it| Some(Charge { quota: &it.quota, subject: &it.subject, period: it.period.as_ref()? }))
+                .collect(),
+            demands: call
+                .demands
+                .iter()
+                .map(|&(ref meter, limit, consume)| Demand { meter: place(meter), limit, consume })
+                .collect(),
+        }
+    }));
+    let holder = calls.iter().find(|call| call.takes_hold()).map(|call| &call.tenant);
+    let query = sqlx::query_as(schema.sql("SELECT * FROM @.take_units($1, $2, $3, $4)"));
+    let verdicts = query.all(pool, (Json(&meters), Json(&requests), holder, lock_wait)).await?;
+    let response = |(verdict, index, used): (String, i32, Vec<i64>)| {
+        let obstacle = match verdict.as_str() {
+            "spent" => Some(Obstacle::Spent(index.unsigned_abs())),
+            "held" => Some(Obstacle::Held(index.unsigned_abs())),
+            _ => None,
+        };
+        TakeUnitsResponse { obstacle, used, ended: verdict == "ended" }
     };
-    let query = match counts_of(meter)? {
-        Counts::Collection(_) => query(
-            "INSERT INTO @.holds (tenant, call_id, quota, subject, expires_at)
-             VALUES ($1, $2, $3, $4, statement_timestamp() + make_interval(secs => $5))",
-        ),
-        Counts::Period(period) => query(
-            "WITH charged AS (
-                 INSERT INTO @.charges (tenant, call_id, quota, subject, period, expires_at)
-                 VALUES ($1, $2, $3, $4, $6, statement_timestamp() + make_interval(secs => $5))
-             )
-             INSERT INTO @.tallies AS t (tenant, quota, subject, period, calls, expires_at)
-             VALUES ($1, $3, $4, $6, 1, $7)
-             ON CONFLICT (tenant, quota, subject, period) DO UPDATE SET calls = t.calls + 1",
-        )
-        .params((&period.name, period.ends_at.map(datetime).transpose()?)),
-    };
-    query.execute(tx).await.map_err(db_error)?;
-    Ok(())
+    Ok(verdicts.into_iter().map(response).collect())
 }
 
-fn meter_of(demand: &Demand) -> Result<&Meter, Status> {
-    demand.meter.as_ref().ok_or_else(|| invalid("a demand names no meter"))
-}
-
-fn counts_of(meter: &Meter) -> Result<&Counts, Status> {
-    meter.counts.as_ref().ok_or_else(|| invalid("a meter counts nothing"))
+async fn settle(pool: Pool, (schema, tenant): Lane, calls: Vec<Settle>) -> Result<Vec<Vec<i64>>, Status> {
+    let ids = Vec::from_iter(calls.iter().map(|call| &call.call_id));
+    let refunded = Vec::from_iter(calls.iter().filter(|call| call.refund).map(|call| &call.call_id));
+    let mut meters = Vec::from_iter(calls.iter().flat_map(|call| &call.meters));
+    meters.sort();
+    meters.dedup();
+    let query = sqlx::query_scalar(schema.sql("SELECT @.settle_units($1, $2, $3, $4, $5)"));
+    let used: Vec<i64> = query.one(&pool, (&tenant, ids, refunded, SETTLED_FOR, Json(&meters))).await?;
+    let used: BTreeMap<_, _> = meters.iter().copied().zip(used).collect();
+    Ok(calls.iter().map(|call| call.meters.iter().filter_map(|meter| used.get(meter).copied()).collect()).collect())
 }

@@ -1,6 +1,9 @@
 //! One tenant's share of one capability's schema, and the lock that its writes take.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use capmesh_platform::{
     capability::CapabilityKey,
@@ -15,15 +18,26 @@ use quick_cache::sync::Cache;
 use sqlx::{PgConnection, Postgres, postgres::PgArguments, query::Query};
 use tonic::Status;
 
-use crate::{Limits, schema, schema::Schema};
+use crate::{
+    Limits,
+    insert::{self, Inserts},
+    meters::Meters,
+    schema,
+    schema::Schema,
+};
 
 /// How long a schema is taken to exist. Another replica may purge it meanwhile.
 const KNOWN_FOR: Duration = Duration::from_secs(10);
 const WRITE_WAIT: Duration = Duration::from_secs(30);
 
+/// Whose writes share a batch.
+pub type Lane = (Schema, Scope);
+
 pub struct Store {
     pub pool: Pool,
     pub limits: Limits,
+    pub meters: Meters,
+    pub inserts: Arc<Inserts>,
     known: Cache<CapabilityKey, (Schema, Instant)>,
     /// Writers of one partition queue here and not in PostgreSQL, where they would tie up every connection.
     writers: Shares,
@@ -32,7 +46,8 @@ pub struct Store {
 impl Store {
     pub fn new(pool: Pool, limits: Limits) -> Self {
         let writers = Shares::new(Bounds::one_at_a_time("writes at once", "capability of a tenant"));
-        Self { pool, limits, known: Cache::new(4096), writers }
+        let (meters, inserts) = (Meters::new(&pool), insert::batches(&pool, &limits));
+        Self { pool, limits, meters, inserts, known: Cache::new(4096), writers }
     }
 
     pub async fn ensure(&self, key: &CapabilityKey) -> Result<Schema, Status> {
@@ -69,7 +84,7 @@ impl Store {
 pub struct Partition<'a> {
     pub store: &'a Store,
     pub schema: Schema,
-    tenant: Scope,
+    pub tenant: Scope,
 }
 
 /// A transaction that is alone in writing to its partition. Dropping it rolls back.
@@ -90,8 +105,16 @@ impl Partition<'_> {
         sqlx::query(self.schema.sql(statement)).bind(&self.tenant)
     }
 
+    pub fn lane(&self) -> Lane {
+        (self.schema.clone(), self.tenant.clone())
+    }
+
+    pub async fn queue_to_write(&self) -> Result<Share, Status> {
+        self.store.writers.wait(&format!("{} {}", self.schema, self.tenant), WRITE_WAIT).await
+    }
+
     pub async fn write(&self) -> Result<Turn, Status> {
-        let _writer = self.store.writers.wait(&format!("{} {}", self.schema, self.tenant), WRITE_WAIT).await?;
+        let _writer = self.queue_to_write().await?;
         let mut tx = self.store.pool.begin().await.map_err(db_error)?;
         self.lock(&mut tx).await?;
         Ok(Turn { tx, _writer })

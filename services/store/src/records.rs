@@ -1,17 +1,13 @@
-//! Writes to a collection. Each keeps the row counts and the tenant's bytes true in its own transaction.
+//! Changes to a collection's records. Each keeps the row counts and the tenant's bytes true in its own transaction.
 
-use capmesh_manifest::{Manifest, Meter, QuotaScope};
-use capmesh_platform::{
-    database::{Sql, db_error},
-    error::{Reason, fail},
-};
-use capmesh_proto::common::v1::CallContext;
+use capmesh_manifest::{Manifest, Meter};
+use capmesh_platform::database::{Sql, db_error};
 use serde_json::Value;
-use sqlx::{PgConnection, Row};
+use sqlx::Row;
 use tonic::Status;
 use uuid::Uuid;
 
-use crate::{limits::over, meters, partition::Partition};
+use crate::partition::Partition;
 
 /// What a row costs beside its document, so that empty documents are bounded too.
 pub const ROW_OVERHEAD: i64 = 256;
@@ -31,45 +27,6 @@ impl<'a> Collection<'a> {
     pub fn new(partition: Partition<'a>, name: String) -> Result<Self, Status> {
         partition.store.limits.check_collection(&name)?;
         Ok(Self { partition, name })
-    }
-
-    pub async fn insert(&self, manifest: &Manifest, call: &CallContext, doc: &str) -> Result<Uuid, Status> {
-        let limits = &self.partition.store.limits;
-        let doc = limits.object("`doc`", doc)?;
-        let id = Uuid::now_v7();
-        let mut turn = self.partition.write().await?;
-        self.spend_quotas(&mut turn.tx, manifest, call).await?;
-        let row = self
-            .partition
-            .query(
-                "WITH new AS (
-                     SELECT doc, octet_length(doc::text)::bigint AS size FROM (SELECT $4::jsonb || $5::jsonb AS doc) d
-                 ), used AS (
-                     UPDATE @.usage SET bytes = bytes + size + $7, last_position = last_position + 1
-                     FROM new WHERE tenant = $1 RETURNING bytes, last_position
-                 ), inserted AS (
-                     INSERT INTO @.records (id, tenant, subject, collection, doc, position, bytes)
-                     SELECT $6, $1, $3, $2, doc, last_position, size + $7 FROM new, used
-                 ), counted AS (
-                     INSERT INTO @.counts AS c (tenant, subject, collection, records)
-                     SELECT $1, subject, $2, 1 FROM (SELECT '' UNION SELECT $3) s (subject)
-                     ON CONFLICT (tenant, subject, collection) DO UPDATE SET records = c.records + 1
-                     RETURNING subject, records
-                 )
-                 SELECT size, bytes, CASE WHEN (SELECT records FROM counted WHERE subject = '') = 1
-                     THEN (SELECT count(*) + 1 FROM @.counts WHERE tenant = $1 AND subject = '') ELSE 0 END
-                 FROM new, used",
-            )
-            .params((&self.name, &call.subject, doc, self.stamp(manifest, &call.subject), id, ROW_OVERHEAD))
-            .fetch_one(&mut *turn.tx)
-            .await
-            .map_err(db_error)?;
-        if row.get::<i64, _>(2) > limits.store_max_collections {
-            return Err(over("the tenant's store", limits.store_max_collections, "collections"));
-        }
-        self.check_growth(row.get(0), row.get(1))?;
-        turn.commit().await?;
-        Ok(id)
     }
 
     /// Gives the number of records changed: 0 or 1.
@@ -146,46 +103,24 @@ impl<'a> Collection<'a> {
         Ok(deleted)
     }
 
-    /// Checks one more row against each limit that travels with the call, and uses up the call's holds for it.
-    async fn spend_quotas(&self, tx: &mut PgConnection, manifest: &Manifest, call: &CallContext) -> Result<(), Status> {
-        for quota in &manifest.quotas {
-            let counts_here = matches!(&quota.meter, Meter::Rows { collection, .. } if *collection == self.name);
-            let limit = call.limits.iter().find(|limit| counts_here && limit.name == quota.name);
-            let Some(limit) = limit.map(|limit| limit.limit) else { continue };
-            let subject = match quota.scope {
-                QuotaScope::Subject if call.subject.is_empty() => continue,
-                QuotaScope::Subject => call.subject.as_str(),
-                QuotaScope::Tenant => "",
-            };
-            let had_hold = meters::use_hold(&self.partition, tx, &call.call_id, &quota.name).await?;
-            let level = meters::rows(&self.partition, tx, &quota.name, subject, &self.name).await?;
-            let promised = if had_hold { 0 } else { level.held };
-            if level.used + promised >= limit {
-                let message = format!("the quota `{}` allows {limit} records, and none is left", quota.name);
-                return Err(fail(Reason::QuotaExhausted, message));
-            }
-        }
-        Ok(())
-    }
-
     /// The fields that the host writes over the capability's own.
-    fn stamp(&self, manifest: &Manifest, subject: &str) -> String {
+    pub fn stamp(&self, manifest: &Manifest, subject: &str) -> Value {
         let bare_id = subject.split_once(':').map_or("", |(_, id)| id);
         let fields = manifest.quotas.iter().filter_map(|quota| match &quota.meter {
             Meter::Rows { collection, subject_field } if *collection == self.name => subject_field.as_deref(),
             _ => None,
         });
-        fields.map(|field| (field, bare_id)).collect::<Value>().to_string()
+        fields.map(|field| (field, bare_id)).collect()
     }
 
     /// Sizes are those of the stored text, which is what a query returns.
     fn check_growth(&self, document_bytes: i64, tenant_bytes: i64) -> Result<(), Status> {
         let limits = &self.partition.store.limits;
         if document_bytes > limits.store_max_document_bytes {
-            return Err(over("`doc`, as stored,", limits.store_max_document_bytes, "bytes"));
+            return Err(limits.document_too_large());
         }
         if tenant_bytes > limits.store_max_tenant_bytes {
-            return Err(over("the tenant's store", limits.store_max_tenant_bytes, "bytes"));
+            return Err(limits.tenant_too_large());
         }
         Ok(())
     }

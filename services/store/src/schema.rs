@@ -14,7 +14,10 @@ use sqlx::{AssertSqlSafe, PgConnection};
 use tonic::Status;
 
 /// Each runs once in each schema, in this order. A later one may only add, since older replicas keep using the schema.
-const LAYOUTS: [&str; 1] = [include_str!("../../../migrations/store/layout/0001_tables.sql")];
+const LAYOUTS: [&str; 2] = [
+    include_str!("../../../migrations/store/layout/0001_tables.sql"),
+    include_str!("../../../migrations/store/layout/0002_batches.sql"),
+];
 
 const PREFIX: &str = "mcp_";
 const MAX_NAME_BYTES: usize = 63;
@@ -97,7 +100,7 @@ async fn migrate(pool: &Pool, key: &CapabilityKey, schema: &Schema) -> sqlx::Res
     let enter = format!("CREATE SCHEMA IF NOT EXISTS {0}; SET LOCAL search_path = {0}", schema.0);
     sqlx::raw_sql(AssertSqlSafe(enter)).execute(&mut *tx).await?;
     for layout in LAYOUTS.into_iter().skip(done as usize) {
-        sqlx::raw_sql(layout).execute(&mut *tx).await?;
+        sqlx::raw_sql(schema.sql(layout)).execute(&mut *tx).await?;
     }
     tx.commit().await
 }

@@ -1,7 +1,7 @@
 //! The config service's values: one row for each key, so that writes of different keys never undo each other.
 
 use capmesh_platform::{
-    database::{Sql, db_error},
+    database::{CHANGES, Sql, db_error},
     error::invalid,
     identity::Scope,
     pool::Pool,
@@ -111,6 +111,8 @@ pub async fn write(pool: &Pool, mut edits: Vec<(Partition<'_>, Vec<SettingRow>)>
         if size(&partition, &mut tx).await? > limit.max(before) {
             return Err(over("the size of the tenant's settings", limit, "bytes"));
         }
+        // The registry keeps what it has learnt from settings.
+        partition.query("SELECT pg_notify($2, 'settings ' || $1)").run(&mut *tx, (CHANGES,)).await?;
     }
     tx.commit().await.map_err(db_error)
 }

@@ -95,11 +95,11 @@ async fn probe(
 
 /// Repeats a write of `what` until it succeeds. While it keeps failing or hangs, the database counts as out, also for a
 /// cause that the probe cannot see: a lock, a standby that confirms no commit, another disk.
-pub async fn keep_writing<F: Future<Output = sqlx::Result<()>>>(
+pub async fn keep_writing<T, F: Future<Output = sqlx::Result<T>>>(
     lifecycle: &Lifecycle,
     what: &str,
     write: impl Fn() -> F,
-) {
+) -> T {
     let (began, mut outage) = (Instant::now(), None);
     loop {
         let mut attempt = std::pin::pin!(write());
@@ -111,8 +111,10 @@ pub async fn keep_writing<F: Future<Output = sqlx::Result<()>>>(
                 attempt.await
             }
         };
-        let Err(error) = written else { return };
-        tracing::error!(%error, "cannot write {what}; trying again");
+        match written {
+            Ok(done) => return done,
+            Err(error) => tracing::error!(%error, "cannot write {what}; trying again"),
+        }
         if began.elapsed() > PATIENCE {
             outage.get_or_insert_with(|| lifecycle.database_outage());
         }

@@ -41,7 +41,7 @@ impl DocumentService for Api {
     async fn insert_document(&self, request: Request<InsertDocumentRequest>) -> Reply<InsertDocumentResponse> {
         let (peer, request) = from_peer(request)?;
         let (collection, manifest, call) = self.open(peer, request.target).await?;
-        let id = collection.insert(&manifest, &call, &request.doc_json).await?;
+        let id = collection.insert(&manifest, call, &request.doc_json).await?;
         Ok(Response::new(InsertDocumentResponse { id: id.to_string() }))
     }
 

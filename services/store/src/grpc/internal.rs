@@ -3,8 +3,8 @@
 use capmesh_platform::{
     Reply,
     capability::Declared,
+    error::{Reason, fail},
     identity::{from_mesh, from_peer},
-    time::duration,
 };
 use capmesh_proto::store::v1::{
     meter_service_server::MeterService, schema_service_server::SchemaService,
@@ -13,7 +13,10 @@ use capmesh_proto::store::v1::{
 use tonic::{Request, Response};
 
 use super::{Api, key};
-use crate::{meters, setting_rows};
+use crate::{
+    meters::{self, Take},
+    setting_rows,
+};
 
 #[tonic::async_trait]
 impl SchemaService for Api {
@@ -37,22 +40,35 @@ impl MeterService for Api {
     async fn read_meters(&self, request: Request<ReadMetersRequest>) -> Reply<ReadMetersResponse> {
         let (peer, request) = from_peer(request)?;
         let partition = self.store.partition(&key(&request.capability)?, &peer.scope(&request.tenant)?).await?;
-        Ok(Response::new(ReadMetersResponse { used: meters::read(&partition, &request.meters).await? }))
+        Ok(Response::new(ReadMetersResponse { used: partition.read_meters(request.meters).await? }))
     }
 
     async fn take_units(&self, request: Request<TakeUnitsRequest>) -> Reply<TakeUnitsResponse> {
         let (peer, request) = from_peer(request)?;
         let partition = self.store.partition(&key(&request.capability)?, &peer.scope(&request.tenant)?).await?;
-        let ttl = duration("ttl", request.ttl)?;
-        let obstacle = meters::take(&partition, &request.call_id, &request.demands, ttl).await?;
-        Ok(Response::new(TakeUnitsResponse { obstacle }))
+        match partition.take_units(request).await? {
+            taken if taken.ended => Err(fail(Reason::Cancelled, "the call has ended")),
+            taken => Ok(Response::new(taken)),
+        }
+    }
+
+    async fn take_units_together(
+        &self,
+        request: Request<TakeUnitsTogetherRequest>,
+    ) -> Reply<TakeUnitsTogetherResponse> {
+        let (peer, request) = from_peer(request)?;
+        let (key, mut calls) = (key(&request.capability)?, Vec::new());
+        for call in request.calls {
+            calls.push(Take::new(&self.store.partition(&key, &peer.scope(&call.tenant)?).await?.tenant, call)?);
+        }
+        let calls = meters::take_together(&self.store.pool, &self.store.schema(&key).await?, &calls).await?;
+        Ok(Response::new(TakeUnitsTogetherResponse { calls }))
     }
 
     async fn settle_units(&self, request: Request<SettleUnitsRequest>) -> Reply<SettleUnitsResponse> {
         let (peer, request) = from_peer(request)?;
         let partition = self.store.partition(&key(&request.capability)?, &peer.scope(&request.tenant)?).await?;
-        meters::settle(&partition, &request.call_id, request.refund).await?;
-        Ok(Response::new(SettleUnitsResponse {}))
+        Ok(Response::new(SettleUnitsResponse { used: partition.settle_units(request).await? }))
     }
 }
 
