@@ -23,7 +23,7 @@ use crate::{Result, invalidation::Invalidation};
 
 pub const MAX_AGE: Duration = Duration::from_millis(500);
 /// Bounds the effect of a change that gave no notice, such as one by hand with triggers off.
-const MAX_VOUCHED_AGE: Duration = Duration::from_secs(600);
+pub const MAX_VOUCHED_AGE: Duration = Duration::from_secs(600);
 /// For another request's read of the same value.
 const READ_WAIT: Duration = Duration::from_secs(25);
 const SLOTS: usize = 16_384;
@@ -35,9 +35,9 @@ pub trait Cached: Clone {
     fn group(&self) -> &str;
     /// About what it keeps in memory.
     fn bytes(&self) -> usize;
-    /// False for a value that can end without a notice.
-    fn is_noticed(&self) -> bool {
-        true
+    /// How long it counts while no notice outdates it. Less, for a value that can end without one.
+    fn longest_age(&self) -> Duration {
+        MAX_VOUCHED_AGE
     }
 }
 
@@ -135,8 +135,7 @@ impl<V: Cached> RowCache<V> {
     fn holds(&self, kept: &Kept<V>) -> bool {
         let changed = self.all_changed.load(SeqCst).max(self.group_changed[self.slot(kept.value.group())].load(SeqCst));
         let age = kept.read_at.elapsed();
-        let is_vouched =
-            || age < MAX_VOUCHED_AGE && kept.value.is_noticed() && self.invalidation.all_since(kept.read_at);
+        let is_vouched = || age < kept.value.longest_age() && self.invalidation.all_since(kept.read_at);
         changed <= kept.began && (age < MAX_AGE || is_vouched())
     }
 

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::Context;
+use capmesh_platform::database::CHANGES;
 use parking_lot::RwLock;
 use sqlx::{
     PgPool,
@@ -19,8 +20,6 @@ use uuid::Uuid;
 
 use crate::cache::MAX_AGE;
 
-/// The triggers of the migration `notices` name it too.
-const CHANNEL: &str = "capmesh_changes";
 const BEAT: Duration = Duration::from_millis(200);
 const BEAT_WAIT: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(1);
@@ -36,7 +35,7 @@ impl Invalidation {
     }
 }
 
-/// `changed` gets each change's kind, which is `tenant`, `session` or `key`, and its id.
+/// `changed` gets each change's kind, which is `tenant`, `settings`, `session` or `key`, and its id.
 pub async fn follow(state: Arc<Invalidation>, options: PgConnectOptions, changed: impl Fn(&str, &str)) {
     let mut reported = false;
     loop {
@@ -58,7 +57,7 @@ async fn listen(
     let own = PgPoolOptions::new().max_connections(2).acquire_timeout(BEAT_WAIT).test_before_acquire(false);
     let own = own.connect_lazy_with(options.clone());
     let mut listener = PgListener::connect_with(&own).await?;
-    timeout(BEAT_WAIT, listener.listen(CHANNEL)).await??;
+    timeout(BEAT_WAIT, listener.listen(CHANGES)).await??;
     let (from, name) = (Instant::now(), format!("beat {}", Uuid::new_v4()));
     loop {
         let sent = Instant::now();
@@ -74,7 +73,7 @@ async fn beat(
     listener: &mut PgListener,
     name: &str,
 ) -> anyhow::Result<()> {
-    sqlx::query("SELECT pg_notify($1, $2)").bind(CHANNEL).bind(name).execute(own).await?;
+    sqlx::query("SELECT pg_notify($1, $2)").bind(CHANGES).bind(name).execute(own).await?;
     loop {
         let notice = listener.try_recv().await?.context("the connection broke")?;
         match notice.payload().split_once(' ').unwrap_or_default() {

@@ -151,14 +151,20 @@ pub async fn build(
 
 fn watch_caches(registry: Arc<Registry>, lifecycle: &Lifecycle) {
     let all = registry.clone();
-    let bytes = move || all.identity.keys.bytes() + all.sessions.cache.bytes() + all.catalogue.views.bytes();
-    metrics::gauge("capmesh_cached_bytes", "Keys, sessions and tenants' catalogues in memory", bytes);
+    let bytes = move || {
+        all.identity.keys.bytes()
+            + all.sessions.cache.bytes()
+            + all.catalogue.views.bytes()
+            + all.catalogue.settings.bytes()
+    };
+    metrics::gauge("capmesh_cached_bytes", "Keys, sessions, settings and tenants' catalogues in memory", bytes);
     let Some(options) = registry.listening.clone() else { return };
     lifecycle.spawn_until_stopped(invalidation::follow(
         registry.base.invalidation.clone(),
         options,
         move |kind, id| match kind {
             "tenant" => registry.catalogue.invalidate(id),
+            "settings" => registry.catalogue.invalidate_settings(id),
             "session" => registry.sessions.cache.invalidate(id),
             "key" => registry.identity.invalidate(id),
             _ => {}

@@ -79,6 +79,8 @@ impl MeshService for Registry {
 
     async fn record_change(&self, request: Request<RecordChangeRequest>) -> Reply<RecordChangeResponse> {
         let (peer, request) = from_peer(request)?;
+        // Config records each of its changes before it answers, and so the next call here sees it.
+        self.catalogue.invalidate_settings(&request.tenant);
         let detail = json::object("detail_json", &request.detail_json, MAX_DETAIL_BYTES)?;
         let entry = audit::Entry::new(&request.action, &peer.scope(&request.tenant)?, &request.key_id, detail.into());
         self.base.audit.record(&self.base.pool, entry.about(&request.capability_id)).await?;

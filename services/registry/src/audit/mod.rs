@@ -2,13 +2,15 @@
 
 mod read;
 mod stats;
+mod write;
 
 use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{
     Lifecycle,
     account::Account,
-    database::{db_error, keep_writing},
+    batch::MAX_ITEM_BYTES,
+    database::db_error,
     error::{Reason, fail},
     identity::{Bearer, Scope},
     metrics,
@@ -20,21 +22,19 @@ use chrono::{DateTime, Utc};
 use serde_json::Value;
 use sqlx::PgExecutor;
 use tokio::{
-    sync::{mpsc, oneshot},
-    time::{sleep, timeout},
+    sync::{Notify, mpsc, oneshot},
+    time::timeout,
 };
 use uuid::Uuid;
 
+pub use self::write::insert;
+use self::write::write_groups;
 use crate::{
     Result,
     retention::Retention,
     stored::{Kind, Stored},
 };
 
-const MAX_GROUP: usize = 1000;
-const MAX_QUEUED_BYTES: usize = 16 << 10;
-/// How long a group that nobody waits for may grow.
-const LINGER: Duration = Duration::from_millis(20);
 const WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default, sqlx::FromRow)]
@@ -75,15 +75,29 @@ impl Entry {
     }
 }
 
+/// What a call's idempotency key is to keep. It shares the commit of the call's entry.
+pub struct KeyResult {
+    pub outcome: &'static str,
+    pub result_json: String,
+}
+
 struct Queued {
     entry: Option<Entry>,
-    committed: Option<oneshot::Sender<()>>,
+    result: Option<KeyResult>,
+    /// Learns whether the result was stored.
+    committed: Option<oneshot::Sender<bool>>,
     _share: Share,
 }
 
+struct Queue {
+    /// The places bound it.
+    entries: mpsc::UnboundedSender<Queued>,
+    /// Somebody waits for one of them.
+    awaited: Notify,
+}
+
 pub struct Audit {
-    /// `places` bounds it.
-    queue: mpsc::UnboundedSender<Queued>,
+    queue: Arc<Queue>,
     places: Shares,
     pool: Pool,
     stored: Arc<Stored>,
@@ -91,7 +105,7 @@ pub struct Audit {
 }
 
 /// Room in the queue, taken before the work so that its entry cannot be turned away afterwards.
-pub struct Place(mpsc::UnboundedSender<Queued>, Share);
+pub struct Place(Arc<Queue>, Share);
 
 impl Audit {
     /// `room` must be above the number of calls that may run, each of which reserves a place before its tool starts.
@@ -100,11 +114,12 @@ impl Audit {
         room: Bounds,
         stored: Arc<Stored>,
         retention: Retention,
-        process: &Lifecycle,
+        lifecycle: &Lifecycle,
     ) -> Arc<Self> {
-        let ((queue, receiver), places) = (mpsc::unbounded_channel(), Shares::new(room));
+        let ((entries, receiver), places) = (mpsc::unbounded_channel(), Shares::new(room));
+        let queue = Arc::new(Queue { entries, awaited: Notify::new() });
         let audit = Arc::new(Self { queue, places: places.clone(), pool, stored, retention });
-        process.spawn_background(write_groups(audit.clone(), receiver, process.clone()));
+        lifecycle.spawn_background(write_groups(audit.clone(), receiver, lifecycle.clone()));
         metrics::gauge("capmesh_audit_queue", "Audit entries unwritten or reserved", move || places.total());
         audit
     }
@@ -137,7 +152,7 @@ impl Audit {
 
     /// A large entry would hold up its whole group, so it is written at once, on its tenant's own connections.
     pub async fn queue_any_size(&self, place: Place, entry: Entry) -> Result<()> {
-        if entry.detail.len() > MAX_QUEUED_BYTES {
+        if entry.detail.len() > MAX_ITEM_BYTES {
             return self.record(&self.pool, entry).await;
         }
         place.queue(entry);
@@ -146,7 +161,7 @@ impl Audit {
 
     /// Waits until everything that this replica has queued can be read.
     pub async fn flush(&self) -> Result<()> {
-        self.take_place(&Account::current().party).await?.send_and_wait(None).await
+        self.take_place(&Account::current().party).await?.send_and_wait(None, None).await.map(drop)
     }
 
     fn count(&self, entry: &Entry) {
@@ -156,7 +171,7 @@ impl Audit {
     }
 
     async fn take_place(&self, tenant: &str) -> Result<Place> {
-        if self.queue.is_closed() {
+        if self.queue.entries.is_closed() {
             return Err(fail(Reason::Overloaded, "the audit log takes no more entries"));
         }
         let share = match self.places.take(tenant, 1) {
@@ -169,75 +184,24 @@ impl Audit {
 
 impl Place {
     pub fn queue(self, entry: Entry) {
-        let _ = self.0.send(Queued { entry: Some(entry), committed: None, _share: self.1 });
+        let _ = self.0.entries.send(Queued { entry: Some(entry), result: None, committed: None, _share: self.1 });
     }
 
     /// After an error the entry stays queued.
     pub async fn commit(self, entry: Entry) -> Result<()> {
-        self.send_and_wait(Some(entry)).await
+        self.commit_with(entry, None).await.map(drop)
     }
 
-    async fn send_and_wait(self, entry: Option<Entry>) -> Result<()> {
+    /// Says whether the result was stored too, which it is not while its row is locked.
+    pub async fn commit_with(self, entry: Entry, result: Option<KeyResult>) -> Result<bool> {
+        self.send_and_wait(Some(entry), result).await
+    }
+
+    async fn send_and_wait(self, entry: Option<Entry>, result: Option<KeyResult>) -> Result<bool> {
         let (committed, done) = oneshot::channel();
-        let _ = self.0.send(Queued { entry, committed: Some(committed), _share: self.1 });
+        let _ = self.0.entries.send(Queued { entry, result, committed: Some(committed), _share: self.1 });
+        self.0.awaited.notify_one();
         let done = timeout(WAIT, done).await.ok().and_then(Result::ok);
         done.ok_or_else(|| fail(Reason::CheckFailed, "the audit log could not be written"))
     }
-}
-
-async fn write_groups(audit: Arc<Audit>, mut queue: mpsc::UnboundedReceiver<Queued>, lifecycle: Lifecycle) {
-    let mut group = Vec::new();
-    loop {
-        tokio::select! {
-            biased;
-            () = lifecycle.stopping(), if !queue.is_closed() => queue.close(),
-            count = queue.recv_many(&mut group, MAX_GROUP) => if count == 0 { return },
-        }
-        if group.len() < MAX_GROUP && group.iter().all(|queued| queued.committed.is_none()) {
-            sleep(LINGER).await;
-            group.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP));
-        }
-        let entries: Vec<_> = group.iter_mut().filter_map(|queued| queued.entry.take()).collect();
-        entries.iter().for_each(|entry| audit.count(entry));
-        keep_writing(&lifecycle, "the audit log", || insert(&audit.pool, &entries)).await;
-        for committed in group.drain(..).filter_map(|queued| queued.committed) {
-            let _ = committed.send(());
-        }
-    }
-}
-
-/// Safe to repeat. It checks no bound, so it is for what must never be refused.
-pub async fn insert(database: impl PgExecutor<'_>, entries: &[Entry]) -> sqlx::Result<()> {
-    if entries.is_empty() {
-        return Ok(());
-    }
-    // One NUL would make PostgreSQL refuse the whole group for ever.
-    let texts = |field: fn(&Entry) -> &str| -> Vec<String> {
-        entries.iter().map(|entry| field(entry).replace('\0', "\u{fffd}")).collect()
-    };
-    sqlx::query(
-        "INSERT INTO audit_log (id, time, receipt, tenant, action, key_id, subject, caller_kind, caller_user_id,
-             session_id, conversation_id, turn_id, capability_id, tool, result, detail)
-         SELECT * FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
-         ON CONFLICT DO NOTHING",
-    )
-    .bind(entries.iter().map(|entry| entry.id).collect::<Vec<_>>())
-    .bind(entries.iter().map(|entry| entry.time).collect::<Vec<_>>())
-    .bind(entries.iter().map(|entry| entry.receipt).collect::<Vec<_>>())
-    .bind(texts(|entry| &entry.tenant))
-    .bind(texts(|entry| &entry.action))
-    .bind(texts(|entry| &entry.key_id))
-    .bind(texts(|entry| &entry.subject))
-    .bind(texts(|entry| &entry.caller_kind))
-    .bind(texts(|entry| &entry.caller_user_id))
-    .bind(texts(|entry| &entry.session_id))
-    .bind(texts(|entry| &entry.conversation_id))
-    .bind(texts(|entry| &entry.turn_id))
-    .bind(texts(|entry| &entry.capability_id))
-    .bind(texts(|entry| &entry.tool))
-    .bind(texts(|entry| &entry.result))
-    .bind(texts(|entry| &entry.detail))
-    .execute(database)
-    .await
-    .map(drop)
 }

@@ -7,13 +7,21 @@ use capmesh_platform::{
     page::Page,
 };
 use capmesh_proto::registry::v1::KeyKind;
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::Value;
 use sqlx::QueryBuilder;
 use uuid::Uuid;
 
 use super::{Audit, Entry};
 use crate::Result;
+
+/// An entry's id is made just before its time is read.
+const ID_LEAD: TimeDelta = TimeDelta::minutes(1);
+
+/// Ids begin with their time, so an index of them finds a range of times.
+pub(super) fn first_id_at(time: DateTime<Utc>) -> Uuid {
+    uuid::Builder::from_unix_timestamp_millis(time.timestamp_millis().max(0).unsigned_abs(), &[0; 10]).into_uuid()
+}
 
 impl Audit {
     /// Newest first. `filters` are columns with their values, of which an empty one matches all.
@@ -32,7 +40,7 @@ impl Audit {
             query.push(format_args!(" AND {column} = ")).push_bind(value);
         }
         if let Some(since) = since {
-            query.push(" AND time >= ").push_bind(since);
+            query.push(" AND time >= ").push_bind(since).push(" AND id >= ").push_bind(first_id_at(since - ID_LEAD));
         }
         query.push(" ORDER BY id DESC LIMIT ").push_bind(page.limit());
         self.flush().await?;

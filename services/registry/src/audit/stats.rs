@@ -11,7 +11,7 @@ use capmesh_platform::{
 use capmesh_proto::registry::v1::{CallStats, GetCallStatsResponse, PeriodStats, ToolStats};
 use chrono::{DateTime, Utc};
 
-use super::Audit;
+use super::{Audit, read::first_id_at};
 use crate::Result;
 
 const MAX_CALLS: u32 = 100_000;
@@ -71,8 +71,7 @@ impl Audit {
         }
         let (step, steps) = (step.as_secs() as i64, i64::from(steps));
         let start = (Utc::now().timestamp() / step + 1 - steps) * step;
-        // Ids begin with their time, so the tenant's index finds the range.
-        let first_id = uuid::Builder::from_unix_timestamp_millis(start as u64 * 1000, &[0; 10]).into_uuid();
+        let first_id = first_id_at(DateTime::from_timestamp(start, 0).unwrap_or_default());
         self.flush().await?;
         let query = sqlx::query_as(QUERY).bind(tenant).bind(first_id).bind(start).bind(step).bind(i64::from(MAX_CALLS));
         let rows: Vec<Row> = query.fetch_all(&self.pool).await.map_err(db_error)?;

@@ -48,6 +48,7 @@ impl Catalogue {
     }
 
     pub fn invalidate(&self, tenant: &str) {
+        self.invalidate_settings(tenant);
         if tenant == SHARED_TENANT { self.views.invalidate_all() } else { self.views.invalidate_group(tenant) }
     }
 }

@@ -12,6 +12,7 @@ mod listings;
 mod loader;
 mod packages;
 mod reach;
+mod settings;
 mod view;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
@@ -48,6 +49,7 @@ pub struct Catalogue {
     audit: Arc<Audit>,
     events: Arc<Events>,
     pub views: RowCache<Arc<View>>,
+    pub settings: RowCache<settings::Answer>,
     loaded: watch::Receiver<bool>,
     started: Instant,
     reloads: mpsc::Sender<oneshot::Sender<Result<()>>>,
@@ -89,6 +91,7 @@ impl Catalogue {
             audit,
             events,
             views: RowCache::new(1 << 30, &invalidation),
+            settings: RowCache::new(128 << 20, &invalidation),
             loaded,
             started: Instant::now(),
             reloads,

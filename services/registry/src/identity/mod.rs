@@ -52,8 +52,8 @@ impl Cached for Accepted {
         size_of::<Self>() + 2 * self.key.encoded_len()
     }
 
-    fn is_noticed(&self) -> bool {
-        self.is_own_secret
+    fn longest_age(&self) -> Duration {
+        if self.is_own_secret { crate::cache::MAX_VOUCHED_AGE } else { Duration::ZERO }
     }
 }
 

@@ -17,7 +17,7 @@ use futures::TryStreamExt;
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Status;
 
-use super::Admitted;
+use super::{Admitted, Call};
 use crate::{Result, catalogue::is_pinned, outcome, outcome::End, sessions::withheld};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -53,31 +53,22 @@ impl Admitted<'_> {
         CHILD_WAIT + self.timeout() + WIND_DOWN
     }
 
-    pub(super) async fn dispatch(&self, context: &CallContext, arguments_json: String) -> (End, Release) {
-        let (entry, started) = (self.gate.entry, Instant::now());
-        // The wait for a key or a hold may have been long.
-        let target = match self.still_enabled().await.and(self.gate.target().await) {
-            Ok(target) => target,
-            Err(status) => return (End::Refused(status), Release::Now),
-        };
-        let mut request = InvokeRequest {
-            target: Some(target),
-            context: Some(context.clone()),
-            tool: self.tool.server_name.clone(),
-            arguments_json,
-            wait: None,
-            timeout: None,
-            progress: self.call.progress.is_some(),
-            listing_digest: entry.listed.iter().map(|listed| listed.offered.listing.digest.as_str()).collect(),
-            pinned: is_pinned(&entry.declared),
-            input_responses_json: self.call.request.input_responses_json.clone(),
-            client_capabilities_json: self.call.request.client_capabilities_json.clone(),
-            request_state: self.call.request.request_state.clone(),
-        };
+    /// With the limits that bound the call's writes. After it has succeeded once, it cannot fail.
+    pub(super) async fn context(&self) -> Result<CallContext> {
+        let Call { id, request, terms, .. } = self.call;
+        let (call_id, idempotency_key, lineage) =
+            (id.to_string(), request.idempotency_key.clone(), Some(terms.lineage.clone()));
+        Ok(CallContext { call_id, idempotency_key, lineage, ..self.gate.context_with_limits().await? })
+    }
+
+    pub(super) async fn dispatch(&self, arguments_json: &str) -> (End, Release) {
+        let (entry, started, mut newer_listing) = (self.gate.entry, Instant::now(), None);
         for _ in 0..MAX_TRIES {
-            request.wait = wire_duration(self.call.terms.at_most(CHILD_WAIT.saturating_sub(started.elapsed())));
-            request.timeout = wire_duration(self.call.terms.at_most(self.timeout()));
-            let attempt = timeout_at(started + self.lifetime(), self.attempt(&mut request)).await;
+            let request = match self.request(arguments_json, started, newer_listing.take()).await {
+                Ok(request) => request,
+                Err(status) => return (End::Refused(status), Release::Now),
+            };
+            let attempt = timeout_at(started + self.lifetime(), self.attempt(request, &mut newer_listing)).await;
             match attempt.unwrap_or_else(|_| Err(fail(Reason::Timeout, "the supervisor gave no answer in time"))) {
                 Ok(Some(end)) => return end,
                 Ok(None) => {}
@@ -87,14 +78,41 @@ impl Admitted<'_> {
         (End::Refused(withheld(entry, &self.tool)), Release::Now)
     }
 
-    /// `None` asks for another try: the server changed some of its tools, but not this one.
-    async fn attempt(&self, request: &mut InvokeRequest) -> Result<Option<(End, Release)>> {
+    async fn request(
+        &self,
+        arguments_json: &str,
+        started: Instant,
+        listing_digest: Option<String>,
+    ) -> Result<InvokeRequest> {
+        let (entry, Call { request, terms, progress, .. }) = (self.gate.entry, self.call);
+        // The wait for a key or a hold may have been long.
+        self.still_enabled().await?;
+        let known = || entry.listed.iter().map(|listed| listed.offered.listing.digest.as_str()).collect();
+        Ok(InvokeRequest {
+            target: Some(self.gate.target().await?),
+            context: Some(self.context().await?),
+            tool: self.tool.server_name.clone(),
+            arguments_json: arguments_json.into(),
+            wait: wire_duration(terms.at_most(CHILD_WAIT.saturating_sub(started.elapsed()))),
+            timeout: wire_duration(terms.at_most(self.timeout())),
+            progress: progress.is_some(),
+            listing_digest: listing_digest.unwrap_or_else(known),
+            pinned: is_pinned(&entry.declared),
+            input_responses_json: request.input_responses_json.clone(),
+            client_capabilities_json: request.client_capabilities_json.clone(),
+            request_state: request.request_state.clone(),
+        })
+    }
+
+    /// `None` asks for another try: the server changed some of its tools, but not this one. `digest` then names its list.
+    async fn attempt(&self, request: InvokeRequest, digest: &mut Option<String>) -> Result<Option<(End, Release)>> {
         let (pipeline, entry, tenant) = (&self.call.pipeline, self.gate.entry, &self.call.session.tenant);
         let runs_on = self.call.terms.outlives_caller && !self.call.request.idempotency_key.is_empty();
         if !runs_on && self.call.caller_gone.is_cancelled() {
             return Ok(Some((End::Refused(fail(Reason::Cancelled, "the caller gave up")), Release::Now)));
         }
-        let mut events = pipeline.supervisor.invoke(tenant, entry.id(), request.clone()).await?;
+        let personal = request.target.as_ref().is_some_and(|target| target.personal);
+        let mut events = pipeline.supervisor.invoke(tenant, entry.id(), request).await?;
         let (mut cancelled, mut unchanged, mut withdrawn) = (false, false, None);
         loop {
             let message = tokio::select! {
@@ -122,8 +140,7 @@ impl Admitted<'_> {
                     continue;
                 }
                 Some(Event::Listing(listing)) => {
-                    request.listing_digest = listing.digest.clone();
-                    let personal = request.target.as_ref().is_some_and(|target| target.personal);
+                    *digest = Some(listing.digest.clone());
                     let offer = Box::pin(pipeline.catalogue.note_listing(entry, tenant, listing, personal)).await?;
                     let definitions = offer.tool(&self.tool.server_name).zip(self.tool.live.as_ref());
                     unchanged = definitions.is_some_and(|(offered, known)| offered.digest == known.digest);

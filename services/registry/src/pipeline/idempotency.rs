@@ -3,9 +3,10 @@
 //! The first call inserts the key's row and keeps renewing a lease on it. It then stores its result, or removes the
 //! row if the tool certainly did not run. A row with neither a result nor a live lease has the outcome UNKNOWN.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{
+    batch::{Batches, MAX_ITEM_BYTES},
     cipher::sha256_hex,
     database::{Sql, db_error},
     error::{Reason, fail},
@@ -22,14 +23,25 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::{Admitted, Call, start::Pipeline};
-use crate::{Result, lease, lease::LEASE, outcome, outcome::End, sessions::Session, stored::Kind};
+use super::{Admitted, Call, record::Record, start::Pipeline};
+use crate::{Result, audit::KeyResult, lease, lease::LEASE, outcome, outcome::End, sessions::Session, stored::Kind};
 
 const FIRST_POLL: Duration = Duration::from_millis(10);
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
 
+/// Says of each whether its call has got the key.
+pub type Claims = Batches<(), Claim, bool>;
+
+/// A call's request for a key that is probably new.
+pub struct Claim {
+    path: [String; 4],
+    fingerprint: String,
+    call_id: Uuid,
+}
+
 pub struct Key<'a> {
     pool: &'a Pool,
+    claims: &'a Arc<Claims>,
     /// Tenant, capability, tool and key.
     path: [&'a str; 4],
     fingerprint: String,
@@ -55,6 +67,7 @@ impl Admitted<'_> {
         let arguments = arguments.as_ref().ok().filter(|_| terms.heeds_key && !request.idempotency_key.is_empty())?;
         Some(Key {
             pool: &pipeline.base.pool,
+            claims: &pipeline.claims,
             path: [&session.tenant, &self.gate.entry.reference, &self.tool.server_name, &request.idempotency_key],
             fingerprint: fingerprint(session, [arguments.value.clone()].into_iter().chain(arguments.spelled())),
             session,
@@ -64,8 +77,13 @@ impl Admitted<'_> {
         })
     }
 
-    /// Gives the key's first result, or else runs `perform` and stores its result.
-    pub(super) async fn once(&self, key: Key<'_>, perform: impl Future<Output = Result<End>>) -> Result<End> {
+    /// Gives the key's first result, or else runs `perform` and sees to it that its result is stored.
+    pub(super) async fn once(
+        &self,
+        key: Key<'_>,
+        record: &mut Record,
+        perform: impl Future<Output = Result<End>>,
+    ) -> Result<End> {
         let Call { pipeline, session, bearer, .. } = self.call;
         // The first call may wait for a hold, and then run.
         let (wait, kept) = (self.call.terms.at_most(2 * self.lifetime()), pipeline.idempotency_ttl);
@@ -77,16 +95,51 @@ impl Admitted<'_> {
         match &end {
             End::Answered(response) if response.outcome() != Outcome::InputRequired => {
                 pipeline.base.stored.add(Kind::Results, &session.tenant, bearer.id(), response.result_json.len(), kept);
-                if heavy::elsewhere(response.result_json.len(), key.finish(Some(response))).await.is_err() {
+                if response.result_json.len() <= MAX_ITEM_BYTES {
+                    let (outcome, result_json) = (outcome::name(response.outcome()), response.result_json.clone());
+                    record.result = Some(KeyResult { outcome, result_json });
+                } else if heavy::elsewhere(response.result_json.len(), self.call.store_result(Some(response)))
+                    .await
+                    .is_err()
+                {
                     return Ok(End::Lost(outcome::unrecorded()));
                 }
             }
             End::Answered(_) | End::Refused(_) => key.give_back(self.call.id).await,
             // Left alone, the lease runs out to the same effect.
-            End::Lost(_) => drop(key.finish(None).await),
+            End::Lost(_) => drop(self.call.store_result(None).await),
         }
         Ok(end)
     }
+}
+
+impl Call {
+    /// Without a result, the key's outcome becomes UNKNOWN.
+    pub(super) async fn store_result(&self, response: Option<&CallToolResponse>) -> Result<()> {
+        let outcome = outcome::name(response.map_or(Outcome::Unknown, CallToolResponse::outcome));
+        let update = sqlx::query("UPDATE idempotency_keys SET outcome = $2, result = $3 WHERE call_id = $1");
+        update.run(&self.pipeline.base.pool, (self.id, outcome, response.map(|it| &it.result_json))).await.map(drop)
+    }
+}
+
+pub fn claims(pool: Pool, keep: Duration) -> Arc<Claims> {
+    Batches::new(move |(), claims: Vec<Claim>| {
+        let pool = pool.clone();
+        async move {
+            let part = |at: usize| Vec::from_iter(claims.iter().map(|claim| &claim.path[at]));
+            let fingerprints = Vec::from_iter(claims.iter().map(|claim| &claim.fingerprint));
+            let ids = Vec::from_iter(claims.iter().map(|claim| claim.call_id));
+            // Sorted, so that two replicas that claim the same keys cannot wait for each other.
+            let insert = sqlx::query_scalar(
+                "INSERT INTO idempotency_keys (tenant, capability, tool, key, fingerprint, call_id, running_until, expires_at)
+                 SELECT *, now() + $7, now() + $8 * interval '1 second' FROM unnest($1, $2, $3, $4, $5, $6)
+                 ORDER BY 1, 2, 3, 4, 6 ON CONFLICT DO NOTHING RETURNING call_id",
+            );
+            let params = (part(0), part(1), part(2), part(3), fingerprints, &ids, LEASE, keep.as_secs_f64());
+            let new: Vec<Uuid> = insert.all(&pool, params).await?;
+            Ok(ids.iter().map(|id| new.contains(id)).collect())
+        }
+    })
 }
 
 impl Pipeline {
@@ -149,6 +202,11 @@ impl Key<'_> {
         gone: &CancellationToken,
     ) -> Result<Option<CallToolResponse>> {
         let (deadline, mut pause) = (Instant::now() + wait, FIRST_POLL);
+        let claim =
+            Claim { path: self.path.map(Into::into), fingerprint: self.fingerprint.clone(), call_id: self.call_id };
+        if room.is_ok() && self.claims.submit((), &self.session.tenant, claim).await? {
+            return Ok(None);
+        }
         loop {
             match self.read().await? {
                 None if room.is_err() || self.insert(keep).await? => return room.map(|()| None),
@@ -175,18 +233,6 @@ impl Key<'_> {
         lease::hold(self.pool, renewal, self.call_id, call).await
     }
 
-    /// Stores the result; without one, the key's outcome becomes UNKNOWN.
-    async fn finish(&self, response: Option<&CallToolResponse>) -> Result<()> {
-        sqlx::query("UPDATE idempotency_keys SET outcome = $2, result = $3 WHERE call_id = $1")
-            .bind(self.call_id)
-            .bind(outcome::name(response.map_or(Outcome::Unknown, CallToolResponse::outcome)))
-            .bind(response.map(|response| &response.result_json))
-            .execute(self.pool)
-            .await
-            .map(drop)
-            .map_err(db_error)
-    }
-
     /// If this fails the lease runs out, and the key errs on the side of not running again.
     async fn give_back(&self, call_id: Uuid) {
         let removal = sqlx::query("DELETE FROM idempotency_keys WHERE call_id = $1").bind(call_id);
@@ -210,6 +256,7 @@ impl Key<'_> {
         self.path.iter().fold(query, |query, part| query.bind(*part)).fetch_optional(self.pool).await.map_err(db_error)
     }
 
+    /// Also takes over a key that has expired.
     async fn insert(&self, keep: Duration) -> Result<bool> {
         let query = sqlx::query(
             "INSERT INTO idempotency_keys AS old (tenant, capability, tool, key, fingerprint, call_id, running_until, expires_at)

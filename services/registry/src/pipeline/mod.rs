@@ -53,20 +53,26 @@ struct Admitted<'a> {
 }
 
 impl Call {
-    /// The steps stand in the order in which their refusals win. An error says that the tool did not run.
-    async fn run(&self, record: &mut Record) -> Result<End> {
-        self.check_request(record).await?;
-        self.session.check_open()?;
+    /// The steps stand in the order in which their refusals win. A step's error says that the tool did not run.
+    async fn run(&self, mut record: Record) -> End {
         let views = Views::default();
-        let call = self.find_tool(&views, record).await?;
-        record.admitted(&call);
+        let call = match self.admit(&views, &mut record).await {
+            Ok(call) => call,
+            Err(refusal) => return self.write(record, End::Refused(refusal)).await,
+        };
         let arguments = self.parse_arguments();
         // A known idempotency key ends here, with its first result.
         let end = match call.idempotency_key(&arguments) {
-            Some(key) => Box::pin(call.once(key, call.perform(arguments))).await?,
-            None => call.perform(arguments).await?,
+            Some(key) => Box::pin(call.once(key, &mut record, call.perform(arguments))).await,
+            None => call.perform(arguments).await,
         };
-        Ok(call.answer(end).await)
+        call.answer(self.write(record, end.unwrap_or_else(End::Refused)).await).await
+    }
+
+    async fn admit<'a>(&'a self, views: &'a Views, record: &mut Record) -> Result<Admitted<'a>> {
+        self.check_request(record).await?;
+        self.session.check_open()?;
+        self.find_tool(views, record).await.inspect(|call| record.admitted(call))
     }
 }
 
@@ -80,9 +86,9 @@ impl Admitted<'_> {
         if let Some(pending) = self.hold_for_approval(&arguments_json).await? {
             return Ok(End::Answered(pending));
         }
-        let context = self.reserve_quota().await?;
-        let (end, release) = self.dispatch(&context, arguments_json).await;
-        self.settle_quota(context, end.is_refunded(), release).await;
+        let taken = self.reserve_quota().await?;
+        let (end, release) = self.dispatch(&arguments_json).await;
+        self.settle_quota(taken, end.is_refunded(), release).await;
         Ok(end)
     }
 
@@ -92,7 +98,7 @@ impl Admitted<'_> {
             response.call_id = self.call.id.to_string();
         }
         if self.call.terms.reports_state {
-            response.capability = Some(self.gate.state().await);
+            response.capability = Some(self.gate.state(Some(&self.tool)).await);
         }
         End::Answered(response)
     }

@@ -1,70 +1,95 @@
 //! Quota is reserved before the tool runs, and settled after it. The quota service does the counting.
+//!
+//! A call that keeps its charges and has no hold needs no settling, and so makes one write.
 
+use std::{sync::Arc, time::Duration};
+
+use capmesh_manifest::{Meter, Quota};
 use capmesh_platform::{
     Link,
+    account::Account,
+    batch::Batches,
+    capability::Declared,
     error::{Reason, reason_of},
     patient,
     time::wire_duration,
 };
 use capmesh_proto::{
     common::v1::{CallContext, QuotaState},
-    quota::v1::{ReserveRequest, SettleRequest, hold_service_client::HoldServiceClient},
+    quota::v1::{ChargeRequest, Charged, ReserveRequest, SettleRequest, hold_service_client::HoldServiceClient},
     supervisor::v1::{InvokeResponse, invoke_response::Event},
 };
 use futures::TryStreamExt;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Admitted, Call,
+    Admitted,
     dispatch::{Release, WIND_DOWN},
 };
-use crate::{Base, Result};
+use crate::{Base, Result, peers::Peers};
+
+/// After this, the calls of a batch ask on their own.
+const CHARGE_WAIT: Duration = Duration::from_secs(2);
+/// For so long, the counts that a charge has given may stand in the call's response.
+const FRESH_FOR: Duration = Duration::from_millis(100);
+
+/// All tenants' calls of a capability are charged together.
+pub type Charges = Batches<Declared, ReserveRequest, Charged>;
+
+/// What a call has taken of its quotas.
+pub(super) enum Taken {
+    Nothing,
+    /// Units of calls, which are on disk. With the states that they have left, and when.
+    Charges(Option<(Vec<QuotaState>, Instant)>),
+    /// Units of rows too, which must be freed.
+    Holds,
+}
+
+pub fn charges(peers: Peers) -> Arc<Charges> {
+    Batches::new(move |declared: Declared, calls| {
+        let (mut quota, request) = (peers.quota(), ChargeRequest { capability: declared.wire(), calls });
+        // A tenant's own capabilities are as many as it likes, so their batches use its shares.
+        let account = Account::of_calls(&declared.key.tenant);
+        account.scope(async move { Ok(quota.charge(patient(request, CHARGE_WAIT)).await?.into_inner().calls) })
+    })
+}
 
 impl Admitted<'_> {
-    /// Gives the call's context, with the limits that bound its writes.
-    ///
     /// Runs to its end even if the caller has gone: a charge made after its refund would never be given back.
-    pub(super) async fn reserve_quota(&self) -> Result<CallContext> {
-        let (Call { id, request, terms, pipeline, .. }, entry) = (self.call, self.gate.entry);
-        let (call_id, idempotency_key, lineage) =
-            (id.to_string(), request.idempotency_key.clone(), Some(terms.lineage.clone()));
-        let context = CallContext { call_id, idempotency_key, lineage, ..self.gate.context() };
-        let (quotas, name) = (&entry.manifest().quotas, &self.tool.server_name);
-        if quotas.is_empty() {
-            return Ok(context);
-        }
+    pub(super) async fn reserve_quota(&self) -> Result<Taken> {
+        let name = &self.tool.server_name;
         let read_only = self.tool.live.as_deref().is_some_and(|live| live.read_only);
-        let (consume, require): (Vec<_>, Vec<_>) =
-            quotas.iter().filter(|quota| quota.gates(name)).partition(|quota| quota.consumed_by(name, read_only));
-        let lifetime = self.lifetime();
+        let gating = self.gate.entry.manifest().quotas.iter().filter(|quota| quota.gates(name));
+        let (consume, require): (Vec<_>, Vec<_>) = gating.partition(|quota| quota.consumed_by(name, read_only));
+        if consume.is_empty() && require.is_empty() {
+            return Ok(Taken::Nothing);
+        }
+        let context = self.context().await?;
         let request = ReserveRequest {
-            capability: entry.declared.wire(),
-            context: Some(context.clone()),
             consume: consume.iter().map(|quota| quota.name.clone()).collect(),
             require: require.iter().map(|quota| quota.name.clone()).collect(),
-            ttl: wire_duration(lifetime + WIND_DOWN),
-            wait: wire_duration(terms.at_most(lifetime)),
+            ttl: wire_duration(self.lifetime() + WIND_DOWN),
+            ..Default::default()
         };
-        let mut quota = pipeline.base.peers.quota_line(&context.tenant, entry.id());
-        match Box::pin(quota.reserve(patient(request, lifetime + WIND_DOWN))).await {
-            Ok(response) => Ok(CallContext { limits: response.into_inner().limits, ..context }),
-            Err(status) if matches!(reason_of(&status), Some(Reason::QuotaExhausted | Reason::Overloaded)) => {
-                Err(status)
-            }
-            // The units may have been taken all the same.
-            Err(cause) => {
-                self.settle_quota(context, true, Release::Now).await;
-                Err(self.gate.unreadable("quota", &cause))
-            }
-        }
+        let is_limited = |quota: &Quota| context.limits.iter().any(|limit| limit.name == quota.name);
+        let taken = match consume.iter().any(|quota| counts_rows(quota) && is_limited(quota)) {
+            true => Box::pin(self.reserve_alone(&context, request, false)).await.map(|()| Taken::Holds)?,
+            false => Box::pin(self.charge(&context, request)).await?,
+        };
+        Ok(if consume.is_empty() { Taken::Nothing } else { taken })
     }
 
-    pub(super) async fn settle_quota(&self, context: CallContext, refund: bool, release: Release) {
-        let (Base { peers, lifecycle, .. }, entry) = (&self.call.pipeline.base, self.gate.entry);
-        let settlement = (!entry.manifest().quotas.is_empty()).then(|| {
-            let quota = peers.quota_line(&context.tenant, entry.id());
-            Box::pin(settle(quota, SettleRequest { capability: entry.declared.wire(), context: Some(context), refund }))
-        });
+    pub(super) async fn settle_quota(&self, taken: Taken, refund: bool, release: Release) {
+        let (lifecycle, quotas) = (&self.call.pipeline.base.lifecycle, &self.gate.entry.manifest().quotas);
+        let settlement = match taken {
+            Taken::Nothing => None,
+            Taken::Charges(states) if !refund => {
+                let states = states.filter(|(_, read)| read.elapsed() < FRESH_FOR && !quotas.iter().any(counts_rows));
+                states.into_iter().for_each(|(states, _)| self.gate.learn_quotas(states));
+                None
+            }
+            _ => self.context().await.ok().map(|context| Box::pin(self.settlement(context, refund))),
+        };
         match (release, settlement) {
             (Release::Now, Some(settlement)) => {
                 settlement.await.into_iter().for_each(|states| self.gate.learn_quotas(states))
@@ -80,6 +105,51 @@ impl Admitted<'_> {
             _ => {}
         }
     }
+
+    async fn charge(&self, context: &CallContext, request: ReserveRequest) -> Result<Taken> {
+        let (tenant, subject, call_id) = (context.tenant.clone(), context.subject.clone(), context.call_id.clone());
+        let brief = CallContext {
+            tenant,
+            subject,
+            call_id,
+            limits: context.limits.clone(),
+            limits_known: true,
+            ..Default::default()
+        };
+        let (shared, lane) =
+            (ReserveRequest { context: Some(brief), ..request.clone() }, self.gate.entry.declared.clone());
+        match self.call.pipeline.charges.submit(lane, &context.tenant, shared).await {
+            Ok(Charged { charged: true, quotas }) => Ok(Taken::Charges(Some((quotas, Instant::now())))),
+            other => {
+                Box::pin(self.reserve_alone(context, request, other.is_err())).await.map(|()| Taken::Charges(None))
+            }
+        }
+    }
+
+    /// `in_doubt` says that a batch may have charged the call, or may yet. It is charged only once either way.
+    async fn reserve_alone(&self, context: &CallContext, request: ReserveRequest, in_doubt: bool) -> Result<()> {
+        let (entry, lifetime) = (self.gate.entry, self.lifetime());
+        let (capability, wait) = (entry.declared.wire(), wire_duration(self.call.terms.at_most(lifetime)));
+        let request = ReserveRequest { capability, context: Some(context.clone()), wait, ..request };
+        let mut quota = self.call.pipeline.base.peers.quota_line(&context.tenant, entry.id());
+        let Err(cause) = quota.reserve(patient(request, lifetime + WIND_DOWN)).await else { return Ok(()) };
+        let is_refusal = matches!(reason_of(&cause), Some(Reason::QuotaExhausted | Reason::Overloaded));
+        // The units may have been taken all the same.
+        if in_doubt || !is_refusal {
+            self.settlement(context.clone(), true).await;
+        }
+        Err(if is_refusal { cause } else { self.gate.unreadable("quota", &cause) })
+    }
+
+    fn settlement(&self, context: CallContext, refund: bool) -> impl Future<Output = Option<Vec<QuotaState>>> + use<> {
+        let (Base { peers, .. }, entry) = (&self.call.pipeline.base, self.gate.entry);
+        let quota = peers.quota_line(&context.tenant, entry.id());
+        settle(quota, SettleRequest { capability: entry.declared.wire(), context: Some(context), refund })
+    }
+}
+
+fn counts_rows(quota: &Quota) -> bool {
+    matches!(quota.meter, Meter::Rows { .. })
 }
 
 /// Gives the quotas' states.

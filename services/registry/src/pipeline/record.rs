@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{Admitted, Call};
 use crate::{
-    audit,
+    audit::{self, KeyResult},
     catalogue::{Entry, Tool},
     outcome::{self, End, reason},
 };
@@ -21,6 +21,10 @@ static CALLS: Durations<2> =
 /// What the steps learn for the audit entry.
 pub(super) struct Record {
     pub entry: audit::Entry,
+    /// For the call's idempotency key.
+    pub result: Option<KeyResult>,
+    place: audit::Place,
+    started: Instant,
     version: String,
     /// The entry must be committed before the reply.
     durable: bool,
@@ -33,14 +37,12 @@ pub fn span(entry: &audit::Entry) -> tracing::Span {
 }
 
 impl Call {
-    pub(super) async fn recorded(self, entry: audit::Entry, place: audit::Place) -> End {
-        let (started, mut record) = (Instant::now(), Record { entry, version: String::new(), durable: false });
-        let end = self.run(&mut record).await.unwrap_or_else(End::Refused);
+    pub(super) async fn write(&self, record: Record, end: End) -> End {
         let result = match &end {
             End::Answered(response) => Ok(response),
             End::Refused(status) | End::Lost(status) => Err(status),
         };
-        let Record { mut entry, version, durable } = record;
+        let Record { mut entry, result: for_key, place, started, version, durable } = record;
         entry.result = result.map_or_else(reason, |response| outcome::name(response.outcome())).into();
         entry.receipt &= result.is_ok_and(|response| response.outcome() == Outcome::Succeeded);
         let mut detail = json!({"version": version, "ms": started.elapsed().as_millis()});
@@ -50,22 +52,30 @@ impl Call {
         if let Some(first) = result.ok().filter(|response| response.replayed) {
             detail["replay_of"] = first.call_id.as_str().into();
         }
-        if let Some((name, id)) = self.terms.cause {
-            detail[name] = id.into();
+        if let Some((name, id)) = &self.terms.cause {
+            detail[*name] = id.as_str().into();
         }
         entry.detail = detail.to_string();
         observe(&entry, started.elapsed());
         tracing::debug!(capability = entry.capability_id, tool = entry.tool, result = entry.result, "call ended");
         if !durable {
             place.queue(entry);
-        } else if place.commit(entry).await.is_err() && result.is_ok() {
-            return End::Lost(outcome::unrecorded());
+            return end;
         }
-        end
+        let has_key = for_key.is_some();
+        let written = match (place.commit_with(entry, for_key).await, result) {
+            (Ok(false), Ok(response)) if has_key => Box::pin(self.store_result(Some(response))).await,
+            (committed, _) => committed.map(drop),
+        };
+        if written.is_err() && result.is_ok() { End::Lost(outcome::unrecorded()) } else { end }
     }
 }
 
 impl Record {
+    pub fn new(entry: audit::Entry, place: audit::Place) -> Self {
+        Self { entry, result: None, place, started: Instant::now(), version: String::new(), durable: false }
+    }
+
     pub fn found(&mut self, entry: &Entry, tool: Option<&Tool>) {
         (self.entry.capability_id, self.version) = (entry.id().into(), entry.declared.version().into());
         if let Some(tool) = tool {

@@ -4,18 +4,27 @@ use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{
     account::Account,
+    contention,
     error::internal,
+    heavy::half_the_cores,
     identity::Bearer,
     neighbours::Invoker,
     shares::{Bounds, Shares},
 };
 use capmesh_proto::registry::v1::{CallToolRequest, CallToolResponse, ToolProgress};
+use futures::{FutureExt, future::Either};
 use serde_json::Value;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Call, Via, record, via::MAX_DEPTH};
+use super::{
+    Call, Via,
+    idempotency::{self, Claims},
+    quota::{self, Charges},
+    record::{self, Record},
+    via::MAX_DEPTH,
+};
 use crate::{
     Base, Result,
     approvals::{Approvals, Decision, StoredCall},
@@ -29,8 +38,8 @@ use crate::{
 const RUNNING: Bounds = Bounds::per_tenant("running calls", 1280, 4096);
 /// Up to this many running calls of a tenant, one starts at once.
 const UNCROWDED: usize = 32;
-/// How many of the further ones start in one round of the runtime's queue.
-const TURNS: Bounds = Bounds::per_tenant("starting calls", 4, usize::MAX);
+/// Beside other tenants, each of the further ones waits this long in one of a few turns.
+const REST: Duration = Duration::from_millis(1);
 /// Deliveries that one replica runs at once.
 const MAX_DELIVERIES: usize = 64;
 /// Each running call, nested ones too, reserves a place before its tool starts.
@@ -47,6 +56,8 @@ pub struct Pipeline {
     pub(super) approvals: Arc<Approvals>,
     pub(super) supervisor: Arc<dyn Invoker>,
     pub(super) idempotency_ttl: Duration,
+    pub(super) claims: Arc<Claims>,
+    pub(super) charges: Arc<Charges>,
     running: Shares,
     turns: Shares,
 }
@@ -62,12 +73,26 @@ impl Pipeline {
     ) -> Arc<Self> {
         let (base, catalogue, sessions, approvals) =
             (base.clone(), catalogue.clone(), sessions.clone(), approvals.clone());
-        let (running, turns) = (Shares::new(RUNNING), Shares::new(TURNS));
-        Arc::new(Self { base, catalogue, sessions, approvals, supervisor, idempotency_ttl, running, turns })
+        let (claims, charges) =
+            (idempotency::claims(base.pool.clone(), idempotency_ttl), quota::charges(base.peers.clone()));
+        let turns = Bounds::per_tenant("starting calls", 4 * half_the_cores(), usize::MAX);
+        let (running, turns) = (Shares::new(RUNNING), Shares::new(turns));
+        Arc::new(Self {
+            base,
+            catalogue,
+            sessions,
+            approvals,
+            supervisor,
+            idempotency_ttl,
+            claims,
+            charges,
+            running,
+            turns,
+        })
     }
 
-    /// The call runs apart from its request, so that its holds, key and audit entry are always seen to.
-    /// Dropping the returned future tells it that the caller has gone.
+    /// Dropping the returned future tells the call that its caller has gone. It runs on, so that its holds, key and audit
+    /// entry are always seen to.
     pub async fn start_call(
         self: &Arc<Self>,
         bearer: Bearer,
@@ -144,6 +169,7 @@ impl Pipeline {
         let (place, caller_gone) =
             (self.base.audit.place_for(&bearer, &session.tenant).await?, CancellationToken::new());
         let (waiting, span) = (caller_gone.clone().drop_guard(), record::span(&entry));
+        let streams = progress.is_some();
         let call =
             Call { pipeline: self.clone(), id: entry.id, bearer, session, request, progress, caller_gone, terms };
         let running = async move {
@@ -151,14 +177,21 @@ impl Pipeline {
             // A flood waits here, where it costs nothing, and not in front of other tenants' work.
             if crowded {
                 let _turn = call.pipeline.turns.wait(&call.session.tenant, Duration::MAX).await;
-                tokio::task::yield_now().await;
+                match contention::beside(&call.session.tenant) {
+                    true => tokio::time::sleep(REST).await,
+                    false => tokio::task::yield_now().await,
+                }
             }
-            call.recorded(entry, place).await
+            call.run(Record::new(entry, place)).await
         };
-        let running = self.base.lifecycle.spawn_work(running.instrument(span));
+        // A stream is polled only as fast as its reader reads.
+        let running = match streams {
+            true => Either::Left(self.base.lifecycle.spawn_work(running.instrument(span)).map(Result::ok)),
+            false => Either::Right(self.base.lifecycle.run_work(running.instrument(span))),
+        };
         Ok(async move {
             let _waiting = waiting;
-            running.await.unwrap_or_else(|panic| End::Lost(internal(panic)))
+            running.await.unwrap_or_else(|| End::Lost(internal("a call has panicked")))
         })
     }
 }

@@ -8,17 +8,13 @@ use std::{
 };
 
 use capmesh_manifest::Acl;
-use capmesh_platform::{
-    error::{Reason, denied, fail},
-    json,
-};
+use capmesh_platform::error::{Reason, denied, fail};
 use capmesh_proto::{
     common::v1::{CallContext, QuotaState},
-    config::v1::{RenderSecretsRequest, RenderSecretsResponse, ResolveRequest},
+    config::v1::RenderSecretsResponse,
     hostdesk::v1::CheckRequirementsRequest,
-    quota::v1::{MeasureRequest, ReserveRequest},
+    quota::v1::{MeasureRequest, ReserveResponse},
     registry::v1::CapabilityState,
-    supervisor::v1::Target,
 };
 use tokio::sync::OnceCell;
 use tonic::Status;
@@ -35,13 +31,13 @@ use crate::{
 ///
 /// Where a method takes no tool, it judges the capability as a whole.
 pub struct Gate<'a> {
-    sessions: &'a Sessions,
+    pub(super) sessions: &'a Sessions,
     pub session: &'a Session,
     pub entry: &'a Entry,
     unmet: OnceCell<Result<BTreeMap<String, String>>>,
-    secrets: OnceCell<Result<RenderSecretsResponse>>,
+    pub(super) secrets: OnceCell<Result<Arc<RenderSecretsResponse>>>,
     quotas: OnceCell<Result<Vec<QuotaState>>>,
-    limits: OnceCell<Result<()>>,
+    pub(super) limits: OnceCell<Result<Arc<ReserveResponse>>>,
 }
 
 impl Sessions {
@@ -141,7 +137,7 @@ impl<'a> Gate<'a> {
         {
             lacking.extend(self.unmet().await?.get(requirement).map(|why| format!("`{requirement}`: {why}")));
         }
-        lacking.extend(self.secrets().await?.missing.iter().cloned());
+        lacking.extend(self.secrets().await?.iter().flat_map(|secrets| secrets.missing.clone()));
         if lacking.is_empty() {
             return Ok(());
         }
@@ -176,9 +172,8 @@ impl<'a> Gate<'a> {
     pub async fn quota(&self, tool: Option<&Tool>) -> Result<()> {
         let quotas = self.entry.manifest().quotas.iter();
         let gating = quotas.filter(|quota| tool.is_some_and(|tool| quota.gates(&tool.server_name)));
-        if gating.clone().next().is_none() && self.quotas().await.is_err() {
-            return self.limits().await;
-        }
+        // A tool that no quota gates needs no count, but its call still needs the limits, since they bound its writes.
+        self.limits().await?;
         for quota in gating {
             let state = self.quotas().await?.iter().find(|state| state.name == quota.name);
             if let Some(state) = state.filter(|state| state.remaining.is_some_and(|left| left <= 0)) {
@@ -189,41 +184,24 @@ impl<'a> Gate<'a> {
         Ok(())
     }
 
-    /// A tool that no quota gates needs no count, but its call still needs the limits, since they bound its writes.
-    /// This reserves nothing, just as that call does.
-    async fn limits(&self) -> Result<()> {
-        let read = self.limits.get_or_init(|| async {
-            let (capability, context) = (self.entry.declared.wire(), Some(self.context()));
-            let none = Some(Default::default());
-            let request = ReserveRequest { capability, context, ttl: none, wait: none, ..Default::default() };
-            let response = Box::pin(self.sessions.peers.quota().reserve(request)).await;
-            response.map(drop).map_err(|cause| self.unreadable("quota", &cause))
-        });
-        read.await.clone()
-    }
-
     pub async fn quotas(&self) -> Result<&Vec<QuotaState>> {
         let read = self.quotas.get_or_init(|| async {
             if self.entry.manifest().quotas.is_empty() {
                 return Ok(Vec::new());
             }
-            let request = MeasureRequest { capability: self.entry.declared.wire(), context: Some(self.context()) };
+            let request = MeasureRequest {
+                capability: self.entry.declared.wire(),
+                context: Some(self.context_with_limits().await?),
+            };
             let response = Box::pin(self.sessions.peers.quota().measure(request)).await;
             response.map(|response| response.into_inner().quotas).map_err(|cause| self.unreadable("quota", &cause))
         });
         read.await.as_ref().map_err(Status::clone)
     }
 
-    /// Takes the states that settling a call gave, in place of reading them.
+    /// Takes the states that charging or settling a call gave, in place of reading them.
     pub fn learn_quotas(&self, quotas: Vec<QuotaState>) {
         let _ = self.quotas.set(Ok(quotas));
-    }
-
-    /// What the supervisor runs for this session. Ask only once the dependencies are met.
-    pub async fn target(&self) -> Result<Target> {
-        let RenderSecretsResponse { rendered, plain, personal, .. } = self.secrets().await?.clone();
-        let egress = self.egress().await.map_err(|cause| self.unreadable("settings", &cause))?;
-        Ok(Target { capability: self.entry.declared.wire(), secrets: rendered, redact: plain, personal, egress })
     }
 
     pub(super) async fn list_with_secrets(&self) -> Result<()> {
@@ -240,34 +218,16 @@ impl<'a> Gate<'a> {
         self.sessions.catalogue.personal_offer(self.entry, &self.session.tenant, target).await
     }
 
-    /// The hosts that the tenant's settings add to `sandbox.egress`.
-    async fn egress(&self) -> Result<Vec<String>> {
-        if self.entry.manifest().egress_settings().next().is_none() {
-            return Ok(Vec::new());
-        }
-        let request = ResolveRequest { capability: self.entry.declared.wire(), context: Some(self.context()) };
-        let resolved = Box::pin(self.sessions.peers.config().resolve(request)).await?.into_inner();
-        let values = json::object("the settings", &resolved.values_json, usize::MAX)?;
-        let lists = self.entry.manifest().egress_settings().filter_map(|setting| values.get(&setting.key)?.as_array());
-        Ok(lists.flatten().filter_map(|host| host.as_str().map(str::to_owned)).collect())
-    }
-
-    pub async fn state(&self) -> CapabilityState {
-        let own: Vec<_> = self.tools().iter().filter(|tool| tool.reaches).map(Some).collect();
-        // A tool that was never granted says less about the capability than one that was.
+    /// `likely` is tried first, which spares a look at the other tools if it can be used.
+    pub async fn state(&self, likely: Option<&Tool>) -> CapabilityState {
         let mut refusals = Vec::new();
-        for tool in if own.is_empty() { vec![None] } else { own } {
-            match self.decide(tool).await {
-                Ok(()) => {
-                    refusals.clear();
-                    break;
-                }
-                Err(refusal) => refusals.push((self.admit(tool).is_err(), refusal)),
-            }
+        if likely.is_none() || self.decide(likely).await.is_err() {
+            refusals = Box::pin(self.refusals()).await;
         }
+        // A tool that was never granted says less about the capability than one that was.
         let refusal = refusals.into_iter().min_by_key(|(not_admitted, _)| *not_admitted).map(|(_, refusal)| refusal);
-        let quotas = if self.granted() { self.quotas().await.cloned() } else { Ok(Vec::new()) };
         let exposed = refusal.is_none();
+        let quotas = if exposed || self.granted() { self.quotas().await.cloned() } else { Ok(Vec::new()) };
         let refusal = refusal.or_else(|| quotas.as_ref().err().cloned());
         CapabilityState {
             id: self.entry.id().into(),
@@ -281,6 +241,17 @@ impl<'a> Gate<'a> {
             detail: refusal.as_ref().map(Status::message).unwrap_or_default().into(),
             instructions: String::new(),
         }
+    }
+
+    /// Each tool's refusal, and whether it is not even admitted. Empty if any tool can be used.
+    async fn refusals(&self) -> Vec<(bool, Status)> {
+        let own: Vec<_> = self.tools().iter().filter(|tool| tool.reaches).map(Some).collect();
+        let mut refusals = Vec::new();
+        for tool in if own.is_empty() { vec![None] } else { own } {
+            let Err(refusal) = self.decide(tool).await else { return Vec::new() };
+            refusals.push((self.admit(tool).is_err(), refusal));
+        }
+        refusals
     }
 
     /// Logs why a term could not be read, and closes the gate.
@@ -300,23 +271,6 @@ impl<'a> Gate<'a> {
             };
             let response = Box::pin(self.sessions.peers.hostdesk().check_requirements(request)).await;
             response.map(|response| response.into_inner().unmet).map_err(|cause| self.unreadable("connectors", &cause))
-        });
-        read.await.as_ref().map_err(Status::clone)
-    }
-
-    async fn secrets(&self) -> Result<&RenderSecretsResponse> {
-        let read = self.secrets.get_or_init(|| async {
-            if self.entry.manifest().transport.secrets.is_empty() {
-                return Ok(RenderSecretsResponse::default());
-            }
-            let request = RenderSecretsRequest {
-                capability: self.entry.declared.wire(),
-                tenant: self.session.tenant.to_string(),
-                subject: self.session.subject.to_string(),
-                sealed: self.session.sealed_secrets(self.entry)?,
-            };
-            let response = Box::pin(self.sessions.peers.config().render_secrets(request)).await;
-            response.map(tonic::Response::into_inner).map_err(|cause| self.unreadable("secrets", &cause))
         });
         read.await.as_ref().map_err(Status::clone)
     }

@@ -74,7 +74,7 @@ async fn part(gate: Gate<'_>) -> ListToolsResponse {
             }),
         }
     }
-    let mut state = gate.state().await;
+    let mut state = gate.state(None).await;
     if let Some(listed) = gate.entry.listed.as_ref().filter(|_| state.exposed) {
         let items = gate.entry.items.iter().filter(|(name, _)| gate.has_item(name));
         let items: String = items.map(|(name, description)| ["\n- ", name, ": ", description].concat()).collect();

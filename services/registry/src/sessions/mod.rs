@@ -7,6 +7,7 @@ mod listing;
 mod open;
 mod resources;
 mod session;
+mod settings;
 mod unattended;
 
 use std::sync::Arc;

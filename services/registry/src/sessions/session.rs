@@ -6,7 +6,7 @@ use std::{
 };
 
 use capmesh_platform::{
-    error::{Reason, denied, fail, internal},
+    error::{Reason, denied, fail},
     identity::{Bearer, Scope},
     ids::{CapabilityRef, SubjectId},
 };
@@ -137,8 +137,8 @@ impl Session {
         }
     }
 
-    pub fn sealed_secrets(&self, entry: &Entry) -> Result<Vec<u8>> {
-        self.secrets.get(&entry.reference).map_or(Ok(Vec::new()), hex::decode).map_err(internal)
+    pub(super) fn role_values(&self, entry: &Entry) -> &str {
+        self.settings.get(&entry.reference).map_or("", |frozen| &frozen.role_values)
     }
 
     pub fn check_open(&self) -> Result<()> {

@@ -82,6 +82,7 @@ impl Upkeep {
         registry.identity.keys.forget(tenant);
         registry.sessions.cache.forget(tenant);
         registry.catalogue.views.forget(tenant);
+        registry.catalogue.settings.forget(tenant);
         registry.base.stored.forget(tenant);
         for link in self.mesh.supervisor.each_replica().await? {
             let request = patient(supervisor::PurgeTenantRequest { tenant: tenant.to_string() });

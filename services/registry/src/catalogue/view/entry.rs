@@ -11,6 +11,7 @@ use capmesh_proto::{common::v1::Origin, registry::v1::ToolChange};
 use serde_json::Value;
 
 use super::{
+    index::Tools,
     names::{Taken, is_prefixed},
     offer::{LiveTool, Offer},
 };
@@ -35,7 +36,7 @@ pub struct Entry {
     /// The tenant's items, each with its description.
     pub items: BTreeMap<String, String>,
     /// By audience; filled by [`Self::name_tools`].
-    pub(super) tools: [Vec<Tool>; 2],
+    pub(super) tools: [Tools; 2],
 }
 
 pub struct Listed {
@@ -77,7 +78,7 @@ impl Entry {
     }
 
     pub fn tools(&self, audience: Audience) -> &[Tool] {
-        &self.tools[audience as usize]
+        &self.tools[audience as usize].all
     }
 
     /// The server may need secrets to start, and has not yet been listed with any of this tenant's.
@@ -104,8 +105,8 @@ impl Entry {
 
     /// About what its tools keep in memory. The listing counts only where it is the tenant's own.
     pub(super) fn bytes(&self, with_listing: bool) -> usize {
-        let tools = self.tools.iter().flatten();
-        let names = tools.map(|tool| size_of::<Tool>() + 3 * tool.server_name.len() + tool.description.len() + 64);
+        let tools = self.tools.iter().flat_map(|tools| &tools.all);
+        let names = tools.map(|tool| size_of::<Tool>() + 3 * tool.server_name.len() + tool.description.len() + 128);
         let listings = self.listed.iter().filter(|_| with_listing).map(|Listed { offered, accepted, .. }| {
             offered.bytes + if Arc::ptr_eq(offered, accepted) { 0 } else { accepted.bytes }
         });
@@ -135,7 +136,7 @@ impl Entry {
             let has: HashSet<_> = tools[own].iter().map(|tool| &tool.server_name).collect();
             let beyond = tools[other].iter().filter(|tool| !has.contains(&tool.server_name));
             let beyond = beyond.map(|tool| Tool { reaches: false, ..tool.clone() });
-            self.tools[own] = tools[own].iter().cloned().chain(beyond).collect();
+            self.tools[own] = Tools::new(self.id(), tools[own].iter().cloned().chain(beyond).collect());
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod effort;
 mod entry;
 mod grant;
+mod index;
 mod names;
 mod offer;
 mod pattern;
@@ -100,7 +101,7 @@ impl View {
             for matches in spellings {
                 let entries = self.entries.iter().filter(|entry| within.is_none_or(|only| only.id() == entry.id()));
                 let found: Vec<_> = entries
-                    .flat_map(|entry| entry.tools(audience).iter().map(move |tool| (entry, tool)))
+                    .flat_map(|entry| entry.tools[audience as usize].perhaps_named(name).map(move |tool| (entry, tool)))
                     .filter(|(entry, tool)| tool.reaches == reaches && matches(entry, tool))
                     .collect();
                 if !found.is_empty() {

@@ -92,7 +92,9 @@ impl Tenants {
         if request.changes.is_empty() && request.prune.is_empty() {
             return Ok(Vec::new());
         }
-        Ok(self.peers.config().write(request).await?.into_inner().changed)
+        let (tenant, written) = (request.tenant.clone(), self.peers.config().write(request).await);
+        self.catalogue.invalidate_settings(&tenant);
+        Ok(written?.into_inner().changed)
     }
 }
 

@@ -1,0 +1,92 @@
+//! Writes entries in groups, each with one statement.
+
+use std::{borrow::Cow, sync::Arc, time::Duration};
+
+use capmesh_platform::{Lifecycle, database::keep_writing};
+use sqlx::PgExecutor;
+use tokio::{sync::mpsc::UnboundedReceiver, time::timeout};
+use uuid::Uuid;
+
+use super::{Audit, Entry, KeyResult, Queued};
+
+const MAX_GROUP: usize = 1000;
+/// How long a group that nobody waits for may grow.
+const LINGER: Duration = Duration::from_millis(20);
+
+pub(super) async fn write_groups(audit: Arc<Audit>, mut queue: UnboundedReceiver<Queued>, lifecycle: Lifecycle) {
+    let mut group = Vec::new();
+    loop {
+        tokio::select! {
+            biased;
+            () = lifecycle.stopping(), if !queue.is_closed() => queue.close(),
+            count = queue.recv_many(&mut group, MAX_GROUP) => if count == 0 { return },
+        }
+        if group.len() < MAX_GROUP && group.iter().all(|queued| queued.committed.is_none()) {
+            let _ = timeout(LINGER, audit.queue.awaited.notified()).await;
+            group.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP));
+        }
+        let (mut entries, mut results, mut waiting) = (Vec::new(), Vec::new(), Vec::new());
+        for queued in &mut group {
+            let id = queued.entry.as_ref().map_or(Uuid::nil(), |entry| entry.id);
+            entries.extend(queued.entry.take().inspect(|entry| audit.count(entry)));
+            results.extend(queued.result.take().map(|result| (id, result)));
+            waiting.extend(queued.committed.take().map(|committed| (id, committed)));
+        }
+        let stored = keep_writing(&lifecycle, "the audit log", || write(&audit.pool, &entries, &results)).await;
+        group.clear();
+        for (id, committed) in waiting {
+            let _ = committed.send(stored.contains(&id));
+        }
+    }
+}
+
+/// Safe to repeat. It checks no bound, so it is for what must never be refused.
+pub async fn insert(database: impl PgExecutor<'_>, entries: &[Entry]) -> sqlx::Result<()> {
+    write(database, entries, &[]).await.map(drop)
+}
+
+/// Gives the calls whose results it has stored.
+async fn write(
+    database: impl PgExecutor<'_>,
+    entries: &[Entry],
+    results: &[(Uuid, KeyResult)],
+) -> sqlx::Result<Vec<Uuid>> {
+    if entries.is_empty() {
+        return Ok(Vec::new());
+    }
+    let texts = |field: fn(&Entry) -> &str| Vec::from_iter(entries.iter().map(|entry| storable(field(entry))));
+    sqlx::query_scalar(
+        "WITH logged AS (
+             INSERT INTO audit_log (id, time, receipt, tenant, action, key_id, subject, caller_kind, caller_user_id,
+                 session_id, conversation_id, turn_id, capability_id, tool, result, detail)
+             SELECT * FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
+             ON CONFLICT DO NOTHING
+         ) SELECT store_results($17, $18, $19) WHERE cardinality($17) > 0",
+    )
+    .bind(Vec::from_iter(entries.iter().map(|entry| entry.id)))
+    .bind(Vec::from_iter(entries.iter().map(|entry| entry.time)))
+    .bind(Vec::from_iter(entries.iter().map(|entry| entry.receipt)))
+    .bind(texts(|entry| &entry.tenant))
+    .bind(texts(|entry| &entry.action))
+    .bind(texts(|entry| &entry.key_id))
+    .bind(texts(|entry| &entry.subject))
+    .bind(texts(|entry| &entry.caller_kind))
+    .bind(texts(|entry| &entry.caller_user_id))
+    .bind(texts(|entry| &entry.session_id))
+    .bind(texts(|entry| &entry.conversation_id))
+    .bind(texts(|entry| &entry.turn_id))
+    .bind(texts(|entry| &entry.capability_id))
+    .bind(texts(|entry| &entry.tool))
+    .bind(texts(|entry| &entry.result))
+    .bind(texts(|entry| &entry.detail))
+    .bind(Vec::from_iter(results.iter().map(|(id, _)| id)))
+    .bind(Vec::from_iter(results.iter().map(|(_, kept)| kept.outcome)))
+    .bind(Vec::from_iter(results.iter().map(|(_, kept)| storable(&kept.result_json))))
+    .fetch_all(database)
+    .await
+}
+
+/// One NUL would make PostgreSQL refuse the whole group for ever.
+fn storable(text: &str) -> Cow<'_, str> {
+    if text.contains('\0') { text.replace('\0', "\u{fffd}").into() } else { text.into() }
+}
