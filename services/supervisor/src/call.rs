@@ -152,9 +152,9 @@ impl Call {
             lease.retire();
             Fault::unavailable(error)
         })?;
-        let (sink, mut progress) = mpsc::channel(PROGRESS_QUEUE);
+        let (sink, mut progress) = self.progress.then(|| mpsc::channel(PROGRESS_QUEUE)).unzip();
         let params = self.params(binding.as_ref().map(|binding| binding.token.as_str()));
-        let mut request = handle.connection.request("tools/call", params, self.progress.then_some(sink));
+        let mut request = handle.connection.request("tools/call", params, sink);
 
         let answer = loop {
             tokio::select! {
@@ -164,7 +164,7 @@ impl Call {
                     break Err(Fault::new(Reason::Timeout, format!("the tool gave no answer within {:?}", self.timeout)));
                 }
                 fault = self.given_up(&self.stop.cancelled) => break Err(fault),
-                Some(step) = progress.recv() => if self.events.capacity() > RESERVED_EVENTS {
+                Some(step) = async { progress.as_mut()?.recv().await } => if self.events.capacity() > RESERVED_EVENTS {
                     self.emit(Event::Progress(step));
                 },
                 reply = request.reply() => break Ok(reply),

@@ -6,6 +6,8 @@ use aho_corasick::{AhoCorasick, BuildError, MatchKind};
 use serde_json::Value;
 
 const REDACTED: &str = "[redacted]";
+/// Up to this many bytes, searching for each needle in turn is cheaper than building a finder.
+const SHORT_SEARCH: usize = 256 << 10;
 
 pub struct Redactor {
     needles: Vec<String>,
@@ -34,7 +36,10 @@ impl Redactor {
     }
 
     pub fn finds(&self, text: &str) -> bool {
-        !self.needles.is_empty() && self.finder().is_none_or(|finder| finder.is_match(text))
+        if self.needles.len().saturating_mul(text.len()) <= SHORT_SEARCH {
+            return self.needles.iter().any(|needle| text.contains(needle));
+        }
+        self.finder().is_none_or(|finder| finder.is_match(text))
     }
 
     /// In bytes.

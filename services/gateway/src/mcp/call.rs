@@ -5,8 +5,9 @@ use capmesh_platform::{
     heavy,
 };
 use capmesh_proto::registry::v1::{
-    CallToolResponse, Outcome, StreamToolCallRequest, ToolProgress, stream_tool_call_response::Event,
+    CallToolRequest, CallToolResponse, Outcome, StreamToolCallRequest, ToolProgress, stream_tool_call_response::Event,
 };
+use prost::Message;
 use serde_json::{Value, json};
 
 use super::{Exchange, message::*};
@@ -24,7 +25,7 @@ const FOR_THE_MODEL: [Reason; 4] =
 impl Exchange {
     pub async fn call(&self, params: &Object) -> Result<Object, Error> {
         let (peer, meta) = (&self.peer, &self.request.meta);
-        let request = StreamToolCallRequest {
+        let request = CallToolRequest {
             capability_id: peer.capability_id.clone(),
             tool: text(params, "name")?.ok_or_else(|| Error::new(INVALID_PARAMS, "`name` is missing"))?,
             turn_id: text(meta, "capmesh/turn_id")?.unwrap_or_else(|| peer.turn_id.clone()),
@@ -34,9 +35,17 @@ impl Exchange {
             client_capabilities_json: peer.abilities.for_server().to_string(),
             ..Default::default()
         };
-        let call = |client, session_id| {
+        let call = |mut client: Client, session_id| {
             let arguments_json = params.text("arguments").unwrap_or_default().into();
-            self.stream(client, StreamToolCallRequest { session_id, arguments_json, ..request.clone() })
+            let request = CallToolRequest { session_id, arguments_json, ..request.clone() };
+            async move {
+                let call = match meta.text("progressToken") {
+                    Some(_) => Box::pin(self.stream(client, request)).await?,
+                    None => client.call_tool(patient(request)).await?.into_inner(),
+                };
+                heavy::begin_if_large(call.result_json.len()).await;
+                Ok(call)
+            }
         };
         match peer.access.run(call).await {
             Ok(call) if self.stateless && request.request_state.is_some() => refuse_bad_state(result(&call)?),
@@ -50,15 +59,14 @@ impl Exchange {
         }
     }
 
-    async fn stream(&self, mut client: Client, request: StreamToolCallRequest) -> crate::Result<CallToolResponse> {
+    async fn stream(&self, mut client: Client, call: CallToolRequest) -> crate::Result<CallToolResponse> {
+        // The two messages have the same fields.
+        let request = StreamToolCallRequest::decode(&*call.encode_to_vec()).map_err(internal)?;
         let mut events = client.stream_tool_call(patient(request)).await?.into_inner();
         loop {
             match events.message().await?.ok_or_else(|| internal("a call's stream ended without a result"))?.event {
                 Some(Event::Progress(step)) => self.report(step).await,
-                Some(Event::Result(call)) => {
-                    heavy::begin_if_large(call.result_json.len()).await;
-                    return Ok(call);
-                }
+                Some(Event::Result(call)) => return Ok(call),
                 None => {}
             }
         }

@@ -10,7 +10,7 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use capmesh_platform::{account, cipher::random_token};
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use serde_json::Value;
 use tokio::{sync::mpsc, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -72,9 +72,12 @@ async fn respond(
         peer.abilities.0.retain(|ability| ability == "ui");
     }
     let (out, mut messages) = mpsc::channel(BACKLOG);
-    let work = AbortOnDropHandle::new(tokio::spawn(account::inherit(peer.serve(request, announced, out))));
+    let mut work = peer.serve(request, announced, out).boxed().fuse();
     let first = loop {
-        match timeout(KEEPALIVE, messages.recv()).await {
+        let next = async {
+            tokio::select! { biased; () = &mut work => messages.recv().await, message = messages.recv() => message }
+        };
+        match timeout(KEEPALIVE, next).await {
             Ok(Some(response)) if response.kind != Kind::Interim => {
                 let status = match response.kind {
                     Kind::SignedOut => StatusCode::UNAUTHORIZED,
@@ -90,6 +93,8 @@ async fn respond(
             Ok(Some(_)) | Err(_) => {}
         }
     };
+    // A body is polled only as fast as the client reads, and outside the request's account.
+    let work = AbortOnDropHandle::new(tokio::spawn(account::inherit(work)));
     let rest = stream::unfold((messages, work), |(mut messages, work)| async move {
         let next = match timeout(KEEPALIVE, messages.recv()).await {
             Ok(message) => Some(message?),

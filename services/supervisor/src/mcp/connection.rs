@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Agreed, MAX_MESSAGE_BYTES, handshake, headers::Mirrored};
 use crate::logs::Journal;
 
-/// Lower ids were once left to rmcp. The fuzz seeds answer the ids that follow from this one.
+/// The fuzz seeds answer the ids that follow from this one.
 const FIRST_ID: u64 = 100;
 const SEND_QUEUE: usize = 1024;
 /// For a handshake's result, and for what a server asks or notifies.
