@@ -60,11 +60,14 @@ static SERVER: LazyLock<runtime::Handle> = LazyLock::new(|| {
     handle.recv().expect("PostgreSQL starts")
 });
 
-/// Cargo puts it beside this program, or beside its folder `deps`.
+/// The one in CAPMESH_BIN, or else Cargo's: beside this program, or beside its folder `deps`.
 pub static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let this = std::env::current_exe().unwrap();
     let found = this.ancestors().skip(1).take(2).map(|dir| dir.join("capmesh")).find(|path| path.is_file());
-    found.expect("capmesh is built: use ./dev, or give cargo --workspace")
+    std::env::var_os("CAPMESH_BIN")
+        .map(PathBuf::from)
+        .or(found)
+        .expect("capmesh is built: use ./dev, or give cargo --workspace")
 });
 
 /// The binary, where the ordinary user can run it.

@@ -1,6 +1,7 @@
 //! The call pipeline, and what it enforces.
 
 mod approvals;
+mod batches;
 mod exact;
 mod holds;
 mod invoke;

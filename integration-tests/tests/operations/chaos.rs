@@ -1,11 +1,12 @@
-//! Keyed, limited writes through two replicas of every service, while services, children and PostgreSQL are killed.
+//! Keyed, limited writes through two replicas of every service, while processes are killed or frozen and networks are cut.
 //!
 //! The seed fixes the faults, their order and the writes. Where each fault lands among the writes is up to the machine.
-//! `./dev chaos` sets CHAOS_SEED and CHAOS_FAULTS; without them, each kind of victim dies once.
+//! `./dev chaos` sets CHAOS_SEED and CHAOS_FAULTS; without them, each kind of fault happens once.
 
 mod checker;
 mod cluster;
 mod load;
+mod wire;
 
 use std::{
     cell::Cell,
@@ -21,21 +22,28 @@ use fastrand::Rng;
 use tokio::{net::UnixDatagram, time::sleep};
 
 use self::{
-    checker::Report,
-    cluster::{Cluster, SERVICES, Victim},
+    checker::{Report, this_minute},
+    cluster::{Cluster, Fault, SERVICES, Victim},
     load::{Load, TENANTS},
+    wire::State,
 };
 use crate::harness::*;
 
 /// Of each subject: rows for the tool `keep`, and calls for `spend`.
 const LIMIT: usize = 2;
+/// Calls of `tick` in one minute. Each tenant has one subject that asks for more, for the whole run.
+const TICKS: usize = 60;
+/// The faults in one deck.
+const DECK: u64 = 16;
+/// Past the lease of an idempotency key, and past most waits between services.
+const LONG_FAULT: Duration = Duration::from_secs(12);
 /// Writes that must be acknowledged after each fault, before the next.
 const PROGRESS: usize = 4;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn writes_survive_faults() {
     let setting = |name, default| env::var(name).map_or(default, |text| text.parse().expect(name));
-    let (seed, faults) = (setting("CHAOS_SEED", 1), setting("CHAOS_FAULTS", 10) as usize);
+    let (seed, faults) = (setting("CHAOS_SEED", 1), setting("CHAOS_FAULTS", DECK) as usize);
     let mut rng = Rng::with_seed(seed);
 
     let outside = scratch_dir();
@@ -52,19 +60,19 @@ async fn writes_survive_faults() {
 
     let (load, done) = (Load::new(&mesh, &cluster), Cell::new(false));
     let writing = load.run(rng.fork(), &done);
-    let killing = async {
-        let killed = inflict(faults, &mut rng, &mut cluster, &load).await;
+    let breaking = async {
+        let inflicted = inflict(faults, &mut rng, &mut cluster, &load).await;
         done.set(true);
-        killed
+        inflicted
     };
-    let ((), killed) = tokio::join!(writing, killing);
+    let ((), inflicted) = tokio::join!(writing, breaking);
     let mut history = load.replay().await;
     history.strays = cluster.strays().await;
-    (history.rows, history.counts) = cluster.end_and_read().await;
+    cluster.end_and_read(&mut history).await;
     UnixDatagram::unbound().unwrap().send_to(b"", &socket).await.unwrap();
     history.reports = witness.await.unwrap();
 
-    println!("seed {seed}, {faults} kills: {killed:?}\n{}", history.summary());
+    println!("seed {seed}, {faults} faults: {inflicted:?}\n{}", history.summary());
     let violations = history.violations();
     assert!(violations.is_empty(), "{} violations with seed {seed}:\n{}", violations.len(), violations.join("\n"));
     assert!(!history.exhausted.is_empty(), "no write met its limit");
@@ -77,10 +85,14 @@ fn manifest(witness: &Path) -> String {
         "id": "ledger",
         "title": "Ledger",
         "acl": "always",
-        "config": [{"key": "limit", "label": "Limit", "type": "int", "default": LIMIT}],
+        "config": [
+            {"key": "limit", "label": "Limit", "type": "int", "default": LIMIT},
+            {"key": "ticks", "label": "Ticks", "type": "int", "default": TICKS},
+        ],
         "quotas": [
             {"name": "rows", "config_key": "limit", "collection": "keep", "tools": ["keep"]},
-            {"name": "calls", "config_key": "limit", "per": "call", "tools": ["spend"]},
+            {"name": "spend", "config_key": "limit", "per": "call", "tools": ["spend"]},
+            {"name": "tick", "config_key": "ticks", "per": "call", "window": "minute", "tools": ["tick"]},
         ],
         "transport": {
             "kind": "sandbox_stdio",
@@ -96,35 +108,45 @@ fn manifest(witness: &Path) -> String {
 async fn take_reports(socket: UnixDatagram) -> Vec<Report> {
     let (mut reports, mut buffer) = (Vec::new(), [0; 1024]);
     while let length @ 1.. = socket.recv(&mut buffer).await.unwrap() {
-        reports.push(serde_json::from_slice(&buffer[..length]).unwrap());
+        reports.push(Report { minute: this_minute(), ..serde_json::from_slice(&buffer[..length]).unwrap() });
     }
     reports
 }
 
-/// Deals the victims from shuffled decks, at times two at once. Gives how often each kind died.
-async fn inflict(faults: usize, rng: &mut Rng, cluster: &mut Cluster, load: &Load) -> BTreeMap<String, usize> {
-    let mut victims = Vec::new();
-    while victims.len() < faults {
-        let mut deck = SERVICES.map(|service| Victim::Replica(service, rng.usize(..2))).to_vec();
-        deck.extend([Victim::Children, Victim::Postgres]);
-        rng.shuffle(&mut deck);
-        victims.extend(deck);
+fn shuffled_deck(rng: &mut Rng) -> [Fault; DECK as usize] {
+    let mut deck = SERVICES.map(|service| Fault::Kill(Victim::Replica(service, rng.usize(..2)))).to_vec();
+    deck.extend([Victim::Children, Victim::Postgres].into_iter().flat_map(|it| [Fault::Kill(it), Fault::Freeze(it)]));
+    // Those that count and record, and any other.
+    for among in [&[Service::Registry, Service::Quota, Service::Store][..], &SERVICES] {
+        deck.push(Fault::Freeze(Victim::Replica(*rng.choice(among).unwrap(), rng.usize(..2))));
     }
-    victims.truncate(faults);
+    deck.extend([State::Silent, State::Lossy].map(|state| Fault::Cut(rng.usize(..2), state)));
+    rng.shuffle(&mut deck);
+    deck.try_into().ok().unwrap()
+}
 
-    let (mut killed, mut rest) = (BTreeMap::new(), &victims[..]);
+/// Deals the faults from shuffled decks, at times two at once. Gives how often each kind happened.
+async fn inflict(count: usize, rng: &mut Rng, cluster: &mut Cluster, load: &Load) -> BTreeMap<String, usize> {
+    let faults = Vec::from_iter(std::iter::repeat_with(|| shuffled_deck(rng)).flatten().take(count));
+    let (mut inflicted, mut rest) = (BTreeMap::new(), &faults[..]);
     loop {
         let goal = load.acknowledged() + PROGRESS;
         eventually("writes are acknowledged again", async || load.acknowledged() >= goal).await;
-        let Some(first) = rest.first() else { return killed };
-        // After another fault there may be no child to kill.
-        let can_follow = rest.get(1).is_some_and(|second| second != first && *second != Victim::Children);
+        let Some(first) = rest.first() else { return inflicted };
+        // After another fault there may be no child.
+        let needs_child =
+            |fault: &Fault| matches!(fault, Fault::Kill(Victim::Children) | Fault::Freeze(Victim::Children));
+        let can_follow = rest.get(1).is_some_and(|second| second != first && !needs_child(second));
         let now;
         (now, rest) = rest.split_at(if rng.u8(..4) == 0 && can_follow { 2 } else { 1 });
         sleep(Duration::from_millis(rng.u64(..200))).await;
-        for victim in now {
-            cluster.kill(*victim).await;
-            *killed.entry(victim.kind()).or_default() += 1;
+        for fault in now {
+            cluster.inflict(*fault).await;
+            *inflicted.entry(fault.kind()).or_default() += 1;
+        }
+        if now.iter().any(|fault| !matches!(fault, Fault::Kill(_))) && rng.u8(..12) == 0 {
+            *inflicted.entry("long".into()).or_default() += 1;
+            sleep(LONG_FAULT).await;
         }
         sleep(Duration::from_millis(rng.u64(..600))).await;
         cluster.heal().await;

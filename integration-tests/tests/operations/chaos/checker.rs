@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::LIMIT;
+use super::{LIMIT, TICKS};
 
 /// What a client may hear during a fault. Anything else would blame the caller for it.
 const FAIR: [&str; 12] = [
@@ -29,6 +30,8 @@ pub struct Write {
     pub subject: String,
     pub tool: String,
     pub key: String,
+    /// In which it was first sent.
+    pub minute: i64,
 }
 
 impl Write {
@@ -40,9 +43,33 @@ impl Write {
 /// From a child, past the mesh.
 #[derive(Clone, Deserialize)]
 pub struct Report {
-    event: String,
-    child: String,
-    write: Write,
+    pub event: String,
+    pub child: String,
+    pub write: Write,
+    /// In which it arrived.
+    #[serde(skip)]
+    pub minute: i64,
+}
+
+/// The store's count of calls. Each quota of calls has its tool's name.
+#[derive(Deserialize)]
+pub struct Tally {
+    tenant: String,
+    subject: String,
+    quota: String,
+    calls: usize,
+    /// The end of its window.
+    expires_at: Option<String>,
+}
+
+impl Tally {
+    fn minute(&self) -> Option<i64> {
+        Some(DateTime::parse_from_rfc3339(self.expires_at.as_ref()?).ok()?.timestamp() / 60 - 1)
+    }
+}
+
+pub fn this_minute() -> i64 {
+    Utc::now().timestamp() / 60
 }
 
 #[derive(Clone, Deserialize)]
@@ -70,10 +97,12 @@ pub struct History {
     pub acknowledged: Vec<(Write, String)>,
     /// What each of those got when it was sent again.
     pub replays: Vec<(String, Option<String>)>,
-    pub exhausted: Vec<Write>,
+    /// With the minute of the refusal.
+    pub exhausted: Vec<(Write, i64)>,
     pub reports: Vec<Report>,
     pub rows: Vec<Row>,
     pub counts: Vec<Count>,
+    pub tallies: Vec<Tally>,
     pub strays: Vec<String>,
 }
 
@@ -91,7 +120,45 @@ impl History {
     pub fn summary(&self) -> String {
         let acknowledged = tally(self.acknowledged.iter().map(|(write, _)| write)).len();
         let (runs, rows, verdicts) = (self.runs().count(), self.rows.len(), &self.verdicts);
-        format!("{runs} runs, {rows} rows, {acknowledged} writes acknowledged; answers: {verdicts:?}")
+        let windows = Vec::from_iter(self.tallies.iter().filter(|tally| tally.quota == "tick"));
+        let (full, windows) = (windows.iter().filter(|tally| tally.calls == TICKS).count(), windows.len());
+        format!(
+            "{runs} runs, {rows} rows, {acknowledged} writes acknowledged, {full} of {windows} windows full; answers: {verdicts:?}"
+        )
+    }
+
+    /// A call is charged in some minute between its first sending and its run.
+    fn check_charges(&self, found: &mut Vec<String>) {
+        let mut charged = BTreeMap::<_, usize>::new();
+        for Tally { tenant, subject, quota, calls, .. } in &self.tallies {
+            *charged.entry([&**tenant, subject, quota]).or_default() += calls;
+            if *calls > if quota == "tick" { TICKS } else { LIMIT } {
+                found.push(format!("limit exceeded: a tally of {calls} for {quota} of {subject} in {tenant}"));
+            }
+        }
+        for (meter, runs) in tally(self.runs().filter(|write| write.tool != "keep").map(Write::meter)) {
+            if charged.get(&meter).is_none_or(|charged| *charged < runs) {
+                found.push(format!("charge lost: {runs} runs of {meter:?}, and {:?} charges", charged.get(&meter)));
+            }
+        }
+        let ticks = self.reports.iter().filter(|report| report.write.tool == "tick");
+        let spans = tally(ticks.map(|report| (report.write.meter(), report.write.minute, report.minute)));
+        for (meter, first, last) in spans.keys() {
+            let within = spans.iter().filter(|((other, from, to), _)| other == meter && from >= first && to <= last);
+            let runs: usize = within.map(|(_, runs)| runs).sum();
+            if runs > TICKS * (last + 1 - first) as usize {
+                found.push(format!("limit exceeded: {runs} runs of {meter:?} in the minutes {first} to {last}"));
+            }
+        }
+        // Charges of calls that then failed to run may have been given back, but never half of them.
+        for (write, refused) in self.exhausted.iter().filter(|(write, _)| write.tool == "tick") {
+            let is_due =
+                |tally: &&Tally| tally.minute().is_some_and(|minute| (write.minute..=*refused).contains(&minute));
+            if !self.tallies.iter().filter(is_due).any(|tally| tally.tenant == write.tenant && tally.calls > TICKS / 2)
+            {
+                found.push(format!("refused below the limit: {write:?}"));
+            }
+        }
     }
 
     /// Each begins with the promise that was broken.
@@ -111,14 +178,15 @@ impl History {
         let rows = tally(self.rows.iter().map(|row| [&*row.tenant, &row.subject, &row.collection]));
         let charged = tally(self.runs().filter(|write| write.tool == "spend").map(Write::meter));
         for (what, meters) in [("rows", &rows), ("calls", &charged)] {
-            let over = meters.iter().filter(|(_, used)| **used > LIMIT);
+            let over = meters.iter().filter(|([.., tool], used)| *tool != "tick" && **used > LIMIT);
             found.extend(over.map(|(meter, used)| format!("limit exceeded: {used} {what} of {meter:?}")));
         }
         for report in self.reports.iter().filter(|report| report.event != "ran") {
             found.push(format!("limit exceeded: {:?} ran, and {}", report.write, report.event));
         }
+        self.check_charges(&mut found);
         // A charge may outlast a call that never ran, but a row quota is spent only by rows.
-        for write in self.exhausted.iter().filter(|write| write.tool == "keep") {
+        for (write, _) in self.exhausted.iter().filter(|(write, _)| write.tool == "keep") {
             if rows.get(&write.meter()).is_none_or(|used| *used < LIMIT) {
                 found.push(format!("refused below the limit: {write:?}"));
             }
@@ -162,11 +230,11 @@ mod tests {
     use super::*;
 
     fn write(tool: &str, key: usize) -> Write {
-        Write { tenant: "acme".into(), subject: "user:1".into(), tool: tool.into(), key: key.to_string() }
+        Write { tenant: "acme".into(), subject: "user:1".into(), tool: tool.into(), key: key.to_string(), minute: 0 }
     }
 
     fn report(event: &str, write: Write) -> Report {
-        Report { event: event.into(), child: "child".into(), write }
+        Report { event: event.into(), child: "child".into(), write, minute: 0 }
     }
 
     /// One subject that has kept this many rows.
@@ -200,7 +268,14 @@ mod tests {
         finds("limit exceeded", |history| {
             history.reports.extend((0..=LIMIT).map(|key| report("ran", write("spend", key))));
         });
-        finds("refused below", |history| *history = History { exhausted: vec![write("keep", 9)], ..kept(LIMIT - 1) });
+        finds("refused below", |history| {
+            *history = History { exhausted: vec![(write("keep", 9), 0)], ..kept(LIMIT - 1) }
+        });
+        finds("refused below", |history| history.exhausted.push((write("tick", 9), 0)));
+        finds("charge lost", |history| history.reports.push(report("ran", write("spend", 9))));
+        finds("limit exceeded", |history| {
+            history.reports.extend((0..=TICKS).map(|key| report("ran", write("tick", key))))
+        });
         finds("miscounted", |history| history.counts[0].records -= 1);
         finds("key run twice", |history| history.reports.push(history.reports[0].clone()));
         finds("key run twice", |history| history.rows.push(history.rows[0].clone()));

@@ -17,12 +17,25 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::checker::{Count, Row};
+use super::{
+    checker::History,
+    wire::{State, Wire},
+};
 use crate::harness::{Service::*, *};
 
 pub const SERVICES: [Service; 8] = [Registry, Config, Quota, Store, Hostdesk, Supervisor, Providers, Gateway];
 /// Far longer than an idle child lives.
 const IDLE_WAIT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fault {
+    /// `kill -9`
+    Kill(Victim),
+    /// SIGSTOP, until the cluster is healed.
+    Freeze(Victim),
+    /// Between PostgreSQL and one side's registry, store and providers.
+    Cut(usize, State),
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Victim {
@@ -31,12 +44,16 @@ pub enum Victim {
     Postgres,
 }
 
-impl Victim {
+impl Fault {
     pub fn kind(self) -> String {
         match self {
-            Self::Replica(service, _) => format!("{service:?}").to_lowercase(),
-            Self::Children => "children".into(),
-            Self::Postgres => "postgres".into(),
+            Self::Kill(Victim::Replica(service, _)) => format!("killed {service:?}").to_lowercase(),
+            Self::Kill(Victim::Children) => "killed children".into(),
+            Self::Kill(Victim::Postgres) => "killed postgres".into(),
+            Self::Freeze(Victim::Replica(..)) => "frozen replica".into(),
+            Self::Freeze(Victim::Children) => "frozen children".into(),
+            Self::Freeze(Victim::Postgres) => "frozen postgres".into(),
+            Self::Cut(..) => "cut network".into(),
         }
     }
 }
@@ -53,6 +70,8 @@ pub struct Cluster {
     replicas: Vec<Replica>,
     postgres: Option<Postgres>,
     data: PathBuf,
+    wires: [Wire; 2],
+    frozen: Vec<u32>,
     /// In the command line of every process of a child.
     mark: String,
     pub http: [Port; 2],
@@ -69,19 +88,22 @@ impl Cluster {
             mesh.set_env(&format!("CAPMESH_{service:?}_ADDRESS").to_uppercase(), pair.join(","));
             (service, pair)
         }));
-        mesh.set_env("CAPMESH_DATABASE_URL", database_url(&data, "postgres"));
+        let near = [0, 1].map(|side| mesh.home().join(format!("wire-{side}")));
+        let wires = near.each_ref().map(|near| Wire::lay(near, &data));
         let mut replicas = Vec::new();
         for (service, pair) in pairs {
             for (side, address) in pair.into_iter().enumerate() {
                 let mut command = mesh.replica_command(service, &address);
                 // Each supervisor finds its own hostdesk there.
                 command.env("CAPMESH_STATE_DIR", mesh.home().join(format!("side-{side}")));
+                command.env("CAPMESH_DATABASE_URL", database_url(&near[side], "postgres"));
                 command.env("CAPMESH_HTTP", http[side].address().to_string());
                 replicas.push(Replica { service, side, address, command, process: None });
             }
         }
         let mark = mark.display().to_string();
-        let mut cluster = Self { replicas, postgres: None, data, mark, http, _second_ports: ports };
+        let mut cluster =
+            Self { replicas, postgres: None, data, wires, frozen: Vec::new(), mark, http, _second_ports: ports };
         cluster.heal().await;
         cluster
     }
@@ -90,8 +112,10 @@ impl Cluster {
         &self.replicas.iter().find(|replica| (replica.service, replica.side) == (service, side)).unwrap().address
     }
 
-    /// Starts what was killed, and waits until all are ready. Nothing may have ended by itself.
+    /// Ends every fault, and waits until all are ready. Nothing may have ended by itself.
     pub async fn heal(&mut self) {
+        signal_each(std::mem::take(&mut self.frozen), Signal::SIGCONT);
+        self.wires.iter().for_each(|wire| _ = wire.state.send_replace(State::Whole));
         for replica in &mut self.replicas {
             replica.process.get_or_insert_with(|| replica.command.spawn().unwrap());
         }
@@ -112,26 +136,50 @@ impl Cluster {
         }
     }
 
-    /// `kill -9`
-    pub async fn kill(&mut self, victim: Victim) {
-        match victim {
-            Victim::Replica(service, side) => {
-                let replica = self.replicas.iter_mut().find(|each| (each.service, each.side) == (service, side));
-                replica.unwrap().process.take().unwrap().kill().await.unwrap();
+    pub async fn inflict(&mut self, fault: Fault) {
+        match fault {
+            Fault::Kill(victim) => self.kill(victim).await,
+            Fault::Freeze(victim) => {
+                let processes = self.processes(victim).await;
+                self.frozen.extend(&processes);
+                signal_each(processes, Signal::SIGSTOP);
             }
+            Fault::Cut(side, state) => _ = self.wires[side].state.send_replace(state),
+        }
+    }
+
+    async fn kill(&mut self, victim: Victim) {
+        let processes = self.processes(victim).await;
+        self.frozen.retain(|pid| !processes.contains(pid));
+        signal_each(processes, Signal::SIGKILL);
+        match victim {
+            Victim::Replica(service, side) => _ = self.process(service, side).take().unwrap().wait().await.unwrap(),
+            Victim::Children => {}
+            Victim::Postgres => _ = self.postgres.take().unwrap().ended().await,
+        }
+    }
+
+    /// None for a victim that has been killed.
+    async fn processes(&mut self, victim: Victim) -> Vec<u32> {
+        match victim {
+            Victim::Replica(service, side) => self.process(service, side).iter().filter_map(Child::id).collect(),
             Victim::Children => {
                 // The servers alone, so that clearing up after them is left to the mesh.
                 let is_server = |pid: &u32| command_line(*pid).starts_with("python3");
                 let servers = || Vec::from_iter(self.children().into_iter().filter(is_server));
-                kill_each(wait_for("a child runs", async || Some(servers()).filter(|all| !all.is_empty())).await);
+                wait_for("a child runs", async || Some(servers()).filter(|all| !all.is_empty())).await
             }
+            Victim::Postgres if self.postgres.is_none() => Vec::new(),
             Victim::Postgres => {
                 let pid_file = fs::read_to_string(self.data.join("postmaster.pid")).unwrap();
                 let server = pid_file.lines().next().unwrap().parse().unwrap();
-                kill_each([vec![server], descendants(server)].concat());
-                self.postgres.take().unwrap().ended().await;
+                [vec![server], descendants(server)].concat()
             }
         }
+    }
+
+    fn process(&mut self, service: Service, side: usize) -> &mut Option<Child> {
+        &mut self.replicas.iter_mut().find(|each| (each.service, each.side) == (service, side)).unwrap().process
     }
 
     /// Whoever their parent is now.
@@ -149,7 +197,7 @@ impl Cluster {
             left.extend(supervisors.flat_map(|replica| descendants(replica.process.as_ref().unwrap().id().unwrap())));
             if left.is_empty() || Instant::now() > deadline {
                 let strays = left.iter().map(|pid| format!("{pid} {}", command_line(*pid))).collect();
-                kill_each(left);
+                signal_each(left, Signal::SIGKILL);
                 return strays;
             }
             sleep(Duration::from_millis(250)).await;
@@ -157,7 +205,7 @@ impl Cluster {
     }
 
     /// Kills everything, and reads what PostgreSQL recovers.
-    pub async fn end_and_read(mut self) -> (Vec<Row>, Vec<Count>) {
+    pub async fn end_and_read(mut self, history: &mut History) {
         for replica in &mut self.replicas {
             replica.process.take().unwrap().kill().await.unwrap();
         }
@@ -169,8 +217,9 @@ impl Cluster {
         let all_of = |table| AssertSqlSafe(format!("SELECT coalesce(json_agg(t), '[]') FROM {schema}.{table} t"));
         let Json(rows) = sqlx::query_scalar(all_of("records")).fetch_one(&mut database).await.unwrap();
         let Json(counts) = sqlx::query_scalar(all_of("counts")).fetch_one(&mut database).await.unwrap();
+        let Json(tallies) = sqlx::query_scalar(all_of("tallies")).fetch_one(&mut database).await.unwrap();
+        (history.rows, history.counts, history.tallies) = (rows, counts, tallies);
         self.postgres.take().unwrap().stop().await.unwrap();
-        (rows, counts)
     }
 }
 
@@ -179,8 +228,8 @@ fn command_line(pid: u32) -> String {
 }
 
 /// Some may have ended since they were listed.
-fn kill_each(pids: Vec<u32>) {
+fn signal_each(pids: Vec<u32>, signal: Signal) {
     for pid in pids {
-        let _ = kill(Pid::from_raw(pid as i32), Signal::SIGKILL);
+        let _ = kill(Pid::from_raw(pid as i32), signal);
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     LIMIT,
-    checker::{History, Write},
+    checker::{History, Write, this_minute},
     cluster::Cluster,
 };
 use crate::harness::*;
@@ -73,16 +73,19 @@ impl Load {
     }
 
     async fn rush(&self, number: usize, mut rng: Rng) {
-        let (tenant, subject) = (TENANTS[number % TENANTS.len()], format!("user:{}", number / TENANTS.len()));
+        let (tenant, round) = (TENANTS[number % TENANTS.len()], number / TENANTS.len());
+        let tool = rng.choice(["keep", "spend", "tick"]).unwrap();
+        let subject = if tool == "tick" { "user:steady".into() } else { format!("user:{round}") };
         let request = OpenSessionRequest { tenant: tenant.into(), subject: subject.clone(), ..Default::default() };
         let mut registry = self.registries[rng.usize(..2)].clone();
         let Ok(Ok(opened)) = timeout(TRY_WAIT, registry.open_session(request)).await else { return };
-        let (session, tool) = (opened.into_inner().session_id, rng.choice(["keep", "spend"]).unwrap());
+        let (session, minute) = (opened.into_inner().session_id, this_minute());
         let write = |key| Write {
             tenant: tenant.into(),
             subject: subject.clone(),
             tool: tool.into(),
-            key: format!("{subject}/{key}"),
+            key: format!("{round}/{key}"),
+            minute,
         };
         // The first key is sent by two clients at once.
         let writes = [0].into_iter().chain(0..2 * LIMIT).map(write);
@@ -102,7 +105,7 @@ impl Load {
                         self.sessions.borrow_mut().push(session.into());
                         return history.acknowledged.push((write, id));
                     }
-                    ("QUOTA_EXHAUSTED", _) => return history.exhausted.push(write),
+                    ("QUOTA_EXHAUSTED", _) => return history.exhausted.push((write, this_minute())),
                     (outcome, _) if outcome.starts_with("OUTCOME_") => return,
                     _ => {}
                 }
