@@ -5,6 +5,7 @@
 mod calls;
 mod chart;
 mod clients;
+mod cost;
 mod echo;
 mod flood;
 #[allow(unused_macros, reason = "only tests run in both shapes")]
@@ -23,7 +24,7 @@ mod sessions;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PARTS: [&str; 8] = ["calls", "sessions", "first-call", "rows", "tenants", "tools", "memory", "flood"];
+const PARTS: [&str; 9] = ["calls", "cost", "sessions", "first-call", "rows", "tenants", "tools", "memory", "flood"];
 
 fn main() {
     let args: Vec<_> = std::env::args().skip(1).collect();
@@ -48,6 +49,7 @@ async fn measure(parts: &[&str]) {
         println!("\n## {part}\n");
         match part {
             "calls" => calls::against_peers(rows).await,
+            "cost" => cost::per_call().await,
             "sessions" => sessions::opening().await,
             "first-call" => sessions::first_call().await,
             "rows" => scale::rows().await,

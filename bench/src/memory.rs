@@ -20,7 +20,7 @@ fn mebibytes(pids: &[u32]) -> f64 {
     pids.iter().filter_map(kilobytes).sum::<f64>() / 1024.0
 }
 
-fn is_postgres(pid: &u32) -> bool {
+pub fn is_postgres(pid: &u32) -> bool {
     // One that has just ended was PostgreSQL's too: children here last.
     fs::read_to_string(format!("/proc/{pid}/comm")).map_or(true, |name| name.starts_with("postgres"))
 }
