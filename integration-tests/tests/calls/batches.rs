@@ -97,6 +97,7 @@ async fn a_result_is_stored_although_its_key_was_locked(shape: Shape) {
         acme.step("e_run", insert("go", json!({}))).await;
         eventually("the result waits", async || waits_for_a_lock(&database, "SET outcome").await).await;
         bolt.send(keyed(&bolt, 1, json!({}))).await.unwrap();
+        assert_eq!(reason(acme.send(keyed(&acme, 1, json!({}))).await), Reason::IdempotencyMismatch);
         lock.rollback().await.unwrap();
     };
     let (first, ()) = tokio::join!(acme.send(request.clone()), meanwhile);

@@ -137,7 +137,7 @@ async fn a_call_with_a_host_op_is_one_connected_trace(shape: Shape) {
     for (number, top) in [
         (1, &[call][..]),
         (3, &["POST /api/plugins/{capability}/capabilities/{tool}", call]),
-        (4, &["tools/call write", "capmesh.registry.v1.SessionService/StreamToolCall"]),
+        (4, &["tools/call write", "capmesh.registry.v1.SessionService/CallTool"]),
     ] {
         let trace = collector.trace(number);
         assert_eq!(path(&trace, named(&trace, insert)), [top, &below[..]].concat());

@@ -21,8 +21,10 @@ const MAX_ITEMS: usize = 256;
 /// A quarter of a batch, so that a tenant's flood leaves room in the next one.
 const PLACES: Bounds = Bounds::per_tenant("places in a batch of writes", MAX_ITEMS / 4, usize::MAX);
 const PLACE_WAIT: Duration = Duration::from_secs(30);
-/// After this a lane goes on without its batch, which may be waiting for a lock or on a dead connection.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// After this a lane that tenants share goes on without its batch, which may be waiting for a lock.
+pub const SHARED: Duration = Duration::from_millis(100);
+/// The same for one tenant's lane. Its next batch would only wait for the same lock, on one more connection.
+pub const OF_ONE_TENANT: Duration = Duration::from_secs(30);
 
 type Serve<L, T, R> = dyn Fn(L, Vec<T>) -> BoxFuture<'static, Result<Vec<R>, Status>> + Send + Sync;
 
@@ -30,6 +32,7 @@ pub struct Batches<L, T, R> {
     /// A lane is here for as long as a task serves it.
     lanes: Mutex<HashMap<L, Vec<Waiting<T, R>>>>,
     places: Shares,
+    patience: Duration,
     serve: Box<Serve<L, T, R>>,
 }
 
@@ -41,13 +44,14 @@ struct Waiting<T, R> {
 }
 
 impl<L: Clone + Eq + Hash + Send + 'static, T: Send + 'static, R: Send + 'static> Batches<L, T, R> {
-    /// `serve` answers each item, in their order. It runs on the mesh's own account, and in the first item's trace.
-    pub fn new<F>(serve: impl Fn(L, Vec<T>) -> F + Send + Sync + 'static) -> Arc<Self>
+    /// `patience` is [`SHARED`] or [`OF_ONE_TENANT`]. `serve` answers each item, in their order.
+    /// It runs on the mesh's own account, and in the first item's trace.
+    pub fn new<F>(patience: Duration, serve: impl Fn(L, Vec<T>) -> F + Send + Sync + 'static) -> Arc<Self>
     where
         F: Future<Output = Result<Vec<R>, Status>> + Send + 'static,
     {
         let serve = Box::new(move |lane, items| serve(lane, items).boxed());
-        Arc::new(Self { lanes: Mutex::default(), places: Shares::new(PLACES), serve })
+        Arc::new(Self { lanes: Mutex::default(), places: Shares::new(PLACES), patience, serve })
     }
 
     /// An error may be another item's fault, and does not say whether the batch had its effect.
@@ -63,7 +67,9 @@ impl<L: Clone + Eq + Hash + Send + 'static, T: Send + 'static, R: Send + 'static
         tokio::spawn(async move {
             while let Some(batch) = this.next_batch(&lane) {
                 // In a task of its own, so that not even a panic in it can leave the lane unserved.
-                let _ = timeout(PATIENCE, tokio::spawn(this.clone().answer(lane.clone(), batch))).await;
+                let _ = timeout(this.patience, tokio::spawn(this.clone().answer(lane.clone(), batch))).await;
+                // Calls that are about to arrive may still join the next batch.
+                tokio::task::yield_now().await;
             }
         });
         Vec::new()
@@ -100,7 +106,7 @@ mod tests {
     async fn a_flood_shares_batches_and_leaves_room_for_a_newcomer() {
         // Each item learns its own number, and the number of its batch.
         let served = Mutex::new(0);
-        let batches = Batches::new(move |(), items: Vec<usize>| {
+        let batches = Batches::new(SHARED, move |(), items: Vec<usize>| {
             *served.lock() += 1;
             let batch = *served.lock();
             async move { Ok(items.into_iter().map(|item| (item, batch)).collect()) }
@@ -114,7 +120,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_batch_that_hangs_or_panics_does_not_stop_its_lane() {
-        let batches = Batches::new(|(), items: Vec<&'static str>| async move {
+        let batches = Batches::new(SHARED, |(), items: Vec<&'static str>| async move {
             assert_ne!(items, ["panics"]);
             if items == ["hangs"] {
                 std::future::pending::<()>().await;
@@ -123,7 +129,7 @@ mod tests {
         });
         assert!(batches.submit((), "acme", "panics").await.is_err());
         let mut hanging = batches.submit((), "acme", "hangs").boxed();
-        assert!(timeout(PATIENCE / 2, &mut hanging).await.is_err());
+        assert!(timeout(SHARED / 2, &mut hanging).await.is_err());
         assert_eq!(batches.submit((), "acme", "next").await.unwrap(), "next");
     }
 }

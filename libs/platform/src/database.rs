@@ -107,11 +107,11 @@ impl Database {
                 connection.execute(AssertSqlSafe(set.clone())).map_ok(drop).boxed()
             });
         }
-        let pool = pool.connect_lazy_with(options);
+        let pool = Pool::new(pool.connect_lazy_with(options));
         let counted = pool.clone();
-        let busy = move || (counted.size() as usize).saturating_sub(counted.num_idle());
+        let busy = move || counted.busy();
         crate::metrics::gauge(&format!("{schema}_busy_connections"), "PostgreSQL connections in use", busy);
-        Ok(Pool::new(pool))
+        Ok(pool)
     }
 
     /// How to connect for LISTEN. `None` where no notification would arrive.

@@ -63,6 +63,12 @@ impl Pool {
         }
     }
 
+    /// How many connections are in use.
+    pub(crate) fn busy(&self) -> usize {
+        let idle = self.connections.num_idle() + self.at_hand.lock().as_ref().map_or(0, Vec::len);
+        (self.connections.size() as usize).saturating_sub(idle)
+    }
+
     /// For work that has a bound of its own.
     pub fn unshared(&self) -> &PgPool {
         &self.connections
@@ -99,6 +105,8 @@ impl Pool {
 
     pub async fn begin_with(&self, statement: &'static str) -> sqlx::Result<Transaction> {
         let share = self.share().await?;
+        // sqlx begins a transaction only on a connection that it has got back.
+        drop(self.at_hand.lock().as_mut().and_then(Vec::pop));
         Ok(Held(Some((self.connections.begin_with(statement).await?, share))))
     }
 

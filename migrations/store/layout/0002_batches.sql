@@ -1,5 +1,5 @@
--- The writes on the way of a call, each for a batch of calls in one statement. So no lock is held while PostgreSQL waits
--- for a replica, which may be frozen or cut off. `@.` stands for the schema.
+-- The writes on the way of a call, each for a batch of calls in one statement. So a store that is frozen or cut off
+-- holds no lock. `@.` stands for the schema.
 --
 -- Locks are taken in one order: the tenant's row in `usage`, then reservations, then tallies, each kind sorted.
 -- The settings keep a plan that was made for an empty table good for a full one.
@@ -148,7 +148,9 @@ BEGIN
     ON CONFLICT (tenant, call_id) DO UPDATE
     SET settled = true, expires_at = excluded.expires_at, charged = CASE WHEN r.call_id = ANY (refunded) THEN r.charged END;
     FOREACH id IN ARRAY ids LOOP
-        DELETE FROM @.holds WHERE tenant = holder AND call_id = id;
+        -- A hold that is locked is being turned into a row, and waiting for that could be a deadlock.
+        DELETE FROM @.holds
+        WHERE ctid = ANY (ARRAY(SELECT ctid FROM @.holds WHERE tenant = holder AND call_id = id FOR UPDATE SKIP LOCKED));
     END LOOP;
     FOREACH id IN ARRAY refunded LOOP
         SELECT charged INTO charge FROM @.reservations WHERE tenant = holder AND call_id = id;

@@ -6,7 +6,7 @@ use capmesh_manifest::Meter;
 use capmesh_platform::{
     capability::Declared,
     client,
-    error::{Reason, fail, internal, invalid},
+    error::{Reason, fail, internal, invalid, reason_of},
     time::duration,
 };
 use capmesh_proto::{
@@ -49,6 +49,18 @@ impl Reservation<'_> {
     /// one without a limit, and the call must agree.
     fn counted(&self) -> impl Iterator<Item = &Allowance<'_>> {
         self.allowances.iter().filter(|allowance| allowance.subject.is_some())
+    }
+
+    /// Gives the line to wait in, if holds are in the way.
+    fn judge(&self, obstacle: Option<Obstacle>, now: DateTime<Utc>) -> Result<Option<LineKey>, Status> {
+        let Some(obstacle @ (Obstacle::Spent(index) | Obstacle::Held(index))) = obstacle else { return Ok(None) };
+        let blocking = self.counted().nth(index as usize).and_then(|allowance| Some((allowance, line_key(allowance)?)));
+        let (allowance, key) = blocking.ok_or_else(|| internal("the store names a limit that was not given"))?;
+        if matches!(obstacle, Obstacle::Held(_)) {
+            return Ok(Some(key));
+        }
+        let reset = allowance.resets_at(now).map(|time| format!("; it resets at {time}")).unwrap_or_default();
+        Err(fail(Reason::QuotaExhausted, format!("the quota `{}` of {} is spent{reset}", key.quota, key.limit)))
     }
 
     fn for_the_store(&self, now: DateTime<Utc>) -> Result<TakeUnitsRequest, Status> {
@@ -104,7 +116,10 @@ impl Quotas {
         let taken = client!(MeterServiceClient, self.mesh.store).take_units_together(request).await?.into_inner();
         let charged = |(taken, reservation): (TakeUnitsResponse, &Reservation)| {
             let quotas = allowance::states(&reservation.allowances, taken.used, now)?;
-            Ok(Charged { charged: taken.obstacle.is_none() && !taken.ended, quotas })
+            let spent =
+                reservation.judge(taken.obstacle, now).err().filter(|it| reason_of(it) == Some(Reason::QuotaExhausted));
+            let refusal = spent.map(|spent| spent.message().into()).unwrap_or_default();
+            Ok(Charged { charged: taken.obstacle.is_none() && !taken.ended, quotas, refusal })
         };
         taken.calls.into_iter().zip(&reservations).map(charged).collect()
     }
@@ -166,15 +181,7 @@ impl Quotas {
         let now = Utc::now();
         let request = TakeUnitsRequest { capability: reservation.declared.name(), ..reservation.for_the_store(now)? };
         let taken = client!(MeterServiceClient, self.mesh.store).take_units(request).await?.into_inner();
-        let Some(obstacle @ (Obstacle::Spent(index) | Obstacle::Held(index))) = taken.obstacle else { return Ok(None) };
-        let blocking =
-            reservation.counted().nth(index as usize).and_then(|allowance| Some((allowance, line_key(allowance)?)));
-        let (allowance, key) = blocking.ok_or_else(|| internal("the store names a limit that was not given"))?;
-        if matches!(obstacle, Obstacle::Held(_)) {
-            return Ok(Some(key));
-        }
-        let reset = allowance.resets_at(now).map(|time| format!("; it resets at {time}")).unwrap_or_default();
-        Err(fail(Reason::QuotaExhausted, format!("the quota `{}` of {} is spent{reset}", key.quota, key.limit)))
+        reservation.judge(taken.obstacle, now)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use capmesh_manifest::{Manifest, Meter, QuotaScope};
 use capmesh_platform::{
     account::Account,
-    batch::{Batches, MAX_ITEM_BYTES},
+    batch::{Batches, MAX_ITEM_BYTES, OF_ONE_TENANT},
     database::Sql,
     error::{Reason, fail, internal, reason_of},
     pool::Pool,
@@ -48,7 +48,7 @@ struct Limit {
 
 pub fn batches(pool: &Pool, limits: &Limits) -> Arc<Inserts> {
     let (pool, limits) = (pool.clone(), limits.clone());
-    Batches::new(move |lane: Lane, inserts: Vec<_>| {
+    Batches::new(OF_ONE_TENANT, move |lane: Lane, inserts: Vec<_>| {
         let (pool, limits) = (pool.clone(), limits.clone());
         Account::of_calls(&lane.1).scope(async move { write(&pool, &limits, &lane, &inserts).await })
     })

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use capmesh_platform::{
     account::Account,
-    batch::Batches,
+    batch::{Batches, OF_ONE_TENANT},
     database::Sql,
     error::{internal, invalid},
     identity::Scope,
@@ -66,12 +66,13 @@ struct Settle {
 impl Meters {
     pub fn new(pool: &Pool) -> Self {
         let (one, other) = (pool.clone(), pool.clone());
-        let takes = Batches::new(move |(schema, tenant): Lane, calls: Vec<Take>| {
+        let takes = Batches::new(OF_ONE_TENANT, move |(schema, tenant): Lane, calls: Vec<Take>| {
             let pool = one.clone();
             Account::of_calls(&tenant).scope(async move { take(&pool, &schema, &calls, None).await })
         });
-        let settles =
-            Batches::new(move |lane: Lane, calls| Account::of_calls(&lane.1).scope(settle(other.clone(), lane, calls)));
+        let settles = Batches::new(OF_ONE_TENANT, move |lane: Lane, calls| {
+            Account::of_calls(&lane.1).scope(settle(other.clone(), lane, calls))
+        });
         Self { takes, settles }
     }
 }

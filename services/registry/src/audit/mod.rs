@@ -189,12 +189,12 @@ impl Place {
 
     /// After an error the entry stays queued.
     pub async fn commit(self, entry: Entry) -> Result<()> {
-        self.commit_with(entry, None).await.map(drop)
+        self.send_and_wait(Some(entry), None).await.map(drop)
     }
 
     /// Says whether the result was stored too, which it is not while its row is locked.
-    pub async fn commit_with(self, entry: Entry, result: Option<KeyResult>) -> Result<bool> {
-        self.send_and_wait(Some(entry), result).await
+    pub async fn commit_with(self, entry: Entry, result: KeyResult) -> Result<bool> {
+        self.send_and_wait(Some(entry), Some(result)).await
     }
 
     async fn send_and_wait(self, entry: Option<Entry>, result: Option<KeyResult>) -> Result<bool> {

@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{
-    batch::{Batches, MAX_ITEM_BYTES},
+    batch::{Batches, MAX_ITEM_BYTES, SHARED},
     cipher::sha256_hex,
     database::{Sql, db_error},
     error::{Reason, fail},
@@ -26,6 +26,8 @@ use uuid::Uuid;
 use super::{Admitted, Call, record::Record, start::Pipeline};
 use crate::{Result, audit::KeyResult, lease, lease::LEASE, outcome, outcome::End, sessions::Session, stored::Kind};
 
+/// PostgreSQL might refuse to index a longer key with its names, and that would fail its whole batch.
+const MAX_SHARED_BYTES: usize = 2000;
 const FIRST_POLL: Duration = Duration::from_millis(10);
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
 
@@ -91,7 +93,7 @@ impl Admitted<'_> {
         if let Some(first) = key.take(room, kept, wait, &self.call.caller_gone).await? {
             return pipeline.as_of_now(&key, first).await.map(End::Answered);
         }
-        let end = key.hold_during(perform).await.unwrap_or_else(End::Refused);
+        let end = self.call.hold_key_during(perform).await.unwrap_or_else(End::Refused);
         match &end {
             End::Answered(response) if response.outcome() != Outcome::InputRequired => {
                 pipeline.base.stored.add(Kind::Results, &session.tenant, bearer.id(), response.result_json.len(), kept);
@@ -114,6 +116,12 @@ impl Admitted<'_> {
 }
 
 impl Call {
+    /// Keeps the lease alive while `work` runs.
+    pub(super) async fn hold_key_during<T>(&self, work: impl Future<Output = T>) -> T {
+        let renewal = "UPDATE idempotency_keys SET running_until = now() + $2 WHERE call_id = $1 AND outcome IS NULL";
+        lease::hold(&self.pipeline.base.pool, renewal, self.id, work).await
+    }
+
     /// Without a result, the key's outcome becomes UNKNOWN.
     pub(super) async fn store_result(&self, response: Option<&CallToolResponse>) -> Result<()> {
         let outcome = outcome::name(response.map_or(Outcome::Unknown, CallToolResponse::outcome));
@@ -123,18 +131,13 @@ impl Call {
 }
 
 pub fn claims(pool: Pool, keep: Duration) -> Arc<Claims> {
-    Batches::new(move |(), claims: Vec<Claim>| {
+    Batches::new(SHARED, move |(), claims: Vec<Claim>| {
         let pool = pool.clone();
         async move {
             let part = |at: usize| Vec::from_iter(claims.iter().map(|claim| &claim.path[at]));
             let fingerprints = Vec::from_iter(claims.iter().map(|claim| &claim.fingerprint));
             let ids = Vec::from_iter(claims.iter().map(|claim| claim.call_id));
-            // Sorted, so that two replicas that claim the same keys cannot wait for each other.
-            let insert = sqlx::query_scalar(
-                "INSERT INTO idempotency_keys (tenant, capability, tool, key, fingerprint, call_id, running_until, expires_at)
-                 SELECT *, now() + $7, now() + $8 * interval '1 second' FROM unnest($1, $2, $3, $4, $5, $6)
-                 ORDER BY 1, 2, 3, 4, 6 ON CONFLICT DO NOTHING RETURNING call_id",
-            );
+            let insert = sqlx::query_scalar("SELECT claim_keys($1, $2, $3, $4, $5, $6, $7, $8)");
             let params = (part(0), part(1), part(2), part(3), fingerprints, &ids, LEASE, keep.as_secs_f64());
             let new: Vec<Uuid> = insert.all(&pool, params).await?;
             Ok(ids.iter().map(|id| new.contains(id)).collect())
@@ -202,14 +205,14 @@ impl Key<'_> {
         gone: &CancellationToken,
     ) -> Result<Option<CallToolResponse>> {
         let (deadline, mut pause) = (Instant::now() + wait, FIRST_POLL);
-        let claim =
-            Claim { path: self.path.map(Into::into), fingerprint: self.fingerprint.clone(), call_id: self.call_id };
-        if room.is_ok() && self.claims.submit((), &self.session.tenant, claim).await? {
+        if room.is_ok() && self.claim_in_a_batch().await {
             return Ok(None);
         }
         loop {
             match self.read().await? {
                 None if room.is_err() || self.insert(keep).await? => return room.map(|()| None),
+                // Its batch has failed to answer.
+                Some(row) if row.call_id == self.call_id && row.running => return Ok(None),
                 Some(row) if !self.matches(&row.fingerprint) => {
                     let message = "this idempotency key was used with other arguments or by another subject";
                     return Err(fail(Reason::IdempotencyMismatch, message));
@@ -227,10 +230,12 @@ impl Key<'_> {
         }
     }
 
-    /// Keeps the lease alive while `call` runs.
-    async fn hold_during<T>(&self, call: impl Future<Output = T>) -> T {
-        let renewal = "UPDATE idempotency_keys SET running_until = now() + $2 WHERE call_id = $1 AND outcome IS NULL";
-        lease::hold(self.pool, renewal, self.call_id, call).await
+    /// False for a known key, and after any error.
+    async fn claim_in_a_batch(&self) -> bool {
+        let claim =
+            Claim { path: self.path.map(Into::into), fingerprint: self.fingerprint.clone(), call_id: self.call_id };
+        self.path.iter().map(|part| part.len()).sum::<usize>() <= MAX_SHARED_BYTES
+            && self.claims.submit((), &self.session.tenant, claim).await.unwrap_or(false)
     }
 
     /// If this fails the lease runs out, and the key errs on the side of not running again.

@@ -8,9 +8,9 @@ use capmesh_manifest::{Meter, Quota};
 use capmesh_platform::{
     Link,
     account::Account,
-    batch::Batches,
+    batch::{Batches, SHARED},
     capability::Declared,
-    error::{Reason, reason_of},
+    error::{Reason, fail, reason_of},
     patient,
     time::wire_duration,
 };
@@ -46,7 +46,7 @@ pub(super) enum Taken {
 }
 
 pub fn charges(peers: Peers) -> Arc<Charges> {
-    Batches::new(move |declared: Declared, calls| {
+    Batches::new(SHARED, move |declared: Declared, calls| {
         let (mut quota, request) = (peers.quota(), ChargeRequest { capability: declared.wire(), calls });
         // A tenant's own capabilities are as many as it likes, so their batches use its shares.
         let account = Account::of_calls(&declared.key.tenant);
@@ -119,7 +119,8 @@ impl Admitted<'_> {
         let (shared, lane) =
             (ReserveRequest { context: Some(brief), ..request.clone() }, self.gate.entry.declared.clone());
         match self.call.pipeline.charges.submit(lane, &context.tenant, shared).await {
-            Ok(Charged { charged: true, quotas }) => Ok(Taken::Charges(Some((quotas, Instant::now())))),
+            Ok(Charged { charged: true, quotas, .. }) => Ok(Taken::Charges(Some((quotas, Instant::now())))),
+            Ok(Charged { refusal, .. }) if !refusal.is_empty() => Err(fail(Reason::QuotaExhausted, refusal)),
             other => {
                 Box::pin(self.reserve_alone(context, request, other.is_err())).await.map(|()| Taken::Charges(None))
             }

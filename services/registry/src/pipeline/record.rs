@@ -62,10 +62,12 @@ impl Call {
             place.queue(entry);
             return end;
         }
-        let has_key = for_key.is_some();
-        let written = match (place.commit_with(entry, for_key).await, result) {
-            (Ok(false), Ok(response)) if has_key => Box::pin(self.store_result(Some(response))).await,
-            (committed, _) => committed.map(drop),
+        let written = match for_key {
+            None => place.commit(entry).await,
+            Some(for_key) => match Box::pin(self.hold_key_during(place.commit_with(entry, for_key))).await {
+                Ok(false) => Box::pin(self.store_result(result.ok())).await,
+                committed => committed.map(drop),
+            },
         };
         if written.is_err() && result.is_ok() { End::Lost(outcome::unrecorded()) } else { end }
     }
