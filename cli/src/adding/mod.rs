@@ -10,6 +10,7 @@ mod openapi;
 mod package;
 mod pypi;
 mod recipe;
+pub mod remote;
 
 pub use destination::Destination;
 pub use openapi::Spec;

@@ -24,7 +24,9 @@ impl Package {
             Some(("pypi", rest)) => Self::pypi(rest),
             _ => None,
         };
-        parsed.ok_or_else(|| "write npm:<package>[@version], pypi:<package>[==version] or openapi:<file>".into())
+        parsed.ok_or_else(|| {
+            "write npm:<package>[@version], pypi:<package>[==version], https://<server> or openapi:<file>".into()
+        })
     }
 
     pub fn npm(text: &str) -> Option<Self> {

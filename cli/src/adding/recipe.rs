@@ -39,7 +39,7 @@ pub struct Reach {
 
 pub enum Server {
     Package { package: Package, bin: Option<String>, runtime: Option<PathBuf>, args: Vec<String> },
-    Remote { url: String },
+    Remote { url: String, oauth: bool },
     OpenApi(Spec),
 }
 
@@ -67,8 +67,9 @@ impl Recipe {
         let template =
             |(name, before): (&String, &String)| (name.clone(), format!("{before}{{{}}}", setting_key(name)));
         let (origin, mut transport) = match &self.server {
-            Server::Remote { url } => {
-                ("a remote server".into(), json!({"kind": "http", "url": url, "headers": self.plain}))
+            Server::Remote { url, oauth } => {
+                let auth = if *oauth { json!({"kind": "oauth"}) } else { json!({}) };
+                ("a remote server".into(), json!({"kind": "http", "url": url, "headers": self.plain, "auth": auth}))
             }
             Server::OpenApi(Spec { file, url, operations, .. }) => (
                 "an OpenAPI document".into(),
@@ -121,12 +122,17 @@ impl Recipe {
         paths.filter(|path| path.is_absolute() && !seen(path)).collect()
     }
 
-    /// Says how to give the secrets of these variables or headers their values.
+    /// Says how to connect an account, and how to give the secrets of these variables or headers their values.
     pub fn explain_secrets<'a>(
         &self,
         names: impl Iterator<Item = &'a String>,
         tenant: Option<&str>,
     ) -> anyhow::Result<()> {
+        if let Server::Remote { oauth: true, .. } = self.server {
+            output::line("It acts in each person's own account. This prints a link that connects one:")?;
+            let tenant = tenant.unwrap_or("demo");
+            output::line(format!("  capmesh connections start {} --tenant {tenant} --subject user:NAME", self.id))?;
+        }
         let values: Vec<_> = names.map(|name| format!("{}: \"...\"", setting_key(name))).collect();
         if !values.is_empty() {
             let (tenant, id, values) = (tenant.unwrap_or("demo"), &self.id, values.join(", "));

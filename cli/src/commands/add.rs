@@ -1,9 +1,12 @@
-//! `capmesh add`: a server from npm or PyPI, or an OpenAPI document, in one command.
+//! `capmesh add`: a server from npm, PyPI or its URL, or an OpenAPI document, in one command.
 
 use std::path::PathBuf;
 
+use anyhow::Context;
+use url::Url;
+
 use crate::{
-    adding::{Destination, Package, Reach, Recipe, Server, Spec},
+    adding::{Destination, Package, Reach, Recipe, Server, Spec, remote},
     process::Signals,
 };
 
@@ -11,9 +14,11 @@ use crate::{
 #[command(after_help = "Examples:
   capmesh add npm:@modelcontextprotocol/server-memory
   capmesh add pypi:mcp-server-git --mount /srv/repo -- --repository /srv/repo
+  capmesh add https://mcp.linear.app/mcp
   capmesh add openapi:shop.yaml --url https://shop.example/api")]
 pub struct Args {
-    /// npm:PACKAGE[@VERSION], pypi:PACKAGE[==VERSION] or openapi:FILE. What is installed stays until --replace
+    /// npm:PACKAGE[@VERSION], pypi:PACKAGE[==VERSION], a remote server's URL or openapi:FILE. What
+    /// is installed stays until --replace
     #[arg(value_name = "SOURCE", value_parser = source)]
     source: Source,
     /// Arguments for the server
@@ -31,8 +36,8 @@ pub struct Args {
     /// A variable for the server, written into the manifest; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
-    /// A variable whose value each tenant or subject sets as a secret; may be repeated. For openapi: a header, or
-    /// ?NAME for a query parameter [default: as the document says]
+    /// A variable whose value each tenant or subject sets as a secret; may be repeated. For a URL: a header,
+    /// in place of OAuth. For openapi: a header, or ?NAME for a query parameter [default: as the document says]
     #[arg(long, value_name = "NAME")]
     secret: Vec<String>,
     /// For openapi: the address that the paths follow [default: the document's first server]
@@ -50,6 +55,7 @@ pub struct Args {
 #[derive(Clone)]
 enum Source {
     Package(Package),
+    Remote(Url),
     OpenApi(PathBuf),
 }
 
@@ -59,6 +65,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         args.secret.iter().all(|name| !name.contains('=')),
         "--secret takes only a name; set its value afterwards, with `capmesh apply`"
     );
+    let Reach { egress, allow_net, mount, state, workspace, .. } = &args.reach;
+    let runs = args.bin.is_some() || args.runtime.is_some() || args.arguments.len() + args.env.len() > 0;
+    let reaches = *allow_net || *state || *workspace || egress.len() + mount.len() > 0;
     let (name, secrets, server) = match args.source {
         Source::Package(package) => {
             anyhow::ensure!(args.url.is_none() && args.operation.is_empty(), "--url and --operation are for openapi:");
@@ -66,10 +75,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             let name = package.short_name();
             (name, secrets, Server::Package { package, bin: args.bin, runtime: args.runtime, args: args.arguments })
         }
+        Source::Remote(url) => {
+            let fits = !runs && !reaches && args.url.is_none() && args.operation.is_empty();
+            anyhow::ensure!(fits, "a remote server runs elsewhere; it takes --id, --acl and --secret");
+            let oauth = args.secret.is_empty() && remote::uses_oauth(&url).await.context("cannot ask the server")?;
+            let scheme = |name: &str| if name.eq_ignore_ascii_case("authorization") { "Bearer " } else { "" };
+            let secrets = args.secret.iter().map(|name| (name.clone(), scheme(name).into())).collect();
+            (remote::short_name(&url), secrets, Server::Remote { url: url.into(), oauth })
+        }
         Source::OpenApi(path) => {
-            let Reach { egress, allow_net, mount, state, workspace, .. } = &args.reach;
-            let runs = args.bin.is_some() || args.runtime.is_some() || args.arguments.len() + args.env.len() > 0;
-            let reaches = *allow_net || *state || *workspace || egress.len() + mount.len() > 0;
             anyhow::ensure!(
                 !runs && !reaches,
                 "openapi: runs no program of yours and reaches only its API; it takes --url, --operation and --secret"
@@ -88,6 +102,9 @@ fn source(text: &str) -> Result<Source, String> {
     match text.strip_prefix("openapi:") {
         Some(url) if url.contains("://") => Err("openapi: takes a file; save the document first".into()),
         Some(file) => Ok(Source::OpenApi(file.into())),
+        None if text.starts_with("https://") || text.starts_with("http://") => {
+            text.parse().map(Source::Remote).map_err(|error| format!("this is no URL: {error}"))
+        }
         None => Package::parse(text).map(Source::Package),
     }
 }

@@ -9,6 +9,7 @@ mod audit;
 mod call;
 mod capabilities;
 mod check;
+mod connections;
 mod connectors;
 mod console;
 mod corpus;
@@ -77,13 +78,15 @@ pub enum Command {
     Check(check::Args),
     /// Make a tenant's roles, subjects and settings match a file
     Apply(apply::Args),
+    /// Connect accounts with OAuth, and list and delete the connections
+    Connections(Actions<connections::Action, connections::Whose>),
     /// List, test and delete a tenant's connectors, and show its outbox and token usage
     Connectors(Actions<connectors::Action, connectors::TenantProviders>),
     /// Import, list and delete a tenant's notes
     Corpus(Actions<corpus::Action, connectors::TenantProviders>),
     /// Install, list, remove and search for a tenant's skills
     Skills(skills::Args),
-    /// Add an MCP server from npm or PyPI, or an API from its OpenAPI document
+    /// Add an MCP server from npm, PyPI or its URL, or an API from its OpenAPI document
     Add(add::Args),
     /// Add the MCP servers of a Claude Desktop, Cursor or VS Code configuration
     Import(import::Args),
@@ -137,6 +140,7 @@ impl Command {
             Self::Health(args) => block_on(health::run(args)),
             Self::Check(args) => check::run(args),
             Self::Apply(args) => block_on(apply::run(args)),
+            Self::Connections(args) => block_on(connections::run(args)),
             Self::Connectors(args) => block_on(connectors::run(args)),
             Self::Corpus(args) => block_on(corpus::run(args)),
             Self::Skills(args) => block_on(skills::run(args)),

@@ -36,9 +36,19 @@ pub enum Service {
         #[command(flatten)]
         settings: capmesh_registry::Settings,
     },
-    /// Declared settings and secrets
+    /// Declared settings, secrets and connected accounts
     #[command(after_help = "Keys: CAPMESH_MESH_KEY and CAPMESH_ENCRYPTION_KEY.")]
-    Config(Common),
+    Config {
+        #[command(flatten)]
+        common: Common,
+        /// The origin at which browsers reach the gateway. Issuers send people back there
+        #[arg(long, env = "CAPMESH_PUBLIC_URL", value_name = "URL", value_parser = capmesh_gateway::origin)]
+        public_url: Option<url::Url>,
+        #[command(flatten)]
+        net_guard: NetGuard,
+        #[command(flatten)]
+        settings: capmesh_config::Settings,
+    },
     /// Limits and usage
     #[command(after_help = "Keys: CAPMESH_MESH_KEY.")]
     Quota(Common),
@@ -210,9 +220,9 @@ async fn start(service: Service, socket: &mut Option<Socket>, lifecycle: &Lifecy
             .await?;
             this.start().await
         }
-        Service::Config(common) => {
+        Service::Config { common, public_url, net_guard, settings } => {
             let mut this = Process::new(Role::Config, common, lifecycle).await?;
-            capmesh_config::build(&this.mesh, cipher()?, &mut this.routes);
+            capmesh_config::build(settings, public_url, &this.mesh, cipher()?, net_guard, &mut this.routes);
             this.start().await
         }
         Service::Quota(common) => {

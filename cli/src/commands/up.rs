@@ -3,7 +3,13 @@
 use std::{fs, future::pending};
 
 use anyhow::Context;
-use capmesh_platform::{Lifecycle, Link, Mesh, Routes, cipher::Cipher, keys::Keys, netguard::NetGuard, tls::MeshFiles};
+use capmesh_platform::{
+    Lifecycle, Link, Mesh, Routes,
+    cipher::Cipher,
+    keys::Keys,
+    netguard::{NetGuard, is_confidential},
+    tls::MeshFiles,
+};
 
 use crate::{
     builtins,
@@ -35,6 +41,8 @@ pub struct Args {
     builtins: builtins::Selection,
     #[command(flatten, next_help_heading = "Registry")]
     registry: capmesh_registry::Settings,
+    #[command(flatten, next_help_heading = "Config")]
+    config: capmesh_config::Settings,
     #[command(flatten, next_help_heading = "Store")]
     store: capmesh_store::Settings,
     #[command(flatten, next_help_heading = "Hostdesk")]
@@ -120,19 +128,24 @@ async fn start(
     let database = args.connections.to(database_url, lifecycle).await?;
     let mut routes = Routes::default();
     capmesh_store::build(args.store, &mesh, &database, cipher.clone(), &mut routes).await?;
-    capmesh_config::build(&mesh, cipher.clone(), &mut routes);
     capmesh_quota::build(&mesh, &mut routes);
-    capmesh_providers::build(args.providers, &mesh, &database, cipher, args.net_guard.clone(), &mut routes).await?;
+    capmesh_providers::build(args.providers, &mesh, &database, cipher.clone(), args.net_guard.clone(), &mut routes)
+        .await?;
     capmesh_hostdesk::build(args.hostdesk, Some(shipped), &mesh, &mut routes)?;
     let supervisor =
-        capmesh_supervisor::build(args.supervisor, &state.supervisor(), args.net_guard, &bridged, &mut routes).await?;
+        capmesh_supervisor::build(args.supervisor, &state.supervisor(), args.net_guard.clone(), &bridged, &mut routes)
+            .await?;
     let registry =
         capmesh_registry::build(args.registry, &builtins, Some(&admin_key), supervisor, &mesh, &database, &mut routes)
             .await?;
 
+    let mut public_url = args.gateway.public_url.clone();
     if args.gateway.http.is_some() {
-        state.publish_url(&capmesh_gateway::start(args.gateway, tls.clone(), &mesh, &local).await?)?;
+        let bound = capmesh_gateway::start(args.gateway, tls.clone(), &mesh, &local).await?;
+        state.publish_url(&bound)?;
+        public_url = public_url.or(bound.parse().ok().filter(is_confidential));
     }
+    capmesh_config::build(args.config, public_url, &mesh, cipher, args.net_guard, &mut routes);
 
     let address = public.address()?;
     host.start(routes, registry, vec![public], vec![internal]).await?;

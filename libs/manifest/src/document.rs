@@ -97,7 +97,7 @@ impl<'a> Field<'a> {
     }
 
     /// Records an error if the file sets this field.
-    pub(crate) fn forbid(&self, message: impl Into<String>) {
+    pub fn forbid(&self, message: impl Into<String>) {
         if self.is_set() {
             self.error(message);
         }

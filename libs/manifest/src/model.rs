@@ -263,6 +263,21 @@ pub struct Transport {
     pub multiplex: bool,
     /// Environment variable or header name to a template such as `Bearer {token}`.
     pub secrets: BTreeMap<String, String>,
+    /// With it, at least one of `secrets` names [`Auth::TOKEN`](crate::Auth::TOKEN).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth: Option<Box<crate::Auth>>,
+}
+
+impl Transport {
+    /// Without what has no bearing on which code gets a secret, or on where that code can send it.
+    pub fn without_tuning(&self) -> Self {
+        let mut server = self.server.clone();
+        if let Server::Process(process) = &mut server {
+            process.sandbox.limits = Limits::default();
+            process.openapi.iter_mut().for_each(|api| api.operations.clear());
+        }
+        Self { server, secrets: self.secrets.clone(), ..Self::default() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -52,11 +52,14 @@ impl Folder {
 
     /// SHA-256 in hex, over the loaded manifest and the files. It ignores times, owners and where the folder is.
     pub fn version(&self) -> Result<String, PackageError> {
-        let manifest = self.report.manifest.as_ref().ok_or(PackageError::BadManifest)?;
-        let mut digest = Context::new(&SHA256);
-        tree::digest_part(&mut digest, &serde_json::to_vec(manifest).map_err(|_| PackageError::BadManifest)?);
-        tree::digest(&self.entries()?, &mut digest)?;
-        Ok(hex::encode(digest.finish()))
+        digest(serde_json::to_vec(self.manifest()?), &self.entries()?)
+    }
+
+    /// As [`Self::version`], but only over the code and where it can send a secret. An edit to a title keeps it.
+    pub fn binding(&self) -> Result<String, PackageError> {
+        let mut code = self.entries()?;
+        code.retain(|entry| entry.path != self.root.join(MANIFEST_FILE));
+        digest(serde_json::to_vec(&self.manifest()?.transport.without_tuning()), &code)
     }
 
     /// Writes the contents of `plugin_dir` as an uncompressed tar archive, which is empty for a remote server.
@@ -79,8 +82,12 @@ impl Folder {
         tree::pack(&entries, out)
     }
 
+    fn manifest(&self) -> Result<&Manifest, PackageError> {
+        self.report.manifest.as_ref().ok_or(PackageError::BadManifest)
+    }
+
     fn entries(&self) -> Result<Vec<tree::Entry>, PackageError> {
-        self.report.manifest.as_ref().ok_or(PackageError::BadManifest)?;
+        self.manifest()?;
         self.plugin_dir.as_deref().map_or(Ok(Vec::new()), tree::list)
     }
 
@@ -115,6 +122,13 @@ impl Folder {
             self.report.findings.extend(document.take_findings());
         }
     }
+}
+
+fn digest(declaration: serde_json::Result<Vec<u8>>, files: &[tree::Entry]) -> Result<String, PackageError> {
+    let mut digest = Context::new(&SHA256);
+    tree::digest_part(&mut digest, &declaration.map_err(|_| PackageError::BadManifest)?);
+    tree::digest(files, &mut digest)?;
+    Ok(hex::encode(digest.finish()))
 }
 
 fn read_manifest(root: &Path, trust: Trust) -> Result<Vec<u8>, PackageError> {

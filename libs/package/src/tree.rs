@@ -13,7 +13,7 @@ use walkdir::WalkDir;
 use crate::{PackageError, Tally, plain_mode};
 
 pub(crate) struct Entry {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     /// Relative to the package.
     name: PathBuf,
     mtime: u64,

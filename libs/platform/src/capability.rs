@@ -76,6 +76,7 @@ impl Declared {
             id: manifest.id.clone(),
             version,
             manifest_json,
+            ..Capability::default()
         };
         Ok(Self { key: CapabilityKey::from(&wire), manifest: Arc::new(manifest), wire: wire.into() })
     }
@@ -105,6 +106,21 @@ impl Declared {
 
     pub fn version(&self) -> &str {
         &self.wire.version
+    }
+
+    pub fn with_binding(mut self, binding: String) -> Self {
+        Arc::make_mut(&mut self.wire).binding = binding;
+        self
+    }
+
+    /// What a subject's new secret is bound to.
+    pub fn binding(&self) -> &str {
+        if self.wire.binding.is_empty() { self.version() } else { &self.wire.binding }
+    }
+
+    /// Whether a secret that was bound to this digest was given for the same code and destinations.
+    pub fn is_bound_to(&self, digest: &str) -> bool {
+        !digest.is_empty() && [self.binding(), self.version(), &self.wire.bound_since].contains(&digest)
     }
 }
 

@@ -15,7 +15,23 @@ const MAX_VIOLATION_BYTES: usize = 200;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub fn fail(reason: Reason, message: impl Display) -> Status {
-    with_details(reason, &message.to_string(), ErrorDetails::new())
+    with_details(reason, &message.to_string(), ErrorDetails::new(), HashMap::new())
+}
+
+/// As [`fail`], with one entry in the `ErrorInfo`'s metadata.
+pub fn fail_about(reason: Reason, message: impl Display, key: &str, value: &str) -> Status {
+    with_details(reason, &message.to_string(), ErrorDetails::new(), [(key.into(), value.into())].into())
+}
+
+/// Keeps the `ErrorInfo`'s metadata.
+pub(crate) fn reworded(status: &Status, reason: Reason, message: &str) -> Status {
+    let about = status.get_details_error_info().map(|info| info.metadata).unwrap_or_default();
+    with_details(reason, message, ErrorDetails::new(), about)
+}
+
+/// An entry of the `ErrorInfo`'s metadata.
+pub fn about(status: &Status, key: &str) -> Option<String> {
+    status.get_details_error_info()?.metadata.remove(key)
 }
 
 pub fn invalid(message: impl Display) -> Status {
@@ -46,7 +62,7 @@ pub fn invalid_fields(violations: impl IntoIterator<Item = (String, String)>) ->
         .map(|(field, text)| FieldViolation::new(cut(&field, MAX_VIOLATION_BYTES), cut(&text, MAX_VIOLATION_BYTES)))
         .collect();
     let lines: Vec<_> = violations.iter().map(|each| format!("{}: {}", each.field, each.description)).collect();
-    with_details(Reason::InvalidInput, &lines.join("; "), ErrorDetails::with_bad_request(violations))
+    with_details(Reason::InvalidInput, &lines.join("; "), ErrorDetails::with_bad_request(violations), HashMap::new())
 }
 
 /// The `(field, description)` pairs of a status made by [`invalid_fields`].
@@ -92,8 +108,8 @@ pub(crate) fn with_reason(status: &Status) -> Status {
     fail(reason, status.message())
 }
 
-fn with_details(reason: Reason, message: &str, mut details: ErrorDetails) -> Status {
-    details.set_error_info(reason_name(reason), DOMAIN, HashMap::new());
+fn with_details(reason: Reason, message: &str, mut details: ErrorDetails, about: HashMap<String, String>) -> Status {
+    details.set_error_info(reason_name(reason), DOMAIN, about);
     if reason == Reason::Overloaded {
         details.set_retry_info(Some(RETRY_AFTER));
     }
@@ -106,7 +122,11 @@ fn code(reason: Reason) -> Code {
         Reason::PermissionDenied | Reason::NotDeclared => Code::PermissionDenied,
         Reason::UnknownTool | Reason::CapabilityDisabled | Reason::NotFound => Code::NotFound,
         Reason::IdempotencyMismatch | Reason::Conflict => Code::AlreadyExists,
-        Reason::DependencyUnmet | Reason::ToolWithheld | Reason::CallCycle => Code::FailedPrecondition,
+        Reason::DependencyUnmet
+        | Reason::ToolWithheld
+        | Reason::CallCycle
+        | Reason::AuthRequired
+        | Reason::CredentialsRejected => Code::FailedPrecondition,
         Reason::InvalidInput | Reason::LimitExceeded => Code::InvalidArgument,
         Reason::QuotaExhausted => Code::ResourceExhausted,
         Reason::CapabilityUnavailable | Reason::Overloaded | Reason::CheckFailed | Reason::ServiceUnavailable => {

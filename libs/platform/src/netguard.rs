@@ -84,6 +84,16 @@ pub fn http_client() -> reqwest::ClientBuilder {
     reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(LOOKUP_WAIT)
 }
 
+/// Whether nobody on the way can read or change a request to this URL.
+pub fn is_confidential(url: &url::Url) -> bool {
+    let is_loopback = match url.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(url::Host::Domain("localhost")),
+    };
+    url.scheme() == "https" || url.scheme() == "http" && is_loopback
+}
+
 /// IPv4-mapped and NAT64 addresses lead to the IPv4 address in their last four bytes.
 fn embedded_v4(address: IpAddr) -> IpAddr {
     match address {

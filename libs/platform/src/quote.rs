@@ -5,7 +5,7 @@
 
 use tonic::Status;
 
-use crate::error::{Reason, fail, reason_of};
+use crate::error::{Reason, reason_of, reworded};
 
 /// The name of a limit follows, in the host's words.
 pub const ENDED_FOR: &str = "the server was ended: ";
@@ -22,12 +22,12 @@ pub fn unquoted(report: &str) -> String {
 
 /// Whether a status with this reason may report a server's failure.
 pub fn may_quote(reason: Reason) -> bool {
-    matches!(reason, Reason::CapabilityUnavailable | Reason::CapabilityCrashed)
+    matches!(reason, Reason::CapabilityUnavailable | Reason::CapabilityCrashed | Reason::CredentialsRejected)
 }
 
 pub fn unquoted_status(status: Status) -> Status {
     match reason_of(&status).filter(|reason| may_quote(*reason)) {
-        Some(reason) => fail(reason, unquoted(status.message())),
+        Some(reason) => reworded(&status, reason, &unquoted(status.message())),
         None => status,
     }
 }

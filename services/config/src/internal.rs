@@ -73,8 +73,6 @@ impl SettingsService for Config {
     }
 
     async fn render_secrets(&self, request: Request<RenderSecretsRequest>) -> Reply<RenderSecretsResponse> {
-        let request = from_mesh(request)?;
-        let declared = Declared::from_wire(request.capability)?;
-        self.render(&declared, &request.tenant, &request.subject, &request.sealed).await.map(Response::new)
+        self.render(from_mesh(request)?).await.map(Response::new)
     }
 }

@@ -3,13 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use capmesh_manifest::{Scope, render_template, template_keys};
+use capmesh_manifest::{Auth, Scope, render_template, template_keys};
 use capmesh_platform::{
     capability::{CapabilityKey, Declared, origin_name},
     cipher::{Cipher, CipherError},
     error::{internal, invalid, invalid_fields},
 };
-use capmesh_proto::{common::v1::ResealReport, config::v1::RenderSecretsResponse, store::v1::SettingAddress};
+use capmesh_proto::{
+    common::v1::ResealReport,
+    config::v1::{RenderSecretsRequest, RenderSecretsResponse},
+    store::v1::SettingAddress,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tonic::Status;
@@ -25,7 +29,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sealed {
     cipher_text: String,
-    /// For a subject's secret, the capability version that it was given for. It is here to word the refusal.
+    /// For a subject's secret, the digest of the code and destinations that it was given for.
     version: Option<String>,
 }
 
@@ -59,18 +63,15 @@ pub struct Place<'a> {
 }
 
 impl Place<'_> {
-    /// A subject trusted one version with its token. The version covers the code and every destination.
-    fn version(&self) -> Option<&str> {
-        (self.holder.scope() == Scope::Subject).then(|| self.declared.version())
-    }
-
-    fn purpose(&self) -> [&str; 8] {
-        purpose(&self.declared.key, [self.tenant, &self.holder.0, self.key], self.version())
+    fn purpose<'a>(&'a self, bound_to: Option<&'a str>) -> [&'a str; 8] {
+        purpose(&self.declared.key, [self.tenant, &self.holder.0, self.key], bound_to)
     }
 
     pub fn seal(&self, cipher: &Cipher, plain: &str) -> Stored {
-        let cipher_text = BASE64_STANDARD.encode(cipher.seal(&self.purpose(), plain.as_bytes()));
-        Stored::Secret(Sealed { cipher_text, version: self.version().map(str::to_owned) })
+        // A subject has trusted this code, and these destinations, with its token.
+        let bound_to = (self.holder.scope() == Scope::Subject).then(|| self.declared.binding());
+        let cipher_text = BASE64_STANDARD.encode(cipher.seal(&self.purpose(bound_to), plain.as_bytes()));
+        Stored::Secret(Sealed { cipher_text, version: bound_to.map(str::to_owned) })
     }
 
     /// The error is a phrase that names the key.
@@ -79,11 +80,12 @@ impl Place<'_> {
         let Stored::Secret(sealed) = stored else {
             return Err(format!("the secret `{key}` was stored before it was a secret, and must be set again"));
         };
-        if sealed.version.as_deref() != self.version() {
+        let bound_to = sealed.version.as_deref();
+        if self.holder.scope() == Scope::Subject && !bound_to.is_some_and(|digest| self.declared.is_bound_to(digest)) {
             return Err(format!("the secret `{key}` was given for another version of the capability"));
         }
         let bytes = BASE64_STANDARD.decode(&sealed.cipher_text).map_err(|_| CipherError::Mismatch);
-        let plain = bytes.and_then(|bytes| cipher.open(&self.purpose(), &bytes));
+        let plain = bytes.and_then(|bytes| cipher.open(&self.purpose(bound_to), &bytes));
         plain
             .and_then(|plain| String::from_utf8(plain).map_err(|_| CipherError::Mismatch))
             .map_err(|error| format!("the secret `{key}` must be set again: {error}"))
@@ -135,23 +137,18 @@ impl Config {
         serde_json::to_vec(&sealed).map_err(internal)
     }
 
-    pub async fn render(
-        &self,
-        declared: &Declared,
-        tenant: &str,
-        subject: &str,
-        handed_over: &[u8],
-    ) -> Result<RenderSecretsResponse, Status> {
-        let templates = &declared.manifest.transport.secrets;
-        let keys: BTreeSet<_> = templates.values().flat_map(|template| template_keys(template)).collect();
+    pub async fn render(&self, request: RenderSecretsRequest) -> Result<RenderSecretsResponse, Status> {
+        let RenderSecretsRequest { capability, tenant, subject, sealed: handed_over, owner, refusal } = request;
+        let (declared, tenant, subject) = (&Declared::from_wire(capability)?, &*tenant, &*subject);
+        let (templates, auth) = (&declared.manifest.transport.secrets, &declared.manifest.transport.auth);
+        let keys = templates.values().flat_map(|template| template_keys(template));
+        let keys: BTreeSet<_> = keys.filter(|key| auth.is_none() || *key != Auth::TOKEN).collect();
         let mut response = RenderSecretsResponse::default();
-        if keys.is_empty() {
-            return Ok(response);
-        }
-        let mut layers = self.layers(declared, tenant, subject, &[]).await?;
+        let mut layers =
+            if keys.is_empty() { Layers(Vec::new()) } else { self.layers(declared, tenant, subject, &[]).await? };
         if !handed_over.is_empty() {
             let values =
-                serde_json::from_slice(handed_over).map_err(|_| invalid("`sealed` is not from SealSecrets"))?;
+                serde_json::from_slice(&handed_over).map_err(|_| invalid("`sealed` is not from SealSecrets"))?;
             layers.0.insert(0, Layer { tenant: tenant.to_owned(), holder: Holder::subject(subject)?, values });
         }
         let mut plain = BTreeMap::new();
@@ -165,7 +162,15 @@ impl Config {
                 None => response.missing.push(format!("the secret `{key}` is not set")),
             }
         }
-        if response.missing.is_empty() {
+        if response.missing.is_empty()
+            && let Some((token, access)) =
+                self.token_for_session(declared, tenant, subject, owner, refusal.unwrap_or_default()).await?
+        {
+            response.personal |= auth.as_ref().is_some_and(|auth| !auth.tenant_held);
+            plain.extend(Some((Auth::TOKEN, token)).filter(|_| access.reason.is_empty()));
+            response.access = Some(access);
+        }
+        if response.missing.is_empty() && response.access.as_ref().is_none_or(|access| access.reason.is_empty()) {
             let render = |template: &str| render_template(template, |key| plain.get(key));
             response.rendered =
                 templates.iter().filter_map(|(name, template)| Some((name.clone(), render(template)?))).collect();

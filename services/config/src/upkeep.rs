@@ -42,7 +42,7 @@ impl UpkeepService for Config {
                 report.resealed += 1;
             }
         }
-        Ok(Response::new(ResealResponse { report: Some(report) }))
+        Ok(Response::new(ResealResponse { report: Some(report), connections: Some(self.reseal_connections().await?) }))
     }
 
     async fn reseal_session(&self, request: Request<ResealSessionRequest>) -> Reply<ResealSessionResponse> {

@@ -12,7 +12,8 @@ use capmesh_platform::{
     time::wire_duration,
 };
 use capmesh_proto::registry::v1::{
-    GetSessionRequest, GetSessionResponse, Key, OpenSessionRequest, session_service_client::SessionServiceClient,
+    GetSessionRequest, GetSessionResponse, Key, OpenSessionRequest, RequestConnectionRequest,
+    session_service_client::SessionServiceClient,
 };
 use parking_lot::Mutex;
 use prost::Message;
@@ -142,6 +143,14 @@ impl Access {
         let listing = self.run(get).await?.into_inner();
         heavy::begin_if_large(listing.encoded_len()).await;
         Ok(listing)
+    }
+
+    pub async fn connection_link(&self, capability_id: &str) -> Result<String> {
+        let request = |mut client: Client, session_id| async move {
+            let request = RequestConnectionRequest { session_id, capability_id: capability_id.into() };
+            client.request_connection(patient(request)).await
+        };
+        Ok(self.run(request).await?.into_inner().url)
     }
 }
 

@@ -28,7 +28,7 @@ pub async fn guard(State(gateway): State<Arc<Gateway>>, mut request: Request, ne
         Ok(base) => base,
         Err(why) => return Problem::new(StatusCode::FORBIDDEN, "forbidden").with("detail", why).into_response(),
     };
-    let page = request.headers().get(ORIGIN).cloned();
+    let (page, uri) = (request.headers().get(ORIGIN).cloned(), request.uri().clone());
     request.extensions_mut().insert(Base(base.clone()));
     let mut response = match request.headers().get(ACCESS_CONTROL_REQUEST_HEADERS) {
         asked if request.method() == Method::OPTIONS => {
@@ -38,7 +38,10 @@ pub async fn guard(State(gateway): State<Arc<Gateway>>, mut request: Request, ne
         _ => next.run(request).await,
     };
     if response.status() == StatusCode::UNAUTHORIZED {
-        let challenge = HeaderValue::try_from(format!("Bearer resource_metadata=\"{base}{METADATA_PATH}\""));
+        // A strict MCP client stops unless the metadata's `resource` is the URL that it has called (RFC 9728).
+        let resource = Some(uri.path()).filter(|path| path.starts_with("/mcp") && !path.contains(['"', '\\']));
+        let metadata = format!("{base}{METADATA_PATH}{}", resource.unwrap_or_default());
+        let challenge = HeaderValue::try_from(format!("Bearer resource_metadata=\"{metadata}\""));
         response.headers_mut().extend(challenge.map(|challenge| (WWW_AUTHENTICATE, challenge)));
     }
     let headers = response.headers_mut();

@@ -1,10 +1,12 @@
 //! The gateway offers the registry's sessions over HTTP, as [`mcp`] and as [`rest`]. It only translates.
-//! It also serves the [`console`], which reaches the rest of the public API through [`rpc`].
+//! It also serves the [`console`], which reaches the rest of the public API through [`rpc`],
+//! and the [`callback`] to which OAuth issuers send people back.
 //!
 //! A request passes [`edge`] (Host and Origin) and [`sign_in`], and is then served through an [`access::Access`],
 //! which holds the user's own credential and no other. Replicas share nothing but [`signals`].
 
 mod access;
+mod callback;
 mod console;
 mod edge;
 mod listener;
@@ -29,7 +31,10 @@ use axum::{
     routing::{get, post},
 };
 use capmesh_platform::{Link, Mesh, cache::Cache, client, load::Load, tls::Tls};
-use capmesh_proto::registry::v1::mesh_service_client::MeshServiceClient;
+use capmesh_proto::{
+    config::v1::authorization_service_client::AuthorizationServiceClient,
+    registry::v1::mesh_service_client::MeshServiceClient,
+};
 pub use edge::origin;
 pub use mcp::stdio::serve as serve_stdio;
 use tokio::net::TcpListener;
@@ -48,7 +53,7 @@ pub struct Settings {
     pub http: Option<String>,
     /// The origin at which clients reach the gateway, such as https://tools.example.com
     #[arg(long, env = "CAPMESH_PUBLIC_URL", value_name = "URL", value_parser = edge::origin)]
-    public_url: Option<Url>,
+    pub public_url: Option<Url>,
     /// Names that a Host header may have, besides localhost, IP addresses and that of --public-url
     #[arg(long, env = "CAPMESH_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
     allow_host: Vec<String>,
@@ -71,8 +76,9 @@ struct Gateway {
     settings: Settings,
     /// "http" or "https".
     scheme: &'static str,
-    /// The only holder of the mesh's credential. It reaches no RPC that acts for a user.
+    /// These two alone hold the mesh's credential. They reach no RPC that acts for a user.
     mesh: MeshServiceClient<Link>,
+    authorization: AuthorizationServiceClient<Link>,
     /// Has no credential until a request lends it one.
     registry: Link,
     bridge: rpc::Bridge,
@@ -92,6 +98,7 @@ pub async fn start(settings: Settings, tls: Tls, mesh: &Mesh, providers: &Link) 
     let gateway = Arc::new(Gateway {
         scheme,
         mesh: client!(MeshServiceClient, mesh.registry),
+        authorization: client!(AuthorizationServiceClient, mesh.config),
         registry: mesh.registry.with_key("")?,
         bridge: rpc::Bridge::new(mesh, providers)?,
         bearers: Cache::new(32 << 20),
@@ -103,6 +110,7 @@ pub async fn start(settings: Settings, tls: Tls, mesh: &Mesh, providers: &Link) 
     let management = console::routes().route("/api/rpc/{service}/{method}", post(rpc::call));
     let routes = Router::new()
         .merge(if gateway.settings.no_console { Router::new() } else { management })
+        .merge(callback::routes())
         .route("/mcp", post(mcp::http::post))
         .route("/mcp/{capability}", post(mcp::http::post))
         .route("/api/plugins/{capability}/capabilities/{tool}", post(rest::call))

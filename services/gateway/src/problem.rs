@@ -36,6 +36,8 @@ impl From<Status> for Problem {
             Reason::PermissionDenied => (StatusCode::FORBIDDEN, "permission denied"),
             Reason::IdempotencyMismatch => (StatusCode::UNPROCESSABLE_ENTITY, "idempotency mismatch"),
             Reason::DependencyUnmet => (StatusCode::FAILED_DEPENDENCY, "dependency unmet"),
+            Reason::AuthRequired => (StatusCode::FAILED_DEPENDENCY, "auth required"),
+            Reason::CredentialsRejected => (StatusCode::FAILED_DEPENDENCY, "credentials rejected"),
             Reason::ToolWithheld => (StatusCode::FAILED_DEPENDENCY, "tool withheld"),
             Reason::InvalidInput | Reason::LimitExceeded => (StatusCode::BAD_REQUEST, "invalid input"),
             Reason::QuotaExhausted => (StatusCode::TOO_MANY_REQUESTS, "quota_exhausted"),

@@ -8,7 +8,10 @@ use axum::{
     http::{HeaderName, HeaderValue, StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
-use capmesh_platform::heavy;
+use capmesh_platform::{
+    error::{Reason, reason_of},
+    heavy,
+};
 use capmesh_proto::registry::v1::{CallToolRequest, CallToolResponse, Outcome};
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -41,7 +44,14 @@ pub async fn call(
         let request = patient(CallToolRequest { session_id, arguments_json: arguments.into(), ..request.clone() });
         async move { client.call_tool(request).await }
     });
-    let call = called.await?.into_inner();
+    let call = match called.await {
+        Ok(call) => call.into_inner(),
+        Err(refusal) if reason_of(&refusal) == Some(Reason::AuthRequired) => {
+            let link = Box::pin(access.connection_link(&request.capability_id)).await;
+            return Err(link.into_iter().fold(Problem::from(refusal), |problem, url| problem.with("connect_url", url)));
+        }
+        Err(refusal) => return Err(refusal.into()),
+    };
     heavy::begin_if_large(call.result_json.len()).await;
     Ok(answer(&call))
 }

@@ -17,7 +17,9 @@ use capmesh_platform::{
 };
 use capmesh_proto::{
     common::v1::Caller,
-    registry::v1::{GetIssuerRequest, Key, KeyKind, OpenSessionRequest, SignInRequest, SignInResponse},
+    registry::v1::{
+        GetIssuerRequest, GetIssuerResponse, Key, KeyKind, OpenSessionRequest, SignInRequest, SignInResponse,
+    },
 };
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -142,14 +144,18 @@ pub async fn metadata(
     Extension(Base(base)): Extension<Base>,
     uri: Uri,
 ) -> Result<Json<Value>, Problem> {
-    let issuer = gateway.mesh.clone().get_issuer(GetIssuerRequest {}).await?.into_inner().issuer;
+    let GetIssuerResponse { issuer, scopes } = gateway.mesh.clone().get_issuer(GetIssuerRequest {}).await?.into_inner();
     if issuer.is_empty() {
         return Err(Problem::new(StatusCode::NOT_FOUND, "not found")
             .with("detail", "this mesh takes keys, and no access tokens"));
     }
-    Ok(Json(json!({
+    let mut metadata = json!({
         "resource": format!("{base}{}", uri.path().trim_start_matches(METADATA_PATH)),
         "authorization_servers": [issuer],
         "bearer_methods_supported": ["header"],
-    })))
+    });
+    if !scopes.is_empty() {
+        metadata["scopes_supported"] = scopes.into();
+    }
+    Ok(Json(metadata))
 }

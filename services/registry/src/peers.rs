@@ -2,7 +2,9 @@
 
 use capmesh_platform::{Link, Mesh, capability::Declared, client};
 use capmesh_proto::{
-    config::v1::settings_service_client::SettingsServiceClient,
+    config::v1::{
+        authorization_service_client::AuthorizationServiceClient, settings_service_client::SettingsServiceClient,
+    },
     hostdesk::v1::hostdesk_service_client::HostdeskServiceClient,
     quota::v1::hold_service_client::HoldServiceClient,
     store::v1::schema_service_client::SchemaServiceClient,
@@ -19,6 +21,10 @@ pub struct Peers(pub Mesh);
 impl Peers {
     pub fn config(&self) -> SettingsServiceClient<Link> {
         client!(SettingsServiceClient, self.0.config)
+    }
+
+    pub fn authorization(&self) -> AuthorizationServiceClient<Link> {
+        client!(AuthorizationServiceClient, self.0.config)
     }
 
     pub fn quota(&self) -> HoldServiceClient<Link> {

@@ -12,6 +12,7 @@ mod partition;
 mod query;
 mod records;
 mod schema;
+mod sealed_rows;
 mod setting_rows;
 mod sweep;
 mod tables;

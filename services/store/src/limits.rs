@@ -45,6 +45,10 @@ pub struct Limits {
     #[arg(long, env = "CAPMESH_STORE_MAX_TENANT_BYTES", default_value_t = 256 << 20, value_name = "BYTES")]
     #[arg(value_parser = value_parser!(i64).range(1..))]
     pub store_max_tenant_bytes: i64,
+    /// The most accounts that one tenant keeps connected with OAuth, and again of sign-ins under way
+    #[arg(long, env = "CAPMESH_STORE_MAX_ACCOUNTS", default_value_t = 100_000, value_name = "COUNT")]
+    #[arg(value_parser = value_parser!(i64).range(1..))]
+    pub store_max_accounts: i64,
     /// The longest that one statement of `data.query` may run
     #[arg(long, env = "CAPMESH_STORE_MAX_STATEMENT_MS", default_value_t = 5000, value_name = "MS")]
     #[arg(value_parser = value_parser!(i64).range(1..=10_000))]

@@ -60,6 +60,7 @@ impl Store {
         if key.origin != Origin::Owner {
             return Err(invalid("only the data of a capability that a tenant installed can be purged"));
         }
+        self.purge_sealed(key).await?;
         schema::purge(&self.pool, &Schema::of(key)?).await.map_err(db_error)?;
         self.known.remove(key);
         Ok(())

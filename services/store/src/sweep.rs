@@ -21,6 +21,7 @@ pub async fn run(pool: Pool, interval: Duration) {
 }
 
 async fn sweep_all(pool: &Pool) -> Result<(), Status> {
+    Sweep::older("sealed_rows", "expires_at", Duration::ZERO).run(pool).await;
     let names = |sql: &'static str| sqlx::query_scalar::<_, String>(sql).fetch_all(pool);
     let checked =
         |name: String| Schema::checked(&name).inspect_err(|_| tracing::warn!(name, "cannot sweep a schema")).ok();

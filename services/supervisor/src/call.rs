@@ -37,6 +37,8 @@ pub const OVERTIME: Duration = GRACE.saturating_add(OP_WAIT);
 const RELIST_WAIT: Duration = Duration::from_secs(2);
 /// Children that turn out to have ended before they got the request.
 const MAX_ATTEMPTS: usize = 3;
+/// The OpenAPI server's code for a 401.
+const API_REFUSAL: &str = "http_401";
 const PROGRESS_QUEUE: usize = 64;
 /// Places in the queue of events that progress leaves free, so that no other event waits for the caller.
 const RESERVED_EVENTS: usize = 4;
@@ -86,7 +88,8 @@ impl From<Fault> for Failure {
 }
 
 pub fn ended(fault: Fault, dispatched: bool) -> Event {
-    Event::Ended(Ended { reason: reason_name(fault.reason).to_owned(), message: fault.message, dispatched })
+    let Fault { reason, message, scope } = fault;
+    Event::Ended(Ended { reason: reason_name(reason).to_owned(), message, dispatched, scope })
 }
 
 impl Call {
@@ -120,12 +123,8 @@ impl Call {
     async fn check_listing(&mut self, lease: &Lease, deadline: Instant) -> Result<(), Fault> {
         let listing =
             self.unless_given_up(timeout_at(deadline, lease.child.listing_unless(&self.listing_digest))).await?;
-        let listing = listing.unwrap_or_else(|_| Err("the server did not list its tools in time".into()));
-        let listing = listing.map_err(|cause| {
-            lease.retire();
-            Fault::unavailable(cause)
-        });
-        let Some(listing) = listing? else { return Ok(()) };
+        let listing = listing.unwrap_or_else(|_| Err(Fault::unavailable("the server did not list its tools in time")));
+        let Some(listing) = listing.inspect_err(|_| _ = lease.retire())? else { return Ok(()) };
         self.listing_digest.clone_from(&listing.digest);
         self.emit(Event::Listing(listing));
         match self.pinned {
@@ -195,6 +194,9 @@ impl Call {
         tokio::join!(release, kill);
 
         let result = match answer {
+            Ok(Reply::Result(result)) if self.api_refused_token(&result) => {
+                return Err(Fault::new(Reason::CredentialsRejected, "the API answered HTTP 401").into());
+            }
             Ok(Reply::Result(result)) => {
                 heavy::begin_if_large(result.get().len()).await;
                 self.without_secrets(result)
@@ -204,7 +206,7 @@ impl Call {
                 let meta = json!({"capmesh/rpc_error": error.code});
                 json!({"content": [{"type": "text", "text": text}], "isError": true, "_meta": meta}).to_string()
             }
-            Ok(Reply::Lost(fault)) if !dispatched => return Err(Fault::unavailable(fault.message).into()),
+            Ok(Reply::Lost(fault)) if !dispatched => return Err(fault.before_dispatch().into()),
             Ok(Reply::Lost(fault)) | Err(fault) => return Err(Failure { fault, dispatched }),
         };
         if listing::changed(&handle.connection)
@@ -232,6 +234,19 @@ impl Call {
             params.meta.extend(session::META_KEYS.map(|key| (key.to_owned(), session.clone())));
         }
         params
+    }
+
+    /// Only the host's own OpenAPI server is known to make one request for a call, which can then be made again.
+    fn api_refused_token(&self, result: &RawValue) -> bool {
+        let manifest = &self.spec.capability.manifest;
+        let says_so = |result: Value| {
+            let text = json::parse(result["content"][0]["text"].as_str().unwrap_or_default()).unwrap_or_default();
+            text["error"] == API_REFUSAL
+        };
+        manifest.transport.auth.is_some()
+            && manifest.process().is_some_and(|process| process.openapi.is_some())
+            && result.get().contains(API_REFUSAL)
+            && json::parse(result.get()).is_ok_and(says_so)
     }
 
     /// Servers quote their credentials in errors. Any other result is the tool's data, and stays as it is.

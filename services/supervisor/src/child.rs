@@ -47,7 +47,7 @@ pub struct Child {
 }
 
 pub struct NotStarted {
-    pub cause: String,
+    pub cause: Fault,
     /// The era to try next, if the handshake may have failed for being in the wrong one.
     pub other_era: Option<Era>,
 }
@@ -62,29 +62,29 @@ impl Child {
             if !handle.remote {
                 listing::subscribe(connection, &agreed);
             }
-            Ok::<_, String>((listing::tools(connection, &agreed).await?, agreed))
+            Ok::<_, Fault>((listing::tools(connection, &agreed).await?, agreed))
         };
         let (cause, refused) = match timeout(wait, greet).await {
             Ok(Ok((tools, agreed))) => {
                 return Ok(Self { handle, agreed, tools: Mutex::new(Some((Arc::new(tools), Instant::now()))) });
             }
             Ok(Err(cause)) if connection.closed.is_cancelled() => (cause, false),
-            Ok(Err(cause)) => (connection.journal.with_last_words(&cause), true),
+            Ok(Err(cause)) => (cause.reworded(|cause| connection.journal.with_last_words(cause)), true),
             Err(_) => {
                 let silent = format!("the server did not answer within {wait:?} of its start");
-                (connection.journal.with_last_words(&silent), false)
+                (connection.journal.with_last_words(&silent).into(), false)
             }
         };
         handle.kill("the server failed to start").await;
         // The probe kills or stalls some older servers. One that refuses `initialize` may have been too slow for it.
         let other_era = match era {
-            _ if opened => None,
+            _ if opened || cause.is_rejection() => None,
             None if refused => Some(Era::Discover),
             None => Some(Era::Initialize),
             Some(Era::Initialize) => refused.then_some(Era::Discover),
             Some(Era::Discover) => refused.then_some(Era::Initialize),
         };
-        Err(NotStarted { cause: connection.journal.redactor().text(&cause), other_era })
+        Err(NotStarted { cause: cause.reworded(|cause| connection.journal.redactor().text(cause)), other_era })
     }
 
     pub fn usable(&self) -> bool {
@@ -92,7 +92,7 @@ impl Child {
     }
 
     /// The whole listing, unless its digest is `known`.
-    pub async fn listing_unless(&self, known: &str) -> Result<Option<Listing>, String> {
+    pub async fn listing_unless(&self, known: &str) -> Result<Option<Listing>, Fault> {
         let tools = self.tools().await?;
         if tools.digest == known {
             return Ok(None);
@@ -100,7 +100,7 @@ impl Child {
         Ok(Some(Box::pin(listing::whole(&self.handle.connection, &self.agreed, &tools)).await))
     }
 
-    async fn tools(&self) -> Result<Arc<Tools>, String> {
+    async fn tools(&self) -> Result<Arc<Tools>, Fault> {
         let connection = &self.handle.connection;
         let mut kept = self.tools.lock().await;
         let old = |read: &Instant| self.handle.remote && read.elapsed() > REMOTE_LIST_AGE;
@@ -109,7 +109,7 @@ impl Child {
             return Ok(tools.clone());
         }
         let tools = Box::pin(listing::tools(connection, &self.agreed)).await;
-        let tools = Arc::new(tools.map_err(|cause| connection.journal.redactor().text(&cause))?);
+        let tools = Arc::new(tools.map_err(|cause| cause.reworded(|cause| connection.journal.redactor().text(cause)))?);
         *kept = Some((tools.clone(), Instant::now()));
         Ok(tools)
     }

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::HashMap, sync::Arc, time::Duration};
 use capmesh_platform::{
     Lifecycle,
     capability::CapabilityKey,
-    error::{Reason, fail, internal, invalid, not_found, reason_of},
+    error::{Reason, fail, fail_about, internal, invalid, not_found, reason_of},
     identity::from_mesh,
     json,
     neighbours::{self, CallEvents},
@@ -93,7 +93,10 @@ impl neighbours::Invoker for Supervisor {
 
 impl From<Fault> for Status {
     fn from(fault: Fault) -> Self {
-        fail(fault.reason, fault.message)
+        if fault.scope.is_empty() {
+            return fail(fault.reason, fault.message);
+        }
+        fail_about(fault.reason, fault.message, "scope", &fault.scope)
     }
 }
 
@@ -108,7 +111,7 @@ impl SupervisorService for Supervisor {
         let listing = timeout(self.pool.settings.start_timeout, lease.child.listing_unless("")).await;
         let listing =
             listing.map_err(|_| Fault::unavailable("the server did not list its resources and prompts in time"))?;
-        Ok(Response::new(DescribeResponse { listing: listing.map_err(Fault::unavailable)? }))
+        Ok(Response::new(DescribeResponse { listing: listing? }))
     }
 
     async fn invoke(&self, request: Request<InvokeRequest>) -> Result<Response<Self::InvokeStream>, Status> {

@@ -89,9 +89,9 @@ impl Launcher {
     }
 
     /// The error is free of secrets.
-    pub async fn start(&self, spec: &Arc<Spec>) -> Result<Child, String> {
+    pub async fn start(&self, spec: &Arc<Spec>) -> Result<Child, Fault> {
         let mut started = self.start_in_either_era(spec).await;
-        if let Err(cause) = &mut started {
+        if let Err(Fault { message: cause, .. }) = &mut started {
             *cause = cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)].to_owned();
             Journal::new(self.logs.clone(), spec.clone()).write("host", &format!("cannot start: {cause}"));
             tracing::warn!(capability = spec.capability.key.id, tenant = spec.tenant, cause, "a server cannot start");
@@ -99,7 +99,7 @@ impl Launcher {
         started
     }
 
-    async fn start_in_either_era(&self, spec: &Arc<Spec>) -> Result<Child, String> {
+    async fn start_in_either_era(&self, spec: &Arc<Spec>) -> Result<Child, Fault> {
         let version = spec.capability.version();
         let attempt = async |era| {
             let handle = self.connect(spec).await.map_err(|cause| spec.redactor.text(&format!("{cause:#}")))?;

@@ -101,7 +101,7 @@ fn is_placeholder(text: &str) -> bool {
 fn remote(url: &str) -> anyhow::Result<Server> {
     ensure!(!is_placeholder(url), "its URL has a placeholder that only its client can fill in; write the value");
     ensure!(!holds_token(url), "its URL seems to hold a token, which a manifest must not; send it in `headers`");
-    Ok(Server::Remote { url: url.into() })
+    Ok(Server::Remote { url: url.into(), oauth: false })
 }
 
 fn local(command: &str, args: &Value) -> anyhow::Result<Server> {

@@ -90,7 +90,12 @@ const GUARDS: [Guards; 11] = [
         distinct: &[],
         everyday: &["tool", "tools", "phrases"],
     },
-    Guards { levels: &[Level::Transport], place: "in `transport`", distinct: &["sandbox"], everyday: &["operations"] },
+    Guards {
+        levels: &[Level::Transport],
+        place: "in `transport`",
+        distinct: &["sandbox"],
+        everyday: &["operations", "auth"],
+    },
     Guards {
         levels: &[Level::Sandbox],
         place: "in `transport.sandbox`",

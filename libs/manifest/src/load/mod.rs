@@ -1,5 +1,6 @@
 //! From a manifest's bytes to the model, with everything that is wrong on the way.
 
+mod auth;
 mod commands;
 mod egress;
 mod gates;
@@ -16,6 +17,7 @@ mod tests;
 mod tools;
 mod transport;
 
+pub use auth::read_auth;
 pub use openapi::api_url;
 
 use self::guards::{Level, check_keys};
@@ -141,6 +143,7 @@ fn read(root: &Field, trust: Trust) -> Manifest {
     manifest.quotas = gates::quotas(root, &manifest);
     manifest.claim_gate = gates::claim_gate(&root.get("claim_gate"), &manifest);
     manifest.transport = transport::read(&root.get("transport"), &manifest, trust);
+    auth::complete(&root.get("transport"), &mut manifest);
     egress::mark_settings(&root.get("transport").get("sandbox").get("egress"), &mut manifest);
     commands::read(root, &mut manifest);
     manifest

@@ -7,9 +7,9 @@ use url::Url;
 
 use super::guards::{Level, check_keys};
 use super::{MAX_TIMEOUT_S, Trust, openapi, sandbox};
-use crate::{Field, Manifest, Process, Remote, Server, SettingType, Transport, nearest, template_keys};
+use crate::{Auth, Field, Manifest, Process, Remote, Server, SettingType, Transport, nearest, template_keys};
 
-const COMMON_KEYS: [&str; 5] = ["kind", "timeout_s", "outcome", "multiplex", "secrets"];
+const COMMON_KEYS: [&str; 6] = ["kind", "timeout_s", "outcome", "multiplex", "secrets", "auth"];
 const PROCESS_KEYS: [&str; 4] = ["command", "args", "env", "sandbox"];
 const REMOTE_KEYS: [&str; 3] = ["url", "headers", "send_context"];
 const OPENAPI_KEYS: [&str; 6] = ["spec", "operations", "url", "headers", "env", "sandbox"];
@@ -45,8 +45,9 @@ pub(super) fn read(field: &Field, manifest: &Manifest, trust: Trust) -> Transpor
         timeout_s,
         outcome_by_is_error: field.get("outcome").choice(&[("is_error", ())]).is_some(),
         multiplex: field.get("multiplex").flag().unwrap_or_default(),
-        secrets: secrets(&field.get("secrets"), &server, manifest),
+        secrets: secrets(field, &server, manifest),
         server,
+        auth: None,
     }
 }
 
@@ -96,10 +97,11 @@ fn remote(field: &Field, trust: Trust) -> Remote {
     Remote { url: text.unwrap_or_default().into(), headers: pairs(&field.get("headers"), header), send_context }
 }
 
-fn secrets(field: &Field, server: &Server, manifest: &Manifest) -> BTreeMap<String, String> {
+fn secrets(transport: &Field, server: &Server, manifest: &Manifest) -> BTreeMap<String, String> {
     let settings = manifest.config.iter().chain(&manifest.code_config);
-    let declared: Vec<_> = settings.filter(|it| it.kind == SettingType::Secret).map(|it| it.key.as_str()).collect();
-    pairs(field, |name, template| {
+    let declared = settings.filter(|it| it.kind == SettingType::Secret).map(|it| it.key.as_str());
+    let declared: Vec<_> = declared.chain(transport.get("auth").is_set().then_some(Auth::TOKEN)).collect();
+    pairs(&transport.get("secrets"), |name, template| {
         let has_header = |headers: &BTreeMap<String, String>| headers.keys().any(|it| it.eq_ignore_ascii_case(name));
         let taken = match server {
             Server::Process(process) => match &process.openapi {
@@ -117,6 +119,11 @@ fn secrets(field: &Field, server: &Server, manifest: &Manifest) -> BTreeMap<Stri
         }
         match keys.iter().find(|key| !declared.contains(key)).map(|key| (key, nearest(key, &declared))) {
             None => Ok(()),
+            Some((key, _))
+                if [Auth::CLIENT_SECRET, Auth::PRIVATE_KEY].contains(key) && declared.contains(&Auth::TOKEN) =>
+            {
+                Err(format!("`{key}` goes only to the issuer; the server gets `{{access_token}}`"))
+            }
             Some((key, Some(near))) => Err(format!("`{key}` is not a `secret` setting; did you mean `{near}`?")),
             Some((key, None)) => Err(format!("add `- {{key: {key}, type: secret}}` to `config` or `code_config`")),
         }

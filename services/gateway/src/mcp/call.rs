@@ -1,5 +1,7 @@
 //! `tools/call`.
 
+use std::ops::ControlFlow;
+
 use capmesh_platform::{
     error::{Reason, internal, reason_name, reason_of},
     heavy,
@@ -10,14 +12,14 @@ use capmesh_proto::registry::v1::{
 use prost::Message;
 use serde_json::{Value, json};
 
-use super::{Exchange, message::*};
+use super::{Exchange, connect, message::*};
 use crate::{
     access::{Client, patient},
     raw::Object,
 };
 
 /// In a result's `_meta`: the call's id and outcome, or the reason why it has none.
-const CALL_KEY: &str = "capmesh/call";
+pub const CALL_KEY: &str = "capmesh/call";
 /// A model can do something about these, so they are results. Any other refusal is a JSON-RPC error.
 const FOR_THE_MODEL: [Reason; 4] =
     [Reason::InvalidInput, Reason::LimitExceeded, Reason::Timeout, Reason::CapabilityCrashed];
@@ -25,7 +27,7 @@ const FOR_THE_MODEL: [Reason; 4] =
 impl Exchange {
     pub async fn call(&self, params: &Object) -> Result<Object, Error> {
         let (peer, meta) = (&self.peer, &self.request.meta);
-        let request = CallToolRequest {
+        let mut request = CallToolRequest {
             capability_id: peer.capability_id.clone(),
             tool: text(params, "name")?.ok_or_else(|| Error::new(INVALID_PARAMS, "`name` is missing"))?,
             turn_id: text(meta, "capmesh/turn_id")?.unwrap_or_else(|| peer.turn_id.clone()),
@@ -35,19 +37,20 @@ impl Exchange {
             client_capabilities_json: peer.abilities.for_server().to_string(),
             ..Default::default()
         };
-        let call = |mut client: Client, session_id| {
-            let arguments_json = params.text("arguments").unwrap_or_default().into();
-            let request = CallToolRequest { session_id, arguments_json, ..request.clone() };
-            async move {
-                let call = match meta.text("progressToken") {
-                    Some(_) => Box::pin(self.stream(client, request)).await?,
-                    None => client.call_tool(patient(request)).await?.into_inner(),
-                };
-                heavy::begin_if_large(call.result_json.len()).await;
-                Ok(call)
-            }
-        };
-        match peer.access.run(call).await {
+        // That round was between the client and us.
+        if request.request_state.take_if(|state| state == connect::STATE).is_some() {
+            request.input_responses_json.clear();
+        }
+        let mut called = self.call_tool(params, &request).await;
+        if let Err(refusal) = &called
+            && connect::may_help(&request, refusal)
+        {
+            called = match Box::pin(self.offer_connection(params, &request, refusal.clone())).await {
+                ControlFlow::Break(answer) => return answer,
+                ControlFlow::Continue(called) => called,
+            };
+        }
+        match called {
             Ok(call) if self.stateless && request.request_state.is_some() => refuse_bad_state(result(&call)?),
             Ok(call) => result(&call),
             Err(refusal) => match reason_of(&refusal).filter(|reason| FOR_THE_MODEL.contains(reason)) {
@@ -57,6 +60,22 @@ impl Exchange {
                 None => Err(refusal.into()),
             },
         }
+    }
+
+    pub async fn call_tool(&self, params: &Object, request: &CallToolRequest) -> crate::Result<CallToolResponse> {
+        let call = |mut client: Client, session_id| {
+            let arguments_json = params.text("arguments").unwrap_or_default().into();
+            let request = CallToolRequest { session_id, arguments_json, ..request.clone() };
+            async move {
+                let call = match self.request.meta.text("progressToken") {
+                    Some(_) => Box::pin(self.stream(client, request)).await?,
+                    None => client.call_tool(patient(request)).await?.into_inner(),
+                };
+                heavy::begin_if_large(call.result_json.len()).await;
+                Ok(call)
+            }
+        };
+        self.peer.access.run(call).await
     }
 
     async fn stream(&self, mut client: Client, call: CallToolRequest) -> crate::Result<CallToolResponse> {
@@ -113,7 +132,7 @@ fn refuse_bad_state(result: Object) -> Result<Object, Error> {
     Err(Error::new(INVALID_PARAMS, text.unwrap_or_default()))
 }
 
-fn failure(text: &str) -> Object {
+pub fn failure(text: &str) -> Object {
     Object::default().with("content", json!([{"type": "text", "text": text}])).with("isError", true)
 }
 

@@ -10,7 +10,7 @@ use capmesh_platform::{
 use capmesh_proto::registry::v1::{GetSessionResponse, ListPromptsRequest, ListResourcesRequest, Offer, Tool};
 use serde_json::{json, value::RawValue};
 
-use super::Exchange;
+use super::{Exchange, connect};
 use crate::{
     Result,
     access::{Client, patient},
@@ -28,8 +28,10 @@ impl Exchange {
 
     /// A client that shows no cards would hand a card's tools to its model.
     pub async fn tools(&self) -> Result<Object> {
-        let tools =
-            self.listing().await?.tools.into_iter().filter(|tool| !tool.app_only || self.peer.abilities.has("ui"));
+        let GetSessionResponse { mut tools, capabilities, .. } = self.listing().await?;
+        tools.retain(|tool| !tool.app_only || self.peer.abilities.has("ui"));
+        let connect = connect::tool(&capabilities).filter(|own| tools.iter().all(|tool| tool.name != own.name));
+        let tools = tools.into_iter().chain(connect);
         Ok(Object::default().with("tools", tools.map(|tool| self.definition(tool)).collect::<Vec<_>>()))
     }
 
@@ -45,13 +47,14 @@ impl Exchange {
         Ok(Object::default().with(field, definitions))
     }
 
-    async fn listing(&self) -> Result<GetSessionResponse> {
+    pub async fn listing(&self) -> Result<GetSessionResponse> {
         let (mut listing, id) = (self.peer.access.listing().await?, &self.peer.capability_id);
         if !id.is_empty() {
             let own = listing.capabilities.iter().find(|capability| capability.id == *id);
             let own = own.ok_or_else(|| fail(Reason::UnknownTool, format!("there is no capability `{id}`")))?;
             listing.prompt = own.instructions.clone();
             listing.tools.retain(|tool| tool.capability_id == *id);
+            listing.capabilities.retain(|capability| capability.id == *id);
         }
         Ok(listing)
     }

@@ -3,6 +3,7 @@
 //! It keeps nothing between requests, and passes results on as text. rmcp's server does neither.
 
 mod call;
+mod connect;
 pub mod http;
 mod lists;
 mod message;

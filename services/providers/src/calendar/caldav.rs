@@ -9,7 +9,7 @@ use calcard::{
     common::PartialDateTime,
     icalendar::{ICalendar, ICalendarComponent, ICalendarComponentType, ICalendarProperty, Uri},
 };
-use capmesh_platform::{cipher::sha256_hex, netguard::NetGuard};
+use capmesh_platform::{cipher::sha256_hex, identity::Scope};
 use chrono::{DateTime, TimeDelta, Utc};
 use chrono_tz::Tz;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -20,8 +20,9 @@ use reqwest::{
 use roxmltree::{Document, Node};
 use url::Url;
 
-use super::{Busy, Event, EventId, Insertion, MAX_BUSY, Window, occurrences::occurrences};
+use super::{Busy, Dav, Event, EventId, Insertion, MAX_BUSY, Window, occurrences::occurrences};
 use crate::{
+    Providers,
     connectors::account::CalDav,
     fault::{Fault, computed},
     http, mail,
@@ -40,7 +41,8 @@ const EXPANSION_TIME: Duration = Duration::from_secs(10);
 const ESCAPED_IN_MAILTO: &AsciiSet = &NON_ALPHANUMERIC.remove(b'@').remove(b'.').remove(b'-').remove(b'_').remove(b'+');
 
 pub struct Collection<'a> {
-    pub guard: &'a NetGuard,
+    pub providers: &'a Providers,
+    pub tenant: &'a Scope,
     pub account: CalDav,
     /// Ends in a slash.
     pub url: Url,
@@ -71,18 +73,15 @@ impl Collection<'_> {
                <comp-filter name="VCALENDAR"><comp-filter name="VEVENT"><time-range start="{start}" end="{end}"/>
                {filter}</comp-filter></comp-filter></filter></calendar-query>"#
         );
-        ask(self.guard, &self.account, "REPORT", &self.url, 1, query).await
+        self.dav().ask("REPORT", &self.url, 1, query).await
     }
 
     pub async fn insert(&self, event: &Event, owner_email: &str) -> Insertion {
-        let request = match self.request(Method::PUT, &event.event_id).await {
-            Ok(request) => request.header(IF_NONE_MATCH, "*").header(CONTENT_TYPE, "text/calendar; charset=utf-8"),
+        let response = match self.put(event, owner_email).await {
+            Ok(Ok(response)) => response,
+            Ok(Err(error)) if error.is_connect() => return Insertion::Known(Err(Fault::outage(error))),
+            Ok(Err(error)) => return Insertion::Unknown(Fault::outage(error)),
             Err(fault) => return Insertion::Known(Err(fault)),
-        };
-        let response = match request.body(icalendar(event, owner_email)).send().await {
-            Ok(response) => response,
-            Err(error) if error.is_connect() => return Insertion::Known(Err(Fault::outage(error))),
-            Err(error) => return Insertion::Unknown(Fault::outage(error)),
         };
         let (status, fault) = (response.status(), refusal(&response));
         Insertion::Known(match status {
@@ -95,39 +94,41 @@ impl Collection<'_> {
         })
     }
 
+    async fn put(&self, event: &Event, owner_email: &str) -> Result<reqwest::Result<Response>, Fault> {
+        let (url, mut uid) = (self.address(&event.event_id)?, event.event_id.as_str().to_owned());
+        // Google, which takes only OAuth, does not support If-None-Match, and names a resource after its UID.
+        if self.account.auth.is_some() {
+            uid.insert_str(0, OURS);
+            if self.exists(Method::GET, &url).await? {
+                return Err(event.taken());
+            }
+        }
+        let text = icalendar(event, &uid, owner_email);
+        let fill = |request: RequestBuilder| {
+            request.header(IF_NONE_MATCH, "*").header(CONTENT_TYPE, "text/calendar; charset=utf-8").body(text.clone())
+        };
+        self.dav().send(Method::PUT, &url, fill).await
+    }
+
     /// Says whether the event was there.
     pub async fn delete(&self, id: &EventId) -> Result<bool, Fault> {
-        let response = self.request(Method::DELETE, id).await?.send().await.map_err(Fault::outage)?;
+        self.exists(Method::DELETE, &self.address(id)?).await
+    }
+
+    /// Whether a request without a body finds the resource.
+    async fn exists(&self, method: Method, url: &Url) -> Result<bool, Fault> {
+        let response = self.dav().send(method, url, |request| request).await?.map_err(Fault::outage)?;
         let gone = matches!(response.status(), StatusCode::NOT_FOUND | StatusCode::GONE);
         if gone || response.status().is_success() { Ok(!gone) } else { Err(refusal(&response)) }
     }
 
-    async fn request(&self, method: Method, id: &EventId) -> Result<RequestBuilder, Fault> {
-        let url = self.url.join(&format!("{OURS}{}.ics", id.as_str())).map_err(Fault::outage)?;
-        request(self.guard, &self.account, method, &url).await
+    fn address(&self, id: &EventId) -> Result<Url, Fault> {
+        self.url.join(&format!("{OURS}{}.ics", id.as_str())).map_err(Fault::outage)
     }
-}
 
-async fn request(guard: &NetGuard, account: &CalDav, method: Method, url: &Url) -> Result<RequestBuilder, Fault> {
-    let request = http::client(guard, url, account.ca_certificate.as_deref()).await?.request(method, url.clone());
-    Ok(match &account.username {
-        Some(username) => request.basic_auth(username, account.password.as_ref()),
-        None => request,
-    })
-}
-
-/// A WebDAV request with an XML body.
-pub async fn ask(
-    guard: &NetGuard,
-    account: &CalDav,
-    method: &str,
-    url: &Url,
-    depth: u32,
-    xml: String,
-) -> Result<Response, Fault> {
-    let request = request(guard, account, method.parse().map_err(Fault::outage)?, url).await?;
-    let request = request.header("Depth", depth).header(CONTENT_TYPE, "application/xml; charset=utf-8");
-    request.body(xml).send().await.map_err(Fault::outage)
+    fn dav(&self) -> Dav<'_> {
+        Dav { providers: self.providers, tenant: self.tenant, account: &self.account }
+    }
 }
 
 pub fn refusal(response: &Response) -> Fault {
@@ -191,11 +192,11 @@ fn event_id(href: &str) -> String {
     }
 }
 
-fn icalendar(event: &Event, owner_email: &str) -> String {
+fn icalendar(event: &Event, uid: &str, owner_email: &str) -> String {
     let utc = |time: DateTime<Utc>| PartialDateTime::from_utc_timestamp(time.timestamp());
     let mailto = |address: &str| Uri::Location(format!("mailto:{}", utf8_percent_encode(address, ESCAPED_IN_MAILTO)));
     let mut item = ICalendarComponent::new(ICalendarComponentType::VEvent);
-    item.add_uid(event.event_id.as_str());
+    item.add_uid(uid);
     item.add_dtstamp(utc(Utc::now()));
     item.add_property(ICalendarProperty::Dtstart, utc(event.start));
     item.add_property(ICalendarProperty::Dtend, utc(event.end));

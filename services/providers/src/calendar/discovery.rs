@@ -2,20 +2,15 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use capmesh_platform::netguard::NetGuard;
 use reqwest::{StatusCode, header::LOCATION};
 use roxmltree::Node;
 use url::Url;
 
 use super::{
-    DELETE, INSERT,
-    caldav::{CALDAV, DAV, ask, below, href, multistatus, refusal},
+    DELETE, Dav, INSERT,
+    caldav::{CALDAV, DAV, below, href, multistatus, refusal},
 };
-use crate::{
-    connectors::{Findings, account::CalDav},
-    fault::Fault,
-    http,
-};
+use crate::{connectors::Findings, fault::Fault, http};
 
 const MAX_REQUESTS: usize = 12;
 
@@ -31,7 +26,8 @@ enum Step {
     Leads(Vec<Url>),
 }
 
-pub async fn discover(guard: &NetGuard, account: &CalDav) -> Result<Findings, Fault> {
+pub async fn discover(dav: &Dav<'_>) -> Result<Findings, Fault> {
+    let account = dav.account;
     let mut leads = VecDeque::from([account.url.clone()]);
     leads.extend(account.url.join("/.well-known/caldav"));
     let mut visited = HashSet::new();
@@ -41,7 +37,7 @@ pub async fn discover(guard: &NetGuard, account: &CalDav) -> Result<Findings, Fa
         if ![account.url.scheme(), "https"].contains(&url.scheme()) || !visited.insert(url.clone()) {
             continue;
         }
-        match look(guard, account, &url).await {
+        match look(dav, &url).await {
             Ok(Step::Calendars(found)) => return choose(found, account.calendar.as_deref()),
             Ok(Step::Leads(more)) => more.into_iter().rev().for_each(|lead| leads.push_front(lead)),
             // A mistyped collection must not fall back to whichever calendar the account has.
@@ -52,24 +48,24 @@ pub async fn discover(guard: &NetGuard, account: &CalDav) -> Result<Findings, Fa
     Err(first_fault.unwrap_or_else(|| Fault::NotConfigured(format!("found no calendar from {}", account.url))))
 }
 
-async fn look(guard: &NetGuard, account: &CalDav, url: &Url) -> Result<Step, Fault> {
+async fn look(dav: &Dav<'_>, url: &Url) -> Result<Step, Fault> {
     // Listing a calendar's members would fetch a line for each of its events.
-    let own = describe(guard, account, url, 0).await?;
+    let own = describe(dav, url, 0).await?;
     if matches!(own, Step::Calendars(_)) {
         return Ok(own);
     }
-    Ok(match describe(guard, account, url, 1).await {
+    Ok(match describe(dav, url, 1).await {
         Ok(members @ Step::Calendars(_)) => members,
         _ => own,
     })
 }
 
-async fn describe(guard: &NetGuard, account: &CalDav, url: &Url, depth: u32) -> Result<Step, Fault> {
+async fn describe(dav: &Dav<'_>, url: &Url, depth: u32) -> Result<Step, Fault> {
     let query = format!(
         r#"<propfind xmlns="{DAV}" xmlns:c="{CALDAV}"><prop><resourcetype/><displayname/><current-user-principal/>
            <current-user-privilege-set/><c:calendar-home-set/><c:supported-calendar-component-set/></prop></propfind>"#
     );
-    let response = ask(guard, account, "PROPFIND", url, depth, query).await?;
+    let response = dav.ask("PROPFIND", url, depth, query).await?;
     if response.status().is_redirection() {
         let target = response.headers().get(LOCATION).and_then(|target| url.join(target.to_str().ok()?).ok());
         return Ok(Step::Leads(target.into_iter().collect()));

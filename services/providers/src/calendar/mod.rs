@@ -3,6 +3,7 @@
 pub mod attempts;
 mod builtin;
 mod caldav;
+mod dav;
 mod discovery;
 mod occurrences;
 mod zones;
@@ -12,6 +13,7 @@ use std::collections::HashSet;
 use capmesh_platform::identity::Scope;
 use chrono::{DateTime, Datelike, SubsecRound, TimeDelta, Utc};
 use chrono_tz::Tz;
+pub use dav::Dav;
 pub use discovery::discover;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use uuid::Uuid;
@@ -128,7 +130,7 @@ impl<'a> Calendar<'a> {
         let remote = match connectors::open(providers, tenant, CALENDAR).await? {
             (Account::CalDav(account), connector) => {
                 let url = connector.location.parse().map_err(Fault::outage)?;
-                Some(caldav::Collection { guard: &providers.guard, account, url })
+                Some(caldav::Collection { providers, tenant, account, url })
             }
             (Account::Builtin, _) => None,
             _ => return Err(Fault::NotConfigured("the calendar connector is of another kind".into())),

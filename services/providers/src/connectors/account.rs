@@ -2,15 +2,18 @@
 
 use std::num::{NonZeroU16, NonZeroU32};
 
-use capmesh_platform::json::pointer;
+use capmesh_platform::{json::pointer, netguard::is_confidential};
 use lettre::message::Mailbox;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::{Map, Value};
 use url::Url;
 
-use super::{CALENDAR, INFERENCE, MAIL};
+use super::{
+    CALENDAR, INFERENCE, MAIL,
+    oauth::{self, OAuth},
+};
 
-const SECRET_KEYS: [&str; 2] = ["password", "api_key"];
+const SECRET_KEYS: [&str; 3] = ["password", "api_key", oauth::SECRET_KEY];
 /// Connector and kind.
 const KINDS: [(&str, &str); 4] = [(CALENDAR, "caldav"), (CALENDAR, "builtin"), (MAIL, "smtp"), (INFERENCE, "openai")];
 
@@ -31,6 +34,7 @@ pub struct CalDav {
     pub username: Option<String>,
     #[serde(default, deserialize_with = "credential")]
     pub password: Option<String>,
+    pub auth: Option<Box<OAuth>>,
     pub calendar: Option<String>,
     #[serde(default, deserialize_with = "pem")]
     pub ca_certificate: Option<String>,
@@ -148,17 +152,38 @@ impl Account {
             Some("openai") => typed(&at, fields).map(Self::OpenAi),
             _ => Err((pointer(&at, "kind"), format!("write {}", kinds.join(" or ")))),
         }?;
+        if let Self::CalDav(CalDav { url, auth: Some(_), password, .. }) = &account {
+            if password.is_some() {
+                return Err((pointer(&at, "auth"), "takes the place of the username and password; keep one".into()));
+            } else if !is_confidential(url) {
+                return Err((pointer(&at, "url"), "must be https, since a token goes there".into()));
+            }
+        }
         // A misspelt key explains the gap better, so it is reported first.
         let Some((given, missing)) = unpaired else { return Ok(account) };
         Err((pointer(&at, given), format!("needs a {missing} beside it")))
+    }
+
+    /// Where its access tokens go, if it signs in with OAuth.
+    pub fn oauth(&self) -> Option<(&Url, &OAuth)> {
+        let Self::CalDav(CalDav { url, auth, .. }) = self else { return None };
+        Some((url, auth.as_ref()?))
     }
 }
 
 /// The settings that may be shown.
 pub fn without_secrets(settings: &Value) -> Value {
-    let fields = settings.as_object().into_iter().flatten();
-    let shown = fields.filter(|(key, _)| *key != "kind" && !SECRET_KEYS.contains(&key.as_str()));
-    shown.map(|(key, value)| (key.clone(), value.clone())).collect()
+    fn clear(value: &mut Value) {
+        if let Value::Object(fields) = value {
+            fields.retain(|key, _| !SECRET_KEYS.contains(&key.as_str()));
+            fields.values_mut().for_each(clear);
+        }
+    }
+    let mut shown = settings.as_object().cloned().unwrap_or_default();
+    shown.retain(|key, _| key != "kind");
+    let mut shown = Value::Object(shown);
+    clear(&mut shown);
+    shown
 }
 
 fn typed<T: serde::de::DeserializeOwned>(at: &str, fields: Map<String, Value>) -> Result<T, Violation> {

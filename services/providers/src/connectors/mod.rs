@@ -1,6 +1,7 @@
 //! Each tenant's connectors: tested, sealed and stored.
 
 pub mod account;
+pub mod oauth;
 
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use capmesh_platform::{
     page::Page,
 };
 use capmesh_proto::common::v1::ResealReport;
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::{Map, Value};
 use tonic::Status;
 
@@ -29,6 +30,8 @@ pub const MAIL_ALIAS: &str = "smtp";
 pub const INFERENCE: &str = "inference";
 
 const TEST_WAIT: Duration = Duration::from_secs(20);
+/// How long a failed first test of a connected account stands.
+const RETEST_AFTER: TimeDelta = TimeDelta::seconds(30);
 
 /// A connector as it may be shown.
 #[derive(sqlx::FromRow)]
@@ -96,11 +99,15 @@ pub async fn plan(
             plan.unchanged.push(old.connector);
             continue;
         }
-        match probe(providers, &account).await {
+        // An account can be connected only once the connector is stored, so it is tested at its first use.
+        let (findings, test_error) = match account.oauth() {
+            Some(_) => (Ok(Findings::of(&[calendar::INSERT, calendar::DELETE])), oauth::advice(&name)),
+            None => (probe(providers, tenant, &account).await, String::new()),
+        };
+        match findings {
             Ok(Findings { operations, location }) => {
                 let kind = settings["kind"].as_str().unwrap_or_default().to_owned();
                 let (shown_json, tested_at) = (without_secrets(&settings).to_string(), Utc::now());
-                let test_error = String::new();
                 let connector = Connector { name, kind, shown_json, operations, location, tested_at, test_error };
                 plan.changed.push((connector, settings));
             }
@@ -113,8 +120,15 @@ pub async fn plan(
     if violations.is_empty() { Ok(plan) } else { Err(invalid_fields(violations)) }
 }
 
-pub async fn store(providers: &Providers, tenant: &Scope, plan: &Plan) -> sqlx::Result<()> {
+pub async fn store(providers: &Providers, tenant: &Scope, plan: &Plan) -> Result<(), Fault> {
     let mut transaction = providers.exclusive(tenant, "connectors").await?;
+    for (Connector { name, .. }, settings) in plan.changed.iter().filter(|(connector, _)| connector.name == CALENDAR) {
+        let account = Account::parse(name, settings).map_err(|(_, problem)| Fault::Invalid(problem))?;
+        oauth::declare(providers, tenant, name, account.oauth()).await?;
+    }
+    if plan.deleted.iter().any(|name| name == CALENDAR) {
+        oauth::declare(providers, tenant, CALENDAR, None).await?;
+    }
     let replaced = plan.changed.iter().map(|(connector, _)| &connector.name);
     let names: Vec<_> = replaced.chain(&plan.deleted).cloned().collect();
     let delete = sqlx::query("DELETE FROM connectors WHERE tenant = $1 AND name = ANY($2)");
@@ -139,7 +153,7 @@ pub async fn store(providers: &Providers, tenant: &Scope, plan: &Plan) -> sqlx::
     .params((tenant, &names))
     .execute(&mut *transaction)
     .await?;
-    transaction.commit().await
+    Ok(transaction.commit().await?)
 }
 
 pub async fn list(providers: &Providers, tenant: &Scope, page: &Page) -> sqlx::Result<Vec<Connector>> {
@@ -155,12 +169,41 @@ pub async fn operations(providers: &Providers, tenant: &Scope, name: &str) -> sq
 
 pub async fn open(providers: &Providers, tenant: &Scope, name: &str) -> Result<(Account, Connector), Fault> {
     let stored = find(providers, tenant, name).await?.ok_or_else(|| Fault::NotConfigured(absent(name)))?;
-    Ok((account(providers, tenant, &stored)?, stored.connector))
+    let (account, mut connector) = (account(providers, tenant, &stored)?, stored.connector);
+    if let Some((url, _)) = account.oauth() {
+        oauth::token(providers, tenant, name, url, None).await?;
+        let is_due = connector.test_error == oauth::advice(name) || Utc::now() - connector.tested_at > RETEST_AFTER;
+        if connector.location.is_empty() && is_due {
+            connector = Box::pin(retest(providers, tenant, name)).await?;
+        }
+        if connector.location.is_empty() {
+            return Err(Fault::NotConfigured(connector.test_error));
+        }
+    }
+    Ok((account, connector))
+}
+
+/// As [`operations`], and `None` also while its OAuth account is not connected.
+pub async fn usable_operations(
+    providers: &Providers,
+    tenant: &Scope,
+    name: &str,
+) -> Result<Option<Vec<String>>, Fault> {
+    let Some(stored) = find(providers, tenant, name).await? else { return Ok(None) };
+    if !account(providers, tenant, &stored).is_ok_and(|account| account.oauth().is_some()) {
+        return Ok(Some(stored.connector.operations));
+    }
+    match open(providers, tenant, name).await {
+        Ok((_, connector)) => Ok(Some(connector.operations)),
+        Err(Fault::NotConfigured(_)) => Ok(None),
+        // An outage hides no tool, as with a password.
+        Err(_) => Ok(Some(stored.connector.operations)),
+    }
 }
 
 pub async fn retest(providers: &Providers, tenant: &Scope, name: &str) -> Result<Connector, Fault> {
     let stored = find(providers, tenant, name).await?.ok_or_else(|| Fault::NotFound(absent(name)))?;
-    let outcome = async { probe(providers, &account(providers, tenant, &stored)?).await }.await;
+    let outcome = async { probe(providers, tenant, &account(providers, tenant, &stored)?).await }.await;
     let findings = outcome.as_ref().ok();
     // Comparing `sealed` keeps these findings off settings that were replaced during the test.
     sqlx::query_as(
@@ -180,6 +223,9 @@ pub async fn retest(providers: &Providers, tenant: &Scope, name: &str) -> Result
 }
 
 pub async fn delete(providers: &Providers, tenant: &Scope, name: &str) -> Result<(), Fault> {
+    if name == CALENDAR {
+        oauth::declare(providers, tenant, name, None).await?;
+    }
     let query = sqlx::query("DELETE FROM connectors WHERE tenant = $1 AND name = $2").bind(tenant).bind(name);
     match query.execute(&providers.pool).await?.rows_affected() {
         0 => Err(Fault::NotFound(absent(name))),
@@ -210,10 +256,10 @@ pub async fn reseal(providers: &Providers) -> sqlx::Result<ResealReport> {
     }
 }
 
-async fn probe(providers: &Providers, account: &Account) -> Result<Findings, Fault> {
+async fn probe(providers: &Providers, tenant: &Scope, account: &Account) -> Result<Findings, Fault> {
     within(TEST_WAIT, async {
         match account {
-            Account::CalDav(account) => calendar::discover(&providers.guard, account).await,
+            Account::CalDav(account) => calendar::discover(&calendar::Dav { providers, tenant, account }).await,
             Account::Builtin => Ok(Findings::of(&[calendar::INSERT, calendar::DELETE])),
             Account::Smtp(account) => mail::test(&providers.guard, account).await,
             Account::OpenAi(account) => inference::test(&providers.guard, account).await,

@@ -25,7 +25,7 @@ impl ConnectorService for Service {
         let plan = connectors::plan(&self.0, &tenant, wanted, request.prune).await?;
         let changed: Vec<_> = plan.changed.iter().map(|(connector, _)| connector.name.clone()).collect();
         if !request.validate_only && changed.len() + plan.deleted.len() > 0 {
-            connectors::store(&self.0, &tenant, &plan).await.map_err(db_error)?;
+            connectors::store(&self.0, &tenant, &plan).await?;
             self.audit(&key, &tenant, "connectors.set", json!({"changed": changed, "deleted": plan.deleted})).await?;
         }
         let named = plan.changed.into_iter().map(|(connector, _)| connector).chain(plan.unchanged);

@@ -1,6 +1,6 @@
 //! `ProviderService`, for hostdesk.
 
-use capmesh_platform::{Reply, database::db_error, identity::from_hostdesk, json};
+use capmesh_platform::{Reply, identity::from_hostdesk, json};
 use capmesh_proto::hostdesk::v1::{
     CheckConnectorRequest, CheckConnectorResponse, Connector, DescribeRequest, DescribeResponse, InvokeRequest,
     InvokeResponse, invoke_response, provider_service_server::ProviderService,
@@ -61,9 +61,7 @@ impl ProviderService for Service {
 
     async fn check_connector(&self, request: Request<CheckConnectorRequest>) -> Reply<CheckConnectorResponse> {
         let (peer, request) = from_hostdesk(request)?;
-        let found = connectors::operations(&self.0, &peer.scope(&request.tenant)?, &request.connector)
-            .await
-            .map_err(db_error)?;
+        let found = connectors::usable_operations(&self.0, &peer.scope(&request.tenant)?, &request.connector).await?;
         Ok(Response::new(CheckConnectorResponse { connected: found.is_some(), operations: found.unwrap_or_default() }))
     }
 }

@@ -37,6 +37,7 @@ impl MeshService for Registry {
         from_mesh(request)?;
         Ok(Response::new(GetIssuerResponse {
             issuer: self.identity.issuer.iter().map(|issuer| issuer.name()).collect(),
+            scopes: self.identity.issuer.iter().flat_map(|issuer| issuer.scopes()).cloned().collect(),
         }))
     }
 

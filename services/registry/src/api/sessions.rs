@@ -170,6 +170,15 @@ impl SessionService for Registry {
         Ok(Response::new(ForwardResponse { capability_id, result_json }))
     }
 
+    async fn request_connection(&self, request: Request<RequestConnectionRequest>) -> Reply<RequestConnectionResponse> {
+        let (bearer, request) = from_key(request)?;
+        let session = self.sessions.session(&bearer, &request.session_id, Need::Use).await?;
+        input::names(&[("capability_id", &request.capability_id)])?;
+        let view = self.catalogue.view(&session.tenant).await?;
+        let url = self.sessions.gate(&session, view.require(&request.capability_id)?).connection_link(&bearer).await?;
+        Ok(Response::new(RequestConnectionResponse { url }))
+    }
+
     async fn close_session(&self, request: Request<CloseSessionRequest>) -> Reply<CloseSessionResponse> {
         let (bearer, request) = from_key(request)?;
         self.sessions.close(&bearer, &request.session_id).await?;

@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::bail;
-use capmesh_manifest::{Report, Trust};
+use capmesh_manifest::{Report, SettingType, Trust};
 use capmesh_package::Folder;
 use capmesh_platform::{
     capability::{Declared, origin_name},
@@ -60,7 +60,9 @@ impl From<Status> for Trouble {
     fn from(status: Status) -> Self {
         match reason_of(&status) {
             Some(Reason::InvalidInput | Reason::LimitExceeded) => Self::Refused(status.message().into()),
-            Some(Reason::CapabilityUnavailable) => Self::Unavailable(status.message().into()),
+            Some(Reason::CapabilityUnavailable | Reason::CredentialsRejected) => {
+                Self::Unavailable(status.message().into())
+            }
             _ => Self::Outage(status),
         }
     }
@@ -89,12 +91,17 @@ impl Candidate {
         let reject = |problem| Rejected { id: folder.report.id.clone(), problem };
         let manifest = folder.report.manifest.clone().ok_or_else(|| reject(errors(&folder.report, &file)))?;
         let version = folder.version().map_err(|error| reject(error.to_string()))?;
+        // It reads every file again, and only subjects' secrets need it.
+        let has_own_secrets = manifest.code_config.iter().any(|setting| setting.kind == SettingType::Secret);
+        let binding =
+            has_own_secrets.then(|| folder.binding()).transpose().map_err(|error| reject(error.to_string()))?;
         let source = if tenant.is_some() { manifest.id.clone() } else { name.to_owned() };
         let tenant = tenant.unwrap_or_default();
         Ok(Self {
             slot: Slot { origin, tenant: tenant.into(), source },
             declared: Declared::new(origin, tenant, version, manifest)
-                .map_err(|status| reject(status.message().into()))?,
+                .map_err(|status| reject(status.message().into()))?
+                .with_binding(binding.unwrap_or_default()),
             warnings: folder.report.warnings().map(|finding| finding.render(&file)).collect(),
             folder: Some(Arc::new(folder)),
         })
@@ -147,12 +154,13 @@ impl Slot {
     ) -> Result<()> {
         let (declared, warnings) = (served.map(|it| &it.declared), served.iter().flat_map(|it| &it.warnings));
         sqlx::query(
-            "INSERT INTO capabilities
-                 (origin, tenant, source, id, version, manifest, resolved, problem, warnings, hooks, off_by_default)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
+            "INSERT INTO capabilities AS old (origin, tenant, source, id, version, manifest, resolved, problem, warnings,
+                 hooks, off_by_default, binding, bound_since)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, coalesce($12, ''), coalesce($5, ''))
              ON CONFLICT (tenant, origin, source) DO UPDATE
              SET id = $4, version = $5, manifest = $6, resolved = $7, problem = $8, warnings = $9, hooks = $10,
-                 off_by_default = $11",
+                 off_by_default = $11, binding = coalesce($12, old.binding),
+                 bound_since = CASE WHEN old.binding <> $12 THEN $5 ELSE old.bound_since END",
         )
         .bind(origin_name(self.origin))
         .bind(&self.tenant)
@@ -165,6 +173,7 @@ impl Slot {
         .bind(warnings.map(|warning| printable(warning)).collect::<Vec<_>>())
         .bind(declared.iter().flat_map(|declared| declared.manifest.hooks.keys()).collect::<Vec<_>>())
         .bind(declared.is_some_and(|declared| declared.manifest.off_by_default))
+        .bind(declared.map(Declared::binding))
         .execute(database)
         .await
         .map(drop)

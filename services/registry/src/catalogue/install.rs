@@ -103,7 +103,7 @@ impl Catalogue {
         let request =
             RenderSecretsRequest { capability: declared.wire(), tenant: tenant.to_string(), ..Default::default() };
         let secrets = self.peers.config().render_secrets(request).await?.into_inner();
-        if secrets.missing.is_empty() {
+        if !secrets.rendered.is_empty() {
             let target = Target {
                 capability: declared.wire(),
                 secrets: secrets.rendered,

@@ -6,6 +6,7 @@ use capmesh_platform::{
     error::internal,
     identity::{SHARED_TENANT, Scope},
 };
+use capmesh_proto::config::v1::RenderSecretsResponse;
 use prost::Message;
 
 use super::Catalogue;
@@ -19,6 +20,7 @@ pub struct Answer {
     tenant: Scope,
     message: Arc<dyn Any + Send + Sync>,
     bytes: usize,
+    longest_age: Duration,
 }
 
 impl Cached for Answer {
@@ -35,7 +37,7 @@ impl Cached for Answer {
     }
 
     fn longest_age(&self) -> Duration {
-        LONGEST_AGE
+        self.longest_age
     }
 }
 
@@ -49,13 +51,29 @@ impl Catalogue {
     ) -> Result<Arc<T>> {
         let read = |_| async {
             let message = ask().await?;
-            Ok(Answer { tenant: tenant.clone(), bytes: 2 * message.encoded_len(), message: Arc::new(message) })
+            let secrets = (&message as &dyn Any).downcast_ref::<RenderSecretsResponse>();
+            let fresh_for = secrets.and_then(|secrets| Duration::try_from(secrets.access.as_ref()?.fresh_for?).ok());
+            let longest_age = fresh_for.map_or(LONGEST_AGE, |fresh_for| fresh_for.min(LONGEST_AGE));
+            Ok(Answer {
+                tenant: tenant.clone(),
+                bytes: 2 * message.encoded_len(),
+                message: Arc::new(message),
+                longest_age,
+            })
         };
-        let answer = self.settings.get(&[&[&***tenant], question].concat().join("\0"), read).await?;
+        let answer = self.settings.get(&key(tenant, question), read).await?;
         answer.message.downcast().map_err(|_| internal("two questions about settings have one name"))
+    }
+
+    pub fn invalidate_answer(&self, tenant: &Scope, question: &[&str]) {
+        self.settings.invalidate(&key(tenant, question));
     }
 
     pub fn invalidate_settings(&self, tenant: &str) {
         if tenant == SHARED_TENANT { self.settings.invalidate_all() } else { self.settings.invalidate_group(tenant) }
     }
+}
+
+fn key(tenant: &str, question: &[&str]) -> String {
+    [&[tenant], question].concat().join("\0")
 }

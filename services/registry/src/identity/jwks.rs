@@ -5,16 +5,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
+use capmesh_oauth::metadata_urls;
 use capmesh_platform::{
     error::{Reason, fail},
-    netguard::http_client,
+    netguard::{http_client, is_confidential},
 };
 use jsonwebtoken::jwk::Jwk;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::{Mutex, RwLock};
-use url::{Host, Url};
+use url::Url;
 
 use crate::Result;
 
@@ -70,17 +71,28 @@ impl KeySet {
     async fn fetch(&self) -> anyhow::Result<Arc<[Jwk]>> {
         let url = match &self.url {
             Some(url) => url.clone(),
-            None => {
-                let url = format!("{}/.well-known/openid-configuration", self.issuer.trim_end_matches('/'));
-                let metadata = self.document(url.parse()?).await?;
-                ensure!(metadata["issuer"] == self.issuer, "{url} is for the issuer {}", metadata["issuer"]);
-                trusted_url(metadata["jwks_uri"].as_str().with_context(|| format!("{url} has no jwks_uri"))?)?
-            }
+            None => self.published_url().await?,
         };
         let set = self.document(url).await?;
         // A key of an unknown kind must not take the others with it.
         let read = |key| Jwk::deserialize(key).inspect_err(|error| tracing::warn!(%error, "skipped an issuer's key"));
         Ok(set["keys"].as_array().context("the key set has no `keys`")?.iter().flat_map(read).collect())
+    }
+
+    /// OpenID Connect's address comes first, and then those of RFC 8414.
+    async fn published_url(&self) -> anyhow::Result<Url> {
+        let mut problems = Vec::new();
+        for url in metadata_urls(&self.issuer.parse()?).into_iter().rev() {
+            let found = self.document(url.clone()).await.and_then(|metadata| {
+                ensure!(metadata["issuer"] == self.issuer, "it is for the issuer {}", metadata["issuer"]);
+                trusted_url(metadata["jwks_uri"].as_str().context("it has no jwks_uri")?)
+            });
+            match found {
+                Ok(url) => return Ok(url),
+                Err(cause) => problems.push(format!("{url}: {cause:#}")),
+            }
+        }
+        bail!(problems.join("; "))
     }
 
     async fn document(&self, url: Url) -> anyhow::Result<Value> {
@@ -96,14 +108,6 @@ impl KeySet {
 /// Whoever can change the keys on their way can sign in as anyone.
 pub fn trusted_url(text: &str) -> anyhow::Result<Url> {
     let url = Url::parse(text)?;
-    let local = match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    };
-    ensure!(
-        url.scheme() == "https" || url.scheme() == "http" && local,
-        "{url} must be https, unless it is on loopback"
-    );
+    ensure!(is_confidential(&url), "{url} must be https, unless it is on loopback");
     Ok(url)
 }

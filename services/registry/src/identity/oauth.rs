@@ -1,5 +1,6 @@
 //! OAuth access tokens: JWTs from the one issuer that the operator names.
 
+use capmesh_manifest::is_id;
 use capmesh_platform::{cipher::sha256_hex, ids::TenantId, subject, time::timestamp};
 use capmesh_proto::registry::v1::{AccessToken, Key, KeyKind};
 use chrono::{DateTime, Utc};
@@ -27,10 +28,13 @@ pub struct OAuthSettings {
     /// Accept OAuth access tokens whose `iss` is exactly this
     #[arg(long, env = "CAPMESH_OAUTH_ISSUER", value_name = "URL", requires = "oauth_audience")]
     oauth_issuer: Option<String>,
-    /// A token's `aud` must hold one of these, such as the gateway's public URL
+    /// A token's `aud` must hold one of these, such as the gateway's public URL. An origin also stands for its /mcp URLs
     #[arg(long, env = "CAPMESH_OAUTH_AUDIENCE", value_name = "AUD", value_delimiter = ',', requires = "oauth_issuer")]
     oauth_audience: Vec<String>,
-    /// Where the issuer's keys are [default: the `jwks_uri` of its OpenID configuration]
+    /// The scopes that clients should ask the issuer for. Entra ID gives no token without one
+    #[arg(long, env = "CAPMESH_OAUTH_SCOPES", value_name = "SCOPE", value_delimiter = ',', requires = "oauth_issuer")]
+    oauth_scopes: Vec<String>,
+    /// Where the issuer's keys are [default: the `jwks_uri` of its metadata]
     #[arg(long, env = "CAPMESH_OAUTH_JWKS_URL", value_name = "URL", value_parser = trusted_url)]
     oauth_jwks_url: Option<Url>,
     /// The algorithms that a token may be signed with
@@ -73,6 +77,10 @@ impl Issuer {
         &self.name
     }
 
+    pub fn scopes(&self) -> &[String] {
+        &self.settings.oauth_scopes
+    }
+
     /// The subject key that a token stands in for. Its id is the same for all of one person's tokens.
     pub async fn key_for(&self, token: &str, tenants: &Tenants) -> Result<Key> {
         let (claims, settings) = (self.signed_claims(token).await?, &self.settings);
@@ -97,8 +105,7 @@ impl Issuer {
         let user_id = registered.as_deref().and_then(subject::user_id).unwrap_or_default().into();
         // A digest, so that no choice of `sub` can be a registered subject's id, and no child learns it.
         let id = format!("oauth-{}", &sha256_hex(json!([self.name, tenant, sub]).to_string())[..32]);
-        // RFC 9068: where no person has signed in, `sub` is the client's own id.
-        let kind = if ["client_id", "azp"].iter().any(|name| claims[name] == sub) { "api_key" } else { "user" };
+        let kind = if is_machine(&claims, sub) { "api_key" } else { "user" };
         Ok(Key {
             kind: KeyKind::Subject.into(),
             tenant: tenant.into(),
@@ -124,9 +131,9 @@ impl Issuer {
         if header.crit.is_some() {
             return Err(refused("the token needs an extension (`crit`) that is not supported"));
         }
-        let mut rules = Validation { leeway: SKEW_SECONDS, validate_nbf: true, ..Validation::new(header.alg) };
+        let mut rules =
+            Validation { leeway: SKEW_SECONDS, validate_nbf: true, validate_aud: false, ..Validation::new(header.alg) };
         rules.set_issuer(&[&self.name]);
-        rules.set_audience(&self.settings.oauth_audience);
         rules.set_required_spec_claims(&["exp", "iss", "aud"]);
         let may_sign = |Jwk { common, .. }: &&Jwk| {
             common.public_key_use.as_ref().is_none_or(|purpose| *purpose == PublicKeyUse::Signature)
@@ -138,10 +145,10 @@ impl Issuer {
                 // The library also takes a list of issuers.
                 Ok(token) if token.claims["iss"] != self.name => refused("the token is from another issuer"),
                 Ok(token) if token.claims.get("nbf").is_some_and(Value::is_null) => malformed(),
+                Ok(token) if !self.is_for_us(&token.claims["aud"]) => refused("the token is for another audience"),
                 Ok(token) => return Ok(token.claims),
                 Err(ErrorKind::InvalidSignature) => continue,
                 Err(ErrorKind::InvalidIssuer) => refused("the token is from another issuer"),
-                Err(ErrorKind::InvalidAudience) => refused("the token is for another audience"),
                 Err(ErrorKind::ImmatureSignature) => refused("the token is not valid yet"),
                 Err(ErrorKind::ExpiredSignature) => refused("the token has expired"),
                 Err(ErrorKind::MissingRequiredClaim(claim) | ErrorKind::InvalidClaimFormat(claim)) => {
@@ -152,6 +159,41 @@ impl Issuer {
         }
         Err(refused("the token's signature fits none of the issuer's keys"))
     }
+
+    /// A client asks for a token for the URL that it calls, so all of one gateway's count as one audience.
+    fn is_for_us(&self, aud: &Value) -> bool {
+        let named = aud.as_array().map_or(std::slice::from_ref(aud), Vec::as_slice);
+        named.iter().filter_map(Value::as_str).any(|named| {
+            let gateway = gateway_origin(named);
+            self.settings
+                .oauth_audience
+                .iter()
+                .any(|ours| ours == named || gateway.is_some() && gateway_origin(ours) == gateway)
+        })
+    }
+}
+
+/// For an origin, its `/mcp`, or `/mcp/<capability>`.
+fn gateway_origin(audience: &str) -> Option<String> {
+    let origin = Url::parse(audience).ok().map(|url| url.origin()).filter(url::Origin::is_tuple)?.ascii_serialization();
+    let path = audience.strip_prefix(&origin)?;
+    let path = path.strip_suffix('/').unwrap_or(path);
+    (["", "/mcp"].contains(&path) || path.strip_prefix("/mcp/").is_some_and(is_id)).then_some(origin)
+}
+
+/// Whether a client has asked for the token for itself, with no person signed in.
+fn is_machine(claims: &Value, subject: &str) -> bool {
+    let text = |name: &str| claims[name].as_str().unwrap_or_default();
+    let (sub, clients) = (text("sub"), ["client_id", "azp", "cid"].map(text));
+    let is_client = |name: &str| !name.is_empty() && clients.contains(&name);
+    let standard = is_client(sub) || is_client(subject);
+    let auth0 = sub.ends_with("@clients") || ["client-credentials", "client_credentials"].contains(&text("gty"));
+    let keycloak = text("preferred_username").strip_prefix("service-account-").is_some_and(|name| {
+        clients.iter().any(|client| !client.is_empty() && client.to_lowercase() == name.to_lowercase())
+    });
+    // `idtyp` is optional. A person's `sub` differs for each application, and so is never the `oid`.
+    let entra = text("idtyp") == "app" || !sub.is_empty() && sub == text("oid") && claims["scp"].is_null();
+    standard || auth0 || keycloak || entra
 }
 
 fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {

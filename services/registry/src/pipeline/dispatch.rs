@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use capmesh_platform::{
-    error::{Reason, fail, reason_named, reason_of},
+    error::{Reason, fail, fail_about, reason_named, reason_of},
     heavy, load,
     neighbours::CallEvents,
     time::wire_duration,
@@ -11,7 +11,7 @@ use capmesh_platform::{
 use capmesh_proto::{
     common::v1::CallContext,
     registry::v1::ToolProgress,
-    supervisor::v1::{CancelCallRequest, InvokeRequest, invoke_response::Event},
+    supervisor::v1::{CancelCallRequest, Ended, InvokeRequest, invoke_response::Event},
 };
 use futures::TryStreamExt;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -61,8 +61,23 @@ impl Admitted<'_> {
         Ok(CallContext { call_id, idempotency_key, lineage, ..self.gate.context_with_limits().await? })
     }
 
+    /// A request that the server has refused for its token is made once more, with a new one.
     pub(super) async fn dispatch(&self, arguments_json: &str) -> (End, Release) {
-        let (entry, started, mut newer_listing) = (self.gate.entry, Instant::now(), None);
+        let (started, mut repeated) = (Instant::now(), false);
+        loop {
+            let (refusal, release) = match self.send(arguments_json, started).await {
+                (End::Refused(refusal), release) => (refusal, release),
+                ran => return ran,
+            };
+            if let Err(refusal) = Box::pin(self.gate.renew_token(refusal, repeated)).await {
+                return (End::Refused(refusal), release);
+            }
+            repeated = true;
+        }
+    }
+
+    async fn send(&self, arguments_json: &str, started: Instant) -> (End, Release) {
+        let (entry, mut newer_listing) = (self.gate.entry, None);
         for _ in 0..MAX_TRIES {
             let request = match self.request(arguments_json, started, newer_listing.take()).await {
                 Ok(request) => request,
@@ -155,10 +170,10 @@ impl Admitted<'_> {
                     End::Answered(outcome::judge(result, entry.manifest().transport.outcome_by_is_error))
                 }
                 Some(Event::Ended(ended)) => match reason_named(&ended.reason).unwrap_or(Reason::Internal) {
-                    reason if ended.dispatched => End::Lost(self.failure(reason, &ended.message)),
+                    reason if ended.dispatched => End::Lost(self.failure(reason, &ended)),
                     Reason::ToolWithheld if unchanged => return Ok(None),
                     Reason::ToolWithheld => End::Refused(withheld(entry, &self.tool)),
-                    reason => End::Refused(withdrawn.unwrap_or_else(|| self.failure(reason, &ended.message))),
+                    reason => End::Refused(withdrawn.unwrap_or_else(|| self.failure(reason, &ended))),
                 },
                 None => continue,
             };
@@ -166,8 +181,9 @@ impl Admitted<'_> {
         }
     }
 
-    fn failure(&self, reason: Reason, report: &str) -> Status {
-        self.call.terms.reader.refusal(self.gate.entry.declared.key.origin, fail(reason, report))
+    fn failure(&self, reason: Reason, Ended { message, scope, .. }: &Ended) -> Status {
+        let status = if scope.is_empty() { fail(reason, message) } else { fail_about(reason, message, "scope", scope) };
+        self.call.terms.reader.refusal(self.gate.entry.declared.key.origin, status)
     }
 
     /// If this fails, the call runs to its timeout and the stream still tells how it ended.

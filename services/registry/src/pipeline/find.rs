@@ -60,7 +60,7 @@ impl Call {
         let (gate, tool) = found?;
         let Some(tool) = tool else {
             gate.enabled()?;
-            if gate.entry.listed.is_none() {
+            if gate.entry.listed.is_none() || gate.entry.awaits_connection() {
                 Box::pin(gate.decide(None)).await?;
             }
             return Err(fail(Reason::UnknownTool, format!("`{}` has no tool `{}`", gate.entry.id(), request.tool)));

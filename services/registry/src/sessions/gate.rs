@@ -16,6 +16,7 @@ use capmesh_proto::{
     quota::v1::{MeasureRequest, ReserveResponse},
     registry::v1::CapabilityState,
 };
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tonic::Status;
 
@@ -36,14 +37,16 @@ pub struct Gate<'a> {
     pub entry: &'a Entry,
     unmet: OnceCell<Result<BTreeMap<String, String>>>,
     pub(super) secrets: OnceCell<Result<Arc<RenderSecretsResponse>>>,
+    /// Takes the place of `secrets` once the server has refused their token.
+    pub(super) renewed: Mutex<Option<Arc<RenderSecretsResponse>>>,
     quotas: OnceCell<Result<Vec<QuotaState>>>,
     pub(super) limits: OnceCell<Result<Arc<ReserveResponse>>>,
 }
 
 impl Sessions {
     pub fn gate<'a>(&'a self, session: &'a Session, entry: &'a Entry) -> Gate<'a> {
-        let (unmet, secrets, quotas, limits) = Default::default();
-        Gate { sessions: self, session, entry, unmet, secrets, quotas, limits }
+        let (unmet, secrets, renewed, quotas, limits) = Default::default();
+        Gate { sessions: self, session, entry, unmet, secrets, renewed, quotas, limits }
     }
 }
 
@@ -139,7 +142,7 @@ impl<'a> Gate<'a> {
         }
         lacking.extend(self.secrets().await?.iter().flat_map(|secrets| secrets.missing.clone()));
         if lacking.is_empty() {
-            return Ok(());
+            return self.connected().await;
         }
         Err(fail(Reason::DependencyUnmet, format!("`{}` lacks a dependency: {}", self.entry.id(), lacking.join("; "))))
     }
@@ -205,8 +208,8 @@ impl<'a> Gate<'a> {
     }
 
     pub(super) async fn list_with_secrets(&self) -> Result<()> {
-        let (catalogue, target) = (&self.sessions.catalogue, self.target().await?);
-        catalogue.list_with_secrets(&self.entry.declared, &self.session.tenant, target).await
+        let (catalogue, declared, tenant) = (&self.sessions.catalogue, &self.entry.declared, &self.session.tenant);
+        self.with_token(|| async { catalogue.list_with_secrets(declared, tenant, self.target().await?).await }).await
     }
 
     /// The resources and prompts that the session's server has.

@@ -1,6 +1,7 @@
 //! Sessions: one subject's or the owner's view of the tools, with its grants frozen. A [`Gate`] says what one may use.
 
 mod claims;
+mod connection;
 mod explain;
 mod gate;
 mod listing;

@@ -113,14 +113,16 @@ impl Sessions {
                     continue;
                 }
                 record.capability_id = entry.id().into();
-                let request = RelayRequest {
-                    target: Some(gate.target().await?),
-                    context: Some(gate.context()),
-                    method: method.into(),
-                    params_json: params.text(),
+                let relay = || async {
+                    let request = RelayRequest {
+                        target: Some(gate.target().await?),
+                        context: Some(gate.context()),
+                        method: method.into(),
+                        params_json: params.text(),
+                    };
+                    self.peers.supervisor(&session.tenant, entry.id()).relay(patient(request, RELAY_WAIT)).await
                 };
-                let mut supervisor = self.peers.supervisor(&session.tenant, entry.id());
-                let response = supervisor.relay(patient(request, RELAY_WAIT)).await;
+                let response = gate.with_token(relay).await;
                 let response =
                     response.map_err(|failure| Reader::of(bearer).refusal(entry.declared.key.origin, failure))?;
                 return Ok((entry.id().to_owned(), response.into_inner().result_json));

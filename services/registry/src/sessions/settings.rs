@@ -5,7 +5,7 @@ use std::sync::Arc;
 use capmesh_platform::{error::internal, json};
 use capmesh_proto::{
     common::v1::{CallContext, QuotaLimit},
-    config::v1::{RenderSecretsRequest, RenderSecretsResponse, ResolveRequest},
+    config::v1::{Refusal, RenderSecretsRequest, RenderSecretsResponse, ResolveRequest},
     quota::v1::ReserveRequest,
     supervisor::v1::Target,
 };
@@ -15,11 +15,13 @@ use tonic::{Response, Status};
 use super::Gate;
 use crate::Result;
 
+const SECRETS: &str = "secrets";
+
 impl Gate<'_> {
     /// What the supervisor runs for this session. Ask only once the dependencies are met.
     pub async fn target(&self) -> Result<Target> {
         let RenderSecretsResponse { rendered, plain, personal, .. } =
-            self.secrets().await?.cloned().unwrap_or_default();
+            self.secrets().await?.as_deref().cloned().unwrap_or_default();
         let egress = self.egress().await?;
         Ok(Target { capability: self.entry.declared.wire(), secrets: rendered, redact: plain, personal, egress })
     }
@@ -44,22 +46,39 @@ impl Gate<'_> {
     }
 
     /// `None` for a capability that takes none.
-    pub(super) async fn secrets(&self) -> Result<Option<&RenderSecretsResponse>> {
+    pub(super) async fn secrets(&self) -> Result<Option<Arc<RenderSecretsResponse>>> {
         if self.entry.manifest().transport.secrets.is_empty() {
             return Ok(None);
         }
-        let sealed = self.session.secrets.get(&self.entry.reference).map_or("", String::as_str);
-        let ask = || async {
-            let request = RenderSecretsRequest {
-                capability: self.entry.declared.wire(),
-                tenant: self.session.tenant.to_string(),
-                subject: self.session.subject.to_string(),
-                sealed: hex::decode(sealed).map_err(internal)?,
-            };
-            self.sessions.peers.config().render_secrets(request).await
+        if let Some(renewed) = self.renewed.lock().clone() {
+            return Ok(Some(renewed));
+        }
+        let read = self.secrets.get_or_init(|| Box::pin(self.kept(SECRETS, self.handed_over(), || self.render(None))));
+        read.await.clone().map(Some)
+    }
+
+    /// Asks past the cache, since the server has refused the token that was in it.
+    pub(super) async fn render_anew(&self, refusal: Refusal) -> Result<()> {
+        let renewed = self.render(Some(refusal)).await.map_err(|cause| self.unreadable(SECRETS, &cause))?;
+        self.sessions.catalogue.invalidate_answer(&self.session.tenant, &self.question(SECRETS, self.handed_over()));
+        *self.renewed.lock() = Some(Arc::new(renewed.into_inner()));
+        Ok(())
+    }
+
+    fn handed_over(&self) -> &str {
+        self.session.secrets.get(&self.entry.reference).map_or("", String::as_str)
+    }
+
+    async fn render(&self, refusal: Option<Refusal>) -> Result<Response<RenderSecretsResponse>> {
+        let request = RenderSecretsRequest {
+            capability: self.entry.declared.wire(),
+            tenant: self.session.tenant.to_string(),
+            subject: self.session.subject.to_string(),
+            sealed: hex::decode(self.handed_over()).map_err(internal)?,
+            owner: self.session.owner,
+            refusal,
         };
-        let read = self.secrets.get_or_init(|| Box::pin(self.kept("secrets", sealed, ask)));
-        read.await.as_deref().map(Some).map_err(Status::clone)
+        self.sessions.peers.config().render_secrets(request).await
     }
 
     /// The hosts that the tenant's settings add to `sandbox.egress`.
@@ -78,14 +97,18 @@ impl Gate<'_> {
     }
 
     /// Sessions of one subject share the answer, if what is `frozen` in them is the same.
+    fn question<'q>(&'q self, what: &'q str, frozen: &'q str) -> [&'q str; 5] {
+        let who = if self.session.owner { "owner" } else { &self.session.subject };
+        [what, &self.entry.reference, self.entry.declared.version(), who, frozen]
+    }
+
     async fn kept<T: Message + 'static, F: Future<Output = Result<Response<T>>>>(
         &self,
         what: &str,
         frozen: &str,
         ask: impl FnOnce() -> F,
     ) -> Result<Arc<T>> {
-        let (session, entry) = (self.session, self.entry);
-        let question = [what, &entry.reference, entry.declared.version(), &session.subject, frozen];
+        let (session, question) = (self.session, self.question(what, frozen));
         let answer = self
             .sessions
             .catalogue

@@ -9,7 +9,7 @@ use capmesh_platform::{
 pub use capmesh_proto::common::v1::settings_scope::Scope as Holder;
 use capmesh_proto::{
     common::v1::SettingsScope,
-    config::v1::{Change, WriteRequest},
+    config::v1::{Change, DisconnectSubjectsRequest, WriteRequest},
     registry::v1::*,
 };
 use serde_json::json;
@@ -18,7 +18,7 @@ use super::{Tenants, orphan};
 use crate::{Result, audit};
 
 impl Tenants {
-    /// Removes a role or a subject's registration, with its settings.
+    /// Removes a role or a subject's registration, with its settings and connections.
     pub async fn remove(&self, bearer: &Bearer, tenant: &str, scope: Holder) -> Result<()> {
         let tenant = bearer.manages(tenant)?;
         let (what, name, declared, sql) = match &scope {
@@ -56,8 +56,22 @@ impl Tenants {
             ..Default::default()
         })
         .await?;
+        if declared == Declared::Subject {
+            self.disconnect(&tenant, vec![name.clone()]).await?;
+        }
         let entry = audit::Entry::new(&format!("{what}.delete"), &tenant, bearer.id(), json!({what: name}));
         self.audit.record(&mut *transaction, entry).await?;
         self.catalogue.commit_change(&tenant, transaction).await
+    }
+
+    /// Whoever gets such a subject's name later must not get its accounts.
+    pub(super) async fn disconnect(&self, tenant: &str, subjects: Vec<String>) -> Result<()> {
+        if subjects.is_empty() {
+            return Ok(());
+        }
+        let request = DisconnectSubjectsRequest { tenant: tenant.into(), subjects };
+        let disconnected = self.peers.authorization().disconnect_subjects(request).await;
+        self.catalogue.invalidate_settings(tenant);
+        disconnected.map(drop)
     }
 }

@@ -30,7 +30,8 @@ type Row = (String, String, String, sqlx::types::Json<std::collections::BTreeMap
 impl Upkeep {
     pub(super) async fn reseal_all(&self) -> Result<Vec<ResealReport>> {
         let settings = client!(Config, self.mesh.config).reseal(patient(config::ResealRequest {})).await?;
-        let settings = settings.into_inner().report.unwrap_or_default();
+        let config::ResealResponse { report, connections } = settings.into_inner();
+        let settings = report.unwrap_or_default();
         let key_fingerprint = settings.key_fingerprint.clone();
         let mut sessions = ResealReport { kind: "sessions".into(), key_fingerprint, ..Default::default() };
         for table in SESSIONS {
@@ -38,7 +39,7 @@ impl Upkeep {
         }
         self.registry.sessions.cache.invalidate_all();
         let connectors = self.hostdesk().await?.reseal(patient(hostdesk::ResealRequest {})).await?.into_inner();
-        Ok([settings, sessions].into_iter().chain(connectors.report).collect())
+        Ok([settings, sessions].into_iter().chain(connectors.report).chain(connections).collect())
     }
 
     async fn reseal_table(&self, [table, column, id_type, live]: [&str; 4], report: &mut ResealReport) -> Result<()> {

@@ -5,10 +5,11 @@ use capmesh_platform::{
     capability::Declared,
     error::{Reason, fail},
     identity::{from_mesh, from_peer},
+    time::duration,
 };
 use capmesh_proto::store::v1::{
     meter_service_server::MeterService, schema_service_server::SchemaService,
-    setting_row_service_server::SettingRowService, *,
+    sealed_row_service_server::SealedRowService, setting_row_service_server::SettingRowService, *,
 };
 use tonic::{Request, Response};
 
@@ -90,5 +91,26 @@ impl SettingRowService for Api {
         }
         setting_rows::write(&self.store.pool, edits).await?;
         Ok(Response::new(WriteSettingRowsResponse {}))
+    }
+}
+
+#[tonic::async_trait]
+impl SealedRowService for Api {
+    async fn read_sealed_rows(&self, request: Request<ReadSealedRowsRequest>) -> Reply<ReadSealedRowsResponse> {
+        let (peer, request) = from_peer(request)?;
+        let rows = self.store.read_sealed(&peer.scope(&request.tenant)?, request).await?;
+        Ok(Response::new(ReadSealedRowsResponse { rows }))
+    }
+
+    async fn swap_sealed_row(&self, request: Request<SwapSealedRowRequest>) -> Reply<SwapSealedRowResponse> {
+        let (peer, SwapSealedRowRequest { row, expected, ttl, announce }) = from_peer(request)?;
+        let (row, ttl) = (row.unwrap_or_default(), ttl.map(|ttl| duration("ttl", Some(ttl))).transpose()?);
+        let swapped = self.store.swap_sealed(&peer.scope(&row.tenant)?, &row, &expected, ttl, announce).await?;
+        Ok(Response::new(SwapSealedRowResponse { swapped }))
+    }
+
+    async fn scan_sealed_rows(&self, request: Request<ScanSealedRowsRequest>) -> Reply<ScanSealedRowsResponse> {
+        let rows = self.store.scan_sealed(from_mesh(request)?.after.unwrap_or_default()).await?;
+        Ok(Response::new(ScanSealedRowsResponse { rows }))
     }
 }

@@ -13,9 +13,9 @@ use capmesh_proto::{
     common::v1::Capability,
     store::v1::{
         document_service_server::DocumentServiceServer, meter_service_server::MeterServiceServer,
-        schema_service_server::SchemaServiceServer, setting_row_service_server::SettingRowServiceServer,
-        store_service_server::StoreServiceServer, table_service_server::TableServiceServer,
-        upkeep_service_server::UpkeepServiceServer,
+        schema_service_server::SchemaServiceServer, sealed_row_service_server::SealedRowServiceServer,
+        setting_row_service_server::SettingRowServiceServer, store_service_server::StoreServiceServer,
+        table_service_server::TableServiceServer, upkeep_service_server::UpkeepServiceServer,
     },
 };
 use tonic::Status;
@@ -35,6 +35,7 @@ pub fn add(store: Arc<Store>, tables: Arc<Tables>, mesh: &Mesh, routes: &mut Rou
     route!(routes, DocumentServiceServer, api.clone());
     route!(routes, MeterServiceServer, api.clone());
     route!(routes, SettingRowServiceServer, api.clone());
+    route!(routes, SealedRowServiceServer, api.clone());
     route!(routes, TableServiceServer, api.clone());
     route!(routes, UpkeepServiceServer, api.clone());
     route!(routes, StoreServiceServer, api);

@@ -18,9 +18,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tonic::{Request, Response, Status};
 
 use super::{Api, key};
-use crate::{schema::Schema, setting_rows};
+use crate::{SCHEMA, schema::Schema, setting_rows};
 
 const RULES: &Rules = &[("settings", Rule::Omit("{value,secret,cipher_text}"))];
+/// For the store's own schema. Its lists of schemas lose a row when that schema is dropped.
+const OWN_RULES: &Rules =
+    &[("schemas", Rule::Shared), ("table_sets", Rule::Shared), ("sealed_rows", Rule::Omit("{sealed}"))];
 
 impl Api {
     async fn export(&self, export: &mut Export) -> Result<(), Status> {
@@ -29,11 +32,12 @@ impl Api {
             export.schema(pool, &Schema::of(&key)?.to_string(), &key.reference(), RULES).await?;
             export.schema(pool, &Schema::of_tables(&key)?.to_string(), &key.reference(), &[]).await?;
         }
-        Ok(())
+        export.schema(pool, SCHEMA, "", OWN_RULES).await
     }
 
     async fn purge(&self, tenant: &Scope) -> Result<u64, Status> {
-        let (pool, mut removed) = (&self.store.pool, 0);
+        let pool = &self.store.pool;
+        let mut removed = tenant_data::purge(pool, SCHEMA, OWN_RULES, tenant).await?;
         for key in capabilities(pool, Some(tenant)).await? {
             if key.origin == Origin::Owner {
                 // The tables first: a purge that is repeated finds them only through the other schema's row.

@@ -33,11 +33,19 @@ const MAX_PROGRESS_BYTES: usize = 4096;
 pub struct Fault {
     pub reason: Reason,
     pub message: String,
+    /// The scopes that a server asks for, when it finds a token too weak.
+    pub scope: String,
+}
+
+impl From<String> for Fault {
+    fn from(message: String) -> Self {
+        Self::unavailable(message)
+    }
 }
 
 impl Fault {
     pub fn new(reason: Reason, message: impl ToString) -> Self {
-        Self { reason, message: message.to_string() }
+        Self { reason, message: message.to_string(), scope: String::new() }
     }
 
     pub fn crashed(message: impl ToString) -> Self {
@@ -46,6 +54,19 @@ impl Fault {
 
     pub fn unavailable(message: impl ToString) -> Self {
         Self::new(Reason::CapabilityUnavailable, message)
+    }
+
+    pub fn is_rejection(&self) -> bool {
+        self.reason == Reason::CredentialsRejected
+    }
+
+    /// As it is reported where no tool has run.
+    pub fn before_dispatch(self) -> Self {
+        if self.is_rejection() { self } else { Self::unavailable(self.message) }
+    }
+
+    pub fn reworded(self, words: impl FnOnce(&str) -> String) -> Self {
+        Self { message: words(&self.message), ..self }
     }
 
     pub fn oversized() -> Self {

@@ -9,7 +9,7 @@ use capmesh_platform::json::parse;
 use serde_json::{Map, Value, json};
 use tokio::time::timeout;
 
-use super::{Connection, Params, Reply, connection::MAX_CONTROL_BYTES};
+use super::{Connection, Fault, Params, Reply, connection::MAX_CONTROL_BYTES};
 
 const NAME: &str = "capmesh";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -54,7 +54,7 @@ impl Connection {
     }
 
     /// With no `era`, probes for the newer and falls back to the older.
-    pub async fn open(self: &Arc<Self>, era: Option<Era>) -> Result<Agreed, String> {
+    pub async fn open(self: &Arc<Self>, era: Option<Era>) -> Result<Agreed, Fault> {
         self.opening.store(true, Ordering::Relaxed);
         if era != Some(Era::Initialize) {
             let mut probe =
@@ -73,15 +73,15 @@ impl Connection {
     }
 
     /// `versions` is the result's field with the server's version, or with a list of them.
-    fn agree(&self, reply: Reply, versions: &str) -> Result<Agreed, String> {
-        let failed = |why: String| format!("the MCP handshake failed: {why}");
+    fn agree(&self, reply: Reply, versions: &str) -> Result<Agreed, Fault> {
+        let failed = |why: String| Fault::unavailable(format!("the MCP handshake failed: {why}"));
         let mut result = match reply {
             Reply::Result(result) if result.get().len() <= MAX_CONTROL_BYTES => parse(result.get()).unwrap_or_default(),
             Reply::Result(_) => {
                 return Err(failed(format!("its result is over the limit of {MAX_CONTROL_BYTES} bytes")));
             }
             Reply::Error(error) => return Err(failed(format!("error {}: {}", error.code, error.message))),
-            Reply::Lost(fault) => return Err(fault.message),
+            Reply::Lost(fault) => return Err(fault.before_dispatch()),
         };
         let (era, version) = match &result[versions] {
             Value::Array(all) if all.contains(&json!(DISCOVER_VERSION)) => (Era::Discover, DISCOVER_VERSION.into()),

@@ -8,6 +8,8 @@ use std::{
     time::Duration,
 };
 
+use capmesh_oauth::Challenge;
+use capmesh_platform::error::Reason;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use reqwest::{
     Client, Method, RequestBuilder, Response, StatusCode,
@@ -101,6 +103,7 @@ impl Http {
             return if self.endpoint.get().is_some() { Ok(()) } else { self.read_reply(response).await };
         }
 
+        let rejection = rejection(&response);
         let body = whole_body(response).await?;
         let quoted = self.connection.journal.redactor().text(body.trim());
         let refusal =
@@ -131,7 +134,10 @@ impl Http {
         if NOT_UNDERSTOOD.contains(&status) {
             self.connection.outdated.cancel();
         }
-        Err(Fault::crashed(refusal))
+        Err(match rejection {
+            Some(scope) => Fault { scope, ..Fault::new(Reason::CredentialsRejected, refusal) },
+            None => Fault::crashed(refusal),
+        })
     }
 
     async fn read_reply(&self, response: Response) -> Result<(), Fault> {
@@ -159,6 +165,10 @@ impl Http {
     async fn open_event_stream(self: &Arc<Self>) -> Result<bool, Fault> {
         let response =
             self.request(Method::GET, &self.url).header(ACCEPT, EVENT_STREAM).send().await.map_err(broken)?;
+        if let Some(scope) = rejection(&response) {
+            let refusal = format!("the server answered HTTP {}", response.status());
+            return Err(Fault { scope, ..Fault::new(Reason::CredentialsRejected, refusal) });
+        }
         if !response.status().is_success() || !is_event_stream(&response) {
             return Ok(false);
         }
@@ -204,13 +214,25 @@ impl Http {
     }
 
     fn without_secrets(&self, fault: Fault) -> Fault {
-        Fault::new(fault.reason, self.connection.journal.redactor().text(&fault.message))
+        fault.reworded(|message| self.connection.journal.redactor().text(message))
     }
 }
 
 /// Leaves the URL out, which may hold a token.
 fn broken(error: reqwest::Error) -> Fault {
     Fault::crashed(format!("cannot talk to the server: {:#}", anyhow::Error::from(error.without_url())))
+}
+
+/// `Some` if the server refuses the credentials, with the scopes that it wants if the token is only too weak.
+fn rejection(response: &Response) -> Option<String> {
+    let Challenge { error, scope, .. } = Challenge::of(response.headers());
+    match response.status() {
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN if error == "insufficient_scope" && !scope.is_empty() => {
+            Some(scope)
+        }
+        StatusCode::UNAUTHORIZED => Some(String::new()),
+        _ => None,
+    }
 }
 
 fn is_event_stream(response: &Response) -> bool {

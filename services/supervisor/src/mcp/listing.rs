@@ -9,7 +9,7 @@ use capmesh_platform::heavy;
 use capmesh_proto::supervisor::v1::Listing;
 use serde_json::{Value, json, value::RawValue};
 
-use super::{Agreed, Connection, Era, Params, Reply, headers};
+use super::{Agreed, Connection, Era, Fault, Params, Reply, headers};
 use crate::spec::digest;
 
 const MAX_PAGES: usize = 1000;
@@ -22,7 +22,7 @@ pub struct Tools {
     pub digest: String,
 }
 
-pub async fn tools(connection: &Arc<Connection>, agreed: &Agreed) -> Result<Tools, String> {
+pub async fn tools(connection: &Arc<Connection>, agreed: &Agreed) -> Result<Tools, Fault> {
     connection.list_changed.store(false, Ordering::Relaxed);
     let json = all_pages(connection, "tools/list", "tools").await?;
     // Some servers list in the order of a hash table, which is no change.
@@ -56,7 +56,7 @@ pub async fn whole(connection: &Arc<Connection>, agreed: &Agreed, tools: &Tools)
             return "[]".to_owned();
         }
         all_pages(connection, method, field).await.unwrap_or_else(|cause| {
-            connection.journal.write("host", &cause);
+            connection.journal.write("host", &cause.message);
             "[]".to_owned()
         })
     };
@@ -71,7 +71,7 @@ pub async fn whole(connection: &Arc<Connection>, agreed: &Agreed, tools: &Tools)
     }
 }
 
-async fn all_pages(connection: &Arc<Connection>, method: &str, field: &str) -> Result<String, String> {
+async fn all_pages(connection: &Arc<Connection>, method: &str, field: &str) -> Result<String, Fault> {
     let misshapen = |error: serde_json::Error| format!("the result of {method} is not as MCP describes it: {error}");
     let (mut items, mut bytes, mut cursors) = (Vec::<Box<RawValue>>::new(), 0, HashSet::new());
     let mut params = Params::default();
@@ -79,25 +79,25 @@ async fn all_pages(connection: &Arc<Connection>, method: &str, field: &str) -> R
         let page = match connection.request(method, params, None).reply().await {
             Reply::Result(page) => page,
             Reply::Error(error) if error.code == METHOD_NOT_FOUND && cursors.is_empty() => return Ok("[]".into()),
-            Reply::Error(error) => return Err(format!("{method} failed: {}", error.message)),
-            Reply::Lost(fault) => return Err(fault.message),
+            Reply::Error(error) => return Err(format!("{method} failed: {}", error.message).into()),
+            Reply::Lost(fault) => return Err(fault.before_dispatch()),
         };
         bytes += page.get().len();
         heavy::begin_if_large(bytes).await;
         if bytes > MAX_LIST_BYTES {
-            return Err(format!("{method} is over the limit of {} MiB", MAX_LIST_BYTES >> 20));
+            return Err(format!("{method} is over the limit of {} MiB", MAX_LIST_BYTES >> 20).into());
         }
         let page: HashMap<String, &RawValue> = serde_json::from_str(page.get()).map_err(misshapen)?;
         let text = |name: &str| page.get(name).map_or("null", |value| value.get());
         items.extend(serde_json::from_str::<Option<Vec<_>>>(text(field)).map_err(misshapen)?.unwrap_or_default());
         // An empty cursor is a cursor like any other.
         let Some(cursor) = serde_json::from_str::<Option<String>>(text("nextCursor")).map_err(misshapen)? else {
-            return serde_json::to_string(&items).map_err(misshapen);
+            return Ok(serde_json::to_string(&items).map_err(misshapen)?);
         };
         if !cursors.insert(cursor.clone()) {
-            return Err(format!("{method} never ends: the server gave the same cursor twice"));
+            return Err(format!("{method} never ends: the server gave the same cursor twice").into());
         }
         params = Params::default().with("cursor", cursor);
     }
-    Err(format!("{method} is over the limit of {MAX_PAGES} pages"))
+    Err(format!("{method} is over the limit of {MAX_PAGES} pages").into())
 }

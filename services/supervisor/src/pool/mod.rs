@@ -60,7 +60,7 @@ struct Waiter {
 
 struct Failing {
     spec: Arc<Spec>,
-    cause: String,
+    cause: Fault,
     pause: Duration,
     until: Instant,
 }
@@ -147,8 +147,8 @@ impl Pool {
         let failing = state.failing.values().filter(|failing| wanted(&failing.spec));
         // Other subjects' sessions are shown this too.
         let cause = failing.max_by_key(|failing| failing.until).map(|failing| match failing.spec.personal {
-            true => unquoted(&failing.cause),
-            false => failing.cause.clone(),
+            true => unquoted(&failing.cause.message),
+            false => failing.cause.message.clone(),
         });
         (state.slots.values().filter(|slot| wanted(&slot.spec)).count(), cause)
     }
@@ -274,7 +274,7 @@ impl Pool {
         };
         let failing = state.failing.get(&spec.key).filter(paused);
         if let Some(failing) = failing.filter(|_| ready + starting == 0) {
-            return Some(Err(Fault::unavailable(&failing.cause)));
+            return Some(Err(failing.cause.clone()));
         }
         let most = if places == 1 && spec.folders().next().is_none() { self.settings.pool_size } else { 1 };
         if failing.is_none() && ready + starting < most && self.make_room(state, walk, waiter) {

@@ -86,6 +86,11 @@ impl Entry {
         !self.manifest().transport.secrets.is_empty() && !self.listed.as_ref().is_some_and(|each| each.with_secrets)
     }
 
+    /// Without a token its server may have shown only some of its tools.
+    pub fn awaits_connection(&self) -> bool {
+        self.manifest().transport.auth.is_some() && self.awaits_secrets()
+    }
+
     pub fn has_audience(&self, audience: Audience) -> bool {
         !matches!(
             (self.manifest().shape, audience),

@@ -126,7 +126,7 @@ impl View {
 
     /// The capability with no tool list yet whose tools' names would start like this one.
     pub fn unlisted_owner_of(&self, name: &str) -> Option<&Entry> {
-        let unlisted = self.entries.iter().filter(|entry| entry.listed.is_none());
+        let unlisted = self.entries.iter().filter(|entry| entry.listed.is_none() || entry.awaits_connection());
         unlisted.filter(|entry| names::is_prefixed(name, entry.id())).max_by_key(|e| e.id().len())
     }
 }

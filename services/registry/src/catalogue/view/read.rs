@@ -35,6 +35,8 @@ struct Row {
     id: String,
     version: Option<String>,
     manifest: Option<String>,
+    binding: String,
+    bound_since: String,
     resolved: bool,
     problem: String,
     warnings: Vec<String>,
@@ -126,7 +128,8 @@ fn fill(mut view: View, rows: Vec<Row>, switches: &HashMap<CapabilityRef, bool>)
             continue;
         }
         view.bytes += 1024 + manifest_json.len();
-        let wire = Capability { origin: origin.into(), tenant: row.tenant, id: row.id.clone(), version, manifest_json };
+        let (tenant, id, binding, bound_since) = (row.tenant, row.id.clone(), row.binding, row.bound_since);
+        let wire = Capability { origin: origin.into(), tenant, id, version, manifest_json, binding, bound_since };
         let declared = Declared::from_wire(Some(wire))?;
         let listed = match row.offered.zip(row.accepted) {
             Some((offered, accepted)) => Some(Listed {

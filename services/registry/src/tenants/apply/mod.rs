@@ -66,7 +66,7 @@ impl Tenants {
         let mut writer = Writer { database: &mut transaction, tenant: &tenant, prune, has_subjects, changes };
         let before = writer.size().await?;
         writer.owner(&request.owner.unwrap_or_default()).await?;
-        writer.prune(&plan).await?;
+        let removed_subjects = writer.prune(&plan).await?;
         writer.plan(plan).await?;
         writer.refuse_shared_sub().await?;
         for ((now, before), (limit, unit)) in writer.size().await?.into_iter().zip(before).zip(MAX_SIZES) {
@@ -81,6 +81,7 @@ impl Tenants {
         }
         changes.extend(self.write_settings(settings).await?);
         if !request.dry_run && !changes.is_empty() {
+            self.disconnect(&tenant, removed_subjects).await?;
             let entry = audit::Entry::new("tenant.apply", &tenant, bearer.id(), json!({"changes": changes}));
             self.audit.record(&mut *transaction, entry).await?;
             self.catalogue.commit_change(&tenant, transaction).await?;
@@ -133,9 +134,11 @@ impl Writer<'_> {
         Ok(())
     }
 
-    async fn prune(&mut self, plan: &Plan) -> Result<()> {
+    /// Gives the subjects that it has removed.
+    async fn prune(&mut self, plan: &Plan) -> Result<Vec<String>> {
+        let mut subjects = Vec::new();
         if !self.prune {
-            return Ok(());
+            return Ok(subjects);
         }
         let removals: [(_, Vec<_>, _); 3] = [
             (
@@ -162,8 +165,11 @@ impl Writer<'_> {
             let removed = sqlx::query_scalar(sql).bind(self.tenant).bind(kept).fetch_all(&mut *self.database).await;
             let removed: Vec<String> = removed.map_err(db_error)?;
             self.changes.extend(removed.iter().map(|name| format!("remove {what} {name}")));
+            if what == "subject" {
+                subjects = removed;
+            }
         }
-        Ok(())
+        Ok(subjects)
     }
 
     async fn plan(&mut self, plan: Plan) -> Result<()> {
