@@ -8,7 +8,7 @@ use capmesh_proto::registry::v1::{
     OpenSessionResponse, access_service_client::AccessServiceClient, audit_service_client::AuditServiceClient,
     catalogue_service_client::CatalogueServiceClient, session_service_client::SessionServiceClient,
 };
-use sqlx::PgPool;
+use sqlx::{AssertSqlSafe, PgPool};
 use tokio::{process::Command, time::timeout};
 use tonic::{Request, Status};
 
@@ -34,6 +34,18 @@ impl Mesh {
     /// The mesh's database, as its superuser.
     pub async fn database(&self) -> PgPool {
         PgPool::connect(&self.database_url()).await.unwrap()
+    }
+
+    /// Every row of every table, as text.
+    pub async fn dump(&self) -> String {
+        let database = self.database().await;
+        let list = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables WHERE schemaname ~ '^(capmesh|mcp)_'";
+        let mut text = String::new();
+        for table in sqlx::query_scalar::<_, String>(list).fetch_all(&database).await.unwrap() {
+            let rows = sqlx::query_scalar::<_, String>(AssertSqlSafe(format!("SELECT t::text FROM {table} t")));
+            text.extend(rows.fetch_all(&database).await.unwrap());
+        }
+        text
     }
 
     /// Applies a tenant file, which must be accepted.

@@ -74,6 +74,8 @@ impl Mesh {
         defaults.extend(database.as_ref().map(|database| ("CAPMESH_DATABASE_URL".to_owned(), database.url())));
         defaults.extend(http.as_ref().map(|port| ("CAPMESH_HTTP".to_owned(), port.address().to_string())));
         if setup.shape == Shape::Split {
+            defaults
+                .extend(http.as_ref().map(|port| ("CAPMESH_PUBLIC_URL".into(), format!("http://{}", port.address()))));
             for key in ["MESH", "ADMIN", "ENCRYPTION", "PROVIDER"] {
                 defaults.push((format!("CAPMESH_{key}_KEY"), random_token()));
             }

@@ -10,9 +10,10 @@ mod calls;
 mod catalogue;
 mod children;
 mod clients;
+mod connections;
 mod host_ops;
 mod isolation;
 mod operations;
 mod support;
 
-use support::{errand, mirror, peers, unruly};
+use support::{accounts, errand, mirror, peers, unruly};

@@ -22,8 +22,13 @@ use crate::{errand::Errand, harness::*};
 /// the key, add the field there.
 #[rustfmt::skip]
 const RPCS: &[(&str, &str)] = &[
+    ("config.v1.AuthorizationService/*",                       "mesh"),
     ("config.v1.ConfigService/GetSettings",                    "admin viewer owner"),
     ("config.v1.ConfigService/SetSettings",                    "admin owner"),
+    ("config.v1.ConnectionService/ConfirmConnection",          "admin backend owner subject"),
+    ("config.v1.ConnectionService/DeleteConnection",           "admin backend owner subject"),
+    ("config.v1.ConnectionService/ListConnections",            "admin viewer backend owner subject"),
+    ("config.v1.ConnectionService/StartConnection",            "admin backend owner subject"),
     ("config.v1.SettingsService/*",                            "mesh"),
     ("config.v1.UpkeepService/*",                              "mesh"),
     ("hostdesk.v1.HostdeskService/*",                          "mesh"),
@@ -92,6 +97,7 @@ const RPCS: &[(&str, &str)] = &[
     ("registry.v1.SessionService/ListTools",                   "admin viewer backend owner subject"),
     ("registry.v1.SessionService/OpenSession",                 "admin backend subject"),
     ("registry.v1.SessionService/ReadResource",                "admin backend subject"),
+    ("registry.v1.SessionService/RequestConnection",           "admin backend subject"),
     ("registry.v1.SessionService/StreamToolCall",              "admin backend subject"),
     ("registry.v1.UpkeepService/ExportTenant",                 "admin"),
     ("registry.v1.UpkeepService/PurgeTenant",                  "admin"),
@@ -99,6 +105,7 @@ const RPCS: &[(&str, &str)] = &[
     ("store.v1.DocumentService/*",                             "mesh"),
     ("store.v1.MeterService/*",                                "mesh"),
     ("store.v1.SchemaService/*",                               "mesh"),
+    ("store.v1.SealedRowService/*",                            "mesh"),
     ("store.v1.SettingRowService/*",                           "mesh"),
     ("store.v1.StoreService/DeleteRecord",                     "admin owner"),
     ("store.v1.StoreService/GetUsage",                         "admin viewer owner"),

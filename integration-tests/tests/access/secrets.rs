@@ -5,13 +5,15 @@ use capmesh_proto::{
     config::v1::Source,
     registry::v1::{GetLogsRequest, OpenSessionRequest, SessionSecret},
 };
-use sqlx::AssertSqlSafe;
 use tonic::Status;
 
 use crate::{errand::*, harness::*};
 
 in_both_shapes!(each_caller_gets_the_narrowest_secret_that_is_its_own, a_secret_shows_nowhere_but_in_its_child);
-in_one_process!(a_subjects_secret_is_bound_to_the_version, only_a_subject_hands_over_and_only_a_declared_secret);
+in_one_process!(
+    a_subjects_secret_is_bound_to_the_code_and_its_destinations,
+    only_a_subject_hands_over_and_only_a_declared_secret
+);
 
 /// Every secret of these tests starts with this.
 const MARK: &str = "hush-hush-";
@@ -113,7 +115,7 @@ async fn a_secret_shows_nowhere_but_in_its_child(shape: Shape) {
     let processes = mesh.services().into_iter().flat_map(|service| descendants(mesh.pid(service)));
     let argv: String =
         processes.filter_map(|pid| std::fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()).collect();
-    let (audit, database) = (mesh.audit_text().await, dump(&mesh).await);
+    let (audit, database) = (mesh.audit_text().await, mesh.dump().await);
     assert!(argv.contains("/plugin/server.py") && audit.contains("set (secret)") && database.contains("in-the-clear"));
     seen.extend([("argv", argv), ("the audit log", audit), ("the database", database), ("the logs", mesh.logs())]);
     let in_hex: String = MARK.bytes().map(|byte| format!("{byte:02x}")).collect();
@@ -122,19 +124,7 @@ async fn a_secret_shows_nowhere_but_in_its_child(shape: Shape) {
     }
 }
 
-/// Every row of every table, as text.
-async fn dump(mesh: &Mesh) -> String {
-    let database = mesh.database().await;
-    let list = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables WHERE schemaname ~ '^(capmesh|mcp)_'";
-    let mut text = String::new();
-    for table in sqlx::query_scalar::<_, String>(list).fetch_all(&database).await.unwrap() {
-        let rows = sqlx::query_scalar::<_, String>(AssertSqlSafe(format!("SELECT t::text FROM {table} t")));
-        text.extend(rows.fetch_all(&database).await.unwrap());
-    }
-    text
-}
-
-async fn a_subjects_secret_is_bound_to_the_version(shape: Shape) {
+async fn a_subjects_secret_is_bound_to_the_code_and_its_destinations(shape: Shape) {
     let (mesh, admin) = start(Mesh::builder(shape)).await;
     admin.set("", token("acme")).await.unwrap();
     admin.set("user:ann", token("ann")).await.unwrap();
@@ -143,7 +133,14 @@ async fn a_subjects_secret_is_bound_to_the_version(shape: Shape) {
     assert_acts_with(&ann, "ann").await;
     assert_acts_with(&handed, "session").await;
 
-    mesh.upgrade_errand(&errand().with("title", json!("The next version"))).await;
+    mesh.upgrade_errand(&errand().with("title", json!("Renamed")).with("transport.timeout_s", json!(90))).await;
+    assert_acts_with(&ann, "ann").await;
+    assert_acts_with(&handed, "session").await;
+
+    mesh.upgrade_errand(&errand().with("transport.sandbox.egress", json!(["elsewhere.example"]))).await;
+    assert_unmet(&ann, "another version").await;
+    std::fs::write(mesh.capabilities_dir().join("e/helper.py"), "").unwrap();
+    mesh.upgrade_errand(&errand()).await;
     assert_acts_with(&bob, "acme").await;
     assert_unmet(&ann, "another version").await;
     assert_unmet(&handed, "another version").await;

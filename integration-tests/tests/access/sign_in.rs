@@ -191,12 +191,63 @@ async fn an_access_token_gives_what_it_claims_and_no_more() {
 
     let challenge = mesh.http("").mcp("/mcp", "ping", json!({})).await;
     let path = "/.well-known/oauth-protected-resource";
-    assert_eq!(challenge.header("www-authenticate"), format!("Bearer resource_metadata=\"{}{path}\"", mesh.url()));
+    assert_eq!(challenge.header("www-authenticate"), format!("Bearer resource_metadata=\"{}{path}/mcp\"", mesh.url()));
     let resource = mesh.http("").get(path).await.json();
     assert_eq!((&resource["resource"], &resource["authorization_servers"]), (&json!(mesh.url()), &json!([issuer])));
     for (subject, why) in [("user:7", "the same oauth_sub"), ("code:a", "only a user:<id>")] {
         let file = json!({"tenant": "acme", "subjects": {subject: {"oauth_sub": "idp|known"}}});
         assert!(mesh.try_apply(&file.to_string(), &[]).await.failure().contains(why));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_strict_client_finds_its_way_in_and_machines_are_no_people() {
+    const OURS: &str = "https://tools.example";
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let origin = format!("http://{}", listener.local_addr().unwrap());
+    let issuer = format!("{origin}/realm");
+    let audiences = ["", "/", "/mcp", "/mcp/desk", "/other", "/mcp/a/b", ".evil.example", ":8443"];
+    let callers = [
+        ("auth0", "machine", json!({"sub": "abc@clients", "azp": "abc", "gty": "client-credentials"})),
+        ("keycloak", "machine", json!({"sub": "f3", "azp": "Cron", "preferred_username": "service-account-cron"})),
+        ("entra", "machine", json!({"sub": "9c", "oid": "9c", "azp": "7a"})),
+        ("entra with idtyp", "machine", json!({"sub": "x", "idtyp": "app"})),
+        ("auth0's person", "user", json!({"sub": "auth0|1", "azp": "abc"})),
+        ("keycloak's person", "user", json!({"sub": "f4", "azp": "web", "preferred_username": "service-account-fan"})),
+        ("entra's person", "user", json!({"sub": "pairwise", "oid": "9d", "azp": "7a", "scp": "tools"})),
+    ];
+    let mut wanted = json!({});
+    let changes = audiences.map(|end| (end, json!({"aud": format!("{OURS}{end}")})));
+    for (name, changes) in changes.into_iter().chain(callers.iter().map(|(name, _, claims)| (*name, claims.clone()))) {
+        let end = Utc::now().timestamp() + 900;
+        let mut claims =
+            json!({"iss": issuer, "aud": OURS, "exp": end, "tenant": "acme", "sub": "a", "roles": "member"});
+        claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        wanted[name] = json!([{"alg": "ES256"}, claims]);
+    }
+    let made = minted(wanted);
+    let metadata = Json(json!({"issuer": issuer, "jwks_uri": format!("{origin}/keys")}));
+    let routes = Router::new().route("/keys", get(Json(made["jwks"].clone())));
+    tokio::spawn(
+        axum::serve(listener, routes.route("/.well-known/oauth-authorization-server/realm", get(metadata)))
+            .into_future(),
+    );
+    let builder = Mesh::builder(Shape::Up).env("CAPMESH_OAUTH_ISSUER", &issuer).env("CAPMESH_OAUTH_AUDIENCE", OURS);
+    let mesh = desk(builder.env("CAPMESH_OAUTH_SCOPES", "api://capmesh/tools")).await;
+    let bearing = |name: &str| mesh.http(made["tokens"][name].as_str().unwrap());
+
+    for path in ["/mcp", "/mcp/desk"] {
+        let challenge = mesh.http("").mcp(path, "ping", json!({})).await;
+        let named = challenge.header("www-authenticate").split('"').nth(1).unwrap();
+        let metadata = mesh.http("").get(named.strip_prefix(&mesh.url()).unwrap()).await.json();
+        assert_eq!(metadata["resource"], mesh.url() + path);
+        assert_eq!(metadata["scopes_supported"], json!(["api://capmesh/tools"]));
+    }
+    for (at, end) in audiences.iter().enumerate() {
+        assert_eq!(bearing(end).rest("desk", "look", "{}").await.status, if at < 4 { 200 } else { 401 }, "{end}");
+    }
+    for (name, kind, _) in callers {
+        assert_eq!(caller(&audited(&mesh, &bearing(name), "look").await).0, kind, "{name}");
     }
 }
 

@@ -1,5 +1,6 @@
 //! Test capabilities and servers that many subjects use.
 
+pub mod accounts;
 pub mod errand;
 pub mod mirror;
 pub mod peers;

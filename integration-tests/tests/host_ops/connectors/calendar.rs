@@ -1,7 +1,13 @@
 //! The calendar verbs, on Radicale and on the built-in calendar.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+
 use super::{listed, relay::*};
-use crate::{harness::*, peers::*};
+use crate::{
+    accounts::{Accounts, Backend, CLIENT_SECRET},
+    harness::*,
+    peers::*,
+};
 
 /// Times are `DDThh:mm` in October 2030, UTC. Summer time ends in Berlin on the 27th.
 fn at(time: &str) -> String {
@@ -204,4 +210,34 @@ async fn an_outage_is_never_free_time_and_background_writes_keep_their_order() {
     assert_eq!(failed.map(|entry| &entry["target"]).collect::<Vec<_>>(), ["taken"]);
     let expected = ["02T10:00 02T11:00", "03T10:00 03T11:00", "05T10:00 05T11:00"];
     assert_eq!(busy(&session, "01T00:00", "31T00:00").await, expected);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_calendar_that_behaves_like_googles_works_through_a_connection() {
+    let (accounts, radicale) = (Accounts::start().await, Radicale::start().await);
+    let mesh = accounts.mesh(mesh(Shape::Split), &[]).await;
+    let password = format!("Basic {}", BASE64_STANDARD.encode(format!("owner:{PASSWORD}")));
+    accounts.control(json!({"dav": radicale.url(""), "davAuthorization": password})).await;
+    let auth = with(accounts.endpoints(), json!({"client_id": "ours", "client_secret": CLIENT_SECRET}));
+    let connector = json!({"kind": "caldav", "url": format!("{}/owner/work", accounts.origin), "auth": auth});
+    let session = connect(&mesh, "acme", json!({"calendar": connector})).await;
+    assert_eq!(calendar(&session, "connected", json!({})).await["connected"], false);
+    assert_eq!(free_busy(&session, "07T00:00", "08T00:00").await["code"], "not_configured");
+    let shown = json!(listed(&mesh, "acme").await).to_string();
+    assert!(shown.contains("connections start connector:calendar") && !shown.contains(CLIENT_SECRET), "{shown}");
+
+    accounts.connect(&mesh, "connector:calendar", "", "Owner").await;
+    assert_eq!(calendar(&session, "connected", json!({})).await["connected"], true);
+    let chosen = |start, end| with(event(start, end), json!({"event_id": "mine"}));
+    assert_eq!(calendar(&session, "insert_event", chosen("07T10:00", "07T11:00")).await["event_id"], "mine");
+    accounts.control(json!({"forget": "accessTokens"})).await;
+    assert_eq!(calendar(&session, "insert_event", chosen("07T12:00", "07T13:00")).await["code"], "conflict");
+    assert_eq!(busy(&session, "07T00:00", "08T00:00").await, ["07T10:00 07T11:00"]);
+    assert_eq!(calendar(&session, "delete_event", json!({"event_id": "mine"})).await["ok"], true);
+    assert_eq!(free_busy(&session, "07T00:00", "08T00:00").await, json!([]));
+    assert_eq!(accounts.seen("refreshes").await, 1);
+
+    mesh.cli(&["connectors", "delete", "calendar", "--tenant", "acme"]).await.success();
+    eventually("the account is revoked", async || accounts.seen("revoked").await == json!(["Owner"])).await;
+    assert_eq!(Backend::new(&mesh, &mesh.admin_key()).list().await, []);
 }

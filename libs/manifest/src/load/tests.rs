@@ -342,3 +342,46 @@ fn a_pointer_finds_its_line_or_its_nearest_parent() {
     let lines = ["/a/b~1c/1", "/a/7", "/a/7/0", "/a/b~1c/9", "/a/gone/deeper"].map(|at| document.at(at).line());
     assert_eq!(lines, [4, 5, 5, 2, 1]);
 }
+
+#[test]
+fn auth_gives_the_token_a_place_and_a_subject_its_own_child() {
+    let remote = clean("{id: a, transport: {kind: http, url: 'https://a.example/mcp', auth: {kind: oauth}}}");
+    assert_eq!(json!(remote.transport.secrets), json!({"Authorization": "Bearer {access_token}"}));
+    assert_eq!(remote.setting(Scope::Tenant, Auth::CLIENT_SECRET).unwrap().kind, SettingType::Secret);
+    for (holder, per_subject) in [("subject", true), ("tenant", false)] {
+        let auth = format!("{{kind: oauth, issuer: 'https://i.example', holder: {holder}}}");
+        let local = clean(&format!(
+            "{{id: a, transport: {{kind: stdio, command: x, env: {{T: '{{access_token}}'}}, auth: {auth}}}}}"
+        ));
+        let process = local.process().unwrap();
+        assert_eq!(
+            (process.sandbox.per_subject, process.env.len(), local.transport.secrets.len()),
+            (per_subject, 0, 1)
+        );
+    }
+}
+
+#[test]
+fn a_mistake_in_auth_is_an_error_that_says_what_to_write() {
+    let (remote, local) =
+        ("kind: http, url: 'https://a.example'", "kind: stdio, command: x, env: {T: '{access_token}'}");
+    for (server, rest, phrase) in [
+        (remote, "auth: oauth", "mapping"),
+        (remote, "auth: {}", "`kind: oauth`"),
+        (remote, "auht: {kind: oauth}", "did you mean `auth`?"),
+        (remote, "auth: {kind: oauth, holdr: tenant}", "did you mean `holder`?"),
+        (remote, "auth: {kind: oauth, scopes: [read write]}", "one scope"),
+        (remote, "auth: {kind: oauth, params: {state: x}}", "set by the host"),
+        (remote, "auth: {kind: oauth, token_url: 'https://i.example/t'}", "authorization_url"),
+        (remote, "auth: {kind: oauth, issuer: 'ftp://i.example'}", "https URL"),
+        (remote, "auth: {kind: oauth, grant: client_credentials, holder: subject}", "belong to the tenant"),
+        (remote, "auth: {kind: oauth}, headers: {authorization: x}", "has another value"),
+        (remote, "auth: {kind: oauth}, secrets: {X: '{oauth_client_secret}'}", "only to the issuer"),
+        (local, "auth: {kind: oauth}", "or only `issuer`"),
+        (local, "auth: {kind: oauth, issuer: 'https://i.example'}, sandbox: {isolation: tenant}", "holder: tenant"),
+        ("kind: stdio, command: x", "auth: {kind: oauth, issuer: 'https://i.example'}", "never get the token"),
+    ] {
+        let report = load(format!("{{id: a, transport: {{{server}, {rest}}}}}").as_bytes(), Trust::Operator);
+        assert!(report.manifest.is_none() && rendered(&report).contains(phrase), "{rest}: {}", rendered(&report));
+    }
+}

@@ -134,7 +134,7 @@ pub async fn store(providers: &Providers, tenant: &Scope, plan: &Plan) -> Result
     let delete = sqlx::query("DELETE FROM connectors WHERE tenant = $1 AND name = ANY($2)");
     delete.bind(tenant).bind(&names).execute(&mut *transaction).await?;
     for (connector, settings) in &plan.changed {
-        sqlx::query("INSERT INTO connectors VALUES ($1, $2, $3, $4, $5, $6, $7, $8, '')")
+        sqlx::query("INSERT INTO connectors VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)")
             .bind(tenant)
             .bind(&connector.name)
             .bind(&connector.kind)
@@ -143,6 +143,7 @@ pub async fn store(providers: &Providers, tenant: &Scope, plan: &Plan) -> Result
             .bind(&connector.operations)
             .bind(&connector.location)
             .bind(connector.tested_at)
+            .bind(&connector.test_error)
             .execute(&mut *transaction)
             .await?;
     }
