@@ -100,7 +100,7 @@ services:
   # Services start in any order. From here on `depends_on` is for stopping: each goes before those that it calls.
   config:
     <<: *service
-    command: [serve, config]
+    command: [serve, config, --public-url, "${PUBLIC_URL:-http://127.0.0.1:7401}"]
     environment: {<<: *environment, CAPMESH_LISTEN: "0.0.0.0:7411"}
     volumes: [*mesh-key, *encryption-key]
     depends_on: [store]

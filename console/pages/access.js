@@ -15,6 +15,8 @@ const REASONS = {
   PERMISSION_DENIED: "No access",
   CAPABILITY_DISABLED: "Off",
   DEPENDENCY_UNMET: "Needs setup",
+  AUTH_REQUIRED: "Not connected",
+  CREDENTIALS_REJECTED: "Secret refused",
   QUOTA_EXHAUSTED: "Quota spent",
   TOOL_WITHHELD: "Withheld",
   CAPABILITY_UNAVAILABLE: "Unavailable",

@@ -40,14 +40,14 @@ spec:
   egress:
     - ports: [{port: 5432}]
 ---
-# Remote servers, children's egress, connectors, and an identity provider's keys.
+# Remote servers, children's egress, connectors, OAuth issuers, and an identity provider's keys.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: internet}
 spec:
   podSelector:
     matchExpressions:
-      - {key: app.kubernetes.io/component, operator: In, values: [registry, supervisor, providers]}
+      - {key: app.kubernetes.io/component, operator: In, values: [registry, config, supervisor, providers]}
       - {key: app.kubernetes.io/name, operator: In, values: [capmesh]}
   policyTypes: [Egress]
   egress:

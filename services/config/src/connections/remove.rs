@@ -39,12 +39,13 @@ impl Config {
         }
         let (this, tenant) = (self.clone(), tenant.to_owned());
         self.mesh.lifecycle.spawn_until_stopped(async move {
-            let revoke = async |connection: Connection| {
-                if let Err(cause) = this.revoke(&tenant, &connection).await {
+            let (this, tenant) = (&this, &tenant);
+            let revoke = |connection: Connection| async move {
+                if let Err(cause) = this.revoke(tenant, &connection).await {
                     tracing::info!(tenant, cause, "a removed connection was not revoked");
                 }
             };
-            stream::iter(removed).for_each_concurrent(PARALLEL_REVOCATIONS, |each| revoke(each)).await;
+            stream::iter(removed).for_each_concurrent(PARALLEL_REVOCATIONS, revoke).await;
         });
         Ok(())
     }
