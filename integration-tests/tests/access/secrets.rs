@@ -139,6 +139,8 @@ async fn a_subjects_secret_is_bound_to_the_code_and_its_destinations(shape: Shap
 
     mesh.upgrade_errand(&errand().with("transport.sandbox.egress", json!(["elsewhere.example"]))).await;
     assert_unmet(&ann, "another version").await;
+    mesh.upgrade_errand(&errand().with("title", json!("Rolled back"))).await;
+    assert_acts_with(&ann, "ann").await;
     std::fs::write(mesh.capabilities_dir().join("e/helper.py"), "").unwrap();
     mesh.upgrade_errand(&errand()).await;
     assert_acts_with(&bob, "acme").await;

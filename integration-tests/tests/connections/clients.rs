@@ -45,6 +45,7 @@ async fn each_kind_of_client_gets_a_link(shape: Shape) {
     let rest = client("user:d").await;
     let refused = rest.rest("desk", "whoami", "{}").await;
     assert_eq!((refused.status, &refused.json()["reason"]), (424, &json!("AUTH_REQUIRED")));
+    assert_eq!(rest.rest("desk", "whoami", "{}").await.json()["connect_url"], refused.json()["connect_url"]);
     connect_at(&mesh, &refused.json()["connect_url"], "D").await;
     assert_eq!(rest.rest("desk", "whoami", "{}").await.json()["content"][0]["text"], "D");
 }

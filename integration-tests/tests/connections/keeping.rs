@@ -34,7 +34,9 @@ async fn tokens_show_nowhere_and_go_with_their_holder(shape: Shape) {
     assert!(mesh.cli(&delete).await.failure().contains("NOT_FOUND"));
     let request =
         capmesh_proto::registry::v1::DeleteSubjectRequest { tenant: "acme".into(), subject: "user:bob".into() };
+    let link = Backend::new(&mesh, &mesh.admin_key()).start("desk", "user:bob", "").await.unwrap();
     mesh.access(&mesh.admin_key()).delete_subject(request).await.unwrap();
+    assert_eq!(sign_in(&link, "Bob").await.status, 404, "a link goes with its subject");
     eventually("bob's is revoked", async || accounts.seen("revoked").await == json!(["Ann", "Bob"])).await;
     mesh.try_apply("tenant: acme", &["--prune"]).await.success();
     eventually("cy's is revoked", async || accounts.seen("revoked").await == json!(["Ann", "Bob", "Cy"])).await;

@@ -81,7 +81,7 @@ async fn a_refused_request_is_repeated_once_with_a_new_token(shape: Shape) {
 
     accounts.control(json!({"refuseAll": true})).await;
     for _ in 0..3 {
-        assert_refused(ann.call("desk_whoami", json!({})).await, Reason::AuthRequired, "even a new token");
+        assert_refused(ann.call("desk_whoami", json!({})).await, Reason::AuthRequired, "the newest token");
     }
     assert_eq!(accounts.control(json!({"refuseAll": false})).await["refreshes"], 4);
     eventually("the token works again", async || ann.call("desk_whoami", json!({})).await.is_ok()).await;

@@ -108,19 +108,14 @@ impl Declared {
         &self.wire.version
     }
 
-    pub fn with_binding(mut self, binding: String) -> Self {
-        Arc::make_mut(&mut self.wire).binding = binding;
-        self
+    /// The version that a subject's new secret is bound to.
+    pub fn bound_since(&self) -> &str {
+        if self.wire.bound_since.is_empty() { self.version() } else { &self.wire.bound_since }
     }
 
-    /// What a subject's new secret is bound to.
-    pub fn binding(&self) -> &str {
-        if self.wire.binding.is_empty() { self.version() } else { &self.wire.binding }
-    }
-
-    /// Whether a secret that was bound to this digest was given for the same code and destinations.
-    pub fn is_bound_to(&self, digest: &str) -> bool {
-        !digest.is_empty() && [self.binding(), self.version(), &self.wire.bound_since].contains(&digest)
+    /// Whether a secret that was bound to this version was given for the same code and destinations.
+    pub fn is_bound_to(&self, version: &str) -> bool {
+        version == self.version() || version == self.bound_since()
     }
 }
 

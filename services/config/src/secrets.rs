@@ -29,7 +29,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sealed {
     cipher_text: String,
-    /// For a subject's secret, the digest of the code and destinations that it was given for.
+    /// For a subject's secret, the first version with the code and destinations that it was given for.
     version: Option<String>,
 }
 
@@ -69,7 +69,7 @@ impl Place<'_> {
 
     pub fn seal(&self, cipher: &Cipher, plain: &str) -> Stored {
         // A subject has trusted this code, and these destinations, with its token.
-        let bound_to = (self.holder.scope() == Scope::Subject).then(|| self.declared.binding());
+        let bound_to = (self.holder.scope() == Scope::Subject).then(|| self.declared.bound_since());
         let cipher_text = BASE64_STANDARD.encode(cipher.seal(&self.purpose(bound_to), plain.as_bytes()));
         Stored::Secret(Sealed { cipher_text, version: bound_to.map(str::to_owned) })
     }
@@ -81,7 +81,8 @@ impl Place<'_> {
             return Err(format!("the secret `{key}` was stored before it was a secret, and must be set again"));
         };
         let bound_to = sealed.version.as_deref();
-        if self.holder.scope() == Scope::Subject && !bound_to.is_some_and(|digest| self.declared.is_bound_to(digest)) {
+        if self.holder.scope() == Scope::Subject && !bound_to.is_some_and(|version| self.declared.is_bound_to(version))
+        {
             return Err(format!("the secret `{key}` was given for another version of the capability"));
         }
         let bytes = BASE64_STANDARD.decode(&sealed.cipher_text).map_err(|_| CipherError::Mismatch);

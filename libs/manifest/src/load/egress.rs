@@ -47,7 +47,8 @@ pub(super) fn mark_settings(list: &Field, manifest: &mut Manifest) {
     }
     for item in list.items().iter().filter(|item| !item.is_mapping()) {
         let Some(key) = item.text().and_then(setting_key) else { continue };
-        if manifest.code_config.iter().any(|setting| setting.kind == SettingType::Secret) {
+        let has_own_account = manifest.transport.auth.as_ref().is_some_and(|auth| !auth.tenant_held);
+        if has_own_account || manifest.code_config.iter().any(|setting| setting.kind == SettingType::Secret) {
             item.error("would let a tenant change where a subject's secret goes; list the hosts themselves");
         }
         let narrower = manifest.role_config.iter().chain(&manifest.code_config).any(|setting| setting.key == key);

@@ -379,6 +379,11 @@ fn a_mistake_in_auth_is_an_error_that_says_what_to_write() {
         (remote, "auth: {kind: oauth}, secrets: {X: '{oauth_client_secret}'}", "only to the issuer"),
         (local, "auth: {kind: oauth}", "or only `issuer`"),
         (local, "auth: {kind: oauth, issuer: 'https://i.example'}, sandbox: {isolation: tenant}", "holder: tenant"),
+        (
+            local,
+            "auth: {kind: oauth, issuer: 'https://i.example'}, sandbox: {egress: ['{hosts}']}",
+            "a subject's secret goes",
+        ),
         ("kind: stdio, command: x", "auth: {kind: oauth, issuer: 'https://i.example'}", "never get the token"),
     ] {
         let report = load(format!("{{id: a, transport: {{{server}, {rest}}}}}").as_bytes(), Trust::Operator);

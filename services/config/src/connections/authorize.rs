@@ -12,13 +12,14 @@ use capmesh_platform::{
     ids::TenantId,
 };
 use capmesh_proto::{config::v1::FinishAuthorizationResponse, registry::v1::RecordChangeRequest};
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tonic::Status;
 use url::{Url, form_urlencoded};
 
 use super::{
+    PLACE_WAIT,
     clients::Provenance,
     connection::{Connection, Grant, row_name},
     need::Need,
@@ -31,6 +32,13 @@ use crate::Config;
 pub const LIFE: Duration = Duration::from_secs(600);
 const MAX_QUOTED_CHARS: usize = 300;
 
+#[derive(PartialEq)]
+pub enum Link {
+    New,
+    /// An agent that retries its call must not push out the link at which its person is signing in.
+    MayBeRecent,
+}
+
 /// Who has asked to connect what.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Asker {
@@ -42,10 +50,12 @@ pub struct Asker {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Attempt {
+pub struct Attempt {
     asker: Asker,
     grant: Grant,
     verifier: String,
+    url: String,
+    started_at: DateTime<Utc>,
 }
 
 impl Kind for Attempt {
@@ -65,12 +75,20 @@ impl Kind for Unconfirmed {
 }
 
 impl Config {
-    pub(super) async fn start(&self, need: &Need, asker: Asker) -> Result<Url, Status> {
+    pub(super) async fn start(&self, need: &Need, asker: Asker, link: Link) -> Result<String, Status> {
         if need.is_machine() {
             return Err(invalid(format!("`{}` uses client credentials, so nobody needs to sign in", need.id)));
         }
         let (redirect_url, web) = (self.oauth.profile(&need.tenant)?.redirect_url, self.oauth.web(&need.trusted));
-        let _place = self.oauth.place(&need.tenant).await?;
+        let _turn = self.turn(&need.tenant, &format!("sign-in of {}", asker.subject)).await?;
+        let earlier =
+            self.slot::<Connection>(&need.tenant, &row_name(&need.id, need.holder(&asker.subject))).await?.value;
+        if link == Link::MayBeRecent
+            && let Some(url) = self.recent_link(need, &asker, earlier.as_ref()).await?
+        {
+            return Ok(url);
+        }
+        let _place = self.oauth.starts.wait(&need.tenant, PLACE_WAIT).await?;
         let Discovered { issuer, resource, scopes } =
             Discovered::find(&web, &need.auth, need.server.as_ref()).await.map_err(refused)?;
         let (client, provenance) = self.client_for(need, &issuer).await?;
@@ -85,8 +103,7 @@ impl Config {
             provenance,
             asked_scopes: scopes,
         };
-        let earlier = self.slot::<Connection>(&need.tenant, &row_name(&need.id, need.holder(&asker.subject))).await?;
-        earlier.value.into_iter().for_each(|earlier| step_up(&mut grant, earlier));
+        earlier.into_iter().for_each(|earlier| step_up(&mut grant, earlier));
 
         let mut params = need.auth.params.clone();
         // The person may have agreed to this client for another tenant. OpenID Connect wants it for offline access.
@@ -98,8 +115,27 @@ impl Config {
         let (url, verifier) =
             party.authorization(&redirect_url, state.clone(), &grant.asked_scopes, &params).map_err(refused)?;
         let slot = self.by_ticket(&state).await?.of(&need.capability, &asker.subject);
-        self.replace(slot, Some(&Attempt { asker, grant, verifier })).await?;
-        Ok(url)
+        self.replace(slot, Some(&Attempt { asker, grant, verifier, url: url.to_string(), started_at: Utc::now() }))
+            .await?;
+        Ok(url.into())
+    }
+
+    /// One that is unused, has half of its life left, and asks for all that is needed now.
+    async fn recent_link(
+        &self,
+        need: &Need,
+        asker: &Asker,
+        earlier: Option<&Connection>,
+    ) -> Result<Option<String>, Status> {
+        let fits = |Attempt { asker: first, grant, started_at, .. }: &Attempt| {
+            let mut missing = earlier.iter().flat_map(|earlier| &earlier.missing_scopes);
+            first.return_url.is_empty()
+                && grant.destination == need.destination
+                && Utc::now() < *started_at + LIFE / 2
+                && missing.all(|scope| grant.asked_scopes.contains(scope))
+        };
+        let attempts = self.held_by::<Attempt>(&need.tenant, std::slice::from_ref(&asker.subject)).await?;
+        Ok(attempts.into_iter().filter_map(|slot| slot.value).find(fits).map(|attempt| attempt.url))
     }
 
     pub(super) async fn finish(&self, query: &str) -> Result<FinishAuthorizationResponse, Status> {

@@ -78,7 +78,7 @@ pub enum Step {
     /// This and the next two change the connection.
     Refresh,
     NoteScopes,
-    /// The server refuses a new token too, so another would not help.
+    /// The server refuses the token, and no other would help or can be had. The fault may be the server's.
     Pause,
 }
 
@@ -166,7 +166,7 @@ impl Connection {
                 Step::Fail(reason_named(reason).unwrap_or(Reason::AuthRequired), problem.clone())
             }
             None if usable && !is_due => Step::Use,
-            None if refused && refusal.repeated => Step::Pause,
+            None if refused && (refusal.repeated || self.has_live_token() && !self.is_renewable()) => Step::Pause,
             None => Step::Refresh,
         }
     }
@@ -192,6 +192,15 @@ mod tests {
         };
         assert_eq!([json!(3600), json!("3600"), json!(60.0)].map(ahead), [Some(300), Some(300), Some(15)]);
         assert_eq!([json!(null), json!(0), json!(-1), json!(1e18)].map(ahead), [None; 4]);
+    }
+
+    #[test]
+    fn one_refusal_does_not_end_a_token_that_cannot_be_replaced() {
+        let connection = connected(json!({"access_token": "a"}));
+        assert_eq!(
+            connection.step(&Refusal { token_id: connection.token_id.clone(), ..Refusal::default() }),
+            Step::Pause
+        );
     }
 
     #[test]

@@ -6,15 +6,12 @@ use capmesh_platform::{
     error::{denied, internal, invalid},
     identity::{from_mesh, from_peer},
 };
-use capmesh_proto::{
-    config::v1::{authorization_service_server::AuthorizationService, *},
-    store::v1::ReadSealedRowsRequest,
-};
+use capmesh_proto::config::v1::{authorization_service_server::AuthorizationService, *};
 use tonic::{Request, Response};
 
 use super::{
-    authorize::{Asker, Unconfirmed},
-    connection::row_name,
+    authorize::{Asker, Attempt, Link, Unconfirmed},
+    connection::{Connection, row_name},
     need::{CONNECTOR_PREFIX, Connector, Need, origin_of},
 };
 use crate::Config;
@@ -24,8 +21,10 @@ impl AuthorizationService for Config {
     async fn start_for_session(&self, request: Request<StartForSessionRequest>) -> Reply<StartForSessionResponse> {
         let StartForSessionRequest { tenant, subject, capability_id, key_id } = from_mesh(request)?;
         let need = self.need(&tenant, &capability_id).await?;
-        let url = self.start(&need, Asker { capability_id, subject, key_id, return_url: String::new() }).await?;
-        Ok(Response::new(StartForSessionResponse { url: url.into() }))
+        let url = self
+            .start(&need, Asker { capability_id, subject, key_id, return_url: String::new() }, Link::MayBeRecent)
+            .await?;
+        Ok(Response::new(StartForSessionResponse { url }))
     }
 
     async fn finish_authorization(
@@ -61,11 +60,11 @@ impl AuthorizationService for Config {
         request: Request<DisconnectSubjectsRequest>,
     ) -> Reply<DisconnectSubjectsResponse> {
         let DisconnectSubjectsRequest { tenant, subjects } = from_mesh(request)?;
-        if !subjects.is_empty() {
-            let wanted = ReadSealedRowsRequest { tenant: tenant.clone(), holders: subjects, ..Default::default() };
-            let names = self.connections(wanted, usize::MAX).await?.into_iter().map(|slot| slot.row.name);
-            self.disconnect(&tenant, names.collect()).await?;
-        }
+        // In the order in which each becomes the next.
+        self.remove_held::<Attempt>(&tenant, &subjects).await?;
+        self.remove_held::<Unconfirmed>(&tenant, &subjects).await?;
+        let names = self.held_by::<Connection>(&tenant, &subjects).await?.into_iter().map(|slot| slot.row.name);
+        self.disconnect(&tenant, names.collect()).await?;
         Ok(Response::new(DisconnectSubjectsResponse {}))
     }
 

@@ -48,6 +48,8 @@ pub struct OAuth {
     gateway: Option<Url>,
     guard: NetGuard,
     outbound: Shares,
+    /// Apart from `outbound`, so that those who ask for links cannot hold up refreshes.
+    starts: Shares,
     /// Those who want to change a connection queue here, so that only the first asks the store for its lease.
     turns: Shares,
 }
@@ -55,7 +57,15 @@ pub struct OAuth {
 impl OAuth {
     pub fn new(settings: Settings, gateway: Option<Url>, guard: NetGuard) -> Self {
         let outbound = Shares::new(Bounds::per_tenant("requests to OAuth issuers at once", 32, 1024));
-        Self { settings, gateway, guard, outbound, turns: Shares::new(Bounds::one_at_a_time("changes", "connection")) }
+        let starts = Shares::new(Bounds::per_tenant("OAuth sign-ins that start at once", 16, 512));
+        Self {
+            starts,
+            settings,
+            gateway,
+            guard,
+            outbound,
+            turns: Shares::new(Bounds::one_at_a_time("changes", "connection")),
+        }
     }
 
     fn web(&self, trusted: &[String]) -> Web {

@@ -25,7 +25,7 @@ use tonic::{Request, Response, Status};
 use url::Url;
 
 use super::{
-    authorize::{Asker, LIFE, Unconfirmed},
+    authorize::{Asker, LIFE, Link, Unconfirmed},
     connection::{Connection, row_name},
     need::CONNECTOR_PREFIX,
 };
@@ -44,8 +44,10 @@ impl ConnectionService for Config {
         }
         let need = self.need(&tenant, checked_id(&capability_id)?).await?;
         may_change(&bearer, &subject, need.auth.tenant_held)?;
-        let url = self.start(&need, Asker { capability_id, subject, key_id: bearer.id().into(), return_url }).await?;
-        Ok(Response::new(StartConnectionResponse { url: url.into(), expires_at: timestamp(Utc::now() + LIFE) }))
+        let url = self
+            .start(&need, Asker { capability_id, subject, key_id: bearer.id().into(), return_url }, Link::New)
+            .await?;
+        Ok(Response::new(StartConnectionResponse { url, expires_at: timestamp(Utc::now() + LIFE) }))
     }
 
     async fn confirm_connection(&self, request: Request<ConfirmConnectionRequest>) -> Reply<ConfirmConnectionResponse> {
@@ -72,7 +74,7 @@ impl ConnectionService for Config {
             after_name: page.after.clone(),
             ..Default::default()
         };
-        let mut found = self.connections(wanted, page.size + 1).await?;
+        let mut found = self.pages::<Connection>(wanted, page.size + 1).await?;
         let next_page_token = page.finish(&mut found, |slot| slot.row.name.clone());
         let (mut connections, mut destinations) = (Vec::new(), HashMap::new());
         for slot in &found {

@@ -1,14 +1,17 @@
 //! Removes connections, and has their issuers revoke them.
 
-use capmesh_proto::store::v1::ReadSealedRowsRequest;
+use capmesh_platform::error::internal;
 use futures::{StreamExt, stream};
 use tonic::Status;
 
-use super::{connection::Connection, vault::Slot};
+use super::{
+    connection::Connection,
+    vault::{Kind, Slot},
+};
 use crate::Config;
 
 /// Leaves most of the tenant's places to refreshes.
-const PARALLEL_REVOCATIONS: usize = 4;
+const PARALLEL: usize = 8;
 
 impl Config {
     /// Under the lease, so that what it gives are the newest tokens. `None` also for a row that does not open.
@@ -31,39 +34,37 @@ impl Config {
         outcomes.into_iter().next().unwrap_or_else(|| Err("the connection had ended, and held no token".into()))
     }
 
-    /// Returns once they are removed. The issuers hear of it afterwards.
+    /// Returns once they are removed, and goes on if its caller does not wait. The issuers hear of it afterwards.
     pub(super) async fn disconnect(&self, tenant: &str, names: Vec<String>) -> Result<(), Status> {
-        let mut removed = Vec::new();
-        for name in names {
-            removed.extend(self.remove(tenant, &name).await?);
-        }
         let (this, tenant) = (self.clone(), tenant.to_owned());
-        self.mesh.lifecycle.spawn_until_stopped(async move {
-            let (this, tenant) = (&this, &tenant);
-            let revoke = |connection: Connection| async move {
-                if let Err(cause) = this.revoke(tenant, &connection).await {
-                    tracing::info!(tenant, cause, "a removed connection was not revoked");
-                }
+        let remove_all = async move {
+            let remove = |name: String| {
+                let (this, tenant) = (&this, &tenant);
+                async move { this.remove(tenant, &name).await }
             };
-            stream::iter(removed).for_each_concurrent(PARALLEL_REVOCATIONS, revoke).await;
-        });
-        Ok(())
+            let outcomes: Vec<_> = stream::iter(names).map(remove).buffer_unordered(PARALLEL).collect().await;
+            let failure = outcomes.iter().find_map(|outcome| outcome.as_ref().err().cloned());
+            let removed = outcomes.into_iter().flatten().flatten().collect();
+            this.mesh.lifecycle.spawn_until_stopped(this.clone().revoke_all(tenant, removed));
+            failure.map_or(Ok(()), Err)
+        };
+        self.mesh.lifecycle.spawn_work(remove_all).await.map_err(internal)?
     }
 
-    /// Up to `limit` rows, over as many of the store's pages as that takes.
-    pub(super) async fn connections(
-        &self,
-        mut wanted: ReadSealedRowsRequest,
-        limit: usize,
-    ) -> Result<Vec<Slot<Connection>>, Status> {
-        let mut found = Vec::new();
-        while found.len() < limit {
-            wanted.limit = (limit - found.len()).try_into().unwrap_or(u32::MAX);
-            let page = self.slots::<Connection>(wanted.clone()).await?;
-            let Some(last) = page.last() else { break };
-            wanted.after_name.clone_from(&last.row.name);
-            found.extend(page);
+    async fn revoke_all(self, tenant: String, removed: Vec<Connection>) {
+        let (this, tenant) = (&self, &tenant);
+        let revoke = |connection: Connection| async move {
+            if let Err(cause) = this.revoke(tenant, &connection).await {
+                tracing::info!(tenant, cause, "a removed connection was not revoked");
+            }
+        };
+        stream::iter(removed).for_each_concurrent(PARALLEL, revoke).await;
+    }
+
+    pub(super) async fn remove_held<T: Kind>(&self, tenant: &str, holders: &[String]) -> Result<(), Status> {
+        for slot in self.held_by::<T>(tenant, holders).await? {
+            self.replace(slot, None).await?;
         }
-        Ok(found)
+        Ok(())
     }
 }

@@ -133,7 +133,7 @@ impl Config {
                 Step::Refresh => self.refresh(&need, &mut connection).await?,
                 Step::Pause => {
                     let reason = if need.is_machine() { Reason::CredentialsRejected } else { Reason::AuthRequired };
-                    connection.pause(reason, "the server refuses even a new token".into(), REFUSED_PAUSE_SECONDS);
+                    connection.pause(reason, "the server refuses the newest token".into(), REFUSED_PAUSE_SECONDS);
                 }
                 _ => {}
             }
@@ -202,10 +202,13 @@ impl Config {
     /// Never brings back a connection that was purged, or replaced after the lease ran out.
     async fn save(&self, need: &Need, holder: &str, connection: &Connection) -> Result<(), Status> {
         let attempt = || async {
-            let slot = self.slot::<Connection>(&need.tenant, &row_name(&need.id, holder)).await?;
+            let name = row_name(&need.id, holder);
+            let slot = self.slot::<Connection>(&need.tenant, &name).await?;
             let mut slot = Slot { announce: connection.access_token.is_empty() && !need.is_machine(), ..slot };
             let is_ours = slot.value.as_ref().is_some_and(|kept| kept.connected_at == connection.connected_at);
-            if !is_ours && !need.is_machine() {
+            // Client credentials make their own row. A purge takes the lease too.
+            let may_write = is_ours || need.is_machine() && self.slot::<Lease>(&need.tenant, &name).await?.exists();
+            if !may_write {
                 return Ok(true);
             }
             slot = slot.of(&need.capability, holder);

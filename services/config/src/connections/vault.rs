@@ -16,7 +16,7 @@ use tonic::Status;
 use crate::Config;
 
 /// Its JSON is a stored format: a new field needs a default.
-pub trait Kind: Serialize + DeserializeOwned {
+pub trait Kind: Serialize + DeserializeOwned + Send + Sync {
     const NAME: &str;
     /// How long a new row lasts.
     const TTL: Option<Duration> = None;
@@ -62,7 +62,30 @@ impl Config {
         }))
     }
 
-    pub(super) async fn slots<T: Kind>(&self, wanted: ReadSealedRowsRequest) -> Result<Vec<Slot<T>>, Status> {
+    /// Up to `limit` rows, over as many of the store's pages as that takes.
+    pub(super) async fn pages<T: Kind>(
+        &self,
+        mut wanted: ReadSealedRowsRequest,
+        limit: usize,
+    ) -> Result<Vec<Slot<T>>, Status> {
+        let mut found = Vec::new();
+        while found.len() < limit {
+            wanted.limit = (limit - found.len()).try_into().unwrap_or(u32::MAX);
+            let page = self.slots::<T>(wanted.clone()).await?;
+            let Some(last) = page.last() else { break };
+            wanted.after_name.clone_from(&last.row.name);
+            found.extend(page);
+        }
+        Ok(found)
+    }
+
+    pub(super) async fn held_by<T: Kind>(&self, tenant: &str, holders: &[String]) -> Result<Vec<Slot<T>>, Status> {
+        let wanted = ReadSealedRowsRequest { tenant: tenant.into(), holders: holders.into(), ..Default::default() };
+        // To the store, no holder means every one.
+        self.pages(wanted, if holders.is_empty() { 0 } else { usize::MAX }).await
+    }
+
+    async fn slots<T: Kind>(&self, wanted: ReadSealedRowsRequest) -> Result<Vec<Slot<T>>, Status> {
         let found =
             self.sealed_rows().read_sealed_rows(ReadSealedRowsRequest { kind: T::NAME.into(), ..wanted }).await?;
         let open = |row: SealedRow| {

@@ -190,15 +190,16 @@ pub async fn usable_operations(
     tenant: &Scope,
     name: &str,
 ) -> Result<Option<Vec<String>>, Fault> {
-    let Some(stored) = find(providers, tenant, name).await? else { return Ok(None) };
-    if !account(providers, tenant, &stored).is_ok_and(|account| account.oauth().is_some()) {
-        return Ok(Some(stored.connector.operations));
-    }
+    let query = sqlx::query_as(
+        r#"SELECT operations, shown_json LIKE '%"auth":{%' FROM connectors WHERE (tenant, name) = ($1, $2)"#,
+    );
+    let found: Option<(Vec<String>, bool)> = query.optional(&providers.pool, (tenant, name)).await?;
+    let Some((operations, true)) = found else { return Ok(found.map(|(operations, _)| operations)) };
     match open(providers, tenant, name).await {
         Ok((_, connector)) => Ok(Some(connector.operations)),
         Err(Fault::NotConfigured(_)) => Ok(None),
         // An outage hides no tool, as with a password.
-        Err(_) => Ok(Some(stored.connector.operations)),
+        Err(_) => Ok(Some(operations)),
     }
 }
 

@@ -12,7 +12,7 @@ use capmesh_proto::config::v1::{
 };
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
-use tonic::Status;
+use tonic::{Code, Status};
 use url::Url;
 
 use crate::{Providers, fault::Fault};
@@ -55,7 +55,11 @@ pub async fn declare(
         (request.url, request.auth_json) = (url.to_string(), serde_json::json!(auth).to_string());
         (request.client_id, request.client_secret) = (client_id.clone(), client_secret.clone());
     }
-    client!(AuthorizationServiceClient, providers.mesh.config).declare_connector(request).await.map(drop)
+    match client!(AuthorizationServiceClient, providers.mesh.config).declare_connector(request).await {
+        // Config of the first release has no connections.
+        Err(status) if status.code() == Code::Unimplemented && with.is_none() => Ok(()),
+        declared => declared.map(drop),
+    }
 }
 
 /// The access token for a request to `url`, and its id for a refusal.

@@ -28,6 +28,8 @@ use crate::Result;
 pub struct Candidate {
     pub slot: Slot,
     pub declared: Declared,
+    /// See [`Folder::binding`]. `None` where no subject has a secret.
+    binding: Option<String>,
     warnings: Vec<String>,
     /// `None` for a built-in.
     folder: Option<Arc<Folder>>,
@@ -78,7 +80,7 @@ impl Candidate {
         let slot = Slot { origin: Origin::Builtin, tenant: String::new(), source: manifest.id.clone() };
         let version = sha256_hex(format!("{}\n{text}", env!("CARGO_PKG_VERSION")));
         let declared = Declared::new(Origin::Builtin, "", version, manifest)?;
-        Ok(Self { slot, declared, warnings: Vec::new(), folder: None })
+        Ok(Self { slot, declared, binding: None, warnings: Vec::new(), folder: None })
     }
 
     /// Reads and digests a folder, which blocks. A tenant's own capability comes with that tenant.
@@ -100,8 +102,8 @@ impl Candidate {
         Ok(Self {
             slot: Slot { origin, tenant: tenant.into(), source },
             declared: Declared::new(origin, tenant, version, manifest)
-                .map_err(|status| reject(status.message().into()))?
-                .with_binding(binding.unwrap_or_default()),
+                .map_err(|status| reject(status.message().into()))?,
+            binding,
             warnings: folder.report.warnings().map(|finding| finding.render(&file)).collect(),
             folder: Some(Arc::new(folder)),
         })
@@ -155,12 +157,13 @@ impl Slot {
         let (declared, warnings) = (served.map(|it| &it.declared), served.iter().flat_map(|it| &it.warnings));
         sqlx::query(
             "INSERT INTO capabilities AS old (origin, tenant, source, id, version, manifest, resolved, problem, warnings,
-                 hooks, off_by_default, binding, bound_since)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, coalesce($12, ''), coalesce($5, ''))
+                 hooks, off_by_default, binding, bound_version, bindings)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $5, array_remove(ARRAY[$12 || $5], NULL))
              ON CONFLICT (tenant, origin, source) DO UPDATE
              SET id = $4, version = $5, manifest = $6, resolved = $7, problem = $8, warnings = $9, hooks = $10,
-                 off_by_default = $11, binding = coalesce($12, old.binding),
-                 bound_since = CASE WHEN old.binding <> $12 THEN $5 ELSE old.bound_since END",
+                 off_by_default = $11, binding = $12, bound_version = $5, bindings = CASE
+                     WHEN EXISTS (SELECT FROM unnest(old.bindings) known WHERE starts_with(known, $12)) THEN old.bindings
+                     ELSE (excluded.bindings || old.bindings)[1:32] END",
         )
         .bind(origin_name(self.origin))
         .bind(&self.tenant)
@@ -173,7 +176,7 @@ impl Slot {
         .bind(warnings.map(|warning| printable(warning)).collect::<Vec<_>>())
         .bind(declared.iter().flat_map(|declared| declared.manifest.hooks.keys()).collect::<Vec<_>>())
         .bind(declared.is_some_and(|declared| declared.manifest.off_by_default))
-        .bind(declared.map(Declared::binding))
+        .bind(served.and_then(|served| served.binding.as_ref()))
         .execute(database)
         .await
         .map(drop)

@@ -6,7 +6,6 @@ use capmesh_platform::{
     error::internal,
     identity::{SHARED_TENANT, Scope},
 };
-use capmesh_proto::config::v1::RenderSecretsResponse;
 use prost::Message;
 
 use super::Catalogue;
@@ -43,17 +42,17 @@ impl Cached for Answer {
 
 impl Catalogue {
     /// `question` must name all that the answer depends on besides the stored settings, and hold no NUL.
+    /// `fresh_for` is for an answer that runs out by itself.
     pub async fn by_settings<T: Message + 'static, F: Future<Output = Result<T>>>(
         &self,
         tenant: &Scope,
         question: &[&str],
         ask: impl FnOnce() -> F,
+        fresh_for: fn(&T) -> Option<Duration>,
     ) -> Result<Arc<T>> {
         let read = |_| async {
             let message = ask().await?;
-            let secrets = (&message as &dyn Any).downcast_ref::<RenderSecretsResponse>();
-            let fresh_for = secrets.and_then(|secrets| Duration::try_from(secrets.access.as_ref()?.fresh_for?).ok());
-            let longest_age = fresh_for.map_or(LONGEST_AGE, |fresh_for| fresh_for.min(LONGEST_AGE));
+            let longest_age = fresh_for(&message).map_or(LONGEST_AGE, |fresh_for| fresh_for.min(LONGEST_AGE));
             Ok(Answer {
                 tenant: tenant.clone(),
                 bytes: 2 * message.encoded_len(),

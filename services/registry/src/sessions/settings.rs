@@ -1,6 +1,6 @@
 //! What the settings mean for one session before one capability: its secrets, limits and hosts.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{error::internal, json};
 use capmesh_proto::{
@@ -41,7 +41,9 @@ impl Gate<'_> {
             let request = ReserveRequest { capability, context, ttl: none, wait: none, ..Default::default() };
             self.sessions.peers.quota().reserve(request).await
         };
-        let read = self.limits.get_or_init(|| Box::pin(self.kept("quota", self.session.role_values(self.entry), ask)));
+        let read = self
+            .limits
+            .get_or_init(|| Box::pin(self.kept("quota", self.session.role_values(self.entry), ask, |_| None)));
         read.await.as_ref().map(|answer| &*answer.limits).map_err(Status::clone)
     }
 
@@ -53,7 +55,9 @@ impl Gate<'_> {
         if let Some(renewed) = self.renewed.lock().clone() {
             return Ok(Some(renewed));
         }
-        let read = self.secrets.get_or_init(|| Box::pin(self.kept(SECRETS, self.handed_over(), || self.render(None))));
+        let read = self
+            .secrets
+            .get_or_init(|| Box::pin(self.kept(SECRETS, self.handed_over(), || self.render(None), token_life)));
         read.await.clone().map(Some)
     }
 
@@ -90,7 +94,7 @@ impl Gate<'_> {
             let request = ResolveRequest { capability: self.entry.declared.wire(), context: Some(self.context()) };
             self.sessions.peers.config().resolve(request).await
         };
-        let resolved = Box::pin(self.kept("settings", self.session.role_values(self.entry), ask)).await?;
+        let resolved = Box::pin(self.kept("settings", self.session.role_values(self.entry), ask, |_| None)).await?;
         let values = json::object("the settings", &resolved.values_json, usize::MAX)?;
         let lists = self.entry.manifest().egress_settings().filter_map(|setting| values.get(&setting.key)?.as_array());
         Ok(lists.flatten().filter_map(|host| host.as_str().map(str::to_owned)).collect())
@@ -98,8 +102,7 @@ impl Gate<'_> {
 
     /// Sessions of one subject share the answer, if what is `frozen` in them is the same.
     fn question<'q>(&'q self, what: &'q str, frozen: &'q str) -> [&'q str; 5] {
-        let who = if self.session.owner { "owner" } else { &self.session.subject };
-        [what, &self.entry.reference, self.entry.declared.version(), who, frozen]
+        [what, &self.entry.reference, self.entry.declared.version(), self.session.holder(), frozen]
     }
 
     async fn kept<T: Message + 'static, F: Future<Output = Result<Response<T>>>>(
@@ -107,12 +110,19 @@ impl Gate<'_> {
         what: &str,
         frozen: &str,
         ask: impl FnOnce() -> F,
+        fresh_for: fn(&T) -> Option<Duration>,
     ) -> Result<Arc<T>> {
         let (session, question) = (self.session, self.question(what, frozen));
-        let answer = self
-            .sessions
-            .catalogue
-            .by_settings(&session.tenant, &question, || async { Box::pin(ask()).await.map(Response::into_inner) });
+        let answer = self.sessions.catalogue.by_settings(
+            &session.tenant,
+            &question,
+            || async { Box::pin(ask()).await.map(Response::into_inner) },
+            fresh_for,
+        );
         answer.await.map_err(|cause| self.unreadable(what, &cause))
     }
+}
+
+fn token_life(secrets: &RenderSecretsResponse) -> Option<Duration> {
+    secrets.access.as_ref()?.fresh_for?.try_into().ok()
 }

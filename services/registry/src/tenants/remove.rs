@@ -1,10 +1,13 @@
 //! Removes a role or a subject.
 
+use std::time::Duration;
+
 use capmesh_manifest::Scope as Declared;
 use capmesh_platform::{
     database::Sql,
     error::{conflict, not_found},
     identity::{Bearer, SHARED_TENANT},
+    patient,
 };
 pub use capmesh_proto::common::v1::settings_scope::Scope as Holder;
 use capmesh_proto::{
@@ -13,9 +16,12 @@ use capmesh_proto::{
     registry::v1::*,
 };
 use serde_json::json;
+use tonic::Code;
 
 use super::{Tenants, orphan};
 use crate::{Result, audit};
+
+const DISCONNECT_WAIT: Duration = Duration::from_secs(300);
 
 impl Tenants {
     /// Removes a role or a subject's registration, with its settings and connections.
@@ -70,8 +76,12 @@ impl Tenants {
             return Ok(());
         }
         let request = DisconnectSubjectsRequest { tenant: tenant.into(), subjects };
-        let disconnected = self.peers.authorization().disconnect_subjects(request).await;
+        let disconnected = self.peers.authorization().disconnect_subjects(patient(request, DISCONNECT_WAIT)).await;
         self.catalogue.invalidate_settings(tenant);
-        disconnected.map(drop)
+        match disconnected {
+            // Config of the first release has no connections.
+            Err(status) if status.code() != Code::Unimplemented => Err(status),
+            _ => Ok(()),
+        }
     }
 }

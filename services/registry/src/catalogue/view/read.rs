@@ -35,8 +35,9 @@ struct Row {
     id: String,
     version: Option<String>,
     manifest: Option<String>,
-    binding: String,
-    bound_since: String,
+    binding: Option<String>,
+    bound_version: Option<String>,
+    bindings: Vec<String>,
     resolved: bool,
     problem: String,
     warnings: Vec<String>,
@@ -128,8 +129,10 @@ fn fill(mut view: View, rows: Vec<Row>, switches: &HashMap<CapabilityRef, bool>)
             continue;
         }
         view.bytes += 1024 + manifest_json.len();
-        let (tenant, id, binding, bound_since) = (row.tenant, row.id.clone(), row.binding, row.bound_since);
-        let wire = Capability { origin: origin.into(), tenant, id, version, manifest_json, binding, bound_since };
+        let binding = row.binding.filter(|_| row.bound_version.as_ref() == Some(&version));
+        let first_version = |known: &String| Some(known.strip_prefix(binding.as_ref()?)?.to_owned());
+        let (id, bound_since) = (row.id.clone(), row.bindings.iter().find_map(first_version).unwrap_or_default());
+        let wire = Capability { origin: origin.into(), tenant: row.tenant, id, version, manifest_json, bound_since };
         let declared = Declared::from_wire(Some(wire))?;
         let listed = match row.offered.zip(row.accepted) {
             Some((offered, accepted)) => Some(Listed {
