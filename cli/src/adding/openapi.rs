@@ -17,6 +17,8 @@ pub struct Spec {
     pub operations: Vec<String>,
     /// As [`super::Recipe::secrets`].
     pub secrets: BTreeMap<String, String>,
+    /// The manifest's `auth`, if the document has an OAuth flow.
+    pub oauth: Option<serde_json::Value>,
 }
 
 impl Spec {
@@ -46,6 +48,7 @@ impl Spec {
             url: settings.url,
             operations: settings.operations,
             secrets,
+            oauth: api.oauth(),
         })
     }
 

@@ -95,6 +95,9 @@ impl Recipe {
             "transport": transport,
         });
         if let Server::OpenApi(spec) = &self.server {
+            if let Some(auth) = &spec.oauth {
+                manifest["transport"]["auth"] = auth.clone();
+            }
             manifest["title"] = spec.title.as_str().into();
             manifest["role_config"] = json!([{"key": "daily_calls", "label": "Calls a day", "type": "int", "min": 0}]);
             manifest["quotas"] =
@@ -128,14 +131,23 @@ impl Recipe {
         names: impl Iterator<Item = &'a String>,
         tenant: Option<&str>,
     ) -> anyhow::Result<()> {
-        if let Server::Remote { oauth: true, .. } = self.server {
+        let (id, named) = (&self.id, tenant.unwrap_or("TENANT"));
+        let acts_for_people = match &self.server {
+            Server::OpenApi(Spec { oauth: Some(auth), .. }) => {
+                output::line("It needs a client of its issuer. Give this to `capmesh apply -f -`:")?;
+                let client = "oauth_client_id: \"...\", oauth_client_secret: \"...\"";
+                output::line(format!("  {{tenant: {named}, capabilities: {{{id}: {{config: {{{client}}}}}}}}}"))?;
+                auth.get("grant").is_none()
+            }
+            server => matches!(server, Server::Remote { oauth: true, .. }),
+        };
+        if acts_for_people {
             output::line("It acts in each person's own account. This prints a link that connects one:")?;
-            let tenant = tenant.unwrap_or("demo");
-            output::line(format!("  capmesh connections start {} --tenant {tenant} --subject user:NAME", self.id))?;
+            output::line(format!("  capmesh connections start {id} --tenant {named} --subject user:NAME"))?;
         }
         let values: Vec<_> = names.map(|name| format!("{}: \"...\"", setting_key(name))).collect();
         if !values.is_empty() {
-            let (tenant, id, values) = (tenant.unwrap_or("demo"), &self.id, values.join(", "));
+            let (tenant, values) = (tenant.unwrap_or("demo"), values.join(", "));
             output::line("Its tools stay hidden until its secrets are set. Give this to `capmesh apply -f -`:")?;
             output::line(format!("  {{tenant: {tenant}, capabilities: {{{id}: {{config: {{{values}}}}}}}}}"))?;
         }

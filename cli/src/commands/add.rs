@@ -7,6 +7,7 @@ use url::Url;
 
 use crate::{
     adding::{Destination, Package, Reach, Recipe, Server, Spec, remote},
+    output,
     process::Signals,
 };
 
@@ -40,6 +41,9 @@ pub struct Args {
     /// in place of OAuth. For openapi: a header, or ?NAME for a query parameter [default: as the document says]
     #[arg(long, value_name = "NAME")]
     secret: Vec<String>,
+    /// For openapi: get tokens with the document's OAuth flow, in place of a fixed secret
+    #[arg(long, conflicts_with = "secret")]
+    oauth: bool,
     /// For openapi: the address that the paths follow [default: the document's first server]
     #[arg(long)]
     url: Option<String>,
@@ -65,6 +69,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         args.secret.iter().all(|name| !name.contains('=')),
         "--secret takes only a name; set its value afterwards, with `capmesh apply`"
     );
+    anyhow::ensure!(!args.oauth || matches!(args.source, Source::OpenApi(_)), "--oauth is for openapi:");
     let Reach { egress, allow_net, mount, state, workspace, .. } = &args.reach;
     let runs = args.bin.is_some() || args.runtime.is_some() || args.arguments.len() + args.env.len() > 0;
     let reaches = *allow_net || *state || *workspace || egress.len() + mount.len() > 0;
@@ -88,7 +93,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                 !runs && !reaches,
                 "openapi: runs no program of yours and reaches only its API; it takes --url, --operation and --secret"
             );
-            let spec = Spec::read(&path, args.url, args.operation, &args.secret)?;
+            let mut spec = Spec::read(&path, args.url, args.operation, &args.secret)?;
+            if args.oauth {
+                anyhow::ensure!(
+                    spec.oauth.is_some(),
+                    "the document uses no authorizationCode or clientCredentials flow"
+                );
+                spec.secrets.retain(|name, _| name != "Authorization");
+            } else if spec.oauth.take().is_some() && args.secret.is_empty() {
+                output::note("The document has an OAuth flow. To use it in place of a fixed secret, add --oauth.");
+            }
             (spec.short_name(&path), spec.secrets.clone(), Server::OpenApi(spec))
         }
     };

@@ -57,7 +57,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         async |page_token| audit.list_audit_entries(ListAuditEntriesRequest { page_token, ..filter.clone() }).await;
     let list = pages(args.limit as usize, fetch, |page| (&mut page.entries, &mut page.next_page_token)).await?;
     let row = |entry: AuditEntry| {
-        [output::time(entry.time), entry.tenant, entry.action, entry.subject, entry.tool, entry.result, entry.id]
+        let tool = if entry.tool.is_empty() { entry.capability_id } else { entry.tool };
+        [output::time(entry.time), entry.tenant, entry.action, entry.subject, tool, entry.result, entry.id]
     };
     let header = ["TIME", "TENANT", "ACTION", "SUBJECT", "TOOL", "RESULT", "ID"];
     args.query.format.print(list, |list| output::table(header, list.entries.into_iter().map(row)))

@@ -33,6 +33,12 @@ pub async fn run(Args { package, tenant, query }: Args) -> anyhow::Result<()> {
         return output::json(&InstallCapabilityResponse { capability: Some(capability) });
     }
     output::line(format!("Installed {} for {}, version {:.12}", capability.id, capability.tenant, capability.version))?;
-    let needs_grant = folder.and_then(|folder| folder.report.manifest).is_none_or(|it| it.acl == Acl::RoleGranted);
+    let manifest = folder.and_then(|folder| folder.report.manifest);
+    if manifest.as_ref().is_some_and(|manifest| manifest.transport.auth.is_some()) {
+        output::line(
+            "It uses OAuth. Set `oauth_client_id` if its issuer needs one, and see `capmesh connections start`.",
+        )?;
+    }
+    let needs_grant = manifest.is_none_or(|it| it.acl == Acl::RoleGranted);
     Ok(catalogue::introduce(&capability, Some(&capability.tenant), needs_grant)?)
 }

@@ -215,7 +215,9 @@ impl Party<'_> {
         };
         let code = answer.map(|answer| answer.error().to_string());
         let Some(code) = code.filter(|code| code.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')) else {
-            return Error::Outage(format!("the answer of {issuer} is not one that OAuth describes"));
+            return Error::Outage(format!(
+                "the token endpoint of {issuer} did not answer with the JSON that OAuth describes"
+            ));
         };
         let message = format!("{issuer} answered `{}`", excerpt(&code));
         match code.as_str() {

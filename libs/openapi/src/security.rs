@@ -1,8 +1,8 @@
 //! The credentials that a document asks for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{Api, METHODS, fields, items, schema::resolve, text};
 
@@ -10,14 +10,34 @@ impl Api {
     /// Each header, or `?name` for a query parameter, with the text that goes before its secret. Of several ways to
     /// sign in, this is the first that a fixed secret can serve: the document's own, or else an operation's.
     pub fn credentials(&self) -> BTreeMap<String, String> {
-        let paths = fields(&self.root["paths"]).filter_map(|(_, item)| resolve(&self.root, item).ok());
-        let operations = paths.flat_map(|item| METHODS.map(|method| &item[method]));
-        let ways = [&self.root].into_iter().chain(operations).flat_map(|holder| items(&holder["security"]));
-        let mut served = ways.filter_map(|way| {
+        let mut served = self.ways().filter_map(|way| {
             let schemes = fields(way).map(|(name, _)| &self.root["components"]["securitySchemes"][name]);
             schemes.map(|scheme| credential(resolve(&self.root, scheme).ok()?)).collect::<Option<BTreeMap<_, _>>>()
         });
         served.find(|way| !way.is_empty()).unwrap_or_default()
+    }
+
+    /// A manifest's `auth` for the first OAuth flow that the host can run, with every scope that operations name.
+    pub fn oauth(&self) -> Option<Value> {
+        self.ways().flat_map(fields).find_map(|(name, _)| {
+            let flows = &resolve(&self.root, &self.root["components"]["securitySchemes"][name]).ok()?["flows"];
+            let scopes: BTreeSet<_> = self.ways().flat_map(|way| items(&way[name])).map(text).collect();
+            let mut auth = match (flows.get("authorizationCode"), flows.get("clientCredentials")) {
+                (Some(flow), _) => {
+                    json!({"kind": "oauth", "authorization_url": flow["authorizationUrl"], "token_url": flow["tokenUrl"]})
+                }
+                (_, flow) => json!({"kind": "oauth", "grant": "client_credentials", "token_url": flow?["tokenUrl"]}),
+            };
+            auth["scopes"] = json!(scopes);
+            Some(auth)
+        })
+    }
+
+    /// The document's own ways to sign in, and then each operation's.
+    fn ways(&self) -> impl Iterator<Item = &Value> {
+        let paths = fields(&self.root["paths"]).filter_map(|(_, item)| resolve(&self.root, item).ok());
+        let operations = paths.flat_map(|item| METHODS.map(|method| &item[method]));
+        [&self.root].into_iter().chain(operations).flat_map(|holder| items(&holder["security"]))
     }
 }
 

@@ -95,4 +95,23 @@ components:
     let api = Api::read("api.yaml", text.as_bytes()).unwrap();
     assert_eq!(api.server().unwrap().as_str(), "https://eu.example:8443/v1");
     assert_eq!(json!(api.credentials()), json!({"?k": "", "Authorization": "Bearer "}));
+    assert_eq!(api.oauth(), None);
+}
+
+#[test]
+fn an_oauth_flow_gives_its_endpoints_and_the_scopes_that_are_used() {
+    let text = "
+openapi: 3.1
+security: [{login: [read]}]
+paths: {/a: {post: {security: [{login: [write]}], responses: {200: {description: ok}}}}}
+components:
+  securitySchemes:
+    login: {type: oauth2, flows: {authorizationCode: {authorizationUrl: 'https://a.example/go', tokenUrl: 'https://a.example/t'}}}
+";
+    let auth = Api::read("api.yaml", text.as_bytes()).unwrap().oauth().unwrap();
+    let (go, token) = ("https://a.example/go", "https://a.example/t");
+    assert_eq!(
+        auth,
+        json!({"kind": "oauth", "authorization_url": go, "token_url": token, "scopes": ["read", "write"]})
+    );
 }

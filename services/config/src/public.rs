@@ -57,7 +57,7 @@ impl ConfigService for Config {
             key_id: bearer.id().into(),
             action: "settings.set".into(),
             capability_id: declared.key.id,
-            detail_json: String::new(),
+            ..Default::default()
         };
         // A caller that hangs up cannot part the change from its audit entry.
         let work = self.mesh.lifecycle.spawn_work(self.clone().commit_and_audit(batch, change));

@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow};
 use capmesh_manifest::{OpenApi, Process, Server};
 use capmesh_platform::{
     Link, Mesh,
+    error::Reason,
     netguard::NetGuard,
     quote::ENDED_FOR,
     shares::{Bounds, Shares},
@@ -91,10 +92,18 @@ impl Launcher {
     /// The error is free of secrets.
     pub async fn start(&self, spec: &Arc<Spec>) -> Result<Child, Fault> {
         let mut started = self.start_in_either_era(spec).await;
-        if let Err(Fault { message: cause, .. }) = &mut started {
+        if let Err(Fault { message: cause, reason, .. }) = &mut started {
             *cause = cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)].to_owned();
             Journal::new(self.logs.clone(), spec.clone()).write("host", &format!("cannot start: {cause}"));
-            tracing::warn!(capability = spec.capability.key.id, tenant = spec.tenant, cause, "a server cannot start");
+            // A server that uses OAuth is asked for its tools before anyone has a token.
+            if *reason != Reason::CredentialsRejected || spec.capability.manifest.transport.auth.is_none() {
+                tracing::warn!(
+                    capability = spec.capability.key.id,
+                    tenant = spec.tenant,
+                    cause,
+                    "a server cannot start"
+                );
+            }
         }
         started
     }

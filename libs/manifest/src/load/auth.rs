@@ -110,10 +110,16 @@ fn address(field: &Field) -> String {
 /// Gives the token its place, a subject its own child, and the tenant the settings for a client.
 pub(super) fn complete(transport: &Field, manifest: &mut Manifest) {
     let field = transport.get("auth");
+    warn_of_unfilled_tokens(transport);
     if !field.is_set() {
         return;
     }
-    let auth = read_auth(&field, manifest.process().is_none(), &[]);
+    for key in ["client_id", "client_secret"] {
+        field
+            .get(key)
+            .forbid(format!("belongs to a tenant, not to the manifest; give it in the setting `oauth_{key}`"));
+    }
+    let auth = read_auth(&field, manifest.process().is_none(), &["client_id", "client_secret"]);
     if let Err(problem) = place_token(&mut manifest.transport) {
         field.error(problem);
     }
@@ -139,6 +145,16 @@ pub(super) fn complete(transport: &Field, manifest: &mut Manifest) {
     manifest.transport.auth = Some(auth.into());
 }
 
+fn warn_of_unfilled_tokens(transport: &Field) {
+    let names_token = |key: &&str| transport.get(key).json().to_string().contains(&format!("{{{}}}", Auth::TOKEN));
+    let unfilled = if transport.get("auth").is_set() { &["args"][..] } else { &["args", "env", "headers"] };
+    for key in unfilled.iter().copied().filter(names_token) {
+        transport
+            .get(key)
+            .warn("`{access_token}` stays as it is here; it is filled in only in `env` or `headers`, with `auth`");
+    }
+}
+
 /// A header or variable that names the token is a secret, wherever it is written.
 fn place_token(Transport { server, secrets, .. }: &mut Transport) -> Result<(), &'static str> {
     let has_token = |template: &str| template_keys(template).contains(&Auth::TOKEN);
@@ -156,7 +172,9 @@ fn place_token(Transport { server, secrets, .. }: &mut Transport) -> Result<(), 
     secrets.extend(moved);
     if !secrets.values().any(|template| has_token(template)) {
         if !takes_headers {
-            return Err("the server would never get the token; write `env: {ACCESS_TOKEN: \"{access_token}\"}`");
+            return Err(
+                "no variable holds `{access_token}`, so the server would never get the token; write `env: {ACCESS_TOKEN: \"{access_token}\"}`",
+            );
         }
         if plain.keys().chain(secrets.keys()).any(|name| name.eq_ignore_ascii_case("authorization")) {
             return Err("the Authorization header has another value; remove it, or give `{access_token}` a header");

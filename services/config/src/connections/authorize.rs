@@ -237,6 +237,7 @@ impl Config {
                 action: "connection.confirm".into(),
                 capability_id: asker.capability_id.clone(),
                 detail_json: detail.to_string(),
+                subject: holder.to_string(),
             };
             this.mesh.audit(change, "the account was connected").await?;
             Ok((Asker { subject: holder.into(), ..asker.clone() }, connection))

@@ -25,7 +25,7 @@ use super::{
 use crate::{Config, rows::Stored, secrets::Place};
 
 /// An issuer that has forgotten a client shows its own error page, and never calls back.
-const SILENCE: TimeDelta = TimeDelta::minutes(10);
+const SILENCE: TimeDelta = TimeDelta::minutes(2);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -64,8 +64,8 @@ impl Kind for Pin {
 
 impl OAuth {
     fn at_gateway(&self, path: &str) -> Result<Url, Status> {
-        let unknown = "the issuer has no address to call back; the operator must serve the gateway, and give config its \
-                       https address with --public-url";
+        let unknown = "the issuer has no address to call back; the operator must serve the gateway (`up --http`), and \
+                       beyond this machine give config its https address with --public-url";
         self.gateway.as_ref().ok_or_else(|| fail(Reason::DependencyUnmet, unknown))?.join(path).map_err(internal)
     }
 

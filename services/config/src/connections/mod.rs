@@ -36,11 +36,15 @@ pub struct Settings {
     oauth_client_name: String,
     /// Where issuers find a client ID metadata document that you publish yourself [default: one for each tenant, on
     /// the gateway, if its public URL is https]
-    #[arg(long, env = "CAPMESH_OAUTH_CLIENT_DOCUMENT", value_name = "URL")]
+    #[arg(long, env = "CAPMESH_OAUTH_CLIENT_DOCUMENT", value_name = "URL", value_parser = https)]
     oauth_client_document: Option<Url>,
     /// Register with issuers instead of naming a document, as for a gateway that they cannot reach
     #[arg(long, env = "CAPMESH_NO_OAUTH_CLIENT_DOCUMENT", conflicts_with = "oauth_client_document")]
     no_oauth_client_document: bool,
+}
+
+fn https(text: &str) -> Result<Url, &'static str> {
+    Url::parse(text).ok().filter(|url| url.scheme() == "https").ok_or("issuers take only an https URL")
 }
 
 pub struct OAuth {

@@ -103,6 +103,7 @@ impl ConnectionService for Config {
             action: "connection.delete".into(),
             capability_id: request.capability_id,
             detail_json: json!({"subject": subject}).to_string(),
+            subject,
         };
         let this = self.clone();
         // A caller that hangs up stops none of the three.

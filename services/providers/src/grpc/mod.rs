@@ -56,8 +56,8 @@ impl Service {
             tenant: tenant.to_string(),
             key_id: key.id().to_owned(),
             action: action.to_owned(),
-            capability_id: String::new(),
             detail_json: detail.to_string(),
+            ..Default::default()
         };
         client!(MeshServiceClient, self.0.mesh.registry).record_change(change).await.map(drop)
     }

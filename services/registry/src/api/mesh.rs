@@ -84,7 +84,8 @@ impl MeshService for Registry {
         self.catalogue.invalidate_settings(&request.tenant);
         let detail = json::object("detail_json", &request.detail_json, MAX_DETAIL_BYTES)?;
         let entry = audit::Entry::new(&request.action, &peer.scope(&request.tenant)?, &request.key_id, detail.into());
-        self.base.audit.record(&self.base.pool, entry.about(&request.capability_id)).await?;
+        let entry = audit::Entry { subject: request.subject, ..entry.about(&request.capability_id) };
+        self.base.audit.record(&self.base.pool, entry).await?;
         Ok(Response::new(RecordChangeResponse {}))
     }
 }

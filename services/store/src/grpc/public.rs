@@ -40,6 +40,7 @@ impl Api {
             action: "record.delete".into(),
             capability_id: request.capability_id,
             detail_json: json!({"collection": collection.name, "record_id": request.record_id}).to_string(),
+            ..Default::default()
         };
         self.mesh.audit(change, "the record was deleted").await
     }

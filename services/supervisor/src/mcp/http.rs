@@ -104,7 +104,9 @@ impl Http {
         }
 
         let rejection = rejection(&response);
-        let body = whole_body(response).await?;
+        let target =
+            response.headers().get("location").and_then(|url| url.to_str().ok()).map(|url| format!("see {url}"));
+        let body = if let Some(target) = target { target } else { whole_body(response).await? };
         let quoted = self.connection.journal.redactor().text(body.trim());
         let refusal =
             format!("the server answered HTTP {status}: {}", &quoted[..quoted.floor_char_boundary(QUOTED_BYTES)]);
