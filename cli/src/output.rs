@@ -41,13 +41,17 @@ pub fn note(text: impl Display) {
 
 /// Prints rows in aligned columns, one line each.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
-    let flat = |row: [String; N]| row.map(|cell| cell.replace(['\n', '\t'], " "));
-    let rows: Vec<_> = [header.map(str::to_owned)].into_iter().chain(rows.into_iter().map(flat)).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    columns([header.map(str::to_owned)].into_iter().chain(rows).map(Vec::from))
+}
+
+/// As [`table`], for rows of one length of which the first is the header.
+pub fn columns(rows: impl Iterator<Item = Vec<String>>) -> io::Result<()> {
+    let rows = Vec::from_iter(rows.map(|row| Vec::from_iter(row.iter().map(|cell| cell.replace(['\n', '\t'], " ")))));
+    let width = |at: usize| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0);
+    let widths = Vec::from_iter((0..rows.first().map_or(0, Vec::len)).map(width));
     rows.iter().try_for_each(|row| {
         let pad = |(cell, width): (&String, usize)| format!("{cell}{}", " ".repeat(width + 2 - cell.chars().count()));
-        line(row.iter().zip(widths).map(pad).collect::<String>().trim_end())
+        line(row.iter().zip(widths.iter().copied()).map(pad).collect::<String>().trim_end())
     })
 }
 

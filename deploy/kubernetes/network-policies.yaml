@@ -40,7 +40,7 @@ spec:
   egress:
     - ports: [{port: 5432}]
 ---
-# Remote servers, children's egress, connectors, OAuth issuers, and an identity provider's keys.
+# Remote servers, children's egress, connectors, OAuth issuers, webhooks, and an identity provider's keys.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: internet}

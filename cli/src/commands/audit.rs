@@ -24,6 +24,12 @@ pub struct Args {
     /// Only this capability's
     #[arg(long, value_name = "ID")]
     capability: Option<String>,
+    /// Only this tool's, by the server's own name for it
+    #[arg(long, value_name = "NAME")]
+    tool: Option<String>,
+    /// Only this call's
+    #[arg(long, value_name = "ID")]
+    call: Option<String>,
     /// Only this action, such as call, session.open or key.create
     #[arg(long, value_name = "ACTION")]
     action: Option<String>,
@@ -33,6 +39,9 @@ pub struct Args {
     /// Only entries since a UTC time (2030-01-31T09:00:00Z), or of an age up to this (90m, 2days)
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     since: Option<SystemTime>,
+    /// Only entries before a time, written as for --since
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    until: Option<SystemTime>,
     /// The most entries to show
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
@@ -50,6 +59,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         action: args.action.unwrap_or_default(),
         result: args.result.unwrap_or_default(),
         since: args.since.map(Into::into),
+        until: args.until.map(Into::into),
+        tool: args.tool.unwrap_or_default(),
+        call_id: args.call.unwrap_or_default(),
         page_size: args.limit.min(MAX_SIZE),
         page_token: String::new(),
     };

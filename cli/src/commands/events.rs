@@ -41,7 +41,7 @@ enum Action {
         #[command(flatten)]
         format: Format,
     },
-    /// List the events and hooks that capabilities have yet to take
+    /// List the events and hooks that capabilities and webhooks have yet to take
     Deliveries {
         /// Only dead letters
         #[arg(long)]
@@ -102,5 +102,7 @@ fn row(delivery: Delivery) -> [String; 7] {
         None => "running".into(),
         time => output::time(time),
     };
-    [delivery.id, delivery.tenant, delivery.capability_id, what, delivery.attempts.to_string(), next, delivery.problem]
+    let receiver =
+        if delivery.webhook.is_empty() { delivery.capability_id } else { format!("webhook {}", delivery.webhook) };
+    [delivery.id, delivery.tenant, receiver, what, delivery.attempts.to_string(), next, delivery.problem]
 }

@@ -33,6 +33,7 @@ mod tenants;
 mod tools;
 mod uninstall;
 mod up;
+mod usage;
 
 use std::process::{ExitCode, Termination};
 
@@ -52,7 +53,7 @@ pub enum Command {
     Tools(tools::Args),
     /// Call a tool
     Call(call::Args),
-    /// Show why a tool is exposed or hidden
+    /// Show why a tool is exposed or hidden, and what the rules make of a call
     Explain(explain::Args),
     /// Offer a session's tools to an MCP client, over stdin and stdout
     Mcp(mcp::Args),
@@ -62,6 +63,8 @@ pub enum Command {
     Keys(Actions<keys::Action>),
     /// Show calls, refusals and admin changes, newest first
     Audit(audit::Args),
+    /// Show how many calls ran and what they cost, as for a bill
+    Usage(usage::Args),
     /// List, approve and deny the calls that wait for a person
     Approvals(Actions<approvals::Action>),
     /// Show published events, and list and retry their deliveries
@@ -76,7 +79,7 @@ pub enum Command {
     Health(health::Args),
     /// Check a capability's manifest and files
     Check(check::Args),
-    /// Make a tenant's roles, subjects and settings match a file
+    /// Make a tenant's roles, subjects, settings, rules and budgets match a file
     Apply(apply::Args),
     /// Connect accounts with OAuth, and list and delete the connections
     Connections(Actions<connections::Action, connections::Whose>),
@@ -132,6 +135,7 @@ impl Command {
             Self::Console(args) => block_on(console::run(args)),
             Self::Keys(args) => block_on(keys::run(args)),
             Self::Audit(args) => block_on(audit::run(args)),
+            Self::Usage(args) => block_on(usage::run(args)),
             Self::Approvals(args) => block_on(approvals::run(args)),
             Self::Events(args) => block_on(events::run(args)),
             Self::Capabilities(args) => block_on(capabilities::run(args)),

@@ -34,6 +34,8 @@ pub enum Service {
         #[command(flatten)]
         builtins: builtins::Selection,
         #[command(flatten)]
+        net_guard: NetGuard,
+        #[command(flatten)]
         settings: capmesh_registry::Settings,
     },
     /// Declared settings, secrets and connected accounts
@@ -203,13 +205,13 @@ pub async fn run(service: Service) -> anyhow::Result<()> {
 async fn start(service: Service, socket: &mut Option<Socket>, lifecycle: &Lifecycle) -> anyhow::Result<String> {
     let cipher = || process::keys(ENCRYPTION_KEY).map(Cipher::new);
     match service {
-        Service::Registry { common, tables, builtins, settings } => {
+        Service::Registry { common, tables, builtins, net_guard, settings } => {
             let mut this = Process::new(Role::Registry, common, lifecycle).await?;
             let (builtins, admin_key) = (builtins.manifests()?, process::admin_key()?);
             let (admin_key, database) = (admin_key.as_deref(), tables.database(lifecycle).await?);
             let supervisor = Arc::new(this.mesh.supervisor.clone());
             this.authenticator = capmesh_registry::build(
-                settings,
+                (settings, net_guard),
                 &builtins,
                 admin_key,
                 supervisor,

@@ -135,9 +135,16 @@ async fn start(
     let supervisor =
         capmesh_supervisor::build(args.supervisor, &state.supervisor(), args.net_guard.clone(), &bridged, &mut routes)
             .await?;
-    let registry =
-        capmesh_registry::build(args.registry, &builtins, Some(&admin_key), supervisor, &mesh, &database, &mut routes)
-            .await?;
+    let registry = capmesh_registry::build(
+        (args.registry, args.net_guard.clone()),
+        &builtins,
+        Some(&admin_key),
+        supervisor,
+        &mesh,
+        &database,
+        &mut routes,
+    )
+    .await?;
 
     let mut public_url = args.gateway.public_url.clone();
     if args.gateway.http.is_some() {

@@ -119,7 +119,7 @@ fn with_details(reason: Reason, message: &str, mut details: ErrorDetails, about:
 fn code(reason: Reason) -> Code {
     match reason {
         Reason::Unauthenticated | Reason::SessionExpired => Code::Unauthenticated,
-        Reason::PermissionDenied | Reason::NotDeclared => Code::PermissionDenied,
+        Reason::PermissionDenied | Reason::NotDeclared | Reason::RuleDenied => Code::PermissionDenied,
         Reason::UnknownTool | Reason::CapabilityDisabled | Reason::NotFound => Code::NotFound,
         Reason::IdempotencyMismatch | Reason::Conflict => Code::AlreadyExists,
         Reason::DependencyUnmet

@@ -6,7 +6,7 @@ use tonic::{Request, Status};
 use crate::{
     account,
     error::{Reason, denied, fail, invalid},
-    ids::{TenantId, text_type},
+    ids::{TenantId, plan_name, text_type},
 };
 
 /// The tenant whose roles, switches and settings every other tenant inherits.
@@ -42,11 +42,16 @@ impl Scope {
     pub fn shared() -> Self {
         Self(TenantId::shared())
     }
+
+    /// What the tenants of a plan inherit.
+    pub fn of_plan(name: &str) -> Result<Self, Status> {
+        TenantId::of_plan(name).map(Self)
+    }
 }
 
 impl Peer {
     pub fn scope(self, tenant: &str) -> Result<Scope, Status> {
-        TenantId::parse(tenant).map(Scope)
+        plan_name(tenant).map_or_else(|| TenantId::parse(tenant), TenantId::of_plan).map(Scope)
     }
 }
 

@@ -10,6 +10,18 @@ use crate::{
     subject::{self, SubjectKind},
 };
 
+const PLAN_PREFIX: &str = "*:";
+
+/// The plan's name, if this is the id of a plan.
+pub fn plan_name(id: &str) -> Option<&str> {
+    id.strip_prefix(PLAN_PREFIX)
+}
+
+/// Whether other tenants inherit from this id: it is "*", or a plan's.
+pub fn is_inherited(id: &str) -> bool {
+    id.starts_with(SHARED_TENANT)
+}
+
 macro_rules! text_type {
     ($(#[$doc:meta])* $name:ident($inner:ty) as $target:ty) => {
         $(#[$doc])*
@@ -35,7 +47,7 @@ macro_rules! text_type {
 pub(crate) use text_type;
 
 text_type! {
-    /// A well-formed tenant, or "*". Reaching its data takes a [`Scope`](crate::identity::Scope).
+    /// A well-formed tenant, "*", or the id under which a plan keeps its data. Reaching its data takes a [`Scope`](crate::identity::Scope).
     TenantId(String) as str
 }
 
@@ -61,6 +73,14 @@ impl TenantId {
 
     pub fn shared() -> Self {
         Self(SHARED_TENANT.into())
+    }
+
+    /// [`Self::parse`] never gives such an id, so no user's request can name it.
+    pub fn of_plan(name: &str) -> Result<Self, Status> {
+        match Self::parse(name) {
+            Ok(id) if !id.is_shared() && name.len() <= 64 => Ok(Self(format!("{PLAN_PREFIX}{name}"))),
+            _ => Err(invalid("a plan's name is 1 to 64 of A-Z a-z 0-9 _ . -")),
+        }
     }
 
     pub fn is_shared(&self) -> bool {

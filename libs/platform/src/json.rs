@@ -8,7 +8,10 @@ use serde_json::{Map, Value};
 use tonic::Status;
 
 use self::tree::Seen;
-pub use self::{exact::Exact, tokens::is_wide};
+pub use self::{
+    exact::Exact,
+    tokens::{is_wide, rewrite_with_keys},
+};
 use crate::error::{exceeded, invalid};
 
 pub const MAX_DEPTH: usize = 64;

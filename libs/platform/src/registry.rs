@@ -1,7 +1,8 @@
 //! What the public RPCs of config, quota and the store ask of the registry.
 
 use capmesh_proto::registry::v1::{
-    RecordChangeRequest, ResolveCapabilityRequest, ResolveRolesRequest, mesh_service_client::MeshServiceClient,
+    RecordChangeRequest, ResolveCapabilityRequest, ResolvePlanRequest, ResolveRolesRequest,
+    mesh_service_client::MeshServiceClient,
 };
 use tonic::Status;
 
@@ -23,6 +24,16 @@ impl Mesh {
     pub async fn roles(&self, tenant: &str, subject: &str) -> Result<Vec<String>, Status> {
         let request = ResolveRolesRequest { tenant: tenant.into(), subject: subject.into() };
         Ok(client!(MeshServiceClient, self.registry).resolve_roles(request).await?.into_inner().roles)
+    }
+
+    /// Empty for none.
+    pub async fn plan(&self, tenant: &str) -> Result<String, Status> {
+        match client!(MeshServiceClient, self.registry).resolve_plan(ResolvePlanRequest { tenant: tenant.into() }).await
+        {
+            // The first release's registry has no plans.
+            Err(status) if status.code() == tonic::Code::Unimplemented => Ok(String::new()),
+            resolved => Ok(resolved?.into_inner().plan),
+        }
     }
 
     /// `done` says what has happened, for the error.

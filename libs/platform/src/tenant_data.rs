@@ -39,6 +39,8 @@ pub enum Rule {
     Where(&'static str),
     /// These rows are exported, but other tenants may share them, so they are not purged.
     Borrowed(&'static str),
+    /// Its rows are encrypted, so they are purged and not exported.
+    Sealed,
     /// This path of each row, such as `{hash}`, is left out of an export.
     Omit(&'static str),
 }
@@ -151,7 +153,7 @@ impl Export {
         let mut connection = pool.unshared().acquire().await.map_err(db_error)?.detach();
         let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0";
         sqlx::raw_sql(begin).execute(&mut connection).await.map_err(db_error)?;
-        for table in tables(&mut connection, schema, rules).await? {
+        for table in tables(&mut connection, schema, rules).await?.into_iter().filter(|table| table.exported) {
             let select =
                 format!("SELECT (to_jsonb(_row.*) #- $2::text[])::text FROM {} _row WHERE {}", table.sql, table.rows);
             let select = sqlx::query_scalar::<_, String>(AssertSqlSafe(select));
@@ -198,6 +200,7 @@ struct Table {
     sql: String,
     rows: String,
     omit: &'static str,
+    exported: bool,
     purged: bool,
 }
 
@@ -225,7 +228,8 @@ async fn tables(connection: &mut PgConnection, schema: &str, rules: &Rules) -> R
                 return Err(fail(Reason::Internal, unknown));
             }
         };
-        tables.push(Table { name, sql, rows, omit, purged: !matches!(rule, Some(Rule::Borrowed(_))) });
+        let (exported, purged) = (!matches!(rule, Some(Rule::Sealed)), !matches!(rule, Some(Rule::Borrowed(_))));
+        tables.push(Table { name, sql, rows, omit, exported, purged });
     }
     Ok(tables)
 }

@@ -1,7 +1,14 @@
 //! `SettingsService`: what the other services ask for.
 
 use capmesh_manifest::Scope;
-use capmesh_platform::{Reply, capability::Declared, error::invalid, identity::from_mesh, json};
+use capmesh_platform::{
+    Reply,
+    capability::Declared,
+    cipher::random_token,
+    error::{internal, invalid},
+    identity::from_mesh,
+    json,
+};
 use capmesh_proto::{
     common::v1::FrozenSettings,
     config::v1::{settings_service_server::SettingsService, *},
@@ -22,7 +29,7 @@ impl SettingsService for Config {
         let declared = Declared::from_wire(request.capability)?;
         let call = request.context.ok_or_else(|| invalid("the request has no context"))?;
         let frozen = json::object("role_values_json", &call.frozen.unwrap_or_default().role_values_json, usize::MAX)?;
-        let layers = self.layers(&declared, &call.tenant, &call.subject, &[]).await?;
+        let layers = self.layers(&declared, (&call.tenant, &call.plan), &call.subject, &[]).await?;
         let (values, unfit) = layers
             .with_role_values(&call.tenant, frozen)
             .resolve(&declared.manifest, &[Scope::Tenant, Scope::Role, Scope::Subject]);
@@ -37,7 +44,8 @@ impl SettingsService for Config {
         let declared = Declared::from_wire(request.capability)?;
         let mut frozen = FrozenSettings::default();
         if !declared.manifest.role_config.is_empty() {
-            let layers = self.layers(&declared, &request.tenant, &request.subject, &request.roles).await?;
+            let layers =
+                self.layers(&declared, (&request.tenant, &request.plan), &request.subject, &request.roles).await?;
             let role_values = layers.role_values(&declared.manifest);
             frozen.role_values_json = Value::Object(role_values.clone()).to_string();
             let layers = layers.with_role_values(&request.tenant, role_values);
@@ -74,5 +82,19 @@ impl SettingsService for Config {
 
     async fn render_secrets(&self, request: Request<RenderSecretsRequest>) -> Reply<RenderSecretsResponse> {
         self.render(from_mesh(request)?).await.map(Response::new)
+    }
+
+    async fn open_data_key(&self, request: Request<OpenDataKeyRequest>) -> Reply<OpenDataKeyResponse> {
+        let OpenDataKeyRequest { tenant, sealed } = from_mesh(request)?;
+        let purpose = ["data key", &tenant];
+        let (key, sealed) = if sealed.is_empty() {
+            let key = random_token();
+            (key.clone().into_bytes(), Some(self.cipher.seal(&purpose, key.as_bytes())))
+        } else {
+            let resealed = self.cipher.reseal(&purpose, &sealed, &mut Default::default());
+            (self.cipher.open(&purpose, &sealed).unwrap_or_default(), resealed)
+        };
+        let key = String::from_utf8(key).map_err(internal)?;
+        Ok(Response::new(OpenDataKeyResponse { key, sealed: sealed.unwrap_or_default() }))
     }
 }

@@ -6,6 +6,7 @@ use capmesh_platform::{
     capability::Declared,
     error::{denied, internal},
     identity::{SHARED_TENANT, from_key},
+    ids::plan_name,
     json,
 };
 use capmesh_proto::{
@@ -34,7 +35,7 @@ impl ConfigService for Config {
             Scope::Subject => (holder.0.as_str(), self.mesh.roles(&tenant, &holder.0).await?),
             _ => ("", holder.role_name().map(str::to_owned).into_iter().collect()),
         };
-        let layers = self.layers(&declared, &tenant, subject, &roles).await?;
+        let layers = self.layers(&declared, (&tenant, &self.mesh.plan(&tenant).await?), subject, &roles).await?;
         let declarations = declared.manifest.settings(scope).iter();
         let settings = declarations.map(|setting| self.show(&declared, &layers, scope, setting)).collect();
         Ok(Response::new(GetSettingsResponse { settings }))
@@ -113,6 +114,8 @@ impl Config {
 fn source(layer: &Layer) -> Source {
     match (layer.holder.scope(), layer.tenant == SHARED_TENANT) {
         (Scope::Subject, _) => Source::Subject,
+        (Scope::Role, _) if plan_name(&layer.tenant).is_some() => Source::PlanRole,
+        (Scope::Tenant, _) if plan_name(&layer.tenant).is_some() => Source::Plan,
         (Scope::Role, false) => Source::Role,
         (Scope::Role, true) => Source::SharedRole,
         (Scope::Tenant, false) => Source::Tenant,

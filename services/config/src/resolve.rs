@@ -1,9 +1,9 @@
-//! Which value is in effect: subject, role, tenant, "*", default.
+//! Which value is in effect: subject, role, tenant, plan, "*", default.
 
 use std::collections::BTreeMap;
 
 use capmesh_manifest::{Manifest, Scope};
-use capmesh_platform::{capability::Declared, identity::SHARED_TENANT};
+use capmesh_platform::{capability::Declared, identity::SHARED_TENANT, ids::TenantId};
 use serde_json::{Map, Value};
 use tonic::Status;
 
@@ -32,11 +32,11 @@ pub struct Effective<'a> {
 }
 
 impl Config {
-    /// `subject` may be empty. Later roles win.
+    /// `plan` and `subject` may be empty. Later roles win.
     pub async fn layers(
         &self,
         declared: &Declared,
-        tenant: &str,
+        (tenant, plan): (&str, &str),
         subject: &str,
         roles: &[String],
     ) -> Result<Layers, Status> {
@@ -50,9 +50,11 @@ impl Config {
         if holders.is_empty() {
             return Ok(Layers(Vec::new()));
         }
-        let tenants = [tenant, SHARED_TENANT];
+        let plan = (!plan.is_empty()).then(|| TenantId::of_plan(plan)).transpose()?;
+        let tenants = Vec::from_iter([Some(tenant), plan.as_deref(), Some(SHARED_TENANT)].into_iter().flatten());
         let mut rows = self.read(declared, &tenants, &holders).await?;
-        let addresses = holders.iter().flat_map(|holder| tenants.map(|tenant| (tenant.to_owned(), holder.clone())));
+        let addresses =
+            holders.iter().flat_map(|holder| tenants.iter().map(|&tenant| (tenant.to_owned(), holder.clone())));
         let found = addresses.filter_map(|address| rows.remove_entry(&address));
         Ok(Layers(found.map(|((tenant, holder), values)| Layer { tenant, holder, values }).collect()))
     }

@@ -139,14 +139,17 @@ impl Config {
     }
 
     pub async fn render(&self, request: RenderSecretsRequest) -> Result<RenderSecretsResponse, Status> {
-        let RenderSecretsRequest { capability, tenant, subject, sealed: handed_over, owner, refusal } = request;
+        let RenderSecretsRequest { capability, tenant, subject, sealed: handed_over, owner, refusal, plan } = request;
         let (declared, tenant, subject) = (&Declared::from_wire(capability)?, &*tenant, &*subject);
         let (templates, auth) = (&declared.manifest.transport.secrets, &declared.manifest.transport.auth);
         let keys = templates.values().flat_map(|template| template_keys(template));
         let keys: BTreeSet<_> = keys.filter(|key| auth.is_none() || *key != Auth::TOKEN).collect();
         let mut response = RenderSecretsResponse::default();
-        let mut layers =
-            if keys.is_empty() { Layers(Vec::new()) } else { self.layers(declared, tenant, subject, &[]).await? };
+        let mut layers = if keys.is_empty() {
+            Layers(Vec::new())
+        } else {
+            self.layers(declared, (tenant, &plan), subject, &[]).await?
+        };
         if !handed_over.is_empty() {
             let values =
                 serde_json::from_slice(&handed_over).map_err(|_| invalid("`sealed` is not from SealSecrets"))?;

@@ -34,6 +34,7 @@ impl From<Status> for Problem {
             Reason::CapabilityDisabled => (StatusCode::NOT_FOUND, "plugin not enabled"),
             Reason::NotFound => (StatusCode::NOT_FOUND, "not found"),
             Reason::PermissionDenied => (StatusCode::FORBIDDEN, "permission denied"),
+            Reason::RuleDenied => (StatusCode::FORBIDDEN, "rule denied"),
             Reason::IdempotencyMismatch => (StatusCode::UNPROCESSABLE_ENTITY, "idempotency mismatch"),
             Reason::DependencyUnmet => (StatusCode::FAILED_DEPENDENCY, "dependency unmet"),
             Reason::AuthRequired => (StatusCode::FAILED_DEPENDENCY, "auth required"),

@@ -5,14 +5,14 @@ use capmesh_platform::{
     capability::Declared,
     client,
     error::{Reason, fail, internal},
-    time::timestamp,
+    time::{bounds, timestamp},
 };
 use capmesh_proto::{
     common::v1::{CallContext, QuotaState},
     config::v1::{ResolveRequest, settings_service_client::SettingsServiceClient},
     store::v1::{self as store, Period, ReadMetersRequest, meter::Counts, meter_service_client::MeterServiceClient},
 };
-use chrono::{DateTime, Datelike, Days, Months, NaiveTime, TimeDelta, Timelike, Utc};
+use chrono::{DateTime, Utc};
 use serde_json::Value;
 use tonic::Status;
 
@@ -129,36 +129,12 @@ fn period(window: Option<Window>, now: DateTime<Utc>) -> Period {
     }
 }
 
-fn bounds(window: Window, now: DateTime<Utc>) -> (DateTime<Utc>, DateTime<Utc>) {
-    let midnight = now.date_naive().and_time(NaiveTime::MIN).and_utc();
-    let hour = midnight + TimeDelta::hours(now.hour().into());
-    let minute = hour + TimeDelta::minutes(now.minute().into());
-    let first = midnight - Days::new(now.day0().into());
-    match window {
-        Window::Minute => (minute, minute + TimeDelta::minutes(1)),
-        Window::Hour => (hour, hour + TimeDelta::hours(1)),
-        Window::Day => (midnight, midnight + Days::new(1)),
-        Window::Month => (first, first + Months::new(1)),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn at(text: &str) -> DateTime<Utc> {
         text.parse().unwrap()
-    }
-
-    #[test]
-    fn windows_follow_the_utc_clock() {
-        let now = at("2028-02-29T23:59:59.9Z");
-        let end = at("2028-03-01T00:00:00Z");
-        assert_eq!(bounds(Window::Minute, now), (at("2028-02-29T23:59:00Z"), end));
-        assert_eq!(bounds(Window::Hour, now), (at("2028-02-29T23:00:00Z"), end));
-        assert_eq!(bounds(Window::Day, now), (at("2028-02-29T00:00:00Z"), end));
-        assert_eq!(bounds(Window::Month, now), (at("2028-02-01T00:00:00Z"), end));
-        assert_eq!(bounds(Window::Month, at("2027-12-31T12:00:00Z")).1, at("2028-01-01T00:00:00Z"));
     }
 
     #[test]

@@ -68,10 +68,11 @@ impl QuotaService for Quotas {
                 roles = self.mesh.roles(&tenant, &subject).await?;
             }
         }
-        let request =
-            FreezeRequest { capability: declared.wire(), tenant: tenant.clone(), subject: subject.clone(), roles };
-        let frozen = client!(SettingsServiceClient, self.mesh.config).freeze(request).await?.into_inner().frozen;
-        let quotas = self.read(&declared, &CallContext { tenant, subject, frozen, ..CallContext::default() }).await?;
+        let mut call = CallContext { plan: self.mesh.plan(&tenant).await?, tenant, subject, ..CallContext::default() };
+        let CallContext { tenant, subject, plan, .. } = call.clone();
+        let request = FreezeRequest { capability: declared.wire(), tenant, subject, roles, plan };
+        call.frozen = client!(SettingsServiceClient, self.mesh.config).freeze(request).await?.into_inner().frozen;
+        let quotas = self.read(&declared, &call).await?;
         let quota_remaining = quotas.iter().filter_map(|quota| quota.remaining).min();
         Ok(Response::new(GetQuotaResponse { quotas, quota_remaining }))
     }

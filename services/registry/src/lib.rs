@@ -1,7 +1,8 @@
 //! The registry is one service, made of parts that each own their state and their SQL.
 //!
-//! [`build`] makes them in order, and a part uses only those before it: [`audit`], [`events`], [`catalogue`], [`tenants`],
-//! [`sessions`], [`identity`], [`approvals`] and [`pipeline`]. [`api`] and [`upkeep`] serve them over gRPC.
+//! [`build`] makes them in order, and a part uses only those before it: [`audit`], [`vault`], [`events`], [`catalogue`],
+//! [`tenants`], [`usage`], [`sessions`], [`identity`], [`approvals`], [`records`] and [`pipeline`].
+//! [`api`] and [`upkeep`] serve them over gRPC.
 
 mod api;
 mod approvals;
@@ -17,12 +18,15 @@ mod outcome;
 mod peers;
 mod pipeline;
 mod reader;
+mod records;
 mod retention;
 mod sessions;
 mod signals;
 mod stored;
 mod tenants;
 mod upkeep;
+mod usage;
+mod vault;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -31,6 +35,7 @@ use capmesh_platform::{
     database::Database,
     metrics,
     neighbours::{Authenticator, Invoker},
+    netguard::NetGuard,
     pool::Pool,
     sweep,
 };
@@ -45,9 +50,12 @@ use crate::{
     invalidation::Invalidation,
     peers::Peers,
     pipeline::Pipeline,
+    records::Records,
     sessions::Sessions,
     stored::Stored,
     tenants::Tenants,
+    usage::Usage,
+    vault::Vault,
 };
 
 const SCHEMA: &str = "capmesh_registry";
@@ -86,15 +94,16 @@ struct Base {
     peers: Peers,
     stored: Arc<Stored>,
     audit: Arc<Audit>,
+    vault: Arc<Vault>,
     invalidation: Arc<Invalidation>,
     lifecycle: Lifecycle,
 }
 
 type Result<T, E = tonic::Status> = std::result::Result<T, E>;
 
-/// `builtins` are manifests. `admin_key` becomes the first admin key, unless it has been revoked.
+/// `guard` is for webhooks. `builtins` are manifests. `admin_key` becomes the first admin key, unless it has been revoked.
 pub async fn build(
-    settings: Settings,
+    (settings, guard): (Settings, NetGuard),
     builtins: &[&'static str],
     admin_key: Option<&str>,
     supervisor: Arc<dyn Invoker>,
@@ -108,25 +117,28 @@ pub async fn build(
     let pool = database.open(SCHEMA, sqlx::migrate!("../../migrations/registry")).await?;
     let stored = Stored::start(settings.stored, pool.clone(), lifecycle);
     let audit = Audit::start(pool.clone(), pipeline::AUDIT_QUEUE, stored.clone(), retention.clone(), lifecycle);
-    let events = Events::start(pool.clone(), audit.clone(), settings.events, lifecycle);
     let (peers, invalidation) = (Peers(mesh.clone()), Arc::default());
-    let base = Base { pool, peers, stored, audit, invalidation, lifecycle: lifecycle.clone() };
+    let vault = Vault::new(pool.clone(), peers.clone(), &invalidation);
+    let base = Base { pool, peers, stored, audit, vault, invalidation, lifecycle: lifecycle.clone() };
+    let events = Events::start(&base, settings.events, guard);
     let catalogue = Catalogue::start(sources, &base, events.clone());
     let tenants = Tenants::new(&base, catalogue.clone());
-    let sessions = Sessions::new(&base, catalogue.clone(), tenants.clone(), retention);
+    let usage = Usage::start(&base, events.clone(), idempotency_ttl);
+    let sessions = Sessions::new(&base, catalogue.clone(), tenants.clone(), usage.clone(), retention.clone());
     let identity = Identity::new(&base, tenants.clone(), sessions.clone(), issuer, settings.tenant_keys);
-    let approvals = Approvals::new(&base, sessions.clone(), settings.approval_ttl, idempotency_ttl);
-    let pipeline = Pipeline::new(&base, &catalogue, &sessions, &approvals, supervisor, idempotency_ttl);
+    let approvals = Approvals::new(&base, events.clone(), sessions.clone(), settings.approval_ttl, idempotency_ttl);
+    let pipeline = Pipeline::new(&base, events.clone(), &catalogue, &sessions, &approvals, supervisor, idempotency_ttl);
     if let Some(secret) = admin_key {
         identity.adopt_admin_key(secret).await?;
     }
 
     let sweeps = [base.audit.sweeps(), Catalogue::sweeps(), sessions.sweeps(), Identity::sweeps()];
     let sweeps = sweeps.into_iter().flatten().chain([Stored::sweep(), Approvals::sweep(), Pipeline::sweep()]);
+    let sweeps = sweeps.chain(Usage::sweeps(retention.usage_retention)).chain([Records::sweep()]);
     sweep::start(lifecycle, base.pool.clone(), idempotency_ttl, sweeps.collect());
     // Apart, since these read whole tables.
     sweep::start(lifecycle, base.pool.clone(), Duration::MAX, events.sweeps().into());
-    let (process, deliveries) = (lifecycle.clone(), pipeline.clone().deliver(events.clone()));
+    let (process, deliveries) = (lifecycle.clone(), pipeline.clone().deliver());
     lifecycle.spawn_until_stopped(async move {
         tokio::select! { () = deliveries => {}, () = process.draining() => {} }
     });
@@ -137,6 +149,7 @@ pub async fn build(
         events,
         catalogue,
         tenants,
+        usage,
         sessions,
         identity: identity.clone(),
         approvals,
@@ -163,7 +176,10 @@ fn watch_caches(registry: Arc<Registry>, lifecycle: &Lifecycle) {
         registry.base.invalidation.clone(),
         options,
         move |kind, id| match kind {
-            "tenant" => registry.catalogue.invalidate(id),
+            "tenant" => {
+                registry.catalogue.invalidate(id);
+                registry.base.vault.sealing.invalidate(id);
+            }
             "settings" => registry.catalogue.invalidate_settings(id),
             "session" => registry.sessions.cache.invalidate(id),
             "key" => registry.identity.invalidate(id),

@@ -26,6 +26,23 @@ impl End {
             || matches!(self, Self::Answered(response) if response.outcome() != Outcome::Succeeded)
     }
 
+    /// Whether it counts as usage. A call that asks for input counts with its last round.
+    pub fn has_run(&self) -> bool {
+        match self {
+            Self::Answered(response) => response.outcome() != Outcome::InputRequired,
+            Self::Refused(_) => false,
+            Self::Lost(_) => true,
+        }
+    }
+
+    /// The name in the audit log, such as `SUCCEEDED` or `TIMEOUT`.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Answered(response) => name(response.outcome()),
+            Self::Refused(status) | Self::Lost(status) => reason(status),
+        }
+    }
+
     pub fn into_result(self) -> Result<CallToolResponse> {
         match self {
             Self::Answered(response) => Ok(response),

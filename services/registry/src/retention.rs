@@ -14,6 +14,9 @@ pub struct Retention {
     /// How long receipts are kept: the audit entries of successful calls that back a claim gate
     #[arg(long, env = "CAPMESH_RECEIPT_RETENTION", value_name = "DURATION", default_value = "1year", value_parser = age)]
     pub receipt_retention: Duration,
+    /// How long usage is kept
+    #[arg(long, env = "CAPMESH_USAGE_RETENTION", value_name = "DURATION", default_value = "10years", value_parser = age)]
+    pub usage_retention: Duration,
     /// How long a session is kept after it has expired
     #[arg(long, env = "CAPMESH_SESSION_RETENTION", value_name = "DURATION", default_value = "1day", value_parser = age)]
     pub session_retention: Duration,

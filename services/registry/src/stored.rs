@@ -28,7 +28,8 @@ const STEPS: u64 = 32;
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "stored")]
 pub struct Limits {
-    /// The most MiB that one tenant keeps of each: results of calls with a key or an approval, sessions, and uploads
+    /// The most MiB that one tenant keeps of each: results of calls with a key or an approval, sessions, uploads, and
+    /// recorded calls
     #[arg(long, env = "CAPMESH_TENANT_STORED_MB", value_name = "MIB", default_value_t = 64 << 10)]
     tenant_stored_mb: u32,
     /// The same for one subject key
@@ -49,14 +50,15 @@ pub enum Kind {
     Sessions,
     Uploads,
     Audit,
+    Records,
 }
 
 impl Kind {
-    const ALL: [Self; 4] = [Self::Results, Self::Sessions, Self::Uploads, Self::Audit];
+    const ALL: [Self; 5] = [Self::Results, Self::Sessions, Self::Uploads, Self::Audit, Self::Records];
 
     /// As it stands in `stored_bytes` and in a refusal.
     fn name(self) -> &'static str {
-        ["results", "sessions", "uploads", "audit entries"][self as usize]
+        ["results", "sessions", "uploads", "audit entries", "recorded calls"][self as usize]
     }
 }
 

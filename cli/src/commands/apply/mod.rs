@@ -1,5 +1,6 @@
 //! `capmesh apply`: makes a tenant match a file.
 
+mod policy;
 mod tenant_file;
 
 use std::path::PathBuf;
@@ -26,8 +27,7 @@ pub struct Args {
     /// The tenant file, or - for stdin
     #[arg(short, long, value_name = "FILE")]
     file: PathBuf,
-    /// Remove the roles, subjects, switches and settings that the file omits, and the connectors that its
-    /// `connectors` key omits
+    /// Remove all that the file omits, except the tenant's plan; and the connectors that its `connectors` key omits
     #[arg(long)]
     prune: bool,
     /// Show what would change, and change nothing

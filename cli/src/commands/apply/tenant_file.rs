@@ -3,19 +3,48 @@
 use capmesh_manifest::{Document, Field, Severity};
 use capmesh_proto::{
     common::v1::CorpusScope,
-    registry::v1::{ApplyRequest, CapabilitySpec, Names, Owner, RoleSpec, SubjectSpec},
+    registry::v1::{ApplyRequest, CapabilitySpec, Names, Owner, PlanSpec, RoleSpec, SubjectSpec},
 };
+
+use super::policy;
+
+/// The keys that a plan has too.
+const INHERITED: [&str; 6] = ["capabilities", "roles", "rules", "costs", "budgets", "record"];
 
 /// Errors go to the field's document. An unknown key is one: a misspelt `deny` must not pass.
 pub fn read(root: &Field) -> ApplyRequest {
-    root.known_keys(&["tenant", "owner", "capabilities", "roles", "subjects", "connectors"], Severity::Error);
+    let own = ["tenant", "owner", "subjects", "connectors", "plan", "plans", "webhooks"];
+    root.known_keys(&[&own[..], &INHERITED].concat(), Severity::Error);
+    let PlanSpec { capabilities, roles, rules, costs, budgets, record } = inherited(root);
+    let plan = |field: &Field| {
+        field.known_keys(&INHERITED, Severity::Error);
+        inherited(field)
+    };
     ApplyRequest {
         tenant: root.get("tenant").required_text("the tenant's id, such as `tenant: acme`").unwrap_or_default().into(),
         owner: Some(root.get("owner")).filter(Field::is_set).as_ref().map(owner),
-        capabilities: each(&root.get("capabilities"), capability),
-        roles: each(&root.get("roles"), role),
         subjects: each(&root.get("subjects"), subject),
+        plan: policy::given(root, "plan", "\"\"").and_then(|field| field.text()).map(Into::into),
+        plans: each(&root.get("plans"), plan),
+        webhooks: policy::webhooks(root),
+        capabilities,
+        roles,
+        rules,
+        costs,
+        budgets,
+        record,
         ..ApplyRequest::default()
+    }
+}
+
+fn inherited(field: &Field) -> PlanSpec {
+    PlanSpec {
+        capabilities: each(&field.get("capabilities"), capability),
+        roles: each(&field.get("roles"), role),
+        rules: policy::rules(field),
+        costs: policy::costs(field),
+        budgets: policy::budgets(field),
+        record: policy::record(field),
     }
 }
 

@@ -1,6 +1,8 @@
 //! A JSON object that is checked as a [`Value`], and then passed on with every digit that it came with.
 
-use serde_json::Value;
+use std::collections::BTreeMap;
+
+use serde_json::{Value, value::RawValue};
 use tonic::Status;
 
 use super::{
@@ -8,7 +10,7 @@ use super::{
     tokens::{is_integer, is_wide, rewrite, wide_numbers},
     tree::{RAW_VALUE_KEY, Seen},
 };
-use crate::error::invalid;
+use crate::error::{internal, invalid};
 
 /// From here on every double is an integer.
 const NO_FRACTIONS: f64 = (1_u64 << 52) as f64;
@@ -40,6 +42,22 @@ impl Exact {
     pub fn text(&self) -> String {
         // In JSON text a line break can only be white space.
         self.wide.as_ref().map_or_else(|| self.value.to_string(), |text| text.trim().replace(['\n', '\r'], " "))
+    }
+
+    /// Removes the fields whose keys `removed` picks, and then adds one, if there is one.
+    pub fn replace(mut self, removed: impl Fn(&str) -> bool, added: Option<(&str, Value)>) -> Result<Self, Status> {
+        if let Some(text) = &self.wide {
+            let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(text).map_err(internal)?;
+            let value = serde_json::value::to_raw_value(&added.as_ref().map(|(_, value)| value)).map_err(internal)?;
+            fields.retain(|key, _| !removed(key));
+            fields.extend(added.map(|(key, _)| (key.to_owned(), &*value)));
+            return Self::object("the object", &serde_json::to_string(&fields).map_err(internal)?, usize::MAX);
+        }
+        if let Some(fields) = self.value.as_object_mut() {
+            fields.retain(|key, _| !removed(key));
+            fields.extend(added.map(|(key, value)| (key.to_owned(), value)));
+        }
+        Ok(self)
     }
 
     /// The value with each wide number as a string of its digits. `None` if it has no such number.

@@ -7,9 +7,14 @@ const DOUBLE_DIGITS: usize = 17;
 
 /// Rewrites each string (with its quotes) and each number for which `change` gives another text. Keys stay.
 pub fn rewrite(json: &str, mut change: impl FnMut(&str) -> Option<String>) -> String {
+    rewrite_with_keys(json, |token, is_key| if is_key { None } else { change(token) })
+}
+
+/// As [`rewrite`], for keys too. `change` learns whether the token is one.
+pub fn rewrite_with_keys(json: &str, mut change: impl FnMut(&str, bool) -> Option<String>) -> String {
     let (mut rewritten, mut done) = (String::with_capacity(json.len()), 0);
-    for token in tokens(json).filter(|token| !json[token.end..].trim_start().starts_with(':')) {
-        if let Some(changed) = change(&json[token.clone()]) {
+    for token in tokens(json) {
+        if let Some(changed) = change(&json[token.clone()], json[token.end..].trim_start().starts_with(':')) {
             rewritten.extend([&json[done..token.start], &changed]);
             done = token.end;
         }

@@ -238,6 +238,7 @@ impl Config {
                 capability_id: asker.capability_id.clone(),
                 detail_json: detail.to_string(),
                 subject: holder.to_string(),
+                announce: false,
             };
             this.mesh.audit(change, "the account was connected").await?;
             Ok((Asker { subject: holder.into(), ..asker.clone() }, connection))

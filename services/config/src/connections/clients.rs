@@ -9,6 +9,7 @@ use capmesh_platform::{
     cipher::sha256_hex,
     error::{Reason, fail, internal},
     identity::SHARED_TENANT,
+    ids::is_inherited,
 };
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
@@ -106,7 +107,7 @@ impl Config {
         if issuer.registration_url.is_empty() { Err(lacking()) } else { self.registered_client(need, issuer).await }
     }
 
-    /// Its id, secret and key all come from one place: the tenant, or else "*".
+    /// Its id, secret and key all come from one place: the tenant, its plan or "*".
     pub(super) async fn supplied_client(&self, need: &Need) -> Result<Option<(Client, Provenance)>, Status> {
         let (method, declared) = match &need.supplier {
             Supplier::Settings(declared) => (need.auth.client_auth, declared),
@@ -115,7 +116,7 @@ impl Config {
                 return Ok(Some((client, Provenance::Supplied)).filter(|(client, _)| !client.id.is_empty()));
             }
         };
-        let layers = self.layers(declared, &need.tenant, "", &[]).await?;
+        let layers = self.layers(declared, (&need.tenant, &self.mesh.plan(&need.tenant).await?), "", &[]).await?;
         let found = layers.effective(&declared.manifest, Auth::CLIENT_ID, Scope::Tenant);
         let Some((layer, id)) = found.layer.zip(found.value.as_str().filter(|id| !id.is_empty())) else {
             return Ok(None);
@@ -127,7 +128,7 @@ impl Config {
             layer.values.get(key).map_or(Ok(String::new()), open).map_err(|why| fail(Reason::DependencyUnmet, why))
         };
         let (secret, private_key) = (secret(Auth::CLIENT_SECRET)?, secret(Auth::PRIVATE_KEY)?);
-        let provenance = if layer.tenant == SHARED_TENANT { Provenance::Shared } else { Provenance::Supplied };
+        let provenance = if is_inherited(&layer.tenant) { Provenance::Shared } else { Provenance::Supplied };
         Ok(Some((Client { id: id.into(), secret, private_key, method, expires_at: None }, provenance)))
     }
 
@@ -135,8 +136,12 @@ impl Config {
         if !need.auth.issuer.is_empty() || !need.auth.token_url.is_empty() {
             return Ok(());
         }
-        let tenant = if *from == Provenance::Shared { SHARED_TENANT } else { &need.tenant };
-        let slot = self.slot::<Pin>(tenant, &need.capability).await?.of(&need.capability, "");
+        // Each plan may have a client of its own.
+        let (tenant, name) = match from {
+            Provenance::Shared => (SHARED_TENANT, format!("{} {}", need.capability, sha256_hex(&client.id))),
+            _ => (&*need.tenant, need.capability.clone()),
+        };
+        let slot = self.slot::<Pin>(tenant, &name).await?.of(&need.capability, "");
         let wanted = Pin { client_id: client.id.clone(), issuer: issuer.label() };
         match slot.value.as_ref().filter(|pin| pin.client_id == client.id) {
             None => self.replace(slot, Some(&wanted)).await.map(drop),

@@ -104,6 +104,7 @@ impl ConnectionService for Config {
             capability_id: request.capability_id,
             detail_json: json!({"subject": subject}).to_string(),
             subject,
+            announce: false,
         };
         let this = self.clone();
         // A caller that hangs up stops none of the three.

@@ -13,7 +13,10 @@ use capmesh_platform::{
     shares::Share,
     time::wire_duration,
 };
-use capmesh_proto::config::v1::{Access, Refusal};
+use capmesh_proto::{
+    config::v1::{Access, Refusal},
+    registry::v1::RecordChangeRequest,
+};
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -138,10 +141,27 @@ impl Config {
                 _ => {}
             }
             self.save(&need, &holder, &connection).await?;
+            if let Some(end) = connection.trouble.as_ref().filter(|trouble| trouble.until.is_none()) {
+                self.announce_end(&need, &holder, &end.problem).await;
+            }
             let step = connection.step(&refusal);
             Ok(answer(connection, step))
         };
         self.leased(&need.tenant, &name, change).await
+    }
+
+    async fn announce_end(&self, need: &Need, holder: &str, problem: &str) {
+        let change = RecordChangeRequest {
+            tenant: need.tenant.clone(),
+            action: "connection.expired".into(),
+            capability_id: need.id.clone(),
+            subject: holder.into(),
+            detail_json: json!({"capability_id": need.id, "subject": holder, "problem": problem}).to_string(),
+            announce: true,
+            ..Default::default()
+        };
+        // A failure is logged, and the connection has ended all the same.
+        let _ = self.mesh.audit(change, "the connection has ended").await;
     }
 
     /// Notes the issuer's answer in the connection, whatever it is.

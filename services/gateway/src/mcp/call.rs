@@ -21,8 +21,8 @@ use crate::{
 /// In a result's `_meta`: the call's id and outcome, or the reason why it has none.
 pub const CALL_KEY: &str = "capmesh/call";
 /// A model can do something about these, so they are results. Any other refusal is a JSON-RPC error.
-const FOR_THE_MODEL: [Reason; 4] =
-    [Reason::InvalidInput, Reason::LimitExceeded, Reason::Timeout, Reason::CapabilityCrashed];
+const FOR_THE_MODEL: [Reason; 5] =
+    [Reason::RuleDenied, Reason::InvalidInput, Reason::LimitExceeded, Reason::Timeout, Reason::CapabilityCrashed];
 
 impl Exchange {
     pub async fn call(&self, params: &Object) -> Result<Object, Error> {

@@ -1,6 +1,6 @@
 //! `AuditService`.
 
-use capmesh_platform::{Reply, identity::from_key, page::Page, time};
+use capmesh_platform::{Reply, error::invalid, identity::from_key, page::Page, time};
 use capmesh_proto::{
     common::v1::Caller,
     registry::v1::{
@@ -18,17 +18,20 @@ impl AuditService for Registry {
     async fn list_audit_entries(&self, request: Request<ListAuditEntriesRequest>) -> Reply<ListAuditEntriesResponse> {
         let (bearer, request) = from_key(request)?;
         let tenant = bearer.reads_any(&request.tenant)?;
-        let since = request.since.map(time::datetime).transpose()?;
+        let [since, until] = [request.since, request.until].map(|moment| moment.map(time::datetime).transpose());
+        let id = Some(&request.call_id).filter(|id| !id.is_empty()).map(|id| id.parse()).transpose();
+        let id = id.map_err(|_| invalid("call_id is not the id of a call"))?;
         let filters = [
             ("tenant", tenant.as_ref().map_or("", |tenant| tenant)),
             ("subject", &request.subject),
             ("session_id", &request.session_id),
             ("capability_id", &request.capability_id),
+            ("tool", &request.tool),
             ("action", &request.action),
             ("result", &request.result),
         ];
         let page = Page::new(request.page_size, &request.page_token, ("audit", filters))?;
-        let mut entries = self.base.audit.search(tenant.as_ref(), &filters[1..], since, &page).await?;
+        let mut entries = self.base.audit.search(tenant.as_ref(), &filters[1..], id, [since?, until?], &page).await?;
         let next_page_token = page.finish(&mut entries, |entry| entry.id.to_string());
         let entries = entries.into_iter().map(wire).collect();
         Ok(Response::new(ListAuditEntriesResponse { entries, next_page_token }))

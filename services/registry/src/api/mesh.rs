@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use tonic::{Request, Response};
 
 use super::Registry;
-use crate::{Result, audit, signals};
+use crate::{Result, audit, events::Event, signals};
 
 const MAX_DETAIL_BYTES: usize = 1 << 20;
 
@@ -68,6 +68,12 @@ impl MeshService for Registry {
         Ok(Response::new(ResolveRolesResponse { roles: registration.roles }))
     }
 
+    async fn resolve_plan(&self, request: Request<ResolvePlanRequest>) -> Reply<ResolvePlanResponse> {
+        let (peer, request) = from_peer(request)?;
+        let view = self.catalogue.view(&peer.scope(&request.tenant)?).await?;
+        Ok(Response::new(ResolvePlanResponse { plan: view.policy.plan.clone() }))
+    }
+
     async fn get_owner(&self, request: Request<GetOwnerRequest>) -> Reply<GetOwnerResponse> {
         let (peer, request) = from_peer(request)?;
         Ok(Response::new(GetOwnerResponse { owner: Some(self.tenants.owner(&peer.scope(&request.tenant)?).await?) }))
@@ -83,7 +89,13 @@ impl MeshService for Registry {
         // Config records each of its changes before it answers, and so the next call here sees it.
         self.catalogue.invalidate_settings(&request.tenant);
         let detail = json::object("detail_json", &request.detail_json, MAX_DETAIL_BYTES)?;
-        let entry = audit::Entry::new(&request.action, &peer.scope(&request.tenant)?, &request.key_id, detail.into());
+        let tenant = peer.scope(&request.tenant)?;
+        if request.announce {
+            self.events
+                .announce(&self.base.pool, Event::of_host(&tenant, &request.action, "", detail.clone().into()))
+                .await?;
+        }
+        let entry = audit::Entry::new(&request.action, &tenant, &request.key_id, detail.into());
         let entry = audit::Entry { subject: request.subject, ..entry.about(&request.capability_id) };
         self.base.audit.record(&self.base.pool, entry).await?;
         Ok(Response::new(RecordChangeResponse {}))

@@ -9,6 +9,7 @@ mod items;
 mod mesh;
 mod ops;
 mod sessions;
+mod usage;
 
 use std::sync::Arc;
 
@@ -18,12 +19,12 @@ use capmesh_proto::registry::v1::{
     audit_service_server::AuditServiceServer, catalogue_service_server::CatalogueServiceServer,
     event_service_server::EventServiceServer, item_service_server::ItemServiceServer,
     mesh_service_server::MeshServiceServer, op_service_server::OpServiceServer,
-    session_service_server::SessionServiceServer,
+    session_service_server::SessionServiceServer, usage_service_server::UsageServiceServer,
 };
 
 use crate::{
     Base, Result, approvals::Approvals, catalogue::Catalogue, events::Events, identity::Identity, pipeline::Pipeline,
-    sessions::Sessions, tenants::Tenants,
+    sessions::Sessions, tenants::Tenants, usage::Usage,
 };
 
 /// Every part. Only the handlers have them all.
@@ -33,6 +34,7 @@ pub struct Registry {
     pub events: Arc<Events>,
     pub catalogue: Arc<Catalogue>,
     pub tenants: Arc<Tenants>,
+    pub usage: Arc<Usage>,
     pub sessions: Arc<Sessions>,
     pub identity: Arc<Identity>,
     pub approvals: Arc<Approvals>,
@@ -52,6 +54,7 @@ impl Registry {
         route!(routes, MeshServiceServer, self.clone());
         route!(routes, OpServiceServer, self.clone());
         route!(routes, SessionServiceServer, self.clone());
+        route!(routes, UsageServiceServer, self.clone());
     }
 
     /// Runs a change that spans services to its end, also if its caller goes away.

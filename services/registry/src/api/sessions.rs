@@ -109,7 +109,10 @@ impl SessionService for Registry {
             self.sessions.session(&bearer, &request.session_id, Need::Read).await?
         };
         input::names(&[("tool", &request.tool)])?;
-        self.sessions.explanation(&session, &request.tool, Reader::of(&bearer)).await.map(Response::new)
+        heavy::begin_if_large(request.arguments_json.len()).await;
+        let arguments = Some(&request.arguments_json).filter(|text| !text.is_empty());
+        let arguments = arguments.map(|text| Exact::object("arguments_json", text, MAX_ARGUMENT_BYTES)).transpose()?;
+        self.sessions.explanation(&session, &request.tool, arguments, Reader::of(&bearer)).await.map(Response::new)
     }
 
     async fn list_tools(&self, request: Request<ListToolsRequest>) -> Reply<ListToolsResponse> {
@@ -120,10 +123,11 @@ impl SessionService for Registry {
 
     async fn get_call(&self, request: Request<GetCallRequest>) -> Reply<GetCallResponse> {
         let (bearer, request) = from_key(request)?;
-        match self.approvals.as_call(&bearer, &request).await? {
-            Some(call) => Ok(Response::new(call)),
-            None => self.pipeline.past_call(&bearer, &request.call_id).await.map(Response::new),
-        }
+        let call = match self.approvals.as_call(&bearer, &request).await? {
+            Some(call) => call,
+            None => self.pipeline.past_call(&bearer, &request.call_id).await?,
+        };
+        self.pipeline.records.complete(&bearer, call).await.map(Response::new)
     }
 
     async fn list_resources(&self, request: Request<ListResourcesRequest>) -> Reply<ListResourcesResponse> {

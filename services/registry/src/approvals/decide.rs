@@ -129,6 +129,9 @@ impl Approvals {
             ..stored.session.audit_entry(action, bearer, json!({"call_id": id, "note": note}))
         };
         self.audit.record(&mut *transaction, entry.about(stored.capability.id())).await?;
+        let decided =
+            json!({"approved": approved, "decider": {"kind": decider.kind, "user_id": decider.user_id}, "note": note});
+        self.events.announce(&mut *transaction, stored.event("approval.decided", decided)).await?;
         transaction.commit().await.map_err(db_error)?;
         Ok(stored)
     }
@@ -138,10 +141,14 @@ impl Approvals {
             "UPDATE approvals SET outcome = $2, result = $3, session = session - 'secrets' WHERE id = $1
              RETURNING *, now()",
         );
-        query.bind(id).bind(outcome::name(outcome)).bind(result).fetch_one(&self.pool).await.map_err(|error| {
+        let stored = query.bind(id).bind(outcome::name(outcome)).bind(result).fetch_one(&self.pool).await;
+        let stored: StoredCall = stored.map_err(|error| {
             tracing::error!(%error, call = %id, "cannot store an approved call's result");
             outcome::unrecorded()
-        })
+        })?;
+        let finished = || stored.event("call.finished", json!({"outcome": outcome::name(outcome)}));
+        self.events.announce_once(&stored.session.tenant, &format!("finished {id}"), finished).await;
+        Ok(stored)
     }
 
     /// The tool certainly did not run. If this fails the lease runs out, and the call errs on the side of not running.

@@ -31,9 +31,11 @@ use crate::{
     Base, Result,
     audit::{self, Audit},
     catalogue::Tool,
+    events::{Event, Events},
     input, outcome,
     sessions::{Gate, Need, Session, Sessions},
     stored::{Kind, Stored},
+    usage::check_room,
 };
 
 /// For each subject, for the owner, and for all of a tenant's anonymous sessions together.
@@ -121,6 +123,13 @@ impl StoredCall {
         CallToolResponse { call_id: self.id.to_string(), ..response }
     }
 
+    /// `payload` is an object, to which this adds which call it is.
+    fn event(&self, event_type: &str, mut payload: Value) -> Event {
+        (payload["call_id"], payload["subject"]) = (json!(self.id), json!(self.session.holder()));
+        (payload["capability_id"], payload["tool"]) = (json!(self.capability.id()), json!(self.tool));
+        Event::of_host(&self.session.tenant, event_type, &self.id.to_string(), payload)
+    }
+
     fn check_key(&self, bearer: &Bearer) -> Result<()> {
         bearer.tenant(&self.session.tenant)?;
         match bearer.kind() {
@@ -140,6 +149,7 @@ pub struct Approvals {
     pool: Pool,
     stored: Arc<Stored>,
     audit: Arc<Audit>,
+    events: Arc<Events>,
     sessions: Arc<Sessions>,
     /// How long a call waits, and how long it is kept after that.
     ttl: Duration,
@@ -147,9 +157,9 @@ pub struct Approvals {
 }
 
 impl Approvals {
-    pub fn new(base: &Base, sessions: Arc<Sessions>, ttl: Duration, kept: Duration) -> Arc<Self> {
+    pub fn new(base: &Base, events: Arc<Events>, sessions: Arc<Sessions>, ttl: Duration, kept: Duration) -> Arc<Self> {
         let Base { pool, stored, audit, .. } = base.clone();
-        Arc::new(Self { pool, stored, audit, sessions, ttl, kept })
+        Arc::new(Self { pool, stored, audit, events, sessions, ttl, kept })
     }
 
     pub fn sweep() -> Sweep {
@@ -164,7 +174,7 @@ impl Approvals {
         Ok(stored)
     }
 
-    /// Stores a call that has passed every gate before quota. That is checked too, but nothing is taken.
+    /// Stores a call that has passed every gate before quota and budgets. Those are checked too, but nothing is taken.
     pub async fn hold(
         &self,
         id: Uuid,
@@ -172,12 +182,15 @@ impl Approvals {
         gate: &Gate<'_>,
         tool: &Tool,
         request: CallToolRequest,
+        rule: Option<&str>,
     ) -> Result<CallToolResponse> {
         let session = gate.session;
         let size = request.arguments_json.len() + request.input_responses_json.len() + request.request_state().len();
         input::at_most("a call that needs approval", size, MAX_STORED_BYTES, "bytes")?;
         self.stored.check(Kind::Results, &session.tenant, bearer)?;
         gate.quota(Some(tool)).await?;
+        let policy = &gate.entry.policy;
+        check_room(&self.sessions.usage.budgets(policy, &session.spender()).await?, policy.cost(gate.entry, tool))?;
 
         let mut transaction = self.pool.begin().await.map_err(db_error)?;
         // Parallel calls count one after the other.
@@ -212,9 +225,11 @@ impl Approvals {
         .fetch_optional(&mut *transaction)
         .await
         .map_err(db_error)?;
-        transaction.commit().await.map_err(db_error)?;
         let full = || exceeded(format!("the caller is at the limit of {MAX_PENDING} calls that wait for approval"));
         let stored = stored.ok_or_else(full)?;
+        let event = stored.event("approval.pending", json!({"expires_at": stored.expires_at, "rule": rule}));
+        self.events.announce(&mut *transaction, event).await?;
+        transaction.commit().await.map_err(db_error)?;
         self.count_approval(&stored, size + session.bytes());
         Ok(stored.response())
     }
@@ -242,11 +257,11 @@ impl Approvals {
             capability_id: stored.capability.id().into(),
             tool: stored.tool,
             outcome: response.outcome,
-            reason: String::new(),
             time: timestamp(stored.created_at),
             result_json: response.result_json,
             code: response.code,
             message: response.message,
+            ..Default::default()
         }))
     }
 

@@ -55,6 +55,15 @@ pub struct Entry {
     pub result: String,
     pub receipt: bool,
     pub detail: String,
+    /// For a call that ran and has yet to be counted as usage.
+    #[sqlx(skip)]
+    pub uncounted: Option<Uncounted>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Uncounted {
+    pub owner: bool,
+    pub credits: i64,
 }
 
 impl Entry {

@@ -29,7 +29,8 @@ impl Audit {
         &self,
         tenant: Option<&Scope>,
         filters: &[(&'static str, &str)],
-        since: Option<DateTime<Utc>>,
+        id: Option<Uuid>,
+        [since, until]: [Option<DateTime<Utc>>; 2],
         page: &Page,
     ) -> Result<Vec<Entry>> {
         let mut query = QueryBuilder::new("SELECT * FROM audit_log WHERE id < ");
@@ -41,6 +42,12 @@ impl Audit {
         }
         if let Some(since) = since {
             query.push(" AND time >= ").push_bind(since).push(" AND id >= ").push_bind(first_id_at(since - ID_LEAD));
+        }
+        if let Some(until) = until {
+            query.push(" AND time < ").push_bind(until).push(" AND id < ").push_bind(first_id_at(until + ID_LEAD));
+        }
+        if let Some(id) = id {
+            query.push(" AND id = ").push_bind(id);
         }
         query.push(" ORDER BY id DESC LIMIT ").push_bind(page.limit());
         self.flush().await?;

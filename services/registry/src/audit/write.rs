@@ -1,13 +1,14 @@
 //! Writes entries in groups, each with one statement.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
 use capmesh_platform::{Lifecycle, database::keep_writing};
+use chrono::NaiveDate;
 use sqlx::PgExecutor;
 use tokio::{sync::mpsc::UnboundedReceiver, time::timeout};
 use uuid::Uuid;
 
-use super::{Audit, Entry, KeyResult, Queued};
+use super::{Audit, Entry, KeyResult, Queued, Uncounted};
 
 const MAX_GROUP: usize = 1000;
 /// How long a group that nobody waits for may grow.
@@ -55,12 +56,15 @@ async fn write(
         return Ok(Vec::new());
     }
     let texts = |field: fn(&Entry) -> &str| Vec::from_iter(entries.iter().map(|entry| storable(field(entry))));
+    let usage = usage(entries);
     sqlx::query_scalar(
         "WITH logged AS (
              INSERT INTO audit_log (id, time, receipt, tenant, action, key_id, subject, caller_kind, caller_user_id,
                  session_id, conversation_id, turn_id, capability_id, tool, result, detail)
              SELECT * FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
-             ON CONFLICT DO NOTHING
+             ON CONFLICT DO NOTHING RETURNING true
+         ), counted AS (
+             INSERT INTO new_usage SELECT * FROM unnest($20, $21, $22, $23, $24, $25, $26) WHERE EXISTS (TABLE logged)
          ) SELECT store_results($17, $18, $19) WHERE cardinality($17) > 0",
     )
     .bind(Vec::from_iter(entries.iter().map(|entry| entry.id)))
@@ -82,8 +86,26 @@ async fn write(
     .bind(Vec::from_iter(results.iter().map(|(id, _)| id)))
     .bind(Vec::from_iter(results.iter().map(|(_, kept)| kept.outcome)))
     .bind(Vec::from_iter(results.iter().map(|(_, kept)| storable(&kept.result_json))))
+    .bind(Vec::from_iter(usage.keys().map(|(_, [tenant, ..])| *tenant)))
+    .bind(Vec::from_iter(usage.keys().map(|(day, _)| *day)))
+    .bind(Vec::from_iter(usage.keys().map(|(_, [_, subject, ..])| *subject)))
+    .bind(Vec::from_iter(usage.keys().map(|(_, [.., capability, _])| *capability)))
+    .bind(Vec::from_iter(usage.keys().map(|(_, [.., tool])| storable(tool))))
+    .bind(Vec::from_iter(usage.values().map(|(calls, _)| *calls)))
+    .bind(Vec::from_iter(usage.values().map(|(_, credits)| *credits)))
     .fetch_all(database)
     .await
+}
+
+/// Calls and credits, by day, and by tenant, subject, capability and tool.
+fn usage(entries: &[Entry]) -> BTreeMap<(NaiveDate, [&str; 4]), (i64, i64)> {
+    let mut sums = BTreeMap::<_, (i64, i64)>::new();
+    for (entry, Uncounted { owner, credits }) in entries.iter().filter_map(|entry| Some((entry, entry.uncounted?))) {
+        let names = [&**entry.tenant, if owner { "owner" } else { &entry.subject }, &entry.capability_id, &entry.tool];
+        let sum = sums.entry((entry.time.date_naive(), names)).or_default();
+        *sum = (sum.0 + 1, sum.1 + credits);
+    }
+    sums
 }
 
 /// One NUL would make PostgreSQL refuse the whole group for ever.

@@ -18,10 +18,10 @@ use sqlx::PgConnection;
 use tokio::time::Instant;
 
 use super::{
-    Catalogue, Entry, Offer,
-    view::{Listed, drift},
+    Catalogue, Entry, LiveTool, Offer,
+    view::{Listed, drift, is_pinned},
 };
-use crate::{Result, audit, input};
+use crate::{Result, audit, events::Event, input};
 
 const DESCRIBE_WAIT: Duration = Duration::from_secs(180);
 /// How long a failed try with the same secrets stands.
@@ -32,6 +32,7 @@ const PERSONAL_TTL: Duration = Duration::from_secs(60);
 const TRY_BYTES: usize = 4096;
 /// Of the lists that are a tenant's own: 16,000 tools of a usual size.
 const MAX_TENANT_BYTES: usize = 16 << 20;
+const MAX_ANNOUNCED_TOOLS: usize = 32;
 
 impl Catalogue {
     pub(super) async fn is_listed(&self, owner: &Scope, declared: &Declared) -> Result<bool> {
@@ -122,11 +123,34 @@ impl Catalogue {
         if noted != known.offered.listing {
             tracing::info!(capability = entry.id(), %tenant, "the server changed its tools");
             let record = audit::Entry::new("tools.change", tenant, "", json!({"digest": noted.digest}));
-            if let Err(cause) = self.keep(entry, known, &noted, &known.accepted.listing, record).await {
-                tracing::error!(capability = entry.id(), cause = cause.message(), "cannot record a changed tool list");
+            match self.keep(entry, known, &noted, &known.accepted.listing, record).await {
+                Ok(()) if is_pinned(&entry.declared) => self.announce_withheld(entry, tenant, known, &offer).await,
+                Ok(()) => {}
+                Err(cause) => {
+                    tracing::error!(
+                        capability = entry.id(),
+                        cause = cause.message(),
+                        "cannot record a changed tool list"
+                    );
+                }
             }
         }
         Ok(offer)
+    }
+
+    /// One event for all the tools that are withheld from now on.
+    async fn announce_withheld(&self, entry: &Entry, tenant: &Scope, known: &Listed, offer: &Arc<Offer>) {
+        let now = Listed { offered: offer.clone(), accepted: known.accepted.clone(), with_secrets: known.with_secrets };
+        let is_new = |tool: &LiveTool| known.offered.tool(&tool.name).is_none_or(|before| before.digest != tool.digest);
+        let withheld = offer.tools.iter().filter(|tool| now.withholds(tool) && is_new(tool));
+        let tools = Vec::from_iter(withheld.map(|tool| format!("{:.256}", tool.name)).take(MAX_ANNOUNCED_TOOLS));
+        if !tools.is_empty() {
+            let event =
+                || Event::of_host(tenant, "tool.withheld", "", json!({"capability_id": entry.id(), "tools": tools}));
+            self.events
+                .announce_once(tenant, &format!("withheld {} {}", entry.reference, offer.listing.digest), event)
+                .await;
+        }
     }
 
     /// Accepts exactly what the owner was shown.

@@ -11,6 +11,7 @@ mod items;
 mod listings;
 mod loader;
 mod packages;
+pub mod policy;
 mod reach;
 mod settings;
 mod view;
@@ -83,7 +84,7 @@ impl Catalogue {
     pub fn start(Sources { builtins, dir }: Sources, base: &Base, events: Arc<Events>) -> Arc<Self> {
         let (reloads, requests) = mpsc::channel(WAITING_RELOADS);
         let (announce, loaded) = watch::channel(false);
-        let Base { pool, peers, stored, audit, invalidation, lifecycle } = base.clone();
+        let Base { pool, peers, stored, audit, invalidation, lifecycle, .. } = base.clone();
         let catalogue = Arc::new(Self {
             pool,
             peers,

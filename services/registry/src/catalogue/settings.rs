@@ -2,10 +2,7 @@
 
 use std::{any::Any, sync::Arc, time::Duration};
 
-use capmesh_platform::{
-    error::internal,
-    identity::{SHARED_TENANT, Scope},
-};
+use capmesh_platform::{error::internal, identity::Scope, ids::is_inherited};
 use prost::Message;
 
 use super::Catalogue;
@@ -69,7 +66,7 @@ impl Catalogue {
     }
 
     pub fn invalidate_settings(&self, tenant: &str) {
-        if tenant == SHARED_TENANT { self.settings.invalidate_all() } else { self.settings.invalidate_group(tenant) }
+        if is_inherited(tenant) { self.settings.invalidate_all() } else { self.settings.invalidate_group(tenant) }
     }
 }
 

@@ -12,7 +12,7 @@ use capmesh_platform::{
     json::with_field,
     page::Page,
 };
-use capmesh_proto::registry::v1::{CallToolRequest, CallToolResponse, Outcome};
+use capmesh_proto::registry::v1::CallToolRequest;
 use chrono::{DateTime, Utc};
 use serde_json::json;
 use sqlx::types::Json;
@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::{Event, Events, OUTAGE_PAUSE, POLL};
-use crate::{Result, audit, lease, lease::LEASE, outcome, outcome::reason};
+use crate::{Result, audit, lease, lease::LEASE};
 
 const MAX_RUNNING_PER_TENANT: i64 = 8;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
@@ -96,29 +96,24 @@ impl Events {
         Vec::new()
     }
 
-    /// Keeps the claim while `call` runs, and notes how that ended.
-    pub async fn attempt(&self, delivery: &Delivery, call: impl Future<Output = Result<CallToolResponse>>) {
+    /// Keeps the claim while `call` runs, and notes how that ended. Its error is the delivery's problem.
+    pub async fn attempt(&self, delivery: &Delivery, call: impl Future<Output = Result<(), String>>) {
         let renewal = "UPDATE deliveries SET due_at = now() + $2 WHERE attempt_id = $1";
         let noted = match lease::hold(&self.pool, renewal, delivery.attempt_id.unwrap_or_default(), call).await {
-            Ok(response) if response.outcome() == Outcome::Succeeded => {
-                sqlx::query("DELETE FROM deliveries WHERE id = $1")
-                    .bind(delivery.id)
-                    .execute(&self.pool)
-                    .await
-                    .map(drop)
-            }
-            Ok(response) => self.put_off(delivery, outcome::name(response.outcome()), &response.code).await,
-            Err(status) => self.put_off(delivery, reason(&status), status.message()).await,
+            Ok(()) => sqlx::query("DELETE FROM deliveries WHERE id = $1")
+                .bind(delivery.id)
+                .execute(&self.pool)
+                .await
+                .map(drop),
+            Err(problem) => self.put_off(delivery, problem.replace('\0', "\u{fffd}")).await,
         };
         if let Err(error) = noted {
             tracing::warn!(%error, delivery = %delivery.id, "cannot note how a delivery ended; it will be made again");
         }
     }
 
-    async fn put_off(&self, delivery: &Delivery, result: &str, detail: &str) -> sqlx::Result<()> {
+    async fn put_off(&self, delivery: &Delivery, problem: String) -> sqlx::Result<()> {
         let Delivery { id, tenant, capability, attempts, .. } = delivery;
-        let problem =
-            if detail.is_empty() { result.into() } else { format!("{result}: {}", detail.replace('\0', "\u{fffd}")) };
         let dead = *attempts >= self.settings.delivery_attempts;
         tracing::warn!(delivery = %id, %tenant, capability = capability.id(), attempts, dead, problem, "a delivery failed");
         sqlx::query(

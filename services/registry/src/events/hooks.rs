@@ -1,7 +1,7 @@
 //! Queues `on_enable` and `on_disable`.
 //!
 //! Every change to a tenant compares each effective switch with what its capability was last told. So it does not
-//! matter what made the difference: the switch, its removal, the shared tenant, a new tenant or a new capability.
+//! matter what made the difference: the switch, its removal, a plan, the shared tenant, a new tenant or a new capability.
 
 use capmesh_platform::{
     database::{Sql, db_error},
@@ -19,11 +19,10 @@ const FORGET_REMOVED: &str = "
 const QUEUE_CHANGED: &str = "
     WITH effective AS (
         SELECT DISTINCT ON (t.id, reference) t.id AS tenant, reference AS capability, c.hooks, coalesce((
-            SELECT enabled FROM switches s WHERE s.tenant IN ('*', t.id) AND s.capability = reference
-            ORDER BY s.tenant = t.id DESC LIMIT 1
+            SELECT enabled FROM switches_of(t.id, t.plan) s WHERE s.capability = reference
         ), NOT c.off_by_default) AS enabled
         FROM tenants t JOIN capabilities c ON c.tenant IN ('', t.id), concat(c.origin, ':', c.id) reference
-        WHERE ($1 = '*' OR t.id = $1) AND t.id <> '*' AND c.resolved AND c.hooks <> '{}'
+        WHERE ($1 = '*' OR t.id = $1) AND t.id NOT LIKE '*%' AND c.resolved AND c.hooks <> '{}'
     ), changed AS (
         SELECT e.*, CASE WHEN e.enabled THEN 'on_enable' ELSE 'on_disable' END AS hook
         FROM effective e LEFT JOIN hook_states told USING (tenant, capability)

@@ -1,22 +1,27 @@
 //! Events and hooks.
 //!
 //! Publishing commits the event together with one row in `deliveries` for each subscriber, and a change of a switch
-//! commits its hook in the same way. Any replica's pipeline then makes the [`deliveries`]. Backends read the [`stream`].
+//! commits its hook in the same way. Any replica's pipeline then makes the [`deliveries`]. Backends read the [`stream`],
+//! or have [`webhooks`]. The [`host`] publishes events of its own.
 
 mod deliveries;
 mod hooks;
+mod host;
 mod stream;
+mod webhooks;
 
 use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{
     Lifecycle,
+    cache::Cache,
     capability::Declared,
     database::{Sql, db_error},
     error::{Reason, fail},
     identity::Scope,
     ids::CapabilityRef,
     json::Exact,
+    netguard::NetGuard,
     pool::Pool,
     shares::Shares,
     sweep::Sweep,
@@ -31,23 +36,25 @@ use capmesh_proto::{
 };
 use chrono::{DateTime, SubsecRound, Utc};
 use serde::{Deserialize, Serialize};
-use sqlx::types::Json;
+use sqlx::{PgExecutor, types::Json};
 use tokio::sync::{Notify, watch};
 use uuid::Uuid;
 
 pub use self::{
     deliveries::Delivery,
     hooks::queue_hooks,
+    host::{Level, id_of},
     stream::{Placed, Selection},
+    webhooks::Endpoint,
 };
-use crate::{Result, audit::Audit, input};
+use crate::{Base, Result, audit::Audit, input, vault::Vault};
 
 const MAX_PAYLOAD_BYTES: usize = 64 << 10;
 /// Events that each follow from the delivery of the one before.
 const MAX_CHAIN_DEPTH: u32 = 8;
 /// Events that follow from one call, directly or not.
 const MAX_CHAIN_EVENTS: usize = 1000;
-/// Deliveries of one tenant that are not dead.
+/// Deliveries of one tenant that are not dead: to all of its capabilities, and to each webhook.
 const MAX_BACKLOG: usize = 10_000;
 /// How soon a replica notices what another has published, or that a retry is due.
 const POLL: Duration = Duration::from_millis(250);
@@ -79,6 +86,10 @@ pub struct Events {
     audit: Arc<Audit>,
     lifecycle: Lifecycle,
     settings: Settings,
+    vault: Arc<Vault>,
+    guard: NetGuard,
+    /// What has been announced once already, as far as this replica remembers.
+    announced: Cache<()>,
     /// This and the next save this replica's tasks the wait for their next poll.
     pub delivery_due: Notify,
     published: Notify,
@@ -102,10 +113,23 @@ pub struct Event {
 }
 
 impl Events {
-    pub fn start(pool: Pool, audit: Arc<Audit>, settings: Settings, lifecycle: &Lifecycle) -> Arc<Self> {
-        let (delivery_due, published, head) = Default::default();
-        let (lifecycle, streams) = (lifecycle.clone(), stream::STREAMS.map(Shares::new));
-        let events = Arc::new(Self { pool, audit, lifecycle, settings, delivery_due, published, head, streams });
+    pub fn start(base: &Base, settings: Settings, guard: NetGuard) -> Arc<Self> {
+        let (Base { pool, audit, vault, lifecycle, .. }, (delivery_due, published, head)) =
+            (base.clone(), Default::default());
+        let (streams, announced) = (stream::STREAMS.map(Shares::new), Cache::new(32 << 20));
+        let events = Arc::new(Self {
+            pool,
+            audit,
+            lifecycle,
+            settings,
+            vault,
+            guard,
+            announced,
+            delivery_due,
+            published,
+            head,
+            streams,
+        });
         events.lifecycle.spawn_until_stopped(events.clone().keep_placing());
         events
     }
@@ -156,7 +180,7 @@ impl Events {
         // Parallel publishers can pass these two bounds by one event each.
         let (in_chain, backlog): (i64, i64) = sqlx::query_as(
             "SELECT (SELECT count(*) FROM events WHERE chain = $1),
-                 (SELECT count(*) FROM deliveries WHERE $3 AND tenant = $2 AND dead_at IS NULL)",
+                 (SELECT count(*) FROM deliveries WHERE $3 AND tenant = $2 AND dead_at IS NULL AND capability NOT LIKE 'webhook:%')",
         )
         .one(&self.pool, (&lineage.chain, tenant, !subscribers.is_empty()))
         .await?;
@@ -172,12 +196,32 @@ impl Events {
             time: Utc::now().trunc_subsecs(6),
             call_id: call_id.into(),
         };
+        self.store(&self.pool, event, (&lineage.chain, depth), subscribers).await
+    }
+
+    /// With a delivery for each subscriber and webhook. One to a webhook that is far behind is dead from the start, so
+    /// that no webhook can hold up whoever publishes.
+    async fn store(
+        &self,
+        database: impl PgExecutor<'_>,
+        event: Event,
+        (chain, depth): (&str, u32),
+        subscribers: &[&CapabilityRef],
+    ) -> Result<()> {
         sqlx::query(
             "WITH event AS (
                  INSERT INTO events (id, tenant, source, type, payload, time, call_id, chain)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING RETURNING id
+             ), receivers (receiver, is_behind) AS (
+                 SELECT unnest($9), false UNION ALL
+                 SELECT receiver, $13 <= (SELECT count(*) FROM deliveries WHERE tenant = $2 AND capability = receiver AND dead_at IS NULL)
+                 FROM webhooks, concat('webhook:', CASE WHEN tenant = '*' THEN '*/' END, name COLLATE \"default\") receiver
+                 WHERE tenant IN ('*', $2) AND (events = '{}' OR events && $12)
              )
-             INSERT INTO deliveries (tenant, capability, event, chain, depth) SELECT $2, unnest($9), $10, $8, $11",
+             INSERT INTO deliveries (tenant, capability, event, chain, depth, dead_at, problem)
+             SELECT $2, receiver, $10, $8, $11, CASE WHEN is_behind THEN now() END,
+                 CASE WHEN is_behind THEN 'OVERLOADED: too many deliveries wait for this webhook' ELSE '' END
+             FROM event, receivers",
         )
         .bind(event.id)
         .bind(&event.tenant)
@@ -186,11 +230,13 @@ impl Events {
         .bind(&event.payload)
         .bind(event.time)
         .bind(&event.call_id)
-        .bind(&lineage.chain)
+        .bind(chain)
         .bind(subscribers)
         .bind(Json(&event))
         .bind(depth as i32)
-        .execute(&self.pool)
+        .bind([event.full_type(), format!("{}/*", event.source)])
+        .bind(MAX_BACKLOG as i64)
+        .execute(database)
         .await
         .map_err(db_error)?;
         self.published.notify_one();
@@ -216,10 +262,12 @@ impl From<Event> for PublishedEvent {
 impl From<Delivery> for wire::Delivery {
     fn from(delivery: Delivery) -> Self {
         let waits = delivery.dead_at.is_none() && delivery.attempt_id.is_none();
+        let webhook = delivery.webhook().unwrap_or_default().to_owned();
         Self {
             id: delivery.id.into(),
             tenant: delivery.tenant.to_string(),
-            capability_id: delivery.capability.id().into(),
+            capability_id: if webhook.is_empty() { delivery.capability.id().into() } else { String::new() },
+            webhook,
             cause: delivery.event.map(|event| Cause::Event(event.0.into())).or(delivery.hook.map(Cause::Hook)),
             attempts: delivery.attempts.unsigned_abs(),
             dead: delivery.dead_at.is_some(),

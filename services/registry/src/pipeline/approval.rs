@@ -7,11 +7,12 @@ use crate::Result;
 
 impl Admitted<'_> {
     pub(super) async fn hold_for_approval(&self, arguments_json: &str) -> Result<Option<CallToolResponse>> {
-        let Self { call, gate, tool } = self;
-        if !(tool.rules.approval_required && call.terms.heeds_approval) {
+        let (Self { call, gate, tool, .. }, rule) =
+            (self, self.notes.lock().ruling.approval.map(|rule| rule.name.as_str()));
+        if !((tool.rules.approval_required || rule.is_some()) && call.terms.heeds_approval) {
             return Ok(None);
         }
         let request = CallToolRequest { arguments_json: arguments_json.into(), ..call.request.clone() };
-        Box::pin(call.pipeline.approvals.hold(call.id, &call.bearer, gate, tool, request)).await.map(Some)
+        Box::pin(call.pipeline.approvals.hold(call.id, &call.bearer, gate, tool, request, rule)).await.map(Some)
     }
 }

@@ -37,17 +37,16 @@ impl Call {
 }
 
 impl Admitted<'_> {
-    /// Gives the text for the child: exactly what was checked, and not what another parser might read otherwise.
-    pub(super) async fn check_arguments(&self, arguments: Exact) -> Result<String> {
+    pub(super) async fn check_arguments(&self, arguments: &Exact) -> Result<()> {
         let (request, tool) = (&self.call.request, &self.tool);
-        check_schema(self.gate.entry, tool, &arguments).await?;
+        check_schema(self.gate.entry, tool, arguments).await?;
         json::object("input_responses_json", &request.input_responses_json, MAX_ARGUMENT_BYTES)?;
         json::object("client_capabilities_json", &request.client_capabilities_json, MAX_CAPABILITIES_BYTES)?;
         input::at_most("request_state", request.request_state().len(), MAX_ARGUMENT_BYTES, "bytes")?;
         if tool.rules.idempotency_required && request.idempotency_key.is_empty() {
             return Err(invalid(format!("`{}` needs an idempotency_key", tool.exposed_name)));
         }
-        Ok(arguments.text())
+        Ok(())
     }
 }
 

@@ -149,7 +149,8 @@ impl Admitted<'_> {
             };
             let end = match message.ok_or_else(|| Status::unknown("the stream ended early"))?.event {
                 Some(Event::Progress(step)) => {
-                    let step = ToolProgress { progress: step.progress, total: step.total, message: step.message };
+                    let message = self.redactor().text(&step.message).unwrap_or_default();
+                    let step = ToolProgress { progress: step.progress, total: step.total, message };
                     // A slow reader misses steps, and never holds the call up.
                     let _ = self.call.progress.as_ref().map(|progress| progress.try_send(step));
                     continue;

@@ -33,7 +33,12 @@ impl Call {
             let gate = sessions.gate(session, entry);
             record.found(entry, Some(&tool));
             self.terms.heeds_switch.then(|| gate.enabled()).transpose()?;
-            return gate.exists(Some(&tool)).map(|()| Admitted { call: self, gate, tool: Cow::Owned(tool) });
+            return gate.exists(Some(&tool)).map(|()| Admitted {
+                call: self,
+                gate,
+                tool: Cow::Owned(tool),
+                notes: Default::default(),
+            });
         }
         let found = match sessions.named_tool(view, session, &request.tool, &request.capability_id) {
             Ok(Some((gate, Some(tool)))) if !gate.entry.awaits_secrets() => Ok((gate, Some(tool))),
@@ -65,7 +70,12 @@ impl Call {
             }
             return Err(fail(Reason::UnknownTool, format!("`{}` has no tool `{}`", gate.entry.id(), request.tool)));
         };
-        gate.admit(Some(tool)).map(|()| Admitted { call: self, gate, tool: Cow::Borrowed(tool) })
+        gate.admit(Some(tool)).map(|()| Admitted {
+            call: self,
+            gate,
+            tool: Cow::Borrowed(tool),
+            notes: Default::default(),
+        })
     }
 }
 

@@ -175,6 +175,7 @@ impl Pipeline {
             result_json,
             code,
             message,
+            ..Default::default()
         })
     }
 

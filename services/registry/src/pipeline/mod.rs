@@ -4,11 +4,14 @@
 
 mod approval;
 mod arguments;
+mod budget;
+mod contents;
 mod dispatch;
 mod find;
 mod idempotency;
 mod quota;
 mod record;
+mod rules;
 mod start;
 mod via;
 
@@ -16,6 +19,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use capmesh_platform::{identity::Bearer, json::Exact};
 use capmesh_proto::registry::v1::{CallToolRequest, ToolProgress};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -25,7 +29,12 @@ pub use self::{
     start::{AUDIT_QUEUE, Pipeline},
     via::{Nested, Via},
 };
-use self::{find::Views, record::Record, via::Terms};
+use self::{
+    dispatch::Release,
+    find::Views,
+    record::{Notes, Record},
+    via::Terms,
+};
 use crate::{
     Result,
     catalogue::Tool,
@@ -50,6 +59,7 @@ struct Admitted<'a> {
     call: &'a Call,
     gate: Gate<'a>,
     tool: Cow<'a, Tool>,
+    notes: Mutex<Notes<'a>>,
 }
 
 impl Call {
@@ -66,7 +76,12 @@ impl Call {
             Some(key) => Box::pin(call.once(key, &mut record, call.perform(arguments))).await,
             None => call.perform(arguments).await,
         };
-        call.answer(self.write(record, end.unwrap_or_else(End::Refused)).await).await
+        let end = call.redact_replay(end.unwrap_or_else(End::Refused)).await;
+        call.keep_contents(&end, &mut record).await;
+        record.take_notes(&call);
+        let end = self.write(record, end).await;
+        call.announce_if_unattended(&end).await;
+        call.answer(end).await
     }
 
     async fn admit<'a>(&'a self, views: &'a Views, record: &mut Record) -> Result<Admitted<'a>> {
@@ -77,19 +92,24 @@ impl Call {
 }
 
 impl Admitted<'_> {
-    /// The steps that run once for an idempotency key. A rule, a budget or a redaction is one more of these.
-    /// Nothing may return between reserving quota and settling it.
+    /// The steps that run once for an idempotency key. Nothing may return between reserving quota and settling it.
     async fn perform(&self, arguments: Result<Exact>) -> Result<End> {
         self.gate.dependencies(Some(&self.tool)).await?;
         self.gate.available(Some(&self.tool)).await?;
-        let arguments_json = self.check_arguments(arguments?).await?;
+        let arguments = self.pin_arguments(arguments?).await?;
+        self.check_arguments(&arguments).await?;
+        let arguments_json = self.apply_rules(arguments)?;
         if let Some(pending) = self.hold_for_approval(&arguments_json).await? {
             return Ok(End::Answered(pending));
         }
         let taken = self.reserve_quota().await?;
-        let (end, release) = self.dispatch(&arguments_json).await;
+        let (end, release) = match self.charge_budgets().await {
+            Ok(()) => self.dispatch(&arguments_json).await,
+            Err(refusal) => (End::Refused(refusal), Release::Now),
+        };
         self.settle_quota(taken, end.is_refunded(), release).await;
-        Ok(end)
+        self.settle_budgets(end.has_run()).await;
+        Ok(self.redact(end).await)
     }
 
     async fn answer(&self, end: End) -> End {

@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use capmesh_manifest::{Meter, Quota};
+use capmesh_manifest::{Meter, Quota, QuotaScope};
 use capmesh_platform::{
     Link,
     account::Account,
@@ -12,7 +12,7 @@ use capmesh_platform::{
     capability::Declared,
     error::{Reason, fail, reason_of},
     patient,
-    time::wire_duration,
+    time::{datetime, wire_duration},
 };
 use capmesh_proto::{
     common::v1::{CallContext, QuotaState},
@@ -26,7 +26,7 @@ use super::{
     Admitted,
     dispatch::{Release, WIND_DOWN},
 };
-use crate::{Base, Result, peers::Peers};
+use crate::{Base, Result, events::Level, peers::Peers};
 
 /// After this, the calls of a batch ask on their own.
 const CHARGE_WAIT: Duration = Duration::from_secs(2);
@@ -81,6 +81,7 @@ impl Admitted<'_> {
 
     pub(super) async fn settle_quota(&self, taken: Taken, refund: bool, release: Release) {
         let (lifecycle, quotas) = (&self.call.pipeline.base.lifecycle, &self.gate.entry.manifest().quotas);
+        let is_kept = !refund && !matches!(taken, Taken::Nothing) && matches!(release, Release::Now);
         let settlement = match taken {
             Taken::Nothing => None,
             Taken::Charges(states) if !refund => {
@@ -103,6 +104,30 @@ impl Admitted<'_> {
                 }
             })),
             _ => {}
+        }
+        if is_kept {
+            self.announce_thresholds().await;
+        }
+    }
+
+    /// From the states that the response has anyway.
+    async fn announce_thresholds(&self) {
+        let (Self { call, gate, .. }, quotas) = (self, &self.gate.entry.manifest().quotas);
+        for (quota, state) in quotas.iter().zip(gate.quotas().await.into_iter().flatten()) {
+            let Some(limit) = state.limit.filter(|_| state.used > 0) else { continue };
+            let (scope, whose) =
+                if quota.scope == QuotaScope::Tenant { ("tenant", "") } else { ("subject", &*call.session.subject) };
+            let resets_at = state.resets_at.and_then(|time| datetime(time).ok());
+            let level = Level {
+                capability_id: gate.entry.id(),
+                name: &state.name,
+                scope,
+                whose,
+                used: state.used,
+                limit,
+                resets_at,
+            };
+            call.pipeline.events.announce_threshold(&call.session.tenant, level).await;
         }
     }
 

@@ -11,7 +11,7 @@ use capmesh_platform::{
     neighbours::Invoker,
     shares::{Bounds, Shares},
 };
-use capmesh_proto::registry::v1::{CallToolRequest, CallToolResponse, ToolProgress};
+use capmesh_proto::registry::v1::{CallToolRequest, CallToolResponse, Outcome, ToolProgress};
 use futures::{FutureExt, future::Either};
 use serde_json::Value;
 use tokio::sync::{Semaphore, mpsc};
@@ -31,6 +31,7 @@ use crate::{
     catalogue::Catalogue,
     events::{Delivery, Events},
     outcome::End,
+    records::Records,
     sessions::{Need, Session, Sessions},
 };
 
@@ -51,6 +52,8 @@ pub const AUDIT_QUEUE: Bounds = Bounds::per_tenant(
 
 pub struct Pipeline {
     pub(super) base: Base,
+    pub(super) events: Arc<Events>,
+    pub records: Arc<Records>,
     pub(super) catalogue: Arc<Catalogue>,
     pub(super) sessions: Arc<Sessions>,
     pub(super) approvals: Arc<Approvals>,
@@ -65,6 +68,7 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn new(
         base: &Base,
+        events: Arc<Events>,
         catalogue: &Arc<Catalogue>,
         sessions: &Arc<Sessions>,
         approvals: &Arc<Approvals>,
@@ -78,7 +82,9 @@ impl Pipeline {
         let turns = Bounds::per_tenant("starting calls", 4 * half_the_cores(), usize::MAX);
         let (running, turns) = (Shares::new(RUNNING), Shares::new(turns));
         Arc::new(Self {
+            records: Records::new(&base),
             base,
+            events,
             catalogue,
             sessions,
             approvals,
@@ -127,8 +133,8 @@ impl Pipeline {
     }
 
     /// Runs until it is dropped.
-    pub async fn deliver(self: Arc<Self>, events: Arc<Events>) {
-        let workers = Arc::new(Semaphore::new(MAX_DELIVERIES));
+    pub async fn deliver(self: Arc<Self>) {
+        let (workers, events) = (Arc::new(Semaphore::new(MAX_DELIVERIES)), &self.events);
         self.base.lifecycle.ready().await;
         loop {
             for delivery in events.claim(workers.available_permits()).await.into_iter().map(Arc::new) {
@@ -142,12 +148,24 @@ impl Pipeline {
         }
     }
 
-    async fn call_receiver(self: Arc<Self>, delivery: Arc<Delivery>) -> Result<CallToolResponse> {
+    /// The error is the delivery's problem.
+    async fn call_receiver(self: Arc<Self>, delivery: Arc<Delivery>) -> Result<(), String> {
+        if let Some(webhook) = delivery.webhook() {
+            return self.events.send(&delivery, webhook).await;
+        }
         // Each attempt has the same conversation, which is what an idempotency key of a nested call hangs on.
-        let session = self.sessions.machine_session(&delivery.tenant, &delivery.id.to_string()).await?;
-        self.call(Bearer::on_behalf_of("", None), session, delivery.request(), Via::Delivery(delivery))
-            .await
-            .into_result()
+        let end = match self.sessions.machine_session(&delivery.tenant, &delivery.id.to_string()).await {
+            Ok(session) => {
+                self.call(Bearer::on_behalf_of("", None), session, delivery.request(), Via::Delivery(delivery)).await
+            }
+            Err(refusal) => End::Refused(refusal),
+        };
+        let detail = match &end {
+            End::Answered(response) if response.outcome() == Outcome::Succeeded => return Ok(()),
+            End::Answered(response) => &response.code,
+            End::Refused(status) | End::Lost(status) => status.message(),
+        };
+        Err(if detail.is_empty() { end.name().into() } else { format!("{}: {detail}", end.name()) })
     }
 
     async fn launch(

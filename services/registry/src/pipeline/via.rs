@@ -36,6 +36,8 @@ pub(super) struct Terms {
     /// For an approval or a delivery the idempotency key only informs the child: their own rows decide whether they run.
     pub heeds_key: bool,
     pub heeds_approval: bool,
+    /// A delivery goes to an internal tool, which no rule covers and which costs nothing. Its nested calls are as any other.
+    pub heeds_policy: bool,
     /// A hook tells of the switch, whichever way that stands by now.
     pub heeds_switch: bool,
     /// Whether the tool's questions can reach someone.
@@ -61,6 +63,7 @@ impl Via {
             takes_slot: true,
             heeds_key: false,
             heeds_approval: true,
+            heeds_policy: true,
             heeds_switch: true,
             can_ask_caller: false,
             outlives_caller: false,
@@ -86,7 +89,7 @@ impl Via {
             }
             Self::Delivery(delivery) => {
                 (terms.heeds_switch, terms.reader) = (delivery.hook.is_none(), Reader::Operator);
-                terms.cause = Some(("delivery", delivery.id.to_string()));
+                (terms.heeds_policy, terms.cause) = (false, Some(("delivery", delivery.id.to_string())));
                 if delivery.hook.is_none() {
                     (terms.lineage.chain, terms.lineage.event_depth) =
                         (delivery.chain.clone(), delivery.depth.unsigned_abs());

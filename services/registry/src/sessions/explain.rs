@@ -1,6 +1,9 @@
 //! Finds the tool that a name means, and shows each term of the decision about it.
 
-use capmesh_platform::error::{Reason, fail, invalid, reason_of};
+use capmesh_platform::{
+    error::{Reason, about, fail, invalid, reason_of},
+    json::Exact,
+};
 use capmesh_proto::registry::v1::{ExplainResponse, Term};
 
 use super::{Gate, Session, Sessions};
@@ -10,6 +13,7 @@ use crate::{
     input::did_you_mean,
     outcome::reason,
     reader::Reader,
+    usage::check_room,
 };
 
 const TERMS: [&str; 5] = ["exists", "enabled", "acl", "dependencies", "quota"];
@@ -61,7 +65,13 @@ impl Sessions {
     }
 
     /// `name` may also be a capability's id.
-    pub async fn explanation(&self, session: &Session, name: &str, reader: Reader) -> Result<ExplainResponse> {
+    pub async fn explanation(
+        &self,
+        session: &Session,
+        name: &str,
+        arguments: Option<Exact>,
+        reader: Reader,
+    ) -> Result<ExplainResponse> {
         let view = self.view_for(session).await?;
         let found = self.find_tool(&view, session, name, "");
         let (gate, tool) = match (found, view.entry(name)) {
@@ -85,16 +95,56 @@ impl Sessions {
                 capability_problem = reader.problem(gate.entry.declared.key.origin, report);
             }
         }
-        Ok(ExplainResponse {
+        let mut response = ExplainResponse {
             tool: tool.map_or(name, |tool| &tool.exposed_name).into(),
             capability_id: gate.entry.id().into(),
             exposed: decision.is_ok(),
-            reason: decision.as_ref().err().map(reason).unwrap_or_default().into(),
             terms: TERMS.into_iter().zip(verdicts).map(|(name, verdict)| term(name, verdict)).collect(),
             capability_problem,
             quotas: gate.quotas().await.cloned().unwrap_or_default(),
-        })
+            credits: tool.map_or(0, |tool| view.policy.cost(gate.entry, tool)),
+            ..Default::default()
+        };
+        let ruled = try_rules(&gate, tool, arguments, &mut response).await;
+        response.budgets = self.usage.budgets(&view.policy, &session.spender()).await?;
+        if let Err(refusal) = decision.and(ruled).and(check_room(&response.budgets, response.credits)) {
+            (response.reason, response.message) = (reason(&refusal).into(), refusal.message().into());
+        }
+        Ok(response)
     }
+}
+
+/// Gives the refusal that the rules have for a call, and notes the rest.
+async fn try_rules(
+    gate: &Gate<'_>,
+    tool: Option<&Tool>,
+    arguments: Option<Exact>,
+    noted: &mut ExplainResponse,
+) -> Result<()> {
+    let rules = gate.rules(tool);
+    noted.rules = rules.all.iter().map(|rule| rule.name.clone()).collect();
+    let (given, is_open) = (arguments.is_some(), rules.all.iter().any(|rule| rule.reads_arguments()));
+    let decided = async {
+        rules.admit()?;
+        let arguments = match arguments {
+            Some(arguments) => arguments,
+            None if is_open => return Ok(None),
+            None => Exact::object("", "", 0)?,
+        };
+        rules.begin_heavy_if_costly(arguments.text().len()).await;
+        let arguments = rules.pin(arguments).await?;
+        noted.arguments_json = if given { arguments.text() } else { String::new() };
+        rules.decide(&arguments).map(|ruling| ruling.approval)
+    };
+    let decided: Result<_> = decided.await;
+    let (decision, rule) = match &decided {
+        Err(refusal) => ("deny", about(refusal, "rule")),
+        Ok(_) if is_open && !given => ("", None),
+        Ok(None) if !tool.is_some_and(|tool| tool.rules.approval_required) => ("allow", None),
+        Ok(rule) => ("approve", rule.map(|rule| rule.name.clone())),
+    };
+    (noted.decision, noted.deciding_rule) = (decision.into(), rule.unwrap_or_default());
+    decided.map(drop)
 }
 
 fn term(name: &str, verdict: Result<()>) -> Term {

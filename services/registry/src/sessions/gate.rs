@@ -71,7 +71,8 @@ impl<'a> Gate<'a> {
     pub fn admit(&self, tool: Option<&Tool>) -> Result<()> {
         self.enabled()?;
         self.exists(tool)?;
-        self.acl(tool)
+        self.acl(tool)?;
+        self.rules(tool).admit()
     }
 
     pub fn enabled(&self) -> Result<()> {

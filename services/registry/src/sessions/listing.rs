@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{Gate, Session, Sessions};
 use crate::{
     Result,
-    catalogue::{Entry, LiveTool, Tool, View},
+    catalogue::{LiveTool, Tool, View},
     outcome::reason,
 };
 
@@ -64,8 +64,9 @@ impl Sessions {
 async fn part(gate: Gate<'_>) -> ListToolsResponse {
     let mut part = ListToolsResponse::default();
     for tool in gate.tools() {
+        gate.rules(Some(tool)).begin_heavy_if_costly(0).await;
         match gate.decide(Some(tool)).await {
-            Ok(()) => part.tools.extend(tool.live.as_ref().map(|live| describe(gate.entry, tool, live))),
+            Ok(()) => part.tools.extend(tool.live.as_ref().map(|live| describe(&gate, tool, live))),
             Err(refusal) => part.hidden_tools.push(HiddenTool {
                 name: tool.exposed_name.clone(),
                 capability_id: gate.entry.id().into(),
@@ -85,10 +86,10 @@ async fn part(gate: Gate<'_>) -> ListToolsResponse {
     part
 }
 
-fn describe(entry: &Entry, tool: &Tool, live: &LiveTool) -> wire::Tool {
+fn describe(gate: &Gate, tool: &Tool, live: &LiveTool) -> wire::Tool {
     let mut shown = wire::Tool {
         name: tool.exposed_name.clone(),
-        capability_id: entry.id().into(),
+        capability_id: gate.entry.id().into(),
         declared_name: tool.declared_name.clone(),
         approval_required: tool.rules.approval_required,
         ..live.shown.clone()
@@ -99,6 +100,7 @@ fn describe(entry: &Entry, tool: &Tool, live: &LiveTool) -> wire::Tool {
     if tool.rules.approval_required {
         shown.output_schema_json.clear();
     }
+    gate.rules(Some(tool)).describe(&mut shown);
     shown
 }
 

@@ -7,6 +7,7 @@ mod gate;
 mod listing;
 mod open;
 mod resources;
+mod rules;
 mod session;
 mod settings;
 mod unattended;
@@ -31,11 +32,12 @@ pub use self::{
     gate::{Gate, withheld},
     open::Who,
     resources::Kind,
+    rules::{Rules, Ruling, redacted},
     session::{Need, Session},
 };
 use crate::{
     Base, Result, audit::Audit, cache::RowCache, catalogue::Catalogue, input, peers::Peers, retention::Retention,
-    stored::Stored, tenants::Tenants,
+    stored::Stored, tenants::Tenants, usage::Usage,
 };
 
 pub struct Sessions {
@@ -46,6 +48,7 @@ pub struct Sessions {
     lifecycle: Lifecycle,
     catalogue: Arc<Catalogue>,
     tenants: Arc<Tenants>,
+    pub usage: Arc<Usage>,
     retention: Retention,
     pub cache: RowCache<Arc<Session>>,
     /// Holds only beside other tenants. A flood of new sessions would otherwise keep every core busy.
@@ -53,12 +56,18 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    pub fn new(base: &Base, catalogue: Arc<Catalogue>, tenants: Arc<Tenants>, retention: Retention) -> Arc<Self> {
-        let Base { pool, peers, stored, audit, invalidation, lifecycle } = base.clone();
+    pub fn new(
+        base: &Base,
+        catalogue: Arc<Catalogue>,
+        tenants: Arc<Tenants>,
+        usage: Arc<Usage>,
+        retention: Retention,
+    ) -> Arc<Self> {
+        let Base { pool, peers, stored, audit, invalidation, lifecycle, .. } = base.clone();
         let opening =
             Shares::new(Bounds::per_tenant("sessions that are being opened", heavy::half_the_cores(), usize::MAX));
         let cache = RowCache::new(256 << 20, &invalidation);
-        Arc::new(Self { pool, peers, stored, audit, lifecycle, catalogue, tenants, retention, cache, opening })
+        Arc::new(Self { pool, peers, stored, audit, lifecycle, catalogue, tenants, usage, retention, cache, opening })
     }
 
     pub fn sweeps(&self) -> [Sweep; 2] {

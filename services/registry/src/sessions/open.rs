@@ -130,6 +130,7 @@ impl Sessions {
                 tenant: session.tenant.to_string(),
                 subject: session.subject.to_string(),
                 roles: session.roles.clone(),
+                plan: view.policy.plan.clone(),
             };
             let response = self.peers.config().freeze(request).await;
             let response = response.map_err(|cause| self.gate(session, entry).unreadable("role settings", &cause))?;

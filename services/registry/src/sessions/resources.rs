@@ -14,7 +14,7 @@ use capmesh_platform::{
 use capmesh_proto::{registry::v1 as wire, supervisor::v1::RelayRequest};
 use serde_json::{Value, json};
 
-use super::{Gate, Session, Sessions};
+use super::{Gate, Session, Sessions, redacted};
 use crate::{
     Result,
     catalogue::{Offer, Offered, Tool},
@@ -125,7 +125,10 @@ impl Sessions {
                 let response = gate.with_token(relay).await;
                 let response =
                     response.map_err(|failure| Reader::of(bearer).refusal(entry.declared.key.origin, failure))?;
-                return Ok((entry.id().to_owned(), response.into_inner().result_json));
+                let rules = gate.rules(None);
+                rules.begin_heavy_if_costly(0).await;
+                let result_json = redacted(&rules.widest_redactor(), response.into_inner().result_json).await?;
+                return Ok((entry.id().to_owned(), result_json));
             }
             Err(refusal.unwrap_or_else(|| not_found(format!("no capability offers `{name}`"))))
         };

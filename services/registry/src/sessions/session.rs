@@ -22,6 +22,7 @@ use crate::{
     Result, audit,
     cache::Cached,
     catalogue::{Audience, Entry, Grant, Reach},
+    usage::Spender,
 };
 
 /// Stored as JSON, so a new field needs a default.
@@ -99,6 +100,13 @@ impl Session {
         if self.owner { "owner" } else { &self.subject }
     }
 
+    pub fn spender(&self) -> Spender<'_> {
+        // The session of a delivery is no visitor's.
+        let is_anonymous = self.holder().is_empty() && !(self.id.is_empty() && self.is_machine());
+        let Self { tenant, subject, conversation_id, owner, .. } = self;
+        Spender { tenant, subject, conversation_id, owner: *owner, is_anonymous }
+    }
+
     pub fn context(&self, entry: &Entry) -> CallContext {
         let frozen = match self.settings.get(&entry.reference) {
             Some(frozen) => FrozenSettings {
@@ -122,6 +130,7 @@ impl Session {
             visitor: Some(Visitor { name: self.visitor_name.clone(), email: self.visitor_email.clone() }),
             corpus_scope: self.corpus_scope.clone().map(Into::into),
             frozen: Some(frozen),
+            plan: entry.policy.plan.clone(),
             ..Default::default()
         }
     }

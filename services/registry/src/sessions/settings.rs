@@ -81,6 +81,7 @@ impl Gate<'_> {
             sealed: hex::decode(self.handed_over()).map_err(internal)?,
             owner: self.session.owner,
             refusal,
+            plan: self.entry.policy.plan.clone(),
         };
         self.sessions.peers.config().render_secrets(request).await
     }

@@ -68,7 +68,7 @@ async fn issuable(database: &mut PgConnection, tenant: &Scope, capability: &str)
     let roles = sqlx::query_scalar(
         "SELECT name FROM (
              SELECT DISTINCT ON (name) name, spec->'issued_by' AS issuers FROM roles
-             WHERE tenant IN ('*', $1) AND spec->'issued_by' <> 'null' ORDER BY name, tenant = $1 DESC
+             WHERE tenant = ANY (lineage($1)) AND spec->'issued_by' <> 'null' ORDER BY name, array_position(lineage($1), tenant) DESC
          ) effective WHERE issuers ? $2",
     );
     roles.all(database, (tenant, capability)).await

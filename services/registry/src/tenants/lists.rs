@@ -1,6 +1,11 @@
 //! Lists tenants, roles and subjects.
 
-use capmesh_platform::{database::Sql, identity::Scope, ids::CapabilityRef, page::Page};
+use capmesh_platform::{
+    database::Sql,
+    identity::Scope,
+    ids::{CapabilityRef, plan_name},
+    page::Page,
+};
 use capmesh_proto::registry::v1::*;
 use sqlx::types::Json;
 
@@ -15,12 +20,14 @@ impl Tenants {
                 .all(&self.pool, (&id,))
                 .await?;
         let enabled = switches.iter().map(|(capability, enabled)| (capability.id().to_owned(), *enabled)).collect();
-        Ok(Tenant { id: id.to_string(), owner: Some(owner), enabled })
+        let plan: Option<String> = sqlx::query_scalar("SELECT (lineage($1))[2]").one(&self.pool, (&id,)).await?;
+        let plan = plan.as_deref().and_then(plan_name).unwrap_or_default().into();
+        Ok(Tenant { id: id.to_string(), owner: Some(owner), enabled, plan })
     }
 
     pub async fn list(&self, only: Option<Scope>, page: &Page) -> Result<ListTenantsResponse> {
         let mut ids: Vec<Scope> = sqlx::query_scalar(
-            "SELECT id FROM tenants WHERE id = coalesce($1, id) AND id > $2 AND id <> '*' ORDER BY id LIMIT $3",
+            "SELECT id FROM tenants WHERE id = coalesce($1, id) AND id > $2 AND id NOT LIKE '*%' ORDER BY id LIMIT $3",
         )
         .all(&self.pool, (only, &page.after, page.limit()))
         .await?;

@@ -1,4 +1,4 @@
-//! Tenants with their owners, switches, roles and subjects.
+//! Tenants with their owners, plans, switches, roles, subjects and policies.
 
 mod apply;
 mod issue;
@@ -9,20 +9,22 @@ use std::sync::Arc;
 
 use capmesh_platform::{
     database::Sql,
+    error::denied,
     identity::{Bearer, Scope},
     ids::{CapabilityRef, SubjectId, TenantId},
     pool::Pool,
 };
-use capmesh_proto::registry::v1::Owner;
+use capmesh_proto::registry::v1::{KeyKind, Owner};
 pub use remove::Holder;
 use serde_json::json;
-use sqlx::{PgExecutor, types::Json};
+use sqlx::{PgConnection, PgExecutor, types::Json};
 
 use crate::{
     Base, Result,
     audit::{self, Audit},
     catalogue::{Catalogue, Grant, unknown_tenant},
     peers::Peers,
+    vault::Vault,
 };
 
 /// Of a subject or a session.
@@ -32,6 +34,7 @@ pub struct Tenants {
     pool: Pool,
     peers: Peers,
     audit: Arc<Audit>,
+    vault: Arc<Vault>,
     catalogue: Arc<Catalogue>,
 }
 
@@ -45,7 +48,8 @@ pub struct Registration {
 
 impl Tenants {
     pub fn new(base: &Base, catalogue: Arc<Catalogue>) -> Arc<Self> {
-        Arc::new(Self { pool: base.pool.clone(), peers: base.peers.clone(), audit: base.audit.clone(), catalogue })
+        let Base { pool, peers, audit, vault, .. } = base.clone();
+        Arc::new(Self { pool, peers, audit, vault, catalogue })
     }
 
     /// NOT_FOUND for an unknown tenant.
@@ -74,7 +78,7 @@ impl Tenants {
         let view = self.catalogue.view(tenant).await?;
         let entry = view.require(capability_id)?;
         let mut transaction = self.catalogue.begin_change(tenant).await?;
-        set_switch(&mut *transaction, tenant, &entry.reference, enabled).await?;
+        set_switch(&mut transaction, tenant, &entry.reference, enabled, bearer.kind() == KeyKind::Admin).await?;
         let record = audit::Entry::new("capability.switch", tenant, bearer.id(), json!({"enabled": enabled}));
         self.audit.record(&mut *transaction, record.about(entry.id())).await?;
         self.catalogue.commit_change(tenant, transaction).await
@@ -92,8 +96,8 @@ async fn registration(database: impl PgExecutor<'_>, tenant: &Scope, subject: &s
 /// Says which registered subject, if any, has a role that is gone. A change to "*" concerns every tenant.
 async fn orphan(database: impl PgExecutor<'_>, tenant: &Scope) -> Result<Option<String>> {
     let row: Option<(String, String, String)> = sqlx::query_as(
-        "SELECT s.tenant, s.subject, role FROM subjects s, unnest(s.roles) role
-         WHERE $1 IN ('*', s.tenant) AND NOT EXISTS (SELECT FROM roles WHERE tenant IN ('*', s.tenant) AND name = role)
+        "SELECT s.tenant, s.subject, role FROM subjects s JOIN tenants t ON t.id = s.tenant, unnest(s.roles) role
+         WHERE $1 IN ('*', s.tenant) AND NOT EXISTS (SELECT FROM roles WHERE tenant IN ('*', t.plan, s.tenant) AND name = role)
          LIMIT 1",
     )
     .optional(database, (tenant,))
@@ -101,18 +105,28 @@ async fn orphan(database: impl PgExecutor<'_>, tenant: &Scope) -> Result<Option<
     Ok(row.map(|(tenant, subject, role)| format!("`{subject}` of tenant `{tenant}` still has the role `{role}`")))
 }
 
-/// True if that changed the switch.
+/// True if that changed the switch. Only the operator switches on what the tenant's plan has off.
 async fn set_switch(
-    database: impl PgExecutor<'_>,
+    database: &mut PgConnection,
     tenant: &Scope,
     capability: &CapabilityRef,
     enabled: bool,
+    by_operator: bool,
 ) -> Result<bool> {
-    let done = sqlx::query(
-        "INSERT INTO switches (tenant, capability, enabled) VALUES ($1, $2, $3)
-         ON CONFLICT (tenant, capability) DO UPDATE SET enabled = $3 WHERE switches.enabled <> $3",
+    let (over_plan, is_allowed): (bool, bool) = sqlx::query_as(
+        "SELECT $3 AND EXISTS (SELECT FROM switches WHERE tenant = (lineage($1))[2] AND capability = $2 AND NOT enabled),
+             EXISTS (SELECT FROM switches WHERE (tenant, capability) = ($1, $2) AND over_plan)",
     )
-    .run(database, (tenant, capability, enabled))
+    .one(&mut *database, (tenant, capability, enabled))
+    .await?;
+    if over_plan && !(by_operator || is_allowed) {
+        return Err(denied(format!("the tenant's plan has `{}` switched off", capability.id())));
+    }
+    let done = sqlx::query(
+        "INSERT INTO switches AS old VALUES ($1, $2, $3, $4) ON CONFLICT (tenant, capability)
+         DO UPDATE SET enabled = $3, over_plan = $4 WHERE (old.enabled, old.over_plan) <> ($3, $4)",
+    )
+    .run(database, (tenant, capability, enabled, over_plan))
     .await?;
     Ok(done > 0)
 }

@@ -37,7 +37,8 @@ impl Tenants {
         let mut transaction = self.catalogue.begin_change(&tenant).await?;
         if sqlx::query(sql).run(&mut *transaction, (&tenant, name)).await? == 0 {
             let shared = declared == Declared::Role && view.roles.contains_key(name);
-            let hint = if shared { format!("; it belongs to \"{SHARED_TENANT}\"") } else { String::new() };
+            let hint =
+                if shared { format!("; it belongs to \"{SHARED_TENANT}\" or to the plan") } else { String::new() };
             return Err(not_found(format!("`{tenant}` has no {what} `{name}`{hint}")));
         }
         if declared == Declared::Role

@@ -39,7 +39,8 @@ impl Upkeep {
         }
         self.registry.sessions.cache.invalidate_all();
         let connectors = self.hostdesk().await?.reseal(patient(hostdesk::ResealRequest {})).await?.into_inner();
-        Ok([settings, sessions].into_iter().chain(connectors.report).chain(connections).collect())
+        let data_keys = self.registry.base.vault.reseal(settings.key_fingerprint.clone()).await?;
+        Ok([settings, sessions].into_iter().chain(connectors.report).chain(connections).chain([data_keys]).collect())
     }
 
     async fn reseal_table(&self, [table, column, id_type, live]: [&str; 4], report: &mut ResealReport) -> Result<()> {

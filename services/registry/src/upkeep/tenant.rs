@@ -20,6 +20,8 @@ const OF_ITS_KEYS: &str = "key_id IN (SELECT id FROM keys WHERE tenant = $1)";
 const OF_ITS_CAPABILITIES: &str = "version IN (SELECT version FROM capabilities WHERE tenant = $1)";
 const RULES: &Rules = &[
     ("approvals", Rule::Omit("{session,secrets}")),
+    ("call_records", Rule::Sealed),
+    ("data_keys", Rule::Sealed),
     // It may quote one of the operator's servers, and an export is made for the tenant.
     ("deliveries", Rule::Omit("{problem}")),
     ("event_head", Rule::Shared),
@@ -37,6 +39,7 @@ const RULES: &Rules = &[
     ("signatures", Rule::Where(OF_ITS_KEYS)),
     ("signatures", Rule::Omit("{ticket_hash}")),
     ("tenants", Rule::Where("id = $1")),
+    ("webhooks", Rule::Omit("{sealed}")),
 ];
 const MAX_PASSES: usize = 20;
 
@@ -44,6 +47,7 @@ impl Upkeep {
     pub(super) async fn export(&self, export: &mut Export) -> Result<()> {
         let tenant = export.tenant.to_string();
         export.schema(&self.registry.base.pool, SCHEMA, "", RULES).await?;
+        self.registry.pipeline.records.export(export).await?;
         let request = store::ExportTenantRequest { tenant: tenant.clone() };
         let part = client!(Store, self.mesh.store).export_tenant(request).await?;
         export.relay(part.into_inner(), |piece| piece.chunk).await?;
@@ -84,6 +88,8 @@ impl Upkeep {
         registry.catalogue.views.forget(tenant);
         registry.catalogue.settings.forget(tenant);
         registry.base.stored.forget(tenant);
+        registry.base.vault.sealing.forget(tenant);
+        registry.events.forget(tenant);
         for link in self.mesh.supervisor.each_replica().await? {
             let request = patient(supervisor::PurgeTenantRequest { tenant: tenant.to_string() });
             removed += client!(Supervisor, link).purge_tenant(request).await?.into_inner().removed;

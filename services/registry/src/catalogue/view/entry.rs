@@ -15,7 +15,7 @@ use super::{
     names::{Taken, is_prefixed},
     offer::{LiveTool, Offer},
 };
-use crate::Result;
+use crate::{Result, catalogue::policy::Policy};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
@@ -35,6 +35,8 @@ pub struct Entry {
     pub listed: Option<Listed>,
     /// The tenant's items, each with its description.
     pub items: BTreeMap<String, String>,
+    /// The tenant's, which all of its entries share.
+    pub policy: Arc<Policy>,
     /// By audience; filled by [`Self::name_tools`].
     pub(super) tools: [Tools; 2],
 }

@@ -1,4 +1,4 @@
-//! What one tenant sees: its capabilities with their tools, its switches and its roles.
+//! What one tenant sees: its capabilities with their tools, its switches, its roles and its policy.
 
 mod effort;
 mod entry;
@@ -20,7 +20,7 @@ pub use grant::Grant;
 pub use offer::{LiveTool, Offer, Offered};
 pub use role::{Reach, Role};
 
-use crate::{Result, cache::Cached, input::did_you_mean};
+use crate::{Result, cache::Cached, catalogue::policy::Policy, input::did_you_mean};
 
 /// An [`Offer`] takes about this many times the bytes of its text.
 const LISTING_COPIES: usize = 4;
@@ -29,8 +29,9 @@ pub struct View {
     pub tenant: Scope,
     /// Of the shared tenant and of this one, when the view was read.
     revisions: Vec<i64>,
-    /// The tenant's own, completed from the shared ones.
+    /// The tenant's own, completed from its plan's and the shared ones.
     pub roles: BTreeMap<String, Role>,
+    pub policy: Arc<Policy>,
     /// By origin, then id. The ids are distinct.
     pub entries: Vec<Entry>,
     pub refused: Vec<Refused>,

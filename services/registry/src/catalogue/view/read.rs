@@ -12,7 +12,7 @@ use capmesh_platform::{
     error::internal,
     heavy,
     identity::Scope,
-    ids::CapabilityRef,
+    ids::{CapabilityRef, plan_name},
     pool::Pool,
 };
 use capmesh_proto::common::v1::Capability;
@@ -26,7 +26,7 @@ use super::{
     offer::Offer,
     role::Role,
 };
-use crate::Result;
+use crate::{Result, catalogue::policy::Policy};
 
 #[derive(sqlx::FromRow)]
 struct Row {
@@ -56,15 +56,20 @@ pub async fn current(pool: &Pool, tenant: &Scope, outdated: Option<Arc<View>>) -
     }
     let mut snapshot = pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await.map_err(db_error)?;
     let revisions = revisions(&mut *snapshot, tenant).await?;
-    // In both lists the shared rows come first, and the tenant's own then replace them.
+    let lineage: Vec<Option<String>> = sqlx::query_scalar("SELECT lineage($1)").one(&mut *snapshot, (tenant,)).await?;
+    let plan = lineage.get(1).cloned().flatten();
     let switches: Vec<(CapabilityRef, bool)> =
-        sqlx::query_as("SELECT capability, enabled FROM switches WHERE tenant IN ('*', $1) ORDER BY tenant = $1")
-            .all(&mut *snapshot, (tenant,))
-            .await?;
+        sqlx::query_as("SELECT * FROM switches_of($1, $2)").all(&mut *snapshot, (tenant, &plan)).await?;
+    // In both lists the widest rows come first.
     let role_rows: Vec<(String, Json<Role>, i32)> = sqlx::query_as(
-        "SELECT name, spec, octet_length(spec::text) FROM roles WHERE tenant IN ('*', $1) ORDER BY tenant = $1",
+        "SELECT name, spec, octet_length(spec::text) FROM roles WHERE tenant = ANY ($1) ORDER BY array_position($1, tenant)",
     )
-    .all(&mut *snapshot, (tenant,))
+    .all(&mut *snapshot, (&lineage,))
+    .await?;
+    let policies: Vec<(String, String)> = sqlx::query_as(
+        "SELECT tenant, spec::text FROM policies WHERE tenant = ANY ($1) ORDER BY array_position($1, tenant)",
+    )
+    .all(&mut *snapshot, (&lineage,))
     .await?;
     let rows: Vec<Row> = sqlx::query_as(
         "SELECT c.*, l.offered, l.accepted, l.with_secrets, l.tenant AS listed_for FROM capabilities c
@@ -82,16 +87,20 @@ pub async fn current(pool: &Pool, tenant: &Scope, outdated: Option<Arc<View>>) -
     snapshot.commit().await.map_err(db_error)?;
 
     let role_bytes = role_rows.iter().map(|(.., bytes)| 256 + 2 * bytes.unsigned_abs() as usize);
-    let bytes = role_bytes.chain(item_rows.iter().map(|(.., description)| 256 + description.len())).sum();
+    let bytes: usize = role_bytes.chain(item_rows.iter().map(|(.., description)| 256 + description.len())).sum();
     let mut roles = BTreeMap::new();
     for (name, Json(role), _) in role_rows {
         let shared = roles.remove(&name).unwrap_or_default();
         roles.insert(name, role.over(shared));
     }
-    let view = View { tenant: tenant.clone(), revisions, roles, entries: Vec::new(), refused: Vec::new(), bytes };
+    let tenant = tenant.clone();
     // Parsing and naming a large server's tools takes a while. In a task of its own, so that the caller's stays light.
     let filled = tokio::spawn(account::inherit(async move {
         heavy::begin().await;
+        let policy =
+            Arc::new(Policy::compile(&tenant, plan.as_deref().and_then(plan_name).unwrap_or_default(), &policies)?);
+        let bytes = bytes + policy.bytes;
+        let view = View { tenant, revisions, roles, policy, entries: Vec::new(), refused: Vec::new(), bytes };
         fill(view, rows, &switches.into_iter().collect())
     }));
     let mut view = filled.await.map_err(internal)??;
@@ -152,6 +161,7 @@ fn fill(mut view: View, rows: Vec<Row>, switches: &HashMap<CapabilityRef, bool>)
             warnings: row.warnings,
             listed,
             items: BTreeMap::new(),
+            policy: view.policy.clone(),
             tools: Default::default(),
         };
         match entry.name_tools(&mut taken) {

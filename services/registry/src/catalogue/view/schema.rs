@@ -36,8 +36,8 @@ pub struct InputSchema {
     digest: String,
 }
 
-struct Compiled {
-    schema: Value,
+pub struct Compiled {
+    pub schema: Value,
     effort: Effort,
     validator: Validator,
 }
@@ -56,10 +56,7 @@ impl InputSchema {
 
     /// The error gives each field's path, and never its value.
     pub async fn check(&self, arguments: &Value) -> Result<()> {
-        let compiled = match COMPILED.get(&self.digest) {
-            Some(compiled) => compiled,
-            None => Box::pin(self.compile()).await?,
-        };
+        let compiled = self.compiled().await?;
         let steps = |most, backtracks| compiled.effort.steps(&compiled.schema, arguments, most, backtracks);
         if steps(LIGHT_STEPS, MAX_BACKTRACKS).is_some() {
             return validate(&compiled.validator, arguments, true);
@@ -74,6 +71,13 @@ impl InputSchema {
         }
         let message = format!("checking the arguments against the input schema is over the limit of {MAX_STEPS} steps");
         Err(exceeded(message))
+    }
+
+    pub async fn compiled(&self) -> Result<Arc<Compiled>> {
+        match COMPILED.get(&self.digest) {
+            Some(compiled) => Ok(compiled),
+            None => Box::pin(self.compile()).await,
+        }
     }
 
     async fn compile(&self) -> Result<Arc<Compiled>> {

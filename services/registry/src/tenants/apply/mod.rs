@@ -1,30 +1,50 @@
-//! Makes a tenant match a tenant file.
+//! Makes a tenant match a tenant file. Each plan in the file of "*" is applied as if it were a tenant too.
 //!
 //! The registry's part is written first, in a transaction that stays open while config checks and writes the
 //! settings. So a refusal from either leaves nothing behind, and a repeat mends a crash between the two commits.
 
+mod check;
+mod check_policy;
 mod glob;
-mod plan;
+mod write;
+mod write_policy;
 
 use capmesh_platform::{
-    database::{Sql, db_error},
-    error::{Reason, invalid_fields, reason_of, violations},
+    database::Sql,
+    error::{Reason, exceeded, invalid_fields, reason_of, violations},
+    heavy,
     identity::{Bearer, Scope},
-    ids::CapabilityRef,
+    ids::plan_name,
+    json::pointer,
 };
 use capmesh_proto::{
     config::v1::WriteRequest,
-    registry::v1::{ApplyRequest, KeyKind, Owner},
+    registry::v1::{ApplyRequest, KeyKind, PlanSpec},
 };
 use serde_json::json;
-use sqlx::{PgConnection, types::Json};
+use sqlx::PgConnection;
 
-use self::plan::Plan;
-use super::{Registration, Tenants, orphan, registration, set_switch};
-use crate::{Result, audit, catalogue::Role, input};
+use self::{check::Checked, write::Writer};
+use super::{Tenants, orphan};
+use crate::{Result, audit, catalogue::View};
 
-/// Every replica keeps a tenant's roles in memory. Subjects stay in the database, where this is several million.
-const MAX_SIZES: [(usize, &str); 2] = [(16 << 20, "bytes of roles"), (1 << 30, "bytes of subjects")];
+const MAX_PLANS: usize = 100;
+
+/// One file on its way, with what its parts have found so far.
+struct Applying<'a> {
+    tenants: &'a Tenants,
+    database: &'a mut PgConnection,
+    view: &'a View,
+    by_operator: bool,
+    prune: bool,
+    changes: Vec<String>,
+    /// JSON pointers into the file, each with what to write.
+    violations: Vec<(String, String)>,
+    settings: Vec<WriteRequest>,
+    removed_subjects: Vec<String>,
+    /// Registered subjects may have lost a role.
+    removes_roles: bool,
+}
 
 impl Tenants {
     /// Gives one line for each difference.
@@ -41,46 +61,28 @@ impl Tenants {
             }
             view => view?,
         };
-        let mut transaction = self.catalogue.begin_change(&tenant).await?;
-        let mut known_roles: Vec<String> =
-            sqlx::query_scalar("SELECT name FROM roles WHERE tenant = '*' OR tenant = $1 AND NOT $2")
-                .all(&mut *transaction, (&tenant, request.prune))
-                .await?;
-        known_roles.extend(request.roles.keys().cloned());
-        let mut plan = Plan::new(&view, &tenant, &request, &known_roles);
-        let with_storage = view.entries.iter().filter(|entry| request.prune && entry.resolved);
-        let mut settings = WriteRequest {
-            tenant: tenant.to_string(),
-            changes: std::mem::take(&mut plan.settings),
-            prune: with_storage.filter_map(|entry| entry.declared.wire()).collect(),
-            as_owner: bearer.kind() == KeyKind::Owner,
-            dry_run: request.dry_run,
+        let (mut transaction, ApplyRequest { prune, dry_run, .. }) =
+            (self.catalogue.begin_change(&tenant).await?, &request);
+        let (violations, settings, removed_subjects) = Default::default();
+        let mut file = Applying {
+            tenants: self,
+            database: &mut transaction,
+            view: &view,
+            by_operator: bearer.kind() != KeyKind::Owner,
+            prune: *prune,
+            changes,
+            violations,
+            settings,
+            removed_subjects,
+            removes_roles: *prune,
         };
-        if !plan.violations.is_empty() {
-            settings.dry_run = true;
-            let also = self.write_settings(settings).await.err().map(|status| violations(&status));
-            return Err(invalid_fields(plan.violations.into_iter().chain(also.into_iter().flatten())));
+        file.part(&tenant, "", &request).await?;
+        if tenant.is_shared() {
+            file.plans(&request).await?;
         }
-
-        let (prune, has_subjects) = (request.prune, !request.subjects.is_empty());
-        let mut writer = Writer { database: &mut transaction, tenant: &tenant, prune, has_subjects, changes };
-        let before = writer.size().await?;
-        writer.owner(&request.owner.unwrap_or_default()).await?;
-        let removed_subjects = writer.prune(&plan).await?;
-        writer.plan(plan).await?;
-        writer.refuse_shared_sub().await?;
-        for ((now, before), (limit, unit)) in writer.size().await?.into_iter().zip(before).zip(MAX_SIZES) {
-            // A tenant that is over a bound can still shrink.
-            input::at_most("the tenant", now, limit.max(before), unit)?;
-        }
-        let mut changes = writer.changes;
-        if request.prune
-            && let Some(problem) = orphan(&mut *transaction, &tenant).await?
-        {
-            return Err(invalid_fields([("/roles".into(), problem)]));
-        }
-        changes.extend(self.write_settings(settings).await?);
-        if !request.dry_run && !changes.is_empty() {
+        file.finish(&tenant, *dry_run).await?;
+        let Applying { changes, removed_subjects, .. } = file;
+        if !dry_run && !changes.is_empty() {
             self.disconnect(&tenant, removed_subjects).await?;
             let entry = audit::Entry::new("tenant.apply", &tenant, bearer.id(), json!({"changes": changes}));
             self.audit.record(&mut *transaction, entry).await?;
@@ -99,158 +101,126 @@ impl Tenants {
     }
 }
 
-struct Writer<'a> {
-    database: &'a mut PgConnection,
-    tenant: &'a Scope,
-    prune: bool,
-    has_subjects: bool,
-    changes: Vec<String>,
-}
-
-impl Writer<'_> {
-    /// In the order of [`MAX_SIZES`].
-    async fn size(&mut self) -> Result<[usize; 2]> {
-        let size = sqlx::query_as(
-            "SELECT (SELECT coalesce(sum(256 + octet_length(spec::text)), 0) FROM roles WHERE tenant = $1),
-                    (SELECT coalesce(sum(pg_column_size(s.*)), 0) FROM subjects s WHERE tenant = $1 AND $2)",
-        );
-        let size = size.bind(self.tenant).bind(self.has_subjects).fetch_one(&mut *self.database).await;
-        let (roles, subjects): (i64, i64) = size.map_err(db_error)?;
-        Ok([roles as usize, subjects as usize])
-    }
-
-    async fn owner(&mut self, owner: &Owner) -> Result<()> {
-        let done = sqlx::query(
-            "UPDATE tenants SET full_name = coalesce($2, full_name), email = coalesce($3, email),
-                 timezone = coalesce($4, timezone)
-             WHERE id = $1 AND (full_name, email, timezone)
-                 IS DISTINCT FROM (coalesce($2, full_name), coalesce($3, email), coalesce($4, timezone))",
-        )
-        .run(&mut *self.database, (self.tenant, &owner.full_name, &owner.email, &owner.timezone))
-        .await?;
-        if done > 0 {
-            self.changes.push("set the owner".into());
+impl Applying<'_> {
+    /// `at` is where the part stands in the file.
+    async fn part(&mut self, id: &Scope, at: &str, request: &ApplyRequest) -> Result<()> {
+        let Self { prune, by_operator, .. } = *self;
+        let mut writer = Writer {
+            database: self.database,
+            vault: &self.tenants.vault,
+            tenant: id,
+            prune,
+            by_operator,
+            changes: Vec::new(),
+        };
+        if let Some(plan) = request.plan.as_ref().filter(|_| !id.is_shared()) {
+            self.removes_roles |= writer.assign(plan).await?;
         }
+        let known =
+            sqlx::query_scalar("SELECT name FROM roles WHERE tenant = ANY (lineage($1)) AND NOT (tenant = $1 AND $2)");
+        let mut known_roles: Vec<String> = known.all(&mut *writer.database, (id, prune)).await?;
+        known_roles.extend(request.roles.keys().cloned());
+        if request.rules.is_some() {
+            heavy::begin().await;
+        }
+        let mut checked = Checked::new(self.view, id, request, &known_roles);
+        let mut changes = std::mem::take(&mut checked.settings);
+        changes.iter_mut().for_each(|change| change.pointer.insert_str(0, at));
+        let with_storage = self.view.entries.iter().filter(|entry| prune && entry.resolved);
+        let prune = with_storage.filter_map(|entry| entry.declared.wire()).collect();
+        self.settings.push(WriteRequest {
+            tenant: id.to_string(),
+            changes,
+            prune,
+            as_owner: !by_operator,
+            dry_run: true,
+        });
+        self.violations.extend(checked.violations.drain(..).map(|(key, problem)| (format!("{at}{key}"), problem)));
+        if self.violations.is_empty() {
+            self.removed_subjects.extend(writer.write(&request.owner.clone().unwrap_or_default(), checked).await?);
+        }
+        self.changes.extend(writer.changes.into_iter().map(|line| labelled(id, line)));
         Ok(())
     }
 
-    /// Gives the subjects that it has removed.
-    async fn prune(&mut self, plan: &Plan) -> Result<Vec<String>> {
-        let mut subjects = Vec::new();
-        if !self.prune {
-            return Ok(subjects);
-        }
-        let removals: [(_, Vec<_>, _); 3] = [
-            (
-                "the switch of",
-                plan.switches.keys().map(|name| &**name).collect(),
-                "DELETE FROM switches WHERE tenant = $1 AND capability <> ALL($2) RETURNING capability",
-            ),
-            (
-                "role",
-                plan.roles.keys().map(String::as_str).collect(),
-                "DELETE FROM roles WHERE tenant = $1 AND name <> ALL($2) RETURNING name",
-            ),
-            (
-                "subject",
-                plan.subjects.keys().map(String::as_str).collect(),
-                // No file knows of an issued subject, so it stays as long as its roles do.
-                "DELETE FROM subjects s WHERE tenant = $1 AND subject <> ALL($2) AND NOT (
-                     EXISTS (SELECT FROM issued_subjects i WHERE i.tenant = $1 AND i.subject = s.subject)
-                     AND s.roles <@ ARRAY(SELECT name COLLATE \"default\" FROM roles WHERE tenant IN ('*', $1))
-                 ) RETURNING subject",
-            ),
-        ];
-        for (what, kept, sql) in removals {
-            let removed = sqlx::query_scalar(sql).bind(self.tenant).bind(kept).fetch_all(&mut *self.database).await;
-            let removed: Vec<String> = removed.map_err(db_error)?;
-            self.changes.extend(removed.iter().map(|name| format!("remove {what} {name}")));
-            if what == "subject" {
-                subjects = removed;
+    async fn plans(&mut self, request: &ApplyRequest) -> Result<()> {
+        let known = plans(self.database).await?;
+        for (name, spec) in &request.plans {
+            let at = pointer("/plans", name);
+            let id = Scope::of_plan(name).map_err(|status| invalid_fields([(at.clone(), status.message().into())]))?;
+            if !known.contains(&id) {
+                sqlx::query("INSERT INTO tenants (id) VALUES ($1)").run(&mut *self.database, (&id,)).await?;
+                self.changes.push(format!("add plan {name}"));
             }
-        }
-        Ok(subjects)
-    }
-
-    async fn plan(&mut self, plan: Plan) -> Result<()> {
-        for (capability, enabled) in &plan.switches {
-            if set_switch(&mut *self.database, self.tenant, capability, *enabled).await? {
-                self.changes.push(format!("switch {} {}", capability.id(), if *enabled { "on" } else { "off" }));
-            }
-        }
-        for (name, role) in plan.roles {
-            self.role(&name, role).await?;
-        }
-        for (subject, given) in plan.subjects {
-            let old = registration(&mut *self.database, self.tenant, &subject).await?;
-            let kept = old.clone().filter(|_| !self.prune).unwrap_or_default();
-            let new = Registration {
-                roles: given.roles.unwrap_or(kept.roles),
-                deny: given.deny.unwrap_or(kept.deny),
-                oauth_sub: given.oauth_sub.unwrap_or(kept.oauth_sub),
-            };
-            if old.as_ref() != Some(&new) {
-                self.subject(&subject, &new).await?;
-                let (verb, deny) = (verb(old.is_some()), listed(&new.deny));
-                let sub =
-                    if new.oauth_sub.is_empty() { String::new() } else { format!(", oauth_sub {}", new.oauth_sub) };
-                self.changes.push(format!("{verb} subject {subject}: roles {}, deny {deny}{sub}", listed(&new.roles)));
-            }
-        }
-        Ok(())
-    }
-
-    /// Checked once all is written, so that one file can move a `sub` from one subject to another.
-    async fn refuse_shared_sub(&mut self) -> Result<()> {
-        let shared: Option<(String, String)> = sqlx::query_as(
-            "SELECT min(subject), max(subject) FROM subjects WHERE tenant = $1 AND oauth_sub <> ''
-             GROUP BY oauth_sub HAVING count(*) > 1 LIMIT 1",
-        )
-        .optional(&mut *self.database, (self.tenant,))
-        .await?;
-        let Some((one, other)) = shared else { return Ok(()) };
-        Err(invalid_fields([("/subjects".into(), format!("`{one}` and `{other}` have the same oauth_sub"))]))
-    }
-
-    async fn role(&mut self, name: &str, given: Role) -> Result<()> {
-        let old: Option<Json<Role>> = sqlx::query_scalar("SELECT spec FROM roles WHERE tenant = $1 AND name = $2")
-            .optional(&mut *self.database, (self.tenant, name))
+            let PlanSpec { capabilities, roles, rules, costs, budgets, record } = spec.clone();
+            self.part(
+                &id,
+                &at,
+                &ApplyRequest { capabilities, roles, rules, costs, budgets, record, ..Default::default() },
+            )
             .await?;
-        let old = old.map(|Json(role)| role);
-        let new = given.over(old.clone().filter(|_| !self.prune).unwrap_or_default());
-        if old.as_ref() == Some(&new) {
-            return Ok(());
         }
-        sqlx::query("INSERT INTO roles VALUES ($1, $2, $3) ON CONFLICT (tenant, name) DO UPDATE SET spec = $3")
-            .run(&mut *self.database, (self.tenant, name, Json(&new)))
-            .await?;
-        let parts = [
-            new.grants.map(|grants| format!(", capabilities {}", listed(&grants))),
-            new.permissions.map(|permissions| format!(", permissions {}", listed(&permissions))),
-            new.corpus_scope.map(|reach| format!(", corpus_scope {}", json!(reach))),
-            new.issued_by
-                .map(|all| format!(", issued_by {}", listed(&Vec::from_iter(all.iter().map(CapabilityRef::id))))),
-        ];
-        let parts = parts.into_iter().flatten().collect::<String>().replacen(',', ":", 1);
-        self.changes.push(format!("{} role {name}{parts}", verb(old.is_some())));
+        for id in known
+            .iter()
+            .filter(|id| request.prune && plan_name(id).is_some_and(|name| !request.plans.contains_key(name)))
+        {
+            self.remove_plan(id).await?;
+        }
+        if plans(self.database).await?.len() > MAX_PLANS {
+            return Err(exceeded(format!("\"*\" is over the limit of {MAX_PLANS} plans")));
+        }
         Ok(())
     }
 
-    async fn subject(&mut self, subject: &str, new: &Registration) -> Result<()> {
-        sqlx::query(
-            "INSERT INTO subjects VALUES ($1, $2, $3, $4, $5)
-             ON CONFLICT (tenant, subject) DO UPDATE SET roles = $3, deny = $4, oauth_sub = $5",
-        )
-        .run(&mut *self.database, (self.tenant, subject, &new.roles, Json(&new.deny), &new.oauth_sub))
-        .await
-        .map(drop)
+    async fn remove_plan(&mut self, id: &Scope) -> Result<()> {
+        let name = plan_name(id).unwrap_or_default();
+        let user = sqlx::query_scalar("SELECT id FROM tenants WHERE plan = $1 LIMIT 1");
+        let user: Option<String> = user.optional(&mut *self.database, (id,)).await?;
+        self.violations
+            .extend(user.map(|user| ("/plans".into(), format!("tenant `{user}` still has the plan `{name}`"))));
+        self.part(id, "/plans", &ApplyRequest::default()).await?;
+        if self.violations.is_empty() {
+            let remove = "WITH gone AS (DELETE FROM policies WHERE tenant = $1) DELETE FROM tenants WHERE id = $1";
+            sqlx::query(remove).run(&mut *self.database, (id,)).await?;
+            self.changes.push(format!("remove plan {name}"));
+        }
+        Ok(())
+    }
+
+    /// Refuses the file for all that is wrong in it, or else writes its settings.
+    async fn finish(&mut self, tenant: &Scope, dry_run: bool) -> Result<()> {
+        if self.removes_roles && self.violations.is_empty() {
+            self.violations
+                .extend(orphan(&mut *self.database, tenant).await?.map(|problem| ("/roles".into(), problem)));
+        }
+        // Config takes each request whole or not at all, so a single one needs no trial.
+        if !self.violations.is_empty() || self.settings.len() > 1 {
+            for request in &self.settings {
+                match self.tenants.write_settings(request.clone()).await {
+                    Err(status) if violations(&status).is_empty() && self.violations.is_empty() => return Err(status),
+                    tried => self.violations.extend(tried.err().iter().flat_map(violations)),
+                }
+            }
+        }
+        if !self.violations.is_empty() {
+            return Err(invalid_fields(std::mem::take(&mut self.violations)));
+        }
+        for request in std::mem::take(&mut self.settings) {
+            let (id, lines) =
+                (request.tenant.clone(), self.tenants.write_settings(WriteRequest { dry_run, ..request }).await?);
+            self.changes.extend(lines.into_iter().map(|line| labelled(&id, line)));
+        }
+        Ok(())
     }
 }
 
-fn verb(existed: bool) -> &'static str {
-    if existed { "change" } else { "add" }
+async fn plans(database: &mut PgConnection) -> Result<Vec<Scope>> {
+    sqlx::query_scalar("SELECT id FROM tenants WHERE id LIKE '*:%'").all(database, ()).await
 }
 
-fn listed(items: &[impl ToString]) -> String {
-    format!("[{}]", items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
+fn labelled(id: &str, line: String) -> String {
+    match plan_name(id) {
+        Some(plan) => format!("plan {plan}: {line}"),
+        None => line,
+    }
 }

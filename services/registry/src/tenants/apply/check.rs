@@ -9,63 +9,70 @@ use capmesh_proto::{
     registry::v1::{ApplyRequest, Names, Owner, RoleSpec, SubjectSpec},
 };
 
-use super::{super::MAX_ROLES, glob};
+use super::{super::MAX_ROLES, check_policy::CheckedWebhook, glob};
 use crate::{
     Result,
-    catalogue::{Grant, Role, View},
+    catalogue::{Grant, Role, View, policy::Spec},
     input::{self, did_you_mean},
 };
 
 const MAX_LIST: usize = 1000;
 
 #[derive(Default)]
-pub struct Plan {
+pub struct Checked {
     pub switches: BTreeMap<CapabilityRef, bool>,
     pub roles: BTreeMap<String, Role>,
-    pub subjects: BTreeMap<String, SubjectPlan>,
+    pub subjects: BTreeMap<String, CheckedSubject>,
+    pub policy: Spec,
+    pub webhooks: Option<Vec<CheckedWebhook>>,
     pub settings: Vec<Change>,
     /// JSON pointers into the file, each with what to write.
     pub violations: Vec<(String, String)>,
 }
 
-pub struct SubjectPlan {
+pub struct CheckedSubject {
     pub roles: Option<Vec<String>>,
     pub deny: Option<Vec<Grant>>,
     pub oauth_sub: Option<String>,
 }
 
-impl Plan {
+impl Checked {
     /// `known_roles` are those that will exist once the file is applied.
     pub fn new(view: &View, tenant: &str, request: &ApplyRequest, known_roles: &[String]) -> Self {
-        let mut plan = Self::default();
+        let mut checked = Self::default();
         if tenant == SHARED_TENANT {
-            for (key, given) in [("/owner", request.owner.is_some()), ("/subjects", !request.subjects.is_empty())] {
+            let (has_subjects, has_plan) = (!request.subjects.is_empty(), !request.plan().is_empty());
+            for (key, given) in [("/owner", request.owner.is_some()), ("/subjects", has_subjects), ("/plan", has_plan)]
+            {
                 if given {
-                    plan.refuse(key, "\"*\" takes only roles, switches and settings");
+                    checked.refuse(key, "\"*\" takes only what tenants inherit: no owner, subjects or plan");
                 }
             }
+        } else if !request.plans.is_empty() {
+            checked.refuse("/plans", "plans are declared under \"*\"; a tenant names one with `plan`");
         }
         if let Some(owner) = &request.owner {
-            plan.owner(owner);
+            checked.owner(owner);
         }
         for (id, spec) in &request.capabilities {
             let at = pointer("/capabilities", id);
             let Some(entry) = view.entry(id) else {
-                plan.refuse(&at, view.why_absent(id));
+                checked.refuse(&at, view.why_absent(id));
                 continue;
             };
-            plan.switches.extend(spec.enabled.map(|enabled| (entry.reference.clone(), enabled)));
+            checked.switches.extend(spec.enabled.map(|enabled| (entry.reference.clone(), enabled)));
             if !spec.config_json.is_empty() {
-                plan.setting(view, id, None, &spec.config_json, pointer(&at, "config"));
+                checked.setting(view, id, None, &spec.config_json, pointer(&at, "config"));
             }
         }
         for (name, spec) in &request.roles {
-            plan.role(view, name, spec);
+            checked.role(view, name, spec);
         }
         for (name, spec) in &request.subjects {
-            plan.subject(view, name, spec, known_roles);
+            checked.subject(view, name, spec, known_roles);
         }
-        plan
+        checked.policy(view, request, known_roles);
+        checked
     }
 
     fn owner(&mut self, owner: &Owner) {
@@ -115,13 +122,7 @@ impl Plan {
         if let Err(problem) = subject::parse(name) {
             return self.refuse(&at, problem);
         }
-        let role = |role: &str| match known_roles.iter().find(|known| *known == role) {
-            Some(known) => Ok(known.clone()),
-            None => {
-                Err(format!("there is no role `{role}`{}", did_you_mean(role, known_roles.iter().map(String::as_str))))
-            }
-        };
-        let roles = self.list(&at, "roles", &spec.roles, role);
+        let roles = self.list(&at, "roles", &spec.roles, |role| known_role(known_roles, role));
         if roles.as_ref().is_some_and(|roles| roles.len() > MAX_ROLES) {
             self.refuse(&pointer(&at, "roles"), format!("a subject has at most {MAX_ROLES} roles"));
         }
@@ -131,7 +132,7 @@ impl Plan {
         } else if !spec.oauth_sub().is_empty() && subject::user_id(name).is_none() {
             self.refuse(&pointer(&at, "oauth_sub"), "only a user:<id> subject signs in with OAuth");
         }
-        self.subjects.insert(name.into(), SubjectPlan { roles, deny, oauth_sub: spec.oauth_sub.clone() });
+        self.subjects.insert(name.into(), CheckedSubject { roles, deny, oauth_sub: spec.oauth_sub.clone() });
         self.scoped_settings(view, &at, Scope::Subject(name.into()), &spec.config_json);
     }
 
@@ -172,7 +173,12 @@ impl Plan {
         }
     }
 
-    fn refuse(&mut self, at: &str, problem: impl Into<String>) {
+    pub(super) fn refuse(&mut self, at: &str, problem: impl Into<String>) {
         self.violations.push((at.into(), problem.into()));
     }
+}
+
+pub(super) fn known_role(known: &[String], role: &str) -> Result<String, String> {
+    let unknown = || format!("there is no role `{role}`{}", did_you_mean(role, known.iter().map(String::as_str)));
+    known.iter().find(|known| *known == role).cloned().ok_or_else(unknown)
 }
