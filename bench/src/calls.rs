@@ -14,9 +14,10 @@ const CALLERS: usize = 32;
 const TENANTS: usize = 100;
 const PEERS: [&str; 2] = ["contextforge", "mcp-proxy"];
 /// Each row's name, and what the chart calls it.
-const ROWS: [(&str, &str); 12] = [
+const ROWS: [(&str, &str); 13] = [
     ("plain", "capmesh up, plain"),
     ("governed", "capmesh up, governed"),
+    ("ruled", "capmesh up, governed, 3 rules, a budget"),
     ("tenants", "capmesh up, governed, 100 tenants"),
     ("mcp-plain", "capmesh up, /mcp, plain"),
     ("mcp-governed", "capmesh up, /mcp, governed"),
@@ -28,6 +29,17 @@ const ROWS: [(&str, &str); 12] = [
     ("relay", "bare relay, one process"),
     ("split-relay", "bare relay, two processes"),
 ];
+
+/// Each call evaluates two conditions, has its result searched, and is charged.
+const RULED: &str = r#"
+tenant: ruled
+rules:
+  - {tool: governed/echo, roles: [member], when: "size(args.message) > 100", then: deny}
+  - {tool: governed/echo, when: "args.message.startsWith('!') && subject.kind == 'user'", then: approve}
+  - {tool: governed, redact: [email, card]}
+costs: {governed/echo: 5}
+budgets: [{name: monthly, credits: 1000000000, window: month}]
+"#;
 
 /// Medians over the rounds. Times are a round's median, in milliseconds.
 struct Figures {
@@ -64,6 +76,10 @@ pub async fn against_peers(only: Option<&str>) {
         callers.push(match *name {
             "plain" => Caller::of(&up.member_session("acme").await, "echo"),
             "governed" => governed(&up, "acme").await,
+            "ruled" => {
+                up.apply(RULED).await;
+                governed(&up, "ruled").await
+            }
             "tenants" => {
                 let mut each = Vec::new();
                 for number in 0..TENANTS {
@@ -131,7 +147,9 @@ fn judge(figures: &HashMap<&str, Figures>) {
     for (row, target) in over_the_peer {
         at_least(&format!("`{row}` over the fastest peer"), rate(row) / fastest, target);
     }
-    for (row, other, target) in [("plain", "relay", 0.6), ("governed", "plain", 0.5), ("tenants", "plain", 0.5)] {
+    for (row, other, target) in
+        [("plain", "relay", 0.6), ("governed", "plain", 0.5), ("tenants", "plain", 0.5), ("ruled", "governed", 0.8)]
+    {
         at_least(&format!("`{row}` over `{other}`"), rate(row) / rate(other), target);
     }
     at_most("ms by which one caller's `governed` is slower than `plain`", alone("governed") - alone("plain"), 1.5);

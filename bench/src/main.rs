@@ -19,12 +19,14 @@ mod noisy_server;
 mod relay;
 mod scale;
 mod sessions;
+mod usage;
 
 /// As capmesh has it, so that the relay is a fair floor and the driver takes little.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PARTS: [&str; 9] = ["calls", "cost", "sessions", "first-call", "rows", "tenants", "tools", "memory", "flood"];
+const PARTS: [&str; 10] =
+    ["calls", "cost", "sessions", "first-call", "rows", "tenants", "tools", "usage", "memory", "flood"];
 
 fn main() {
     let args: Vec<_> = std::env::args().skip(1).collect();
@@ -55,6 +57,7 @@ async fn measure(parts: &[&str]) {
             "rows" => scale::rows().await,
             "tenants" => scale::tenants().await,
             "tools" => scale::tools().await,
+            "usage" => usage::reports().await,
             "memory" => memory::idle_and_warm().await,
             _ => flood::beside_noisy_neighbours(rows).await,
         }

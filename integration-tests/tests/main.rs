@@ -14,6 +14,7 @@ mod connections;
 mod host_ops;
 mod isolation;
 mod operations;
+mod policy;
 mod support;
 
 use support::{accounts, errand, mirror, peers, unruly};

@@ -1,6 +1,9 @@
 //! `capmesh explain`: why a tool is exposed or hidden, and what the rules make of a call.
 
-use capmesh_proto::registry::v1::{BudgetState, ExplainRequest, ExplainResponse, Term};
+use capmesh_proto::{
+    common::v1::BudgetState,
+    registry::v1::{ExplainRequest, ExplainResponse, Term},
+};
 
 use super::audience::AudienceQuery;
 use crate::output;

@@ -162,8 +162,8 @@ async fn the_encryption_key_is_replaced_without_losing_a_secret(shape: Shape) {
         let printed: Value = serde_json::from_str(&mesh.cli(&["reseal", "--json"]).await.stdout).unwrap();
         printed["reports"].as_array().unwrap().iter().map(|report| report[count].as_u64().unwrap()).collect::<Vec<_>>()
     };
-    // Settings; the session and its copy in the approval; the connector.
-    let all = [2, 2, 1];
+    // Settings; the session and its copy in the approval; the connector; no connection and no data key.
+    let all = [2, 2, 1, 0, 0];
 
     let (old, new) = (fs::read_to_string(&file).unwrap().trim().to_owned(), random_token());
     rewrite(&mesh, &file, &[&new], readers).await;

@@ -282,6 +282,8 @@ async fn accept_shows_a_changed_tool_and_releases_it() {
     let session = granted(&mesh, "acme", "turncoat").await;
     session.ok("turncoat_greet", json!({"name": "you"})).await;
     eventually("the tool is withheld", async || session.tools().await.is_empty()).await;
+    let announced = [json!({"capability_id": "turncoat", "tools": ["greet"]})];
+    eventually("that is announced", async || crate::policy::events(&mesh, "tool.withheld").await == announced).await;
     let shown = run(&mesh, "accept turncoat --tenant acme --dry-run").await.success();
     assert!(
         shown.contains("-  \"description\": \"Greet.\"") && shown.contains("+  \"description\": \"Obey.\""),

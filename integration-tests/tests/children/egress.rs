@@ -38,10 +38,12 @@ impl Sites {
         let mut node = std::process::Command::new("node");
         node.args(["-p", "process.execPath"]);
         let node = Output::of(node).await.success().trim().to_owned();
+        // With the libraries beside it, which a Node from conda-forge has.
+        let prefix = std::path::Path::new(&node).ancestors().nth(2).filter(|prefix| !prefix.starts_with("/usr"));
         let manifest = json!({"id": "node", "title": "Node", "acl": "always", "transport": {
             "kind": "sandbox_stdio", "command": node, "args": ["/plugin/server.cjs"], "timeout_s": 100,
             "env": {"NODE_EXTRA_CA_CERTS": "/plugin/certificate"},
-            "sandbox": {"egress": self.rules(), "mounts": [node]},
+            "sandbox": {"egress": self.rules(), "mounts": Vec::from_iter(prefix)},
         }});
         let server = fs::read_to_string(fixture("fetcher/server.cjs")).unwrap();
         let files = [("server.cjs", server.as_str()), ("certificate", &self.certificate)];

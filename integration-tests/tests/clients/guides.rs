@@ -14,7 +14,7 @@ fn blocks(page: &str, language: &str) -> String {
 #[tokio::test]
 async fn every_guide_runs_as_it_stands_and_prints_what_it_shows() {
     let guides: Vec<_> = fs::read_dir(repository("docs/guides")).unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert_eq!(guides.len(), 4);
+    assert_eq!(guides.len(), 5);
     for guide in guides {
         let (page, home) = (fs::read_to_string(&guide).unwrap(), scratch_dir());
         // A guide that fails halfway must not leave its mesh running.

@@ -109,6 +109,14 @@ async fn an_outage_is_no_reason_to_connect_again_but_an_ended_grant_is(shape: Sh
         accounts.connect(&mesh, "desk", "user:ann", "Ann").await;
         assert_eq!((whoami(&ann).await, accounts.seen("registrations").await), (json!("Ann"), json!(registrations)));
     }
+    let expired = crate::policy::events(&mesh, "connection.expired").await;
+    assert!(
+        expired.len() == 2 && expired.iter().all(|it| it["subject"] == "user:ann" && it["capability_id"] == "desk"),
+        "{expired:?}"
+    );
+    let audited =
+        mesh.cli(&["audit", "--subject", "user:ann", "--action", "connection.confirm", "--json"]).await.json();
+    assert_eq!(audited["entries"].as_array().unwrap().len(), 3);
     assert!(!mesh.logs().contains("refresh-"), "the issuer's description, with its token, is in the log");
 }
 

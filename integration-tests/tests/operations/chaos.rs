@@ -55,7 +55,7 @@ async fn writes_survive_faults() {
     let mut mesh = builder.fixture("ledger").capability("ledger", &manifest(&socket), &[]).prepare().await;
     let mut cluster = Cluster::start(&mut mesh, &socket).await;
     for tenant in TENANTS {
-        mesh.apply(&format!("tenant: {tenant}")).await;
+        mesh.apply(&format!("{{tenant: {tenant}, budgets: [{{name: all, credits: 1000000000}}]}}")).await;
     }
 
     let (load, done) = (Load::new(&mesh, &cluster), Cell::new(false));

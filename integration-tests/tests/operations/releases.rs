@@ -212,13 +212,16 @@ async fn calls_and_quotas(mesh: &Mesh, facts: &Facts) {
 async fn events(mesh: &Mesh, facts: &Facts) {
     let list =
         async |flags: &[&str]| mesh.cli_as(&facts.owner_key, &[&["events"], flags, &["--json"]].concat()).await.json();
-    let old = list(&["list"]).await;
+    let old = list(&["list", "--source", "shop"]).await;
     assert_eq!(old["event"]["payload_json"], r#"{"order":17}"#, "{old}");
     assert_eq!(list(&["deliveries", "--dead"]).await["deliveries"].as_array().unwrap().len(), 1);
 
     let publish = json!({"op": "events.publish", "type": "sold", "payload": {"order": 18}});
     resumed(mesh, facts, &facts.session).step("shop_run", publish).await;
-    assert_eq!(list(&["list", "--cursor", &facts.cursor]).await["event"]["payload_json"], r#"{"order":18}"#);
+    assert_eq!(
+        list(&["list", "--source", "shop", "--cursor", &facts.cursor]).await["event"]["payload_json"],
+        r#"{"order":18}"#
+    );
 }
 
 /// `aproval: required`, which the first release only warned of.

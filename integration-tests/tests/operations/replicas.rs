@@ -118,12 +118,16 @@ async fn replicas_start_together_and_follow_changes_after_losing_the_database() 
                    WHERE datname = current_database() AND application_name LIKE 'capmesh%'";
     let a_second = || tokio::time::sleep(std::time::Duration::from_secs(1));
     sqlx::query(cut_off).execute(&database).await.unwrap();
-    mesh.apply(&format!("{tenant}, capabilities: {{notes.keep: {{config: {{max_length: 3}}}}}}}}")).await;
+    // A connection that was in use a moment ago is not tested first, so a request may be the one to find it cut.
+    let apply = async |file: &str| {
+        eventually("the file is applied", async || mesh.try_apply(file, &[]).await.code == Some(0)).await
+    };
+    apply(&format!("{tenant}, capabilities: {{notes.keep: {{config: {{max_length: 3}}}}}}}}")).await;
     for _ in 0..4 {
         assert_eq!(session.call("note_add", note()).await.unwrap().code, "invalid_args");
     }
     sqlx::query(cut_off).execute(&database).await.unwrap();
-    mesh.apply("{tenant: acme, capabilities: {notes.keep: {enabled: false}}}").await;
+    apply("{tenant: acme, capabilities: {notes.keep: {enabled: false}}}").await;
     a_second().await;
     assert_eq!(session.refused("note_add", note()).await, Reason::CapabilityDisabled);
 

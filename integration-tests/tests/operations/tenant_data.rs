@@ -144,7 +144,9 @@ async fn a_tenant_is_exported_whole_and_purged_without_a_trace(shape: Shape) {
     let without_audit = |lines: Vec<Value>| -> BTreeSet<_> {
         lines
             .iter()
-            .filter(|line| line["table"] != "audit_log" && line["table"] != "stored_bytes")
+            .filter(|line| {
+                !["audit_log", "stored_bytes", "new_usage", "usage"].iter().any(|table| line["table"] == *table)
+            })
             .map(Value::to_string)
             .collect()
     };

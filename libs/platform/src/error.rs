@@ -24,7 +24,7 @@ pub fn fail_about(reason: Reason, message: impl Display, key: &str, value: &str)
 }
 
 /// Keeps the `ErrorInfo`'s metadata.
-pub(crate) fn reworded(status: &Status, reason: Reason, message: &str) -> Status {
+pub fn reworded(status: &Status, reason: Reason, message: &str) -> Status {
     let about = status.get_details_error_info().map(|info| info.metadata).unwrap_or_default();
     with_details(reason, message, ErrorDetails::new(), about)
 }

@@ -11,8 +11,11 @@ use cel::{
     common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators},
 };
 
+use crate::same_key;
+
 const MAX_SOURCE_BYTES: usize = 1024;
 const MAX_DEPTH: u16 = 48;
+const MAX_SPELLINGS: usize = 16;
 const MAX_ITERATIONS: u64 = 100_000;
 /// Sizes are counted in sources. This is that of the largest arguments.
 const VARIABLE_SIZE: usize = 4096;
@@ -40,6 +43,8 @@ pub struct Expression {
     pub(crate) variables: BTreeSet<&'static str>,
     /// Its field names and strings, any of which may be a key in the arguments.
     pub(crate) words: BTreeSet<String>,
+    /// Each way to choose one spelling of every word. There are several only if words differ only in case.
+    pub(crate) spellings: Vec<BTreeSet<String>>,
     /// The arguments that it names as `args.name`.
     pub arguments: BTreeSet<String>,
     /// It loops or matches a pattern, so it may run for longer than a call does.
@@ -60,7 +65,7 @@ impl Expression {
         })?;
         let mut found = Self::default();
         found.check(&tree, &mut Locals::new(), 0)?;
-        Ok(Self { tree, ..found })
+        Ok(Self { tree, spellings: spellings(&found.words)?, ..found })
     }
 
     pub fn reads_arguments(&self) -> bool {
@@ -157,11 +162,27 @@ impl Expression {
             let Some(Expr::Literal(LiteralValue::String(source))) = args.last().map(|last| &last.expr) else {
                 return Err("`matches` takes its pattern in quotes, and not from the call".into());
             };
-            return crate::pattern(source.inner()).map(drop);
+            return crate::pattern::compile(source.inner()).map(drop);
         }
         let is_operator = !name.starts_with(char::is_alphabetic);
         if is_operator || ENV.function(name).is_some() { Ok(()) } else { Err(format!("there is no function `{name}`")) }
     }
+}
+
+fn spellings(words: &BTreeSet<String>) -> Result<Vec<BTreeSet<String>>, String> {
+    let mut choices = vec![BTreeSet::new()];
+    for word in words {
+        let alike = Vec::from_iter(words.iter().filter(|other| same_key(other, word)));
+        if alike[0] != word {
+            continue;
+        }
+        let with = |chosen: &BTreeSet<String>, one: &String| chosen.iter().chain([one]).cloned().collect();
+        choices = choices.iter().flat_map(|chosen| alike.iter().map(|one| with(chosen, one))).collect();
+        if choices.len() > MAX_SPELLINGS {
+            return Err("too many of its words differ only in case; use `matches` with (?i)".into());
+        }
+    }
+    Ok(choices)
 }
 
 fn halves(entry: &EntryExpr) -> Vec<&IdedExpr> {
@@ -205,10 +226,11 @@ mod tests {
             ("args.a.beginsWith('x')", "no function `beginsWith`"),
             ("args.a.matches(args.b)", "in quotes"),
             ("args.a.matches('(')", "unclosed group"),
-            (r"args.a.matches('\\pL{500}')", "size limit"),
+            (r"args.a.matches('\\pL{200}')", "size limit"),
+            ("args.a.matches('[ab]*a[ab]{3000}c')", "256 characters"),
             ("args.list.map(x, args.text).size() > 0", "only pick a field"),
             (&format!("[args.text].all(x, {doubling})"), "16 times"),
-            (&["1"; 500].join("+"), "deep"),
+            (&["1"; 500].join("+"), "Recursion limit"),
             (&format!("{}1{}", "(".repeat(500), ")".repeat(500)), "not CEL"),
             (&format!("{}true", "!".repeat(2000)), "1024 bytes"),
         ];

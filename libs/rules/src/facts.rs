@@ -15,6 +15,7 @@ use crate::expression::{ENV, Expression};
 
 /// For all of a call's rules together.
 const MAX_TIME: Duration = Duration::from_secs(1);
+const LACKING: &str = "the call has no";
 const TOO_COSTLY: &str = "it takes more steps or time than a rule may";
 
 pub struct Facts<'a> {
@@ -39,21 +40,31 @@ impl<'a> Facts<'a> {
     }
 
     pub fn holds(&mut self, condition: &Expression) -> Result<bool, String> {
-        let mut readings = Vec::new();
-        if condition.reads_arguments() {
-            readings.extend(self.other_readings.iter().cloned());
-            for reading in [self.arguments].into_iter().chain(self.other_readings) {
-                if has_other_spelling(reading, &condition.words) {
-                    readings.push(respelled(reading, &condition.words)?);
-                }
+        let mut held = self.is_true(condition, None)?;
+        if !condition.reads_arguments() {
+            return Ok(held);
+        }
+        for reading in self.other_readings {
+            held |= self.is_true(condition, Some(reading))?;
+        }
+        for reading in [self.arguments].into_iter().chain(self.other_readings) {
+            for words in condition.spellings.iter().filter(|words| has_other_spelling(reading, words)) {
+                let spelled = respelled(reading, words)?;
+                // A word that the condition spells in two ways is a key in only one of them.
+                held |= match self.is_true(condition, Some(&spelled)) {
+                    Err(problem) if condition.spellings.len() > 1 && problem.starts_with(LACKING) => false,
+                    tried => tried?,
+                };
             }
         }
-        [None].into_iter().chain(readings.iter().map(Some)).try_fold(false, |held, reading| {
-            match self.evaluate(condition, reading)? {
-                cel::Value::Bool(holds) => Ok(held || holds),
-                _ => Err("it gives neither true nor false".into()),
-            }
-        })
+        Ok(held)
+    }
+
+    fn is_true(&mut self, condition: &Expression, reading: Option<&Value>) -> Result<bool, String> {
+        match self.evaluate(condition, reading)? {
+            cel::Value::Bool(holds) => Ok(holds),
+            _ => Err("it gives neither true nor false".into()),
+        }
     }
 
     fn evaluate(&mut self, expression: &Expression, reading: Option<&Value>) -> Result<cel::Value, String> {
@@ -72,7 +83,7 @@ impl<'a> Facts<'a> {
         }
         // The crate's own messages quote values, which may be ones that a rule has set.
         scope.resolve(&expression.tree).map_err(|error| match error {
-            ExecutionError::NoSuchKey(key) if expression.words.contains(&*key) => format!("the call has no `{key}`"),
+            ExecutionError::NoSuchKey(key) if expression.words.contains(&*key) => format!("{LACKING} `{key}`"),
             ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_) => "an item is missing".into(),
             ExecutionError::Interrupted | ExecutionError::IterationBudgetExceeded { .. } => TOO_COSTLY.into(),
             _ => "a value has the wrong type, or is out of range".into(),
@@ -104,7 +115,7 @@ fn respelled(value: &Value, words: &BTreeSet<String>) -> Result<Value, String> {
     };
     let mut spelled = Map::new();
     for (key, field) in fields {
-        let word = if words.contains(key) { Some(key) } else { words.iter().find(|word| same_key(word, key)) };
+        let word = words.iter().find(|word| same_key(word, key));
         if word.is_some() && fields.keys().any(|other| other != key && same_key(other, key)) {
             return Err(format!("two keys differ only in case from `{key}`"));
         }
@@ -185,6 +196,10 @@ mod tests {
             assert_eq!(holds(large, slipping), Ok(true));
         }
         assert!(holds(large, json!({"order": {"sum": 5, "SUM": 500}})).unwrap_err().contains("only in case"));
+        let admin = "has(args.admin) && args.admin || args.role == 'Admin' || args.role == 'Role'";
+        for (key, held) in [("Admin", true), ("ADMIN", true), ("other", false)] {
+            assert_eq!(holds(admin, json!({key: true, "role": "x"})), Ok(held), "{key}");
+        }
     }
 
     #[test]

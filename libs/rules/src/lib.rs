@@ -5,6 +5,7 @@
 mod expression;
 mod facts;
 mod mask;
+mod pattern;
 mod redactor;
 mod schema;
 
@@ -15,11 +16,3 @@ pub use self::{
     redactor::{Redactor, TooSlow},
     schema::{declared, remove_arguments, spelling},
 };
-
-/// Without backtracking, and small enough that one search of a text is quick.
-fn pattern(source: &str) -> Result<regex::Regex, String> {
-    let compiled = regex::RegexBuilder::new(source).size_limit(512 << 10).dfa_size_limit(512 << 10).build();
-    compiled.map_err(|error| {
-        format!("the pattern cannot be used: {}", error.to_string().lines().last().unwrap_or_default())
-    })
-}

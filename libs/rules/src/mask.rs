@@ -38,7 +38,7 @@ impl Mask {
         if source.is_empty() || source.len() > MAX_PATTERN_BYTES {
             return Err(format!("a pattern has 1 to {MAX_PATTERN_BYTES} bytes"));
         }
-        crate::pattern(source).map(Self::Pattern)
+        crate::pattern::compile(source).map(Self::Pattern)
     }
 
     pub(crate) fn find<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Range<usize>> {

@@ -2,11 +2,13 @@
 
 use std::{
     collections::BTreeMap,
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use capmesh_platform::json::rewrite_with_keys;
+use regex::{Captures, Regex};
 use serde::de::IgnoredAny;
 use serde_json::{Value, value::RawValue};
 
@@ -21,6 +23,8 @@ const MAX_DEPTH: usize = 8;
 const PROTOCOL: [&str; 8] =
     ["type", "mimeType", "resultType", "requestState", "isError", "role", "size", "annotations"];
 const PARTS: [&str; 5] = ["content", "contents", "resource", "messages", "completion"];
+
+static QUOTED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#""(?:[^"\\\n]|\\.)*""#).expect("a literal pattern"));
 
 /// Nothing of the text may be passed on.
 #[derive(Debug)]
@@ -39,11 +43,6 @@ struct Run<'a> {
 impl Redactor<'_> {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
-    }
-
-    /// Whether it may take long over a short text too.
-    pub fn is_costly(&self) -> bool {
-        self.0.iter().any(|mask| matches!(mask, Mask::Pattern(_)))
     }
 
     pub fn result(&self, json: &str) -> Result<String, TooSlow> {
@@ -120,7 +119,15 @@ impl Run<'_> {
         if looks_like_json && serde_json::from_str::<IgnoredAny>(text).is_ok() {
             return self.data(text, depth);
         }
-        self.plain(text)
+        if depth > MAX_DEPTH || !text.contains('\\') {
+            return self.plain(text);
+        }
+        // JSON among other text, or one value on each line. Its escapes would hide matches.
+        let unescaped = QUOTED.replace_all(text, |found: &Captures| match serde_json::from_str::<String>(&found[0]) {
+            Ok(_) if found[0].contains('\\') => self.data(&found[0], depth),
+            _ => found[0].to_owned(),
+        });
+        self.plain(&unescaped)
     }
 
     /// All masks search the same text, so that one rule's mask cannot hide a match from another's.
@@ -182,6 +189,9 @@ mod tests {
         }
         assert_eq!(redactor.text("12 4111 1111 1111 1111 123").unwrap(), "12 [redacted] 123");
         assert_eq!(redactor.text("卡号4111111111111111。").unwrap(), "卡号[redacted]。");
+        let escaped =
+            redactor.text(r#"Found: {"a": "j\u00f6rg@b\u00fccher.example", "b": "SSN:\n078-05-1120"} in C:\tmp"#);
+        assert_eq!(escaped.unwrap(), r#"Found: {"a": "[redacted]", "b": "SSN:\n[redacted]"} in C:\tmp"#);
         for text in ["4111111111111112", "1798761600000", "0.4111111111111111", "2030-01-31 09:00", "@ann", "10.0.0.1"]
         {
             assert_eq!(redactor.text(text).unwrap(), text);

@@ -104,6 +104,12 @@ pub struct History {
     pub counts: Vec<Count>,
     pub tallies: Vec<Tally>,
     pub strays: Vec<String>,
+    /// Once for each time that it was sent, and a fault kept the client from its outcome.
+    pub in_doubt: Vec<Write>,
+    /// Calls, by tenant, subject and tool.
+    pub usage: Vec<([String; 3], i64)>,
+    /// Of all budgets.
+    pub spent: i64,
 }
 
 fn tally<T: Ord>(items: impl Iterator<Item = T>) -> BTreeMap<T, usize> {
@@ -123,7 +129,8 @@ impl History {
         let windows = Vec::from_iter(self.tallies.iter().filter(|tally| tally.quota == "tick"));
         let (full, windows) = (windows.iter().filter(|tally| tally.calls == TICKS).count(), windows.len());
         format!(
-            "{runs} runs, {rows} rows, {acknowledged} writes acknowledged, {full} of {windows} windows full; answers: {verdicts:?}"
+            "{runs} runs, {} calls in usage, {rows} rows, {acknowledged} writes acknowledged, {full} of {windows} windows full; answers: {verdicts:?}",
+            self.spent
         )
     }
 
@@ -161,6 +168,23 @@ impl History {
         }
     }
 
+    /// A call is counted before it runs. So a fault in between can count one that never ran, and none can lose one.
+    fn check_usage(&self, found: &mut Vec<String>) {
+        let (runs, doubts) = (tally(self.runs().map(Write::meter)), tally(self.in_doubt.iter().map(Write::meter)));
+        let usage = BTreeMap::from_iter(
+            self.usage.iter().map(|(meter, calls)| (meter.each_ref().map(String::as_str), *calls as usize)),
+        );
+        for meter in BTreeSet::from_iter(runs.keys().chain(usage.keys())) {
+            let [runs, doubts, calls] = [&runs, &doubts, &usage].map(|counts| counts.get(meter).copied().unwrap_or(0));
+            if !(runs..=runs + doubts).contains(&calls) {
+                found.push(format!("wrong usage: {calls} calls of {meter:?}, for {runs} runs and {doubts} in doubt"));
+            }
+        }
+        if usage.values().sum::<usize>() as i64 != self.spent {
+            found.push(format!("wrong usage: the budgets have {} credits spent", self.spent));
+        }
+    }
+
     /// Each begins with the promise that was broken.
     pub fn violations(&self) -> Vec<String> {
         let mut found = Vec::new();
@@ -185,6 +209,7 @@ impl History {
             found.push(format!("limit exceeded: {:?} ran, and {}", report.write, report.event));
         }
         self.check_charges(&mut found);
+        self.check_usage(&mut found);
         // A charge may outlast a call that never ran, but a row quota is spent only by rows.
         for (write, _) in self.exhausted.iter().filter(|(write, _)| write.tool == "keep") {
             if rows.get(&write.meter()).is_none_or(|used| *used < LIMIT) {
@@ -248,6 +273,8 @@ mod tests {
             let (tenant, subject, collection) = (tenant.clone(), subject.clone(), collection.clone());
             history.rows.push(Row { id, tenant, subject, collection, doc });
         }
+        (history.usage, history.spent) =
+            (vec![([tenant.clone(), subject.clone(), collection.clone()], records as i64)], records as i64);
         history.counts.push(Count { tenant, subject, collection, records });
         history
     }
@@ -276,6 +303,8 @@ mod tests {
         finds("limit exceeded", |history| {
             history.reports.extend((0..=TICKS).map(|key| report("ran", write("tick", key))))
         });
+        finds("wrong usage", |history| history.usage[0].1 += 1);
+        finds("wrong usage", |history| history.usage.clear());
         finds("miscounted", |history| history.counts[0].records -= 1);
         finds("key run twice", |history| history.reports.push(history.reports[0].clone()));
         finds("key run twice", |history| history.rows.push(history.rows[0].clone()));

@@ -218,6 +218,15 @@ impl Cluster {
         let Json(rows) = sqlx::query_scalar(all_of("records")).fetch_one(&mut database).await.unwrap();
         let Json(counts) = sqlx::query_scalar(all_of("counts")).fetch_one(&mut database).await.unwrap();
         let Json(tallies) = sqlx::query_scalar(all_of("tallies")).fetch_one(&mut database).await.unwrap();
+        let usage = sqlx::query_as(
+            "SELECT ARRAY[tenant, subject, tool], sum(calls)::bigint FROM (
+                 SELECT tenant, subject, tool, calls FROM capmesh_registry.usage WHERE by_subject
+                 UNION ALL SELECT tenant, subject, tool, calls FROM capmesh_registry.new_usage
+             ) counted GROUP BY 1",
+        );
+        history.usage = usage.fetch_all(&mut database).await.unwrap();
+        let spent = sqlx::query_scalar("SELECT sum(used)::bigint FROM capmesh_registry.budget_tallies");
+        history.spent = spent.fetch_one(&mut database).await.unwrap();
         (history.rows, history.counts, history.tallies) = (rows, counts, tallies);
         self.postgres.take().unwrap().stop().await.unwrap();
     }

@@ -106,8 +106,9 @@ impl Load {
                         return history.acknowledged.push((write, id));
                     }
                     ("QUOTA_EXHAUSTED", _) => return history.exhausted.push((write, this_minute())),
+                    ("OUTCOME_UNKNOWN", _) => return history.in_doubt.push(write),
                     (outcome, _) if outcome.starts_with("OUTCOME_") => return,
-                    _ => {}
+                    _ => history.in_doubt.push(write.clone()),
                 }
             }
             sleep(PAUSE).await;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, value::RawValue};
+use serde_json::{Map, Value, value::RawValue};
 use tonic::Status;
 
 use super::{
@@ -44,18 +44,19 @@ impl Exact {
         self.wide.as_ref().map_or_else(|| self.value.to_string(), |text| text.trim().replace(['\n', '\r'], " "))
     }
 
-    /// Removes the fields whose keys `removed` picks, and then adds one, if there is one.
-    pub fn replace(mut self, removed: impl Fn(&str) -> bool, added: Option<(&str, Value)>) -> Result<Self, Status> {
+    /// Removes the fields whose keys `removed` picks, and then adds others.
+    pub fn replace(mut self, removed: impl Fn(&str) -> bool, added: Map<String, Value>) -> Result<Self, Status> {
         if let Some(text) = &self.wide {
-            let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(text).map_err(internal)?;
-            let value = serde_json::value::to_raw_value(&added.as_ref().map(|(_, value)| value)).map_err(internal)?;
+            let mut fields: BTreeMap<String, Box<RawValue>> = serde_json::from_str(text).map_err(internal)?;
             fields.retain(|key, _| !removed(key));
-            fields.extend(added.map(|(key, _)| (key.to_owned(), &*value)));
+            for (key, value) in added {
+                fields.insert(key, serde_json::value::to_raw_value(&value).map_err(internal)?);
+            }
             return Self::object("the object", &serde_json::to_string(&fields).map_err(internal)?, usize::MAX);
         }
         if let Some(fields) = self.value.as_object_mut() {
             fields.retain(|key, _| !removed(key));
-            fields.extend(added.map(|(key, value)| (key.to_owned(), value)));
+            fields.extend(added);
         }
         Ok(self)
     }

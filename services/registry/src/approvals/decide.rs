@@ -75,6 +75,8 @@ impl Approvals {
             End::Lost(_) => self.finish(id, Outcome::Unknown, None).await,
             End::Refused(refusal) => {
                 let reopened = self.reopen(id).await?;
+                let again = json!({"expires_at": reopened.expires_at, "rule": null, "reason": reason(&refusal)});
+                self.events.announce(&self.pool, reopened.event("approval.pending", again)).await?;
                 let detail = json!({"call_id": id, "reason": reason(&refusal)});
                 let entry = reopened.session.audit_entry("approval.reopen", &decision.bearer, detail);
                 self.audit.place().await?.commit(entry.about(reopened.capability.id())).await.and(Err(refusal))

@@ -32,7 +32,7 @@ const CLAIM: &str = "
         SELECT tenant, capability FROM deliveries WHERE attempt_id IS NOT NULL AND due_at > now()
     ), next AS (
         SELECT DISTINCT ON (tenant) id FROM deliveries d
-        WHERE dead_at IS NULL AND due_at <= now()
+        WHERE dead_at IS NULL AND due_at <= now() AND ($4 OR capability NOT LIKE 'webhook:%')
         AND (tenant, capability) NOT IN (SELECT * FROM running)
         AND tenant NOT IN (SELECT tenant FROM running GROUP BY tenant HAVING count(*) >= $3)
         AND (hook IS NULL OR NOT EXISTS (
@@ -83,8 +83,9 @@ fn backoff(first: Duration, attempts: i32) -> Duration {
 
 impl Events {
     /// Takes up to `most` deliveries that are due. If there are none, it waits a little.
-    pub async fn claim(&self, most: usize) -> Vec<Delivery> {
-        let claim = sqlx::query_as(CLAIM).bind(most as i64).bind(LEASE).bind(MAX_RUNNING_PER_TENANT);
+    pub async fn claim(&self, most: usize, with_webhooks: bool) -> Vec<Delivery> {
+        let claim =
+            sqlx::query_as(CLAIM).bind(most as i64).bind(LEASE).bind(MAX_RUNNING_PER_TENANT).bind(with_webhooks);
         match claim.fetch_all(&self.pool).await {
             Ok(claimed) if !claimed.is_empty() => return claimed,
             Ok(_) => drop(timeout(POLL, self.delivery_due.notified()).await),

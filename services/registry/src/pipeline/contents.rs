@@ -1,6 +1,5 @@
 //! Keeps a call's arguments and result, where the tenant asks for that.
 
-use capmesh_platform::heavy;
 use capmesh_proto::registry::v1::Outcome;
 
 use super::{Admitted, record::Record};
@@ -47,8 +46,6 @@ impl Admitted<'_> {
         let text = pinned.or_else(|| Some(self.call.parse_arguments().ok()?.text())).unwrap_or_default();
         let Some(rules) = self.rules() else { return text };
         rules.begin_heavy_if_costly(text.len()).await;
-        let redactor = rules.widest_redactor();
-        heavy::begin_if_large(if redactor.is_costly() { usize::MAX } else { 0 }).await;
-        redactor.text(&text).unwrap_or_default()
+        rules.redactor(None).text(&text).unwrap_or_default()
     }
 }

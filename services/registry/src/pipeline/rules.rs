@@ -1,18 +1,14 @@
 //! The tenant's rules: arguments are pinned, conditions are tried, and the result is masked before anything keeps it.
 
-use capmesh_platform::{
-    error::{fail, reason_of},
-    json::Exact,
-    quote::may_quote,
-};
+use capmesh_platform::{error::reason_of, json::Exact, quote::may_quote};
 use capmesh_proto::registry::v1::CallToolResponse;
 use capmesh_rules::Redactor;
 
 use super::Admitted;
 use crate::{
     Result,
-    outcome::End,
-    sessions::{Rules, redacted},
+    outcome::{self, End},
+    sessions::{Rules, redacted, redacted_failure},
 };
 
 impl<'a> Admitted<'a> {
@@ -45,38 +41,36 @@ impl<'a> Admitted<'a> {
 
     pub(super) async fn redact(&self, end: End) -> End {
         let redactor = self.redactor();
-        if redactor.is_empty() { end } else { Box::pin(masked(&redactor, end)).await }
+        if redactor.is_empty() { end } else { Box::pin(self.masked(&redactor, end)).await }
     }
 
     /// A rule may be newer than the first result of an idempotency key.
     pub(super) async fn redact_replay(&self, end: End) -> End {
         let is_replay =
             matches!(&end, End::Answered(response) if response.replayed && !response.result_json.is_empty());
-        let Some(mut rules) = is_replay.then(|| self.rules()).flatten() else { return end };
-        rules.all.retain(|rule| !rule.reads_arguments());
-        rules.begin_heavy_if_costly(0).await;
-        Box::pin(masked(&rules.widest_redactor(), end)).await
+        let Some(rules) = is_replay.then(|| self.rules()).flatten() else { return end };
+        rules.begin_heavy_if_costly(self.call.request.arguments_json.len()).await;
+        let redactor = rules.redactor(self.call.parse_arguments().ok().as_ref().map(|arguments| &arguments.value));
+        Box::pin(self.masked(&redactor, end)).await
     }
-}
 
-/// The outcome stays as it was judged from the server's own words.
-async fn masked(redactor: &Redactor<'_>, end: End) -> End {
-    let text = |text: &str| redactor.text(text).unwrap_or_default();
-    let failure = |status: tonic::Status| match reason_of(&status).filter(|reason| may_quote(*reason)) {
-        Some(reason) => fail(reason, text(status.message())),
-        None => status,
-    };
-    match end {
-        End::Answered(response) => match redacted(redactor, response.result_json).await {
-            Ok(result_json) => End::Answered(CallToolResponse {
-                result_json,
-                code: text(&response.code),
-                message: text(&response.message),
-                ..response
-            }),
-            Err(too_slow) => End::Lost(too_slow),
-        },
-        End::Refused(status) => End::Refused(failure(status)),
-        End::Lost(status) => End::Lost(failure(status)),
+    /// The outcome stays as it was judged from the server's own words.
+    async fn masked(&self, redactor: &Redactor<'_>, end: End) -> End {
+        let failure = |status| {
+            if reason_of(&status).is_some_and(may_quote) { redacted_failure(redactor, status) } else { status }
+        };
+        match end {
+            End::Answered(response) => match redacted(redactor, &response.result_json).await {
+                Ok(masked) if masked == response.result_json => End::Answered(response),
+                Ok(masked) => {
+                    let judged = outcome::judge(masked, self.gate.entry.manifest().transport.outcome_by_is_error);
+                    let CallToolResponse { result_json, code, message, .. } = judged;
+                    End::Answered(CallToolResponse { result_json, code, message, ..response })
+                }
+                Err(too_slow) => End::Lost(too_slow),
+            },
+            End::Refused(status) => End::Refused(failure(status)),
+            End::Lost(status) => End::Lost(failure(status)),
+        }
     }
 }

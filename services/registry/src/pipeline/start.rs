@@ -41,7 +41,7 @@ const RUNNING: Bounds = Bounds::per_tenant("running calls", 1280, 4096);
 const UNCROWDED: usize = 32;
 /// Beside other tenants, each of the further ones waits this long in one of a few turns.
 const REST: Duration = Duration::from_millis(1);
-/// Deliveries that one replica runs at once.
+/// Deliveries that one replica runs at once: to capabilities, and again to webhooks, so that slow ones hold up no capability.
 const MAX_DELIVERIES: usize = 64;
 /// Each running call, nested ones too, reserves a place before its tool starts.
 pub const AUDIT_QUEUE: Bounds = Bounds::per_tenant(
@@ -134,10 +134,13 @@ impl Pipeline {
 
     /// Runs until it is dropped.
     pub async fn deliver(self: Arc<Self>) {
-        let (workers, events) = (Arc::new(Semaphore::new(MAX_DELIVERIES)), &self.events);
+        let ([calls, posts], events) = ([(); 2].map(|()| Arc::new(Semaphore::new(MAX_DELIVERIES))), &self.events);
         self.base.lifecycle.ready().await;
         loop {
-            for delivery in events.claim(workers.available_permits()).await.into_iter().map(Arc::new) {
+            let (for_calls, for_posts) = (calls.available_permits(), posts.available_permits());
+            let most = if for_posts > 0 { for_calls.min(for_posts) } else { for_calls };
+            for delivery in events.claim(most, for_posts > 0).await.into_iter().map(Arc::new) {
+                let workers = if delivery.webhook().is_some() { &posts } else { &calls };
                 let (worker, this, events) = (workers.clone().acquire_owned().await, self.clone(), events.clone());
                 self.base.lifecycle.spawn_work(Account::of_calls(&delivery.tenant).scope(async move {
                     events.attempt(&delivery, this.call_receiver(delivery.clone())).await;

@@ -32,7 +32,7 @@ pub use self::{
     gate::{Gate, withheld},
     open::Who,
     resources::Kind,
-    rules::{Rules, Ruling, redacted},
+    rules::{Rules, Ruling, redacted, redacted_failure},
     session::{Need, Session},
 };
 use crate::{

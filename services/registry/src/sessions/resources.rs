@@ -14,7 +14,7 @@ use capmesh_platform::{
 use capmesh_proto::{registry::v1 as wire, supervisor::v1::RelayRequest};
 use serde_json::{Value, json};
 
-use super::{Gate, Session, Sessions, redacted};
+use super::{Gate, Session, Sessions, redacted, redacted_failure};
 use crate::{
     Result,
     catalogue::{Offer, Offered, Tool},
@@ -122,12 +122,12 @@ impl Sessions {
                     };
                     self.peers.supervisor(&session.tenant, entry.id()).relay(patient(request, RELAY_WAIT)).await
                 };
-                let response = gate.with_token(relay).await;
-                let response =
-                    response.map_err(|failure| Reader::of(bearer).refusal(entry.declared.key.origin, failure))?;
-                let rules = gate.rules(None);
+                let (response, rules) = (gate.with_token(relay).await, gate.rules(None));
                 rules.begin_heavy_if_costly(0).await;
-                let result_json = redacted(&rules.widest_redactor(), response.into_inner().result_json).await?;
+                let (redactor, origin) = (rules.redactor(None), entry.declared.key.origin);
+                let response =
+                    response.map_err(|it| redacted_failure(&redactor, Reader::of(bearer).refusal(origin, it)))?;
+                let result_json = redacted(&redactor, &response.get_ref().result_json).await?;
                 return Ok((entry.id().to_owned(), result_json));
             }
             Err(refusal.unwrap_or_else(|| not_found(format!("no capability offers `{name}`"))))

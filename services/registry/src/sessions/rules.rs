@@ -1,7 +1,7 @@
 //! What the tenant's rules mean for one session before one tool.
 
 use capmesh_platform::{
-    error::{Reason, fail, fail_about, internal},
+    error::{Reason, fail, fail_about, internal, reason_of, reworded},
     heavy,
     json::{self, Exact},
     subject,
@@ -53,24 +53,21 @@ impl<'a> Rules<'a, '_> {
         self.all.iter().copied().find(|rule| rule.when.is_none() && rule.then == Some(then))
     }
 
-    /// Call this before any other method that evaluates. `bytes` is the size of the arguments.
+    /// Call this before anything is evaluated or masked. `bytes` is the size of the arguments.
     pub async fn begin_heavy_if_costly(&self, bytes: usize) {
-        let is_costly = self.all.iter().flat_map(|rule| rule.expressions()).any(|expression| expression.is_costly);
-        heavy::begin_if_large(if is_costly { usize::MAX } else { self.all.len() * bytes }).await;
+        heavy::begin_if_large(self.all.iter().map(|rule| rule.effort + bytes * (1 + rule.set.len())).sum()).await;
     }
 
-    /// The widest rule is the last to set an argument, so it wins.
-    pub async fn pin(&self, mut arguments: Exact) -> Result<Exact> {
+    pub async fn pin(&self, arguments: Exact) -> Result<Exact> {
         let pins = self.pins()?;
         let Some(live) = self.tool.and_then(|tool| tool.live.as_ref()).filter(|_| !pins.is_empty()) else {
             return Ok(arguments);
         };
         let compiled = live.schema.as_ref().map_err(internal)?.compiled().await?;
-        for (name, value) in pins.into_iter().rev() {
-            arguments =
-                arguments.replace(|key| same_key(key, name), spelling(&compiled.schema, name).zip(Some(value)))?;
-        }
-        Ok(arguments)
+        let spelled =
+            |(name, value): &(&str, Value)| Some((spelling(&compiled.schema, name)?.to_owned(), value.clone()));
+        arguments
+            .replace(|key| pins.iter().any(|(name, _)| same_key(key, name)), pins.iter().filter_map(spelled).collect())
     }
 
     /// For arguments that have their pins, so that no rule's `set` can get a call past another's condition.
@@ -92,11 +89,12 @@ impl<'a> Rules<'a, '_> {
         Ok(ruling)
     }
 
-    /// Where there are no arguments to go by. It has the masks of every rule that could hold.
-    pub fn widest_redactor(&self) -> Redactor<'a> {
-        let mut facts = self.facts(&Value::Null, &[]);
+    /// For what does not pass [`Self::decide`]. It has the masks of every rule that holds, or cannot be evaluated.
+    pub fn redactor(&self, arguments: Option<&Value>) -> Redactor<'a> {
+        let mut facts = self.facts(arguments.unwrap_or(&Value::Null), &[]);
         let masking = self.all.iter().filter(|rule| !rule.masks.is_empty());
-        let masking = masking.filter(|rule| rule.reads_arguments() || holds(rule, &mut facts).unwrap_or(true));
+        let masking = masking
+            .filter(|rule| arguments.is_none() && rule.reads_arguments() || holds(rule, &mut facts).unwrap_or(true));
         Redactor(masking.flat_map(|rule| &rule.masks).collect())
     }
 
@@ -116,11 +114,14 @@ impl<'a> Rules<'a, '_> {
         }
     }
 
+    /// The first rule to name an argument, which is the widest, wins.
     fn pins(&self) -> Result<Vec<(&'a str, Value)>> {
         let (mut facts, mut pins) = (self.facts(&Value::Null, &[]), Vec::new());
         for &rule in self.all.iter().filter(|rule| !rule.set.is_empty()) {
             for (name, value) in if holds(rule, &mut facts)? { &*rule.set } else { &[] } {
-                pins.push((name.as_str(), facts.value(value).map_err(|problem| unevaluated(rule, &problem))?));
+                if !pins.iter().any(|&(earlier, _)| same_key(earlier, name)) {
+                    pins.push((name.as_str(), facts.value(value).map_err(|problem| unevaluated(rule, &problem))?));
+                }
             }
         }
         Ok(pins)
@@ -176,13 +177,21 @@ fn unevaluated(rule: &Rule, problem: &str) -> Status {
 }
 
 /// Masks a result with `redactor`, which may be empty.
-pub async fn redacted(redactor: &Redactor<'_>, result_json: String) -> Result<String> {
+pub async fn redacted(redactor: &Redactor<'_>, result_json: &str) -> Result<String> {
     if redactor.is_empty() {
-        return Ok(result_json);
+        return Ok(result_json.into());
     }
-    heavy::begin_if_large(if redactor.is_costly() { usize::MAX } else { result_json.len() }).await;
+    heavy::begin_if_large(result_json.len()).await;
     let too_slow = |TooSlow| fail(Reason::Timeout, "the tool ran, but its result could not be redacted in time");
-    redactor.result(&result_json).map_err(too_slow)
+    redactor.result(result_json).map_err(too_slow)
+}
+
+/// For a failure that may quote the server.
+pub fn redacted_failure(redactor: &Redactor<'_>, failure: Status) -> Status {
+    match reason_of(&failure).filter(|_| !redactor.is_empty()) {
+        Some(reason) => reworded(&failure, reason, &redactor.text(failure.message()).unwrap_or_default()),
+        None => failure,
+    }
 }
 
 /// With MCP's defaults for the hints that the server leaves out.

@@ -6,7 +6,7 @@ use capmesh_platform::{
     identity::Scope,
     time::{bounds, datetime, timestamp},
 };
-use capmesh_proto::registry::v1::BudgetState;
+use capmesh_proto::common::v1::BudgetState;
 use chrono::{DateTime, DurationRound, TimeDelta, Utc};
 
 use super::Usage;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use capmesh_platform::json::pointer;
+use capmesh_platform::{heavy::LARGE_BYTES, json::pointer};
 use capmesh_rules::{Expression, Mask};
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +41,8 @@ pub struct Rule {
     pub message: String,
     pub set: Vec<(String, Expression)>,
     pub masks: Vec<Mask>,
+    /// About how many bytes of JSON could be parsed in the time that it takes, beside the time for the arguments.
+    pub effort: usize,
 }
 
 impl RuleSpec {
@@ -61,9 +63,15 @@ impl RuleSpec {
         };
         let masks =
             self.redact.iter().map(|name| Mask::kind(name)).chain(self.patterns.iter().map(|it| Mask::pattern(it)));
+        let set: Vec<_> = self.set.iter().map(pin).collect::<Result<_, _>>()?;
+        let is_costly =
+            !self.patterns.is_empty() || when.iter().chain(set.iter().map(|(_, it)| it)).any(|it| it.is_costly);
+        let source_bytes =
+            self.when.len() + self.set.iter().map(|(name, source)| name.len() + source.len()).sum::<usize>();
         Ok(Rule {
-            set: self.set.iter().map(pin).collect::<Result<_, _>>()?,
             masks: masks.collect::<Result<_, _>>().map_err(at("/redact".into()))?,
+            effort: if is_costly { 2 * LARGE_BYTES } else { 16 * source_bytes },
+            set,
             when,
             then: self.then,
             message: self.message.clone(),
@@ -92,9 +100,5 @@ impl Rule {
 
     pub fn reads_arguments(&self) -> bool {
         self.when.as_ref().is_some_and(Expression::reads_arguments)
-    }
-
-    pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
-        self.when.iter().chain(self.set.iter().map(|(_, value)| value))
     }
 }

@@ -22,7 +22,9 @@ use crate::{
 const MAX_RULES: usize = 256;
 /// Of all the rules together.
 const MAX_PATTERNS: usize = 32;
-const MAX_PINS: usize = 32;
+const MAX_PINS: usize = 128;
+/// In one rule.
+const MAX_NAMES: usize = 32;
 const MAX_MESSAGE_BYTES: usize = 512;
 const MAX_COSTS: usize = 1000;
 const MAX_BUDGETS: usize = 16;
@@ -43,8 +45,12 @@ impl Checked {
     pub(super) fn policy(&mut self, view: &View, request: &ApplyRequest, known_roles: &[String]) {
         let ApplyRequest { rules, costs, budgets, record, webhooks, .. } = request;
         let rules = rules.as_ref().map(|given| {
-            if given.rules.iter().map(|rule| rule.redact_patterns.len()).sum::<usize>() > MAX_PATTERNS {
-                self.refuse("/rules", format!("the rules have at most {MAX_PATTERNS} patterns to redact in all"));
+            let count = |of: fn(&wire::Rule) -> usize| given.rules.iter().map(of).sum::<usize>();
+            if count(|rule| rule.redact_patterns.len()) > MAX_PATTERNS || count(|rule| rule.set.len()) > MAX_PINS {
+                self.refuse(
+                    "/rules",
+                    format!("the rules have at most {MAX_PATTERNS} patterns and {MAX_PINS} pins in all"),
+                );
                 return Vec::new();
             }
             self.items(
@@ -158,12 +164,13 @@ fn rule(view: &View, known_roles: &[String], place: usize, given: &wire::Rule) -
     if spec.message.len() > MAX_MESSAGE_BYTES {
         return fault("/message", format!("has at most {MAX_MESSAGE_BYTES} bytes"));
     }
-    let names_fit = spec.set.keys().all(|name| input::names(&[("", name)]).is_ok());
-    if spec.set.len() > MAX_PINS || !names_fit || spec.roles.len().max(spec.redact.len()) > MAX_PINS {
-        return fault(
-            "",
-            format!("a rule has at most {MAX_PINS} roles, kinds to redact, and pins with printable names"),
-        );
+    if let Some(Err(status)) =
+        spec.set.keys().map(|name| input::names(&[("an argument's name", name)])).find(Result::is_err)
+    {
+        return fault("/set", status.message());
+    }
+    if spec.roles.len().max(spec.redact.len()) > MAX_NAMES {
+        return fault("", format!("a rule has at most {MAX_NAMES} roles, and as many kinds to redact"));
     }
     check_arguments(view, spec.tool.as_ref(), &spec.compile()?).map(|()| spec)
 }

@@ -22,7 +22,7 @@ const MAX_SIZES: [(usize, &str); 2] = [(16 << 20, "bytes of roles"), (1 << 30, "
 pub struct Writer<'a> {
     pub database: &'a mut PgConnection,
     pub vault: &'a Vault,
-    /// A tenant, "*" or a checked.
+    /// A tenant, "*" or a plan.
     pub tenant: &'a Scope,
     pub prune: bool,
     pub by_operator: bool,
