@@ -24,6 +24,9 @@ CREATE TABLE policies (
     spec   jsonb NOT NULL
 );
 
+-- That of the rule which asked for the approval.
+ALTER TABLE approvals ADD message text NOT NULL DEFAULT '';
+
 -- Each is sealed by config. A tenant has several if they were made at once, or if an encryption key was lost.
 CREATE TABLE data_keys (
     tenant text COLLATE "C" NOT NULL,

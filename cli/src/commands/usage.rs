@@ -24,10 +24,10 @@ pub struct Args {
     #[arg(long, value_name = "MONTH", value_parser = month, conflicts_with_all = ["since", "until"])]
     month: Option<NaiveDate>,
     /// The first day, such as 2030-01-01
-    #[arg(long, value_name = "DAY")]
+    #[arg(long, value_name = "DAY", value_parser = day)]
     since: Option<NaiveDate>,
     /// The last day, which is included
-    #[arg(long, value_name = "DAY")]
+    #[arg(long, value_name = "DAY", value_parser = day)]
     until: Option<NaiveDate>,
     /// What to group by, with commas
     #[arg(long, visible_alias = "group-by", value_delimiter = ',', default_value = "tenant", value_parser = COLUMNS[..5].to_vec())]
@@ -83,4 +83,8 @@ fn as_text(cell: String) -> String {
 
 fn month(text: &str) -> Result<NaiveDate, &'static str> {
     format!("{text}-01").parse().ok().filter(|_| text.len() == 7).ok_or("write a month such as 2030-01")
+}
+
+fn day(text: &str) -> Result<NaiveDate, &'static str> {
+    text.parse().map_err(|_| "write a day such as 2030-01-31")
 }

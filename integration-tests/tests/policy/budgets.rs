@@ -27,9 +27,11 @@ async fn a_budget_is_exact_under_races_across_replicas_and_capabilities() {
     let calls = (0..120).map(|number| sessions[number % 2].call(["shop_list", "crm_ping"][number / 2 % 2], json!({})));
     let (ran, refused): (Vec<_>, Vec<_>) = join_all(calls).await.into_iter().partition(Result::is_ok);
     assert_eq!((ran.len(), mesh.mirror_runs("shop").await + mesh.mirror_runs("crm").await), (33, 33));
-    refused.into_iter().for_each(|call| assert_refused(call, Reason::QuotaExhausted, "1 of 100 credits are left"));
+    refused.into_iter().for_each(|call| assert_refused(call, Reason::QuotaExhausted, "1 of 100 credits left"));
     assert_eq!(usage(&mesh, "tenant").await, ["acme,33,99"]);
-    assert_eq!(events(&mesh, "quota.threshold").await.len(), 1);
+    let mut percents = Vec::from_iter(events(&mesh, "quota.threshold").await.iter().map(|it| it["percent"].as_i64()));
+    percents.sort_unstable();
+    assert_eq!(percents, [Some(80), Some(100)]);
 }
 
 async fn each_scope_has_its_own_count(shape: Shape) {

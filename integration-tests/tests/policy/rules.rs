@@ -1,6 +1,6 @@
 //! Conditions, pinned arguments and redaction.
 
-use capmesh_proto::registry::v1::CallToolRequest;
+use capmesh_proto::registry::v1::{ApplyRequest, CallToolRequest, GetTenantRequest, GetTenantResponse};
 
 use super::{apply_as, assert_refused, keyed, servers};
 use crate::{errand::Errand, harness::*};
@@ -18,7 +18,7 @@ tenant: acme
 roles: {support: {}}
 subjects: {"user:ann": {role: support}}
 rules:
-  - {tool: shop/refund, when: "args.amount > 20", then: approve}
+  - {tool: shop/refund, when: "args.amount > 20", then: approve, message: Sue looks at it.}
   - {tool: shop/refund, roles: [support], when: "args.amount > 100", then: deny, message: Ask a manager.}
 "#;
 
@@ -51,7 +51,7 @@ async fn a_rule_decides_on_every_surface_for_nested_calls_and_again_at_approval(
         ann.step("front_run", json!({"op": "capability.invoke", "tool": "shop/refund", "arguments": large})).await;
     assert_eq!(nested["code"], "rule_denied", "{nested}");
     let other = mesh.session("acme", "user:bob").await.call("shop_refund", large.clone()).await.unwrap();
-    assert_eq!(other.outcome(), Outcome::Pending);
+    assert!(other.outcome() == Outcome::Pending && other.result_json.contains("Sue looks at it."));
 
     let explain = async |arguments: &[&str]| {
         let said = mesh
@@ -121,7 +121,11 @@ async fn a_pinned_argument_is_hidden_and_cannot_be_overridden(shape: Shape) {
         .result_json;
     assert!(got.contains("18446744073709551616") && got.contains("ann") && !got.contains("bob"), "{got}");
     assert!(ann.ok("crm_ping", json!({})).await.get("account_id").is_none());
-    assert_refused(mesh.session("acme", "").await.call("crm_find", json!({})).await, Reason::RuleDenied, "no `id`");
+    assert_refused(
+        mesh.session("acme", "").await.call("crm_find", json!({})).await,
+        Reason::RuleDenied,
+        "has no subject",
+    );
 }
 
 async fn a_result_is_masked_before_anything_keeps_it(shape: Shape) {
@@ -165,7 +169,13 @@ async fn an_owner_cannot_lift_the_rules_of_its_plan_or_of_all(shape: Shape) {
     mesh.apply("{tenant: acme, plan: free}").await;
     let owner = mesh.key(KeyKind::Owner, "acme", "").await;
     let own = "{tenant: acme, rules: [{tool: shop/refund, set: {amount: 500}, then: approve}, {tool: crm, set: {account_id: \"'rival'\"}}]}";
-    apply_as(&mesh, &owner, own, &["--prune"]).await.success();
+    let changed = apply_as(&mesh, &owner, own, &["--prune"]).await.success();
+    assert!(changed.starts_with(r#"add rule for shop/refund: {"then":"approve","set":{"amount":"500"}}"#), "{changed}");
+    let GetTenantResponse { rules, costs, budgets, record, .. } =
+        mesh.access(&owner).get_tenant(GetTenantRequest::default()).await.unwrap().into_inner();
+    assert_eq!(rules.as_ref().unwrap().rules.len(), 2);
+    let again = mesh.access(&owner).apply(ApplyRequest { rules, costs, budgets, record, ..Default::default() }).await;
+    assert_eq!(again.unwrap().into_inner().changes, [""; 0]);
     for session in [mesh.session("acme", "user:ann").await, mesh.owner_session("acme").await] {
         assert_refused(
             session.call("shop_refund", json!({"amount": 1})).await,
@@ -191,6 +201,9 @@ async fn a_mistake_in_a_file_names_its_line(shape: Shape) {
     for (key, item, cause) in [
         ("rules", "{tool: shop/refund, when: 'args.amount >', then: deny}", "not CEL"),
         ("rules", "{tool: shop/refund, when: 'has(args.amuont)', then: deny}", "did you mean `amount`"),
+        ("rules", "{tool: shop/refund, when: \"args.amount == '1'\", then: deny}", "is a number, and not a text"),
+        ("rules", "{tool: shop/refund, when: args.amount, then: deny}", "is a number, and not true or false"),
+        ("rules", "{tool: crm, set: {account_id: 7}}", "is a text, and not a number"),
         ("rules", "{tool: shop/refnud, then: deny}", "did you mean `refund`"),
         ("rules", "{tool: shop, roles: [nobody], then: deny}", "no role `nobody`"),
         ("rules", "{tool: shop, then: allow}", "deny or approve"),

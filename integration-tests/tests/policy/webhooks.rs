@@ -113,8 +113,9 @@ async fn a_webhook_is_retried_and_guarded(shape: Shape) {
     mesh.apply(&format!("{{tenant: acme, rules: [{{tool: shop, then: approve}}], webhooks: [{hook}]}}")).await;
     mesh.session("acme", "user:ann").await.call("shop_list", json!({})).await.unwrap();
     let dead = async |mesh: &Mesh| {
-        let look =
-            async || Some(mesh.cli(&["events", "deliveries", "--dead", "--json"]).await.json()["deliveries"][0].clone());
+        let look = async || {
+            Some(mesh.cli(&["events", "deliveries", "--dead", "--json"]).await.json()["deliveries"][0].clone())
+        };
         wait_for("a dead letter", async || look().await.filter(|letter| !letter.is_null())).await
     };
     let letter = dead(&mesh).await;

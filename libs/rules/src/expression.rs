@@ -11,7 +11,11 @@ use cel::{
     common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators},
 };
 
-use crate::same_key;
+use crate::{
+    Kind,
+    kind::{compared, field},
+    same_key,
+};
 
 const MAX_SOURCE_BYTES: usize = 1024;
 const MAX_DEPTH: u16 = 48;
@@ -29,6 +33,12 @@ const VARIABLES: [(&str, &[&str]); 6] = [
     ("tool", &["name", "capability", "annotations"]),
     ("tenant", &["id", "plan"]),
 ];
+const SLIPS: [(&str, &str); 4] = [
+    (" and ", "write && for `and`; "),
+    (" or ", "write || for `or`; "),
+    ("not ", "write ! for `not`; "),
+    (" = ", "write == to compare; "),
+];
 const TYPES: [&str; 9] = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "uint"];
 
 pub(crate) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
@@ -45,8 +55,8 @@ pub struct Expression {
     pub(crate) words: BTreeSet<String>,
     /// Each way to choose one spelling of every word. There are several only if words differ only in case.
     pub(crate) spellings: Vec<BTreeSet<String>>,
-    /// The arguments that it names as `args.name`.
-    pub arguments: BTreeSet<String>,
+    /// The arguments that it names as `args.name`, each also with every type that it is compared with.
+    pub arguments: Vec<(String, Option<Kind>)>,
     /// It loops or matches a pattern, so it may run for longer than a call does.
     pub is_costly: bool,
 }
@@ -61,11 +71,29 @@ impl Expression {
         }
         let tree = ENV.parser().max_recursion_depth(MAX_DEPTH).parse(source).map_err(|failure| {
             let first = failure.errors.first().map(|error| format!(" at column {}: {}", error.pos.1, error.msg));
-            format!("this is not CEL{}", first.unwrap_or_default())
+            let advice = SLIPS.iter().find(|(slip, _)| source.contains(slip)).map_or("", |(_, advice)| advice);
+            format!("{advice}this is not CEL{}", first.unwrap_or_default())
         })?;
         let mut found = Self::default();
         found.check(&tree, &mut Locals::new(), 0)?;
         Ok(Self { tree, spellings: spellings(&found.words)?, ..found })
+    }
+
+    /// As [`Self::compile`], for one that must be true or false.
+    pub fn condition(source: &str) -> Result<Self, String> {
+        let mut compiled = Self::compile(source)?;
+        if let Some(kind) = compiled.kind().filter(|kind| *kind != Kind::Flag) {
+            return Err(format!("a condition is true or false, and this is {}", kind.name()));
+        }
+        if let Some(("args", name)) = field(&compiled.tree) {
+            compiled.arguments.push((name.into(), Some(Kind::Flag)));
+        }
+        Ok(compiled)
+    }
+
+    /// The type of its value, where that is plain to see.
+    pub fn kind(&self) -> Option<Kind> {
+        Kind::of(&self.tree)
     }
 
     pub fn reads_arguments(&self) -> bool {
@@ -86,6 +114,7 @@ impl Expression {
             Expr::Call(call) => {
                 let sizes = sizes(call.target.as_deref().into_iter().chain(&call.args).collect())?;
                 self.check_function(call)?;
+                self.check_comparison(call, locals)?;
                 if call.func_name == operators::ADD { sizes.iter().sum() } else { sizes.into_iter().max().unwrap_or(1) }
             }
             Expr::Select(select) => {
@@ -137,7 +166,7 @@ impl Expression {
         let known = names.iter().find(|known| **known == name).ok_or_else(|| match nearest(name, names) {
             Some(near) => format!("there is no `{name}`; did you mean `{near}`?"),
             None => {
-                format!("there is no `{name}`, only {}; a text needs its own quotes: \"'{name}'\"", names.join(", "))
+                format!("there is no `{name}`, only {}; write args.{name} for an argument, or \"'{name}'\" for a text in its own quotes", names.join(", "))
             }
         })?;
         self.variables.insert(known);
@@ -146,7 +175,7 @@ impl Expression {
 
     fn check_field(&mut self, variable: &str, field: &str) -> Result<(), String> {
         if variable == "args" {
-            self.arguments.insert(field.into());
+            self.arguments.push((field.into(), None));
         }
         match VARIABLES.iter().find(|(name, fields)| *name == variable && !fields.is_empty()) {
             Some((_, fields)) if !fields.contains(&field) => {
@@ -154,6 +183,21 @@ impl Expression {
             }
             _ => Ok(()),
         }
+    }
+
+    fn check_comparison(&mut self, call: &CallExpr, locals: &Locals) -> Result<(), String> {
+        let is_local =
+            |part: &&IdedExpr| field(part).is_some_and(|(name, _)| locals.iter().any(|(local, _)| *local == name));
+        for [one, other] in compared(call).into_iter().filter(|pair| !pair.iter().any(is_local)) {
+            match (field(one), Kind::of(one), Kind::of(other)) {
+                (Some(("args", name)), _, kind) => self.arguments.push((name.into(), kind)),
+                (Some((variable, name)), Some(own), Some(kind)) if own != kind => {
+                    return Err(format!("`{variable}.{name}` is {}, and is compared with {}", own.name(), kind.name()));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     fn check_function(&mut self, CallExpr { func_name: name, args, .. }: &CallExpr) -> Result<(), String> {
@@ -221,7 +265,10 @@ mod tests {
         let cases = [
             ("args.amount >", "not CEL at column"),
             ("arg.amount > 1", "did you mean `args`"),
-            ("europe", "needs its own quotes"),
+            ("europe", "its own quotes"),
+            ("args.a > 1 and args.b", "write && for"),
+            ("subject.id == 7", "is a text, and is compared with a number"),
+            ("subject.id in ['a', 7]", "compared with a number"),
             ("subject.email == ''", "only id, kind, name"),
             ("args.a.beginsWith('x')", "no function `beginsWith`"),
             ("args.a.matches(args.b)", "in quotes"),

@@ -81,12 +81,20 @@ impl<'a> Facts<'a> {
         if let Some(reading) = reading {
             scope.add_variable_from_value("args", to_cel(reading));
         }
+        let lacks_subject = || expression.variables.contains("subject") && (self.variable)("subject")["id"].is_null();
         // The crate's own messages quote values, which may be ones that a rule has set.
         scope.resolve(&expression.tree).map_err(|error| match error {
+            ExecutionError::NoSuchKey(key) if ["id", "name"].contains(&key.as_str()) && lacks_subject() => {
+                "the session has no subject".into()
+            }
             ExecutionError::NoSuchKey(key) if expression.words.contains(&*key) => format!("{LACKING} `{key}`"),
             ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_) => "an item is missing".into(),
             ExecutionError::Interrupted | ExecutionError::IterationBudgetExceeded { .. } => TOO_COSTLY.into(),
-            _ => "a value has the wrong type, or is out of range".into(),
+            ExecutionError::NoSuchOverload(error) => format!("a value has the wrong type: {error}"),
+            _ => {
+                "a value has the wrong type or is out of range; arithmetic on a fraction and an integer needs double()"
+                    .into()
+            }
         })
     }
 }

@@ -4,6 +4,7 @@
 
 mod expression;
 mod facts;
+mod kind;
 mod mask;
 mod pattern;
 mod redactor;
@@ -12,6 +13,7 @@ mod schema;
 pub use self::{
     expression::Expression,
     facts::{Facts, same_key},
+    kind::Kind,
     mask::Mask,
     redactor::{Redactor, TooSlow},
     schema::{declared, remove_arguments, spelling},

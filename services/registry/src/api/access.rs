@@ -22,9 +22,9 @@ impl AccessService for Registry {
 
     async fn get_tenant(&self, request: Request<GetTenantRequest>) -> Reply<GetTenantResponse> {
         let (bearer, request) = from_key(request)?;
-        Ok(Response::new(GetTenantResponse {
-            tenant: Some(self.tenants.tenant(bearer.reads(&request.tenant)?).await?),
-        }))
+        let tenant = bearer.reads(&request.tenant)?;
+        let policy = self.tenants.policy(&tenant).await?.wire();
+        Ok(Response::new(GetTenantResponse { tenant: Some(self.tenants.tenant(tenant).await?), ..policy }))
     }
 
     async fn list_tenants(&self, request: Request<ListTenantsRequest>) -> Reply<ListTenantsResponse> {

@@ -30,7 +30,7 @@ use uuid::Uuid;
 use crate::{
     Base, Result,
     audit::{self, Audit},
-    catalogue::Tool,
+    catalogue::{Tool, policy::Rule},
     events::{Event, Events},
     input, outcome,
     sessions::{Gate, Need, Session, Sessions},
@@ -67,7 +67,9 @@ pub struct StoredCall {
     note: String,
     running_until: Option<DateTime<Utc>>,
     outcome: Option<String>,
-    /// Lists leave it out.
+    /// Lists leave out these two.
+    #[sqlx(default)]
+    message: String,
     #[sqlx(default)]
     pub result: Option<String>,
     /// The database's clock, which is the one that all replicas share.
@@ -96,7 +98,7 @@ impl StoredCall {
             outcome::judge(host_result(json!({"ok": false, "conflict": code, "detail": detail})), false)
         };
         let pending = |status: &str, detail: &str| {
-            let data = json!({"status": status, "call_id": self.id, "expires_at": self.expires_at, "detail": detail});
+            let data = json!({"status": status, "call_id": self.id, "expires_at": self.expires_at, "detail": format!("{detail} {}", self.message).trim_end()});
             CallToolResponse { outcome: Outcome::Pending.into(), result_json: host_result(data), ..Default::default() }
         };
         let response = match self.state() {
@@ -182,7 +184,7 @@ impl Approvals {
         gate: &Gate<'_>,
         tool: &Tool,
         request: CallToolRequest,
-        rule: Option<&str>,
+        rule: Option<&Rule>,
     ) -> Result<CallToolResponse> {
         let session = gate.session;
         let size = request.arguments_json.len() + request.input_responses_json.len() + request.request_state().len();
@@ -198,9 +200,9 @@ impl Approvals {
         lock.execute(&mut *transaction).await.map_err(db_error)?;
         let stored: Option<StoredCall> = sqlx::query_as(
             "INSERT INTO approvals (id, tenant, holder, key_id, session, turn_id, capability, tool,
-                 exposed_name, arguments, input_responses, request_state, idempotency_key, receipt, expires_at, kept_until)
+                 exposed_name, arguments, input_responses, request_state, idempotency_key, receipt, expires_at, kept_until, message)
              SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14,
-                 now() + $15 * interval '1 second', now() + ($15 + $16) * interval '1 second'
+                 now() + $15 * interval '1 second', now() + ($15 + $16) * interval '1 second', $18
              WHERE $17 > (
                  SELECT count(*) FROM approvals WHERE (tenant, holder) = ($2, $3) AND approved IS NULL AND expires_at > now()
              ) RETURNING *, now()",
@@ -222,12 +224,14 @@ impl Approvals {
         .bind(self.ttl.as_secs_f64())
         .bind(self.kept.as_secs_f64())
         .bind(MAX_PENDING as i64)
+        .bind(rule.map_or("", |rule| &rule.message))
         .fetch_optional(&mut *transaction)
         .await
         .map_err(db_error)?;
         let full = || exceeded(format!("the caller is at the limit of {MAX_PENDING} calls that wait for approval"));
         let stored = stored.ok_or_else(full)?;
-        let event = stored.event("approval.pending", json!({"expires_at": stored.expires_at, "rule": rule}));
+        let event = stored
+            .event("approval.pending", json!({"expires_at": stored.expires_at, "rule": rule.map(|rule| &rule.name)}));
         self.events.announce(&mut *transaction, event).await?;
         transaction.commit().await.map_err(db_error)?;
         self.count_approval(&stored, size + session.bytes());

@@ -25,6 +25,8 @@ pub struct Level<'a> {
     pub whose: &'a str,
     pub used: i64,
     pub limit: i64,
+    /// A charge did not fit, which counts as 100% whatever is left.
+    pub has_refused: bool,
     pub resets_at: Option<DateTime<Utc>>,
 }
 
@@ -82,8 +84,8 @@ impl Events {
 
     /// Once for each threshold, window and limit.
     pub async fn announce_threshold(&self, tenant: &Scope, level: Level<'_>) {
-        let Level { capability_id, name, scope, whose, used, limit, resets_at } = level;
-        let is_reached = |percent: &i128| 100 * i128::from(used) >= percent * i128::from(limit);
+        let Level { capability_id, name, scope, whose, used, limit, has_refused, resets_at } = level;
+        let is_reached = |percent: &i128| has_refused || 100 * i128::from(used) >= percent * i128::from(limit);
         let Some(percent) = THRESHOLDS.into_iter().find(is_reached) else { return };
         let event = || {
             let kind = if capability_id.is_empty() { "budget" } else { "quota" };

@@ -7,8 +7,7 @@ use crate::Result;
 
 impl Admitted<'_> {
     pub(super) async fn hold_for_approval(&self, arguments_json: &str) -> Result<Option<CallToolResponse>> {
-        let (Self { call, gate, tool, .. }, rule) =
-            (self, self.notes.lock().ruling.approval.map(|rule| rule.name.as_str()));
+        let (Self { call, gate, tool, .. }, rule) = (self, self.notes.lock().ruling.approval);
         if !((tool.rules.approval_required || rule.is_some()) && call.terms.heeds_approval) {
             return Ok(None);
         }

@@ -125,6 +125,7 @@ impl Admitted<'_> {
                 whose,
                 used: state.used,
                 limit,
+                has_refused: false,
                 resets_at,
             };
             call.pipeline.events.announce_threshold(&call.session.tenant, level).await;

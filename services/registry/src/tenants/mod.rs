@@ -22,7 +22,7 @@ use sqlx::{PgConnection, PgExecutor, types::Json};
 use crate::{
     Base, Result,
     audit::{self, Audit},
-    catalogue::{Catalogue, Grant, unknown_tenant},
+    catalogue::{Catalogue, Grant, policy::Spec, unknown_tenant},
     peers::Peers,
     vault::Vault,
 };
@@ -61,6 +61,11 @@ impl Tenants {
         Ok(Owner { full_name, email, timezone })
     }
 
+    /// The tenant's own.
+    pub async fn policy(&self, tenant: &Scope) -> Result<Spec> {
+        policy(&self.pool, tenant).await
+    }
+
     /// Empty for a subject that is not registered.
     pub async fn registration(&self, tenant: &Scope, subject: &SubjectId) -> Result<Registration> {
         registration(&self.pool, tenant, subject).await.map(Option::unwrap_or_default)
@@ -83,6 +88,12 @@ impl Tenants {
         self.audit.record(&mut *transaction, record.about(entry.id())).await?;
         self.catalogue.commit_change(tenant, transaction).await
     }
+}
+
+async fn policy(database: impl PgExecutor<'_>, tenant: &Scope) -> Result<Spec> {
+    let stored =
+        sqlx::query_scalar("SELECT spec FROM policies WHERE tenant = $1").optional(database, (tenant,)).await?;
+    Ok(stored.map(|Json(spec)| spec).unwrap_or_default())
 }
 
 async fn registration(database: impl PgExecutor<'_>, tenant: &Scope, subject: &str) -> Result<Option<Registration>> {

@@ -84,9 +84,8 @@ pub fn check_room(budgets: &[BudgetState], wanted: i64) -> Result<()> {
         return Ok(());
     };
     let reset = resets_at.map(datetime).transpose()?.map(|time| format!("; it resets at {time}")).unwrap_or_default();
-    let message = format!(
-        "the budget `{name}` is spent: {remaining} of {credits} credits are left, and this costs {wanted}{reset}"
-    );
+    let message =
+        format!("the budget `{name}` has {remaining} of {credits} credits left, and this costs {wanted}{reset}");
     Err(fail_about(Reason::QuotaExhausted, message, "budget", name))
 }
 

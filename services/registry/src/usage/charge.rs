@@ -81,16 +81,6 @@ impl Charge {
             remembered: life.saturating_add(REMEMBERED),
         }
     }
-
-    fn judge(&self, Verdict { verdict, counts }: &Verdict) -> Result<()> {
-        match verdict.as_str() {
-            "made" | "repeated" => Ok(()),
-            "spent" => {
-                check_room(&states(&self.meters, counts), self.credits).and(Err(fail(Reason::QuotaExhausted, "spent")))
-            }
-            _ => Err(fail(Reason::IdempotencyMismatch, "this idempotency key was used for another charge")),
-        }
-    }
 }
 
 impl Usage {
@@ -107,7 +97,7 @@ impl Usage {
                 }
             },
         };
-        charge.judge(&verdict).map(|()| verdict.counts)
+        self.judge(charge, &verdict).await.map(|()| verdict.counts)
     }
 
     /// For a call that did not run. If the database stays away, the charge stays too.
@@ -127,10 +117,27 @@ impl Usage {
 
     /// `used` is what [`Self::charge_call`] gave.
     pub async fn announce_thresholds(&self, charge: &Charge, used: &[i64]) {
+        self.announce(charge, used, false).await;
+    }
+
+    async fn announce(&self, charge: &Charge, used: &[i64], is_refused: bool) {
         for (Meter { budget, whose, resets_at, .. }, &used) in charge.meters.iter().zip(used) {
             let (name, scope, limit, resets_at) = (&budget.name, budget.scope.name(), budget.credits, *resets_at);
-            let level = Level { capability_id: "", name, scope, whose, used, limit, resets_at };
+            let has_refused = is_refused && used + charge.credits > limit;
+            let level = Level { capability_id: "", name, scope, whose, used, limit, has_refused, resets_at };
             self.events.announce_threshold(&charge.tenant, level).await;
+        }
+    }
+
+    async fn judge(&self, charge: &Charge, Verdict { verdict, counts }: &Verdict) -> Result<()> {
+        match verdict.as_str() {
+            "made" | "repeated" => Ok(()),
+            "spent" => {
+                self.announce(charge, counts, true).await;
+                check_room(&states(&charge.meters, counts), charge.credits)?;
+                Err(internal("a charge that fits was refused"))
+            }
+            _ => Err(fail(Reason::IdempotencyMismatch, "this idempotency key was used for another charge")),
         }
     }
 
@@ -152,7 +159,7 @@ impl Usage {
             sha256_hex(json!([charge.subject, spender.conversation_id, credits, label, budget]).to_string());
         let charge = Arc::new(Charge { forced: *already_spent, fingerprint, ..charge });
         let verdict = self.charge_alone(&charge).await?;
-        charge.judge(&verdict)?;
+        self.judge(&charge, &verdict).await?;
         self.announce_thresholds(&charge, &verdict.counts).await;
         Ok(ChargeCreditsResponse {
             budgets: states(&charge.meters, &verdict.counts),

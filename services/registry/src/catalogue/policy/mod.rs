@@ -1,6 +1,7 @@
 //! What governs a tenant's calls: the rules, costs, budgets and recording of "*", of its plan, and its own.
 
 mod rule;
+mod show;
 
 use std::{
     sync::{Arc, LazyLock},

@@ -49,8 +49,10 @@ impl RuleSpec {
     /// The error is a JSON pointer within the rule, and what is wrong there.
     pub fn compile(&self) -> Result<Rule, (String, String)> {
         let at = |place: String| |problem: String| (place, problem);
-        let when =
-            (!self.when.is_empty()).then(|| Expression::compile(&self.when)).transpose().map_err(at("/when".into()))?;
+        let when = (!self.when.is_empty())
+            .then(|| Expression::condition(&self.when))
+            .transpose()
+            .map_err(at("/when".into()))?;
         // What is pinned is taken out of the schema, before there are any arguments.
         if !self.set.is_empty() && when.as_ref().is_some_and(Expression::reads_arguments) {
             return Err(("/when".into(), "a rule with `set` cannot depend on `args`".into()));

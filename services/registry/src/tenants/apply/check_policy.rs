@@ -5,7 +5,7 @@ use std::time::Duration;
 use capmesh_manifest::{is_id, nearest};
 use capmesh_platform::json::{self, pointer};
 use capmesh_proto::registry::v1::{self as wire, ApplyRequest};
-use capmesh_rules::{declared, same_key, spelling};
+use capmesh_rules::{Kind, declared, same_key, spelling};
 use serde::de::DeserializeOwned;
 use url::Url;
 
@@ -88,7 +88,7 @@ impl Checked {
                 Ok(item) if items.iter().any(|other| name(other) == name(&item)) => {
                     self.refuse(
                         &format!("{at}/{place}/name"),
-                        format!("two are called `{}`; give each its own name", name(&item)),
+                        format!("two are called `{}`; give each its own `name`", name(&item)),
                     );
                 }
                 Ok(item) => items.push(item),
@@ -175,10 +175,13 @@ fn rule(view: &View, known_roles: &[String], place: usize, given: &wire::Rule) -
     check_arguments(view, spec.tool.as_ref(), &spec.compile()?).map(|()| spec)
 }
 
-/// Refuses an argument that no covered tool declares, if it is certainly wrong or looks like a slip.
+/// Refuses an argument that is used as another type, or that no covered tool declares if it is certainly wrong or looks
+/// like a slip.
 fn check_arguments(view: &View, named: Option<&Grant>, rule: &Rule) -> Result<(), Fault> {
-    let read = rule.when.iter().flat_map(|condition| &condition.arguments).map(|name| ("/when".into(), name));
-    let mut used = read.chain(rule.set.iter().map(|(name, _)| (pointer("/set", name), name))).peekable();
+    let read =
+        rule.when.iter().flat_map(|condition| &condition.arguments).map(|(name, kind)| ("/when".into(), name, *kind));
+    let mut used =
+        read.chain(rule.set.iter().map(|(name, value)| (pointer("/set", name), name, value.kind()))).peekable();
     let Some(grant) = named.filter(|_| used.peek().is_some()) else { return Ok(()) };
     let entry = view.entry(grant.capability.id()).filter(|entry| !entry.awaits_secrets());
     let tools = entry
@@ -187,10 +190,23 @@ fn check_arguments(view: &View, named: Option<&Grant>, rule: &Rule) -> Result<()
     let schemas =
         Vec::from_iter(tools.filter_map(|tool| json::parse(&tool.live.as_ref()?.shown.input_schema_json).ok()));
     let known = || schemas.iter().flat_map(declared);
-    for (key, name) in used.filter(|(_, name)| !known().any(|known| same_key(known, name))) {
+    for (key, name, kind) in used {
         let is_impossible = !schemas.is_empty() && schemas.iter().all(|schema| spelling(schema, name).is_none());
-        if is_impossible || name.len() > 4 && nearest(name, known()).is_some() {
+        let is_slip =
+            || name.len() > 4 && !known().any(|known| same_key(known, name)) && nearest(name, known()).is_some();
+        if is_impossible || is_slip() {
             return Err((key, format!("`{grant}` takes no argument `{name}`{}", did_you_mean(name, known()))));
+        }
+        let kinds =
+            Vec::from_iter(schemas.iter().filter_map(|schema| schema["properties"].get(name)).map(Kind::declared));
+        if let (Some(kind), Some(Some(declared))) = (kind, kinds.first())
+            && kinds.iter().all(|each| each.is_some_and(|each| each != kind))
+        {
+            let (declared, kind) = (declared.name(), kind.name());
+            return Err((
+                key,
+                format!("`{name}` of `{grant}` is {declared}, and not {kind}; int() and string() convert"),
+            ));
         }
     }
     Ok(())
@@ -216,11 +232,8 @@ fn webhook(given: &wire::Webhook) -> Result<CheckedWebhook, Fault> {
         None => Event::HOST_TYPES.contains(&text),
     };
     if let Some(unknown) = given.events.iter().find(|text| !is_known(text)) {
-        let near = did_you_mean(unknown, Event::HOST_TYPES);
-        return fault(
-            "/events",
-            format!("the host has no event `{unknown:.64}`, and a capability's is <capability>/<type>{near}"),
-        );
+        let known = Event::HOST_TYPES.join(", ");
+        return fault("/events", format!("`{unknown:.32}` is not <capability>/<type>, or one of {known}"));
     }
     if given.events.len() > MAX_RULES {
         return fault("/events", format!("holds at most {MAX_RULES}"));

@@ -42,8 +42,8 @@ struct Applying<'a> {
     violations: Vec<(String, String)>,
     settings: Vec<WriteRequest>,
     removed_subjects: Vec<String>,
-    /// Registered subjects may have lost a role.
-    removes_roles: bool,
+    /// The key through which registered subjects may have lost a role.
+    removes_roles: Option<&'static str>,
 }
 
 impl Tenants {
@@ -74,7 +74,7 @@ impl Tenants {
             violations,
             settings,
             removed_subjects,
-            removes_roles: *prune,
+            removes_roles: prune.then_some("/roles"),
         };
         file.part(&tenant, "", &request).await?;
         if tenant.is_shared() {
@@ -113,8 +113,10 @@ impl Applying<'_> {
             by_operator,
             changes: Vec::new(),
         };
-        if let Some(plan) = request.plan.as_ref().filter(|_| !id.is_shared()) {
-            self.removes_roles |= writer.assign(plan).await?;
+        if let Some(plan) = request.plan.as_ref().filter(|_| !id.is_shared())
+            && writer.assign(plan).await?
+        {
+            self.removes_roles = Some("/plan");
         }
         let known =
             sqlx::query_scalar("SELECT name FROM roles WHERE tenant = ANY (lineage($1)) AND NOT (tenant = $1 AND $2)");
@@ -189,9 +191,9 @@ impl Applying<'_> {
 
     /// Refuses the file for all that is wrong in it, or else writes its settings.
     async fn finish(&mut self, tenant: &Scope, dry_run: bool) -> Result<()> {
-        if self.removes_roles && self.violations.is_empty() {
-            self.violations
-                .extend(orphan(&mut *self.database, tenant).await?.map(|problem| ("/roles".into(), problem)));
+        if let Some(key) = self.removes_roles.filter(|_| self.violations.is_empty()) {
+            let problem = orphan(&mut *self.database, tenant).await?;
+            self.violations.extend(problem.map(|problem| (key.into(), format!("{problem}, which would be gone"))));
         }
         // Config takes each request whole or not at all, so a single one needs no trial.
         if !self.violations.is_empty() || self.settings.len() > 1 {

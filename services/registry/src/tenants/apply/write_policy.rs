@@ -7,10 +7,10 @@ use capmesh_platform::{
     error::{denied, invalid_fields},
     ids::plan_name,
 };
-use serde_json::{Value, json};
 use sqlx::types::Json;
 
 use super::{
+    super::policy,
     check_policy::CheckedWebhook,
     write::{Writer, verb},
 };
@@ -42,10 +42,7 @@ impl Writer<'_> {
     }
 
     pub async fn policy(&mut self, given: Spec) -> Result<()> {
-        let old: Option<Json<Spec>> = sqlx::query_scalar("SELECT spec FROM policies WHERE tenant = $1")
-            .optional(&mut *self.database, (self.tenant,))
-            .await?;
-        let old = old.map(|Json(spec)| spec).unwrap_or_default();
+        let old = policy(&mut *self.database, self.tenant).await?;
         let kept = if self.prune {
             Spec { costs: old.costs.clone().filter(|_| !self.by_operator), ..Spec::default() }
         } else {
@@ -63,16 +60,14 @@ impl Writer<'_> {
         if new == old {
             return Ok(());
         }
-        let (before, after) = (json!(old), json!(new));
-        for key in ["rules", "costs", "budgets", "record"].into_iter().filter(|key| before[key] != after[key]) {
-            self.changes.push(match &after[key] {
-                Value::Null => format!("remove {key}"),
-                Value::Array(items) => format!("set {key}: {} in all", items.len()),
-                _ => format!("set {key}"),
-            });
+        let (before, after, count) = (old.lines(), new.lines(), self.changes.len());
+        self.changes.extend(before.iter().filter(|line| !after.contains(line)).map(|line| format!("remove {line}")));
+        self.changes.extend(after.iter().filter(|line| !before.contains(line)).map(|line| format!("add {line}")));
+        if self.changes.len() == count {
+            self.changes.push("rearrange the rules, costs or budgets".into());
         }
         let write = sqlx::query("INSERT INTO policies VALUES ($1, $2) ON CONFLICT (tenant) DO UPDATE SET spec = $2");
-        write.run(&mut *self.database, (self.tenant, after)).await.map(drop)
+        write.run(&mut *self.database, (self.tenant, Json(new))).await.map(drop)
     }
 
     pub async fn webhooks(&mut self, given: Option<Vec<CheckedWebhook>>) -> Result<()> {
