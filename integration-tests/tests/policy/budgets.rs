@@ -11,6 +11,7 @@ use super::{assert_refused, events, keyed, servers, usage, usage_client};
 use crate::harness::*;
 
 in_one_process!(
+    a_quota_and_a_budget_take_both_or_neither,
     each_scope_has_its_own_count,
     a_backend_charges_its_own_tokens_once,
     a_call_that_ran_counts_once_and_outlives_the_audit_log,
@@ -32,6 +33,25 @@ async fn a_budget_is_exact_under_races_across_replicas_and_capabilities() {
     let mut percents = Vec::from_iter(events(&mesh, "quota.threshold").await.iter().map(|it| it["percent"].as_i64()));
     percents.sort_unstable();
     assert_eq!(percents, [Some(80), Some(100)]);
+}
+
+async fn a_quota_and_a_budget_take_both_or_neither(shape: Shape) {
+    let keys = json!({
+        "acl": "always",
+        "config": [{"key": "most", "type": "int", "default": 5}],
+        "quotas": [{"name": "calls", "config_key": "most", "per": "call"}],
+    });
+    let mesh = servers(shape).mirror("metered", json!(["go"]), keys).start().await;
+    // Far from its budget a call is charged beside its quota, and near it afterwards.
+    for (tenant, credits, runs) in [("far", 9000, 5), ("near", 1003, 5), ("small", 3, 3)] {
+        mesh.apply(&format!("{{tenant: {tenant}, budgets: [{{name: all, credits: {credits}}}]}}")).await;
+        let ann = mesh.session(tenant, "user:ann").await;
+        let called = join_all((0..20).map(|_| ann.call("metered_go", json!({})))).await;
+        assert_eq!(called.iter().flatten().count(), runs, "{tenant}");
+        let state = mesh.cli(&["explain", "metered_go", "--session", &ann.id, "--json"]).await.json();
+        assert!(state["quotas"][0]["used"] == runs && state["budgets"][0]["used"] == runs, "{state}");
+    }
+    assert_eq!(usage(&mesh, "tenant").await, ["far,5,5", "near,5,5", "small,3,3"]);
 }
 
 async fn each_scope_has_its_own_count(shape: Shape) {

@@ -30,7 +30,6 @@ pub use self::{
     via::{Nested, Via},
 };
 use self::{
-    dispatch::Release,
     find::Views,
     record::{Notes, Record},
     via::Terms,
@@ -102,11 +101,8 @@ impl Admitted<'_> {
         if let Some(pending) = self.hold_for_approval(&arguments_json).await? {
             return Ok(End::Answered(pending));
         }
-        let taken = self.reserve_quota().await?;
-        let (end, release) = match self.charge_budgets().await {
-            Ok(()) => self.dispatch(&arguments_json).await,
-            Err(refusal) => (End::Refused(refusal), Release::Now),
-        };
+        let taken = self.reserve_quota_and_credits().await?;
+        let (end, release) = self.dispatch(&arguments_json).await;
         self.settle_quota(taken, end.is_refunded(), release).await;
         self.settle_budgets(end.has_run()).await;
         Ok(self.redact(end).await)

@@ -175,7 +175,7 @@ impl Admitted<'_> {
     }
 }
 
-fn counts_rows(quota: &Quota) -> bool {
+pub(super) fn counts_rows(quota: &Quota) -> bool {
     matches!(quota.meter, Meter::Rows { .. })
 }
 

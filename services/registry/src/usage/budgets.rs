@@ -27,6 +27,7 @@ pub struct Spender<'a> {
 }
 
 /// One spender's count of one budget, in the present window.
+#[derive(Clone)]
 pub(super) struct Meter {
     pub key: String,
     pub budget: Budget,

@@ -30,9 +30,12 @@ pub(super) const SHARED_LOCK_WAIT: &str = "200ms";
 const OWN_LOCK_WAIT: &str = "10s";
 /// A call's charge is remembered for this much longer than the call can run.
 const REMEMBERED: Duration = Duration::from_secs(300);
+/// An early charge leaves room for so many more of its size.
+const EARLY_HEADROOM: i64 = 1000;
 const REFUND_TRIES: u32 = 10;
 const REFUND_PAUSE: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
 pub struct Charge {
     id: Uuid,
     tenant: Scope,
@@ -43,8 +46,8 @@ pub struct Charge {
     tool: String,
     pub credits: i64,
     meters: Vec<Meter>,
-    /// It is made also if it does not fit.
-    forced: bool,
+    /// The credits that must be left afterwards. `None` for a charge that is made also if it does not fit.
+    headroom: Option<i64>,
     fingerprint: String,
     remembered: Duration,
 }
@@ -76,7 +79,7 @@ impl Charge {
             tool: tool.into(),
             credits,
             meters: if credits > 0 { spender.meters(policy, now) } else { Vec::new() },
-            forced: false,
+            headroom: Some(0),
             fingerprint: String::new(),
             remembered: life.saturating_add(REMEMBERED),
         }
@@ -98,6 +101,18 @@ impl Usage {
             },
         };
         self.judge(charge, &verdict).await.map(|()| verdict.counts)
+    }
+
+    /// For a call that may yet be refused. It is charged only while its budgets are far from spent, so that its credits
+    /// keep no other call out before they are given back. After an error it may have been charged.
+    pub async fn charge_early(&self, charge: &Charge) -> Result<Option<Vec<i64>>> {
+        let headroom = EARLY_HEADROOM * charge.credits;
+        if charge.meters.iter().any(|meter| meter.budget.credits <= headroom) {
+            return Ok(None);
+        }
+        let early = Arc::new(Charge { headroom: Some(headroom), ..charge.clone() });
+        let Verdict { verdict, counts } = self.charges.submit((), &charge.tenant, early).await?;
+        Ok((verdict == "made").then_some(counts))
     }
 
     /// For a call that did not run. If the database stays away, the charge stays too.
@@ -157,7 +172,7 @@ impl Usage {
         }
         let fingerprint =
             sha256_hex(json!([charge.subject, spender.conversation_id, credits, label, budget]).to_string());
-        let charge = Arc::new(Charge { forced: *already_spent, fingerprint, ..charge });
+        let charge = Arc::new(Charge { headroom: (!already_spent).then_some(0), fingerprint, ..charge });
         let verdict = self.charge_alone(&charge).await?;
         self.judge(&charge, &verdict).await?;
         self.announce_thresholds(&charge, &verdict.counts).await;
@@ -210,7 +225,9 @@ pub(super) async fn write(pool: &Pool, charges: &[Arc<Charge>], patience: &str) 
     .bind(each(charges, |charge| charge.remembered.min(LONGEST_AGE).as_secs_f64()))
     .bind(Vec::from_iter(last_demands))
     .bind(Vec::from_iter(demands().map(place)))
-    .bind(Vec::from_iter(demands().map(|(charge, meter)| if charge.forced { i64::MAX } else { meter.budget.credits })))
+    .bind(Vec::from_iter(
+        demands().map(|(charge, meter)| charge.headroom.map_or(i64::MAX, |left| meter.budget.credits - left)),
+    ))
     .bind(patience)
     .fetch_all(pool)
     .await
