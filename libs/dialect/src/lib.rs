@@ -1,0 +1,1 @@
+//! Input schemas in the dialects of model vendors.
