@@ -10,26 +10,33 @@ use crate::terms::{self, Kind};
 const K1: f32 = 1.2;
 const B: f32 = 0.75;
 
-/// The distinct terms that are looked up of one query.
-const MAX_TERMS: usize = 64;
+/// The distinct terms that are looked up of one query: a long sentence. Each costs a lookup in every index.
+const MAX_TERMS: usize = 32;
 
 /// A score for each document of each index, in order. It is zero where no term matches.
 pub(crate) fn scores(indexes: &[&Index], query: &str) -> Vec<f32> {
     let weights = field_weights(indexes);
+    let terms = query_terms(query);
+    // Both passes finish one index before they start the next, which keeps it in the CPU's cache.
+    let postings: Vec<Vec<_>> =
+        indexes.iter().map(|index| terms.iter().map(|&term| index.postings(term)).collect()).collect();
+    let rarity = |term: usize| {
+        let matches = postings.iter().map(|postings| postings[term].len()).sum::<usize>() as f32;
+        ((weights.len() as f32 - matches + 0.5) / (matches + 0.5)).ln_1p()
+    };
+    let rarities: Vec<_> = (0..terms.len()).map(rarity).collect();
+
     let mut scores = vec![0.0; weights.len()];
-    for term in query_terms(query) {
-        let postings: Vec<_> = indexes.iter().map(|index| index.postings(term)).collect();
-        let matches = postings.iter().map(|postings| postings.len()).sum::<usize>() as f32;
-        let rarity = ((scores.len() as f32 - matches + 0.5) / (matches + 0.5)).ln_1p();
-        let mut first = 0;
-        for (index, postings) in indexes.iter().zip(postings) {
+    let mut first = 0;
+    for (index, postings) in indexes.iter().zip(&postings) {
+        for (&postings, rarity) in postings.iter().zip(&rarities) {
             for posting in postings {
                 let at = first + posting.document as usize;
                 let count: f32 = (0..FIELDS).map(|field| f32::from(posting.counts[field]) * weights[at][field]).sum();
                 scores[at] += rarity * count / (K1 + count);
             }
-            first += index.documents.len();
         }
+        first += index.documents.len();
     }
     scores
 }

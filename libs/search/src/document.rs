@@ -4,7 +4,7 @@ pub(crate) const FIELDS: usize = 5;
 
 /// What one occurrence of a term counts for, in the order of [`Document::fields`]. A name says in a few words what a
 /// tool does, while parameters are much alike between tools.
-pub(crate) const WEIGHTS: [f32; FIELDS] = [1.0, 2.0, 1.0, 1.0, 0.25];
+pub(crate) const WEIGHTS: [f32; FIELDS] = [1.0, 3.0, 1.0, 1.0, 0.25];
 
 /// The bytes that are read of a name or title, and of longer text. The server chooses both, and is not trusted.
 const MAX_LABEL: usize = 256;

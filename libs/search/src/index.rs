@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::document::{Document, FIELDS};
 use crate::terms::{self, Kind};
 
-/// The distinct terms that are kept of each field. This bounds an index to about 40 KB for each tool.
+/// The distinct terms that are kept of each field. This bounds an index to under 50 KB for each tool.
 const MAX_TERMS: usize = 512;
 
 /// One capability's tools. It holds counts and no scores, since scores depend on what else is searched with it.

@@ -49,9 +49,13 @@ fn normalise(text: &str) -> Vec<char> {
     if text.is_ascii() {
         return text.chars().collect();
     }
-    let ignored = |c: &char| matches!(c, '\u{ad}' | '\u{300}'..='\u{36f}' | '\u{200b}'..='\u{200d}' | '\u{2060}' | '\u{fe00}'..='\u{fe0f}');
     // One character can decompose into 18, which must not lift the caller's bound on the text.
-    text.nfkd().filter(|c| !ignored(c)).take(text.len()).nfc().collect()
+    text.nfkd().filter(|c| !is_ignored(*c)).take(text.len()).nfc().collect()
+}
+
+fn is_ignored(c: char) -> bool {
+    let accent = matches!(c, '\u{300}'..='\u{36f}');
+    accent || matches!(c, '\u{ad}' | '\u{200b}'..='\u{200d}' | '\u{2060}' | '\u{fe00}'..='\u{fe0f}')
 }
 
 #[derive(PartialEq)]
@@ -119,4 +123,59 @@ fn is_stop_word(word: &str) -> bool {
         "with", "you", "your",
     ];
     WORDS.contains(&word)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn terms(text: &str) -> String {
+        let mut terms = Vec::new();
+        split(text, |term, _| terms.push(term.to_owned()));
+        terms.join(" ")
+    }
+
+    #[test]
+    fn identifiers_are_split_and_also_kept_whole() {
+        assert_eq!(terms("read_file git-log a.b/c"), "read file git log a b c");
+        assert_eq!(terms("getHTTPBody"), "get http bodi gethttpbodi");
+        assert_eq!(terms("sha256sum"), "sha 256 sum sha256sum");
+        assert_eq!(terms("listURLs"), "list url listurl");
+        assert_eq!(terms("DBUser"), "db user dbuser");
+    }
+
+    #[test]
+    fn forms_of_a_word_give_one_term() {
+        for (one, other) in [
+            ("searching", "Searches"),
+            ("café", "cafe\u{301}"),
+            ("RÉSUMÉ", "resume"),
+            ("ＰＤＦ", "pdf"),
+            ("ﬁle", "fi\u{ad}le"),
+            ("Straße", "STRASSE"),
+            ("οδός", "ΟΔΟΣ"),
+            ("ｶﾞｲﾄﾞ", "ガイド"),
+        ] {
+            assert_eq!(terms(one), terms(other));
+        }
+    }
+
+    #[test]
+    fn marks_that_are_letters_stay_in_their_word() {
+        assert_eq!(terms("हिन्दी"), "हिन्दी");
+        assert_ne!(terms("パス"), terms("バス"));
+    }
+
+    #[test]
+    fn text_without_spaces_gives_pairs_and_characters() {
+        assert_eq!(terms("查天气"), "查天 天气 查 天 气");
+        assert_eq!(terms("读PDF文件。"), "读 pdf 文件 文 件");
+    }
+
+    #[test]
+    fn words_and_decompositions_are_bounded() {
+        assert_eq!(terms(&"x".repeat(1000)).len(), MAX_WORD);
+        let ligatures = "\u{fdfa}".repeat(100);
+        assert_eq!(normalise(&ligatures).len(), ligatures.len());
+    }
 }

@@ -76,3 +76,47 @@ impl Quantised {
 fn dot(row: &[i8], query: &[i16]) -> i32 {
     row.iter().zip(query).map(|(&a, &b)| i32::from(a) * i32::from(b)).sum()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cosine(document: &[f32], query: &[f32]) -> f32 {
+        let mut vectors = Vectors::new(document.len());
+        vectors.push(document).unwrap();
+        vectors.cosines(&Quantised::new(query).unwrap()).next().unwrap()
+    }
+
+    #[test]
+    fn cosines_are_close_at_any_magnitude() {
+        for size in [1e-30, 1.0, 1e37] {
+            assert!((cosine(&[3.0 * size, 4.0 * size], &[-4.0, -3.0]) + 0.96).abs() < 0.005, "{size}");
+        }
+        assert_eq!(cosine(&[0.0, 0.0], &[1.0, 1.0]), 0.0);
+        assert!((cosine(&[1.0; MAX_DIMENSIONS], &[1.0; MAX_DIMENSIONS]) - 1.0).abs() < 1e-5);
+    }
+
+    #[test]
+    fn a_bad_embedding_is_refused_and_changes_nothing() {
+        let mut vectors = Vectors::new(2);
+        assert_eq!(vectors.push(&[1.0]).unwrap_err(), "an embedding has 1 dimensions, but 2 were expected");
+        for value in [f32::NAN, f32::INFINITY] {
+            assert_eq!(
+                vectors.push(&[1.0, value]).unwrap_err(),
+                "an embedding has a value that is not a finite number"
+            );
+        }
+        assert!(vectors.values.is_empty() && vectors.scales.is_empty());
+        for dimensions in [0, MAX_DIMENSIONS + 1] {
+            let error = Vectors::new(dimensions).push(&vec![1.0; dimensions]).unwrap_err();
+            assert_eq!(error, format!("an embedding has {dimensions} dimensions, but must have 1 to 8192"));
+        }
+    }
+
+    #[test]
+    fn a_dimension_takes_about_a_byte() {
+        let mut vectors = Vectors::new(384);
+        (0..64).for_each(|_| vectors.push(&[0.5; 384]).unwrap());
+        assert!((64 * 384..64 * 400).contains(&vectors.bytes()), "{}", vectors.bytes());
+    }
+}
