@@ -8,12 +8,12 @@ use crate::plan::{Plan, PlanId, Type};
 use crate::read::OverBudget;
 use crate::rules::Rules;
 use crate::shape::Shape;
-use crate::write::{Branch, Writer};
+use crate::write::{Branch, Name, Writer};
 
 const TEXT: &str = "JSON text of";
 
 impl<'a> Writer<'a> {
-    pub fn branch(&mut self, shape: &Shape<'a>, name: &'a str) -> Result<Branch, OverBudget> {
+    pub fn branch(&mut self, shape: &Shape<'a>, name: Name<'a>) -> Result<Branch, OverBudget> {
         let Some(of) = shape.of else { return Ok(self.any()) };
         let subset = self.rules.subset.is_some();
         let (mut schema, plan) = match of {
@@ -21,11 +21,11 @@ impl<'a> Writer<'a> {
             Type::Object if shape.values.is_empty() => {
                 let properties = shape.properties(&mut self.reader)?;
                 let only_empty = properties.closed && properties.others.is_empty();
-                // Gemini refuses a nested object without properties.
-                if subset && properties.named.is_empty() && (!only_empty || self.rules.is(Gemini)) {
+                if subset && !properties.declared && !only_empty {
                     return self.as_text(shape, of, name);
                 }
                 let (schema, plan) = self.object(properties)?;
+                // Gemini refuses a nested object without properties.
                 if self.rules.is(Gemini) && schema["properties"] == json!({}) {
                     return Ok(self.text("an empty object", vec![of], None));
                 }
@@ -54,8 +54,8 @@ impl<'a> Writer<'a> {
         (schema, self.plan(if of.is_container() { Plan::Keep } else { Plan::Scalar { of, values } }))
     }
 
-    fn array(&mut self, shape: &Shape<'a>, name: &'a str) -> Result<Branch, OverBudget> {
-        let items = self.union(&shape.items(), name)?;
+    fn array(&mut self, shape: &Shape<'a>, name: Name<'a>) -> Result<Branch, OverBudget> {
+        let items = self.union(&shape.items(), Name { item: true, ..name })?;
         let only_empty = items.branches.is_empty() && !items.nullable;
         let (items, plan) = self.present(items);
         let mut schema = json!({"type": self.rules.type_name(Type::Array)});
@@ -86,7 +86,7 @@ impl<'a> Writer<'a> {
     }
 
     /// JSON text whose description quotes the shape's schema, with its references resolved.
-    fn as_text(&mut self, shape: &Shape<'a>, of: Type, name: &'a str) -> Result<Branch, OverBudget> {
+    fn as_text(&mut self, shape: &Shape<'a>, of: Type, name: Name<'a>) -> Result<Branch, OverBudget> {
         let quoted = self.quoted(|writer| Ok(writer.branch(shape, name)?.0))?;
         Ok(self.text_of(of, &quoted))
     }

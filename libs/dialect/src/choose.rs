@@ -1,8 +1,8 @@
 //! Finds the branch of a union that a value was written for.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
-use crate::plan::{Field, NULL_WORD, Plan, PlanId, Target, Type, WRAPPER_KEY};
+use crate::plan::{NULL_WORD, Object, Plan, PlanId, Type, WRAPPER_KEY};
 use crate::tokens::{Node, kind_of};
 
 /// The most answers that are remembered, and the steps that an answer must have cost to be one of them.
@@ -87,7 +87,7 @@ impl<'p> Chooser<'p> {
             Plan::Text { of, .. } => kind == Type::String || of.iter().any(|of| kind.includes(*of)),
             Plan::Wrapped(text) => wrapped(node).is_some() || (kind.is_container() && self.may_fit(node, *text)?),
             Plan::Array(_) => kind == Type::Array,
-            Plan::Object { .. } => kind == Type::Object,
+            Plan::Object(_) => kind == Type::Object,
             Plan::Union(members) => any(members, |id| self.may_fit(node, *id))?,
         })
     }
@@ -108,7 +108,7 @@ impl<'p> Chooser<'p> {
             Plan::Text { .. } => how == Match::Lenient,
             Plan::Wrapped(text) => self.fits(wrapped(node).unwrap_or(node), *text, how)?,
             Plan::Array(items) => !any(node.items(), |item| Ok(!self.fits(item, *items, how)?))?,
-            Plan::Object { fields, open } => self.object_fits(node, fields, *open, how)?,
+            Plan::Object(object) => self.object_fits(node, object, how)?,
             Plan::Union(members) => any(members, |id| self.fits(node, *id, how))?,
         };
         if before - self.steps_left >= WORTH_REMEMBERING && self.answers.len() < MAX_REMEMBERED {
@@ -117,35 +117,24 @@ impl<'p> Chooser<'p> {
         Ok(answer)
     }
 
-    fn object_fits(
-        &mut self,
-        node: Node,
-        fields: &BTreeMap<String, Field>,
-        open: bool,
-        how: Match,
-    ) -> Result<bool, TooCostly> {
-        let needed = |field: &Field| if how == Match::Exact { field.demanded } else { field.required };
-        // An object whose schema lists every property that the model may write has no others in an exact match.
-        let spread = |field: &Field| matches!(field.target, Target::Spread);
-        let mut known = Vec::new();
+    fn object_fits(&mut self, node: Node, object: &Object, how: Match) -> Result<bool, TooCostly> {
+        let exact = how == Match::Exact;
+        let (mut known, mut needed) = (Vec::new(), 0);
         // Names and tags come first, so that a wrong branch is seldom followed down.
         for (key, value) in node.members() {
             self.spend(1 + key.raw().len() / 16)?;
-            match fields.get(&*key.string()) {
-                Some(field) if how == Match::Lenient && field.null_is_absent && value.is(Type::Null) => {}
-                Some(field) if self.may_fit(value, field.plan)? => known.push((value, field)),
-                None if open => {}
+            match object.fields.get(&*key.string()) {
+                Some(field) if !exact && field.null_is_absent && value.is(Type::Null) => {}
+                Some(field) if self.may_fit(value, field.plan)? => {
+                    needed += usize::from(if exact { field.demanded } else { field.required });
+                    known.push((value, field.plan));
+                }
+                None if object.open && !exact => {}
                 _ => return Ok(false),
             }
         }
-        self.spend(fields.len())?;
-        let unknown = known.len() < node.members().count();
-        if known.iter().filter(|(_, field)| needed(field)).count() < fields.values().filter(|f| needed(f)).count()
-            || (unknown && how == Match::Exact && fields.values().any(spread))
-        {
-            return Ok(false);
-        }
-        Ok(!any(known, |(value, field)| Ok(!self.fits(value, field.plan, how)?))?)
+        let complete = needed == if exact { object.demanded } else { object.required };
+        Ok(complete && !any(known, |(value, plan)| Ok(!self.fits(value, plan, how)?))?)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::keywords::{constrain, note, say};
 use crate::plan::{Field, NULL_WORD, Plan, Target, Type};
 use crate::read::{AnyOf, Keywords, OverBudget, STEP};
 use crate::shape::{Properties, Property, Shape};
-use crate::write::{Branch, Union, Writer};
+use crate::write::{Branch, Name, Union, Writer};
 
 /// The property that carries the properties which have no name in the schema.
 const OTHERS: &str = "other_properties";
@@ -56,7 +56,7 @@ impl<'a> Writer<'a> {
         let all_demanded = self.rules.is(OpenAi);
         for Property { name, schema, required } in properties.named {
             self.reader.spend(2 * STEP + name.len())?;
-            let mut union = self.union(&schema, name)?;
+            let mut union = self.union(&schema, Name::of(name))?;
             if union.branches.is_empty() && !union.nullable {
                 continue;
             }
@@ -85,7 +85,7 @@ impl<'a> Writer<'a> {
             if let Some(keywords) = schema.as_object_mut().filter(|_| self.enclosing.len() > 1) {
                 keywords.retain(|_, value| *value != true && *value != json!({}) && *value != json!([]));
             }
-            return Ok((schema, self.plan(Plan::Object { fields, open: open || !properties.closed })));
+            return Ok((schema, self.plan(Plan::object(fields, open || !properties.closed))));
         }
         if open {
             let mut quoted = json!({"type": "object"});
@@ -101,17 +101,17 @@ impl<'a> Writer<'a> {
             let (target, demanded) = (Target::Spread, all_demanded);
             fields.insert(shown, Field { plan, target, required: false, demanded, null_is_absent: true });
         }
-        Ok((self.closed(schemas, demands), self.plan(Plan::Object { fields, open })))
+        Ok((self.closed(schemas, demands), self.plan(Plan::object(fields, open))))
     }
 
     /// The value of `additionalProperties`.
     fn others(&mut self, any_of: &AnyOf<'a>) -> Result<Value, OverBudget> {
-        let union = self.union(any_of, "value")?;
+        let union = self.union(any_of, Name::of("value"))?;
         Ok(if any_of.is_empty() || union.any { true.into() } else { self.present(union).0 })
     }
 
     fn optional(&mut self, mut union: Union) -> Branch {
-        // Where null is the default, leaving the property out says the same. That saves a union, which Anthropic counts.
+        // Where null is the default, leaving the property out says the same. Anthropic counts each union.
         let null_matters = union.nullable && !union.any && union.default != Some(&Value::Null);
         if !self.rules.is(OpenAi) {
             return self.join(union.branches, null_matters, &union.description);

@@ -64,13 +64,20 @@ pub enum Plan {
     /// JSON text under `WRAPPER_KEY`.
     Wrapped(PlanId),
     Array(PlanId),
-    /// Fields by the names that the model sees. `open` says that the server takes other names too.
-    Object {
-        fields: BTreeMap<String, Field>,
-        open: bool,
-    },
-    /// No member is itself a union, except the one behind a nullable value.
+    Object(Object),
+    /// Unions are nested at most two deep: a cycle of plans always leads through an object or an array.
     Union(Vec<PlanId>),
+}
+
+#[derive(Debug)]
+pub struct Object {
+    /// By the names that the model sees.
+    pub fields: BTreeMap<String, Field>,
+    /// Whether the server takes other names too.
+    pub open: bool,
+    /// How many of the fields are required, and how many demanded.
+    pub required: usize,
+    pub demanded: usize,
 }
 
 #[derive(Debug)]
@@ -93,6 +100,12 @@ pub enum Target {
 }
 
 impl Plan {
+    pub fn object(fields: BTreeMap<String, Field>, open: bool) -> Self {
+        let required = fields.values().filter(|field| field.required).count();
+        let demanded = fields.values().filter(|field| field.demanded).count();
+        Self::Object(Object { fields, open, required, demanded })
+    }
+
     pub fn bytes(&self) -> usize {
         // B-tree nodes are about half full.
         let entry = |text: &String| 2 * size_of::<String>() + text.len();
@@ -103,7 +116,7 @@ impl Plan {
         size_of::<Self>()
             + match self {
                 Self::Scalar { values, .. } => values.iter().map(entry).sum(),
-                Self::Object { fields, .. } => fields.iter().map(field).sum(),
+                Self::Object(object) => object.fields.iter().map(field).sum(),
                 Self::Union(members) => size_of_val(members.as_slice()),
                 Self::Text { of, .. } => of.len(),
                 Self::Keep | Self::NullWord | Self::Wrapped(_) | Self::Array(_) => 0,

@@ -92,7 +92,7 @@ impl<'a> Reader<'a> {
         if chain.len() == MAX_CHAIN || chain.iter().any(|outer| std::ptr::eq(*outer, schema)) {
             return Ok(found);
         }
-        self.spend(keywords.len())?;
+        self.spend(keywords.len() + list(keywords.get("anyOf")).len() + list(keywords.get("oneOf")).len())?;
         let reference = ["$ref", "$dynamicRef", "$recursiveRef"].iter().find_map(|key| schema[key].as_str());
         let applies = reference.is_none() || !self.ref_stands_alone;
         let constrains = applies && crate::keywords::constrains(keywords);

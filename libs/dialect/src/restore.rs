@@ -11,8 +11,8 @@ use crate::plan::{Field, Plan, PlanId, Target, Type};
 use crate::tokens::{Node, Tokens, Unreadable, repeated};
 
 /// The steps that choosing among the branches of unions may take, which keeps the time linear in the input.
-const BASE_STEPS: usize = 1 << 20;
-const STEPS_PER_BYTE: usize = 16;
+const BASE_STEPS: usize = 1 << 22;
+const STEPS_PER_BYTE: usize = 4;
 
 pub fn restore(plans: &[Plan], arguments: &str) -> Result<String, Violation> {
     let tokens = Tokens::read(arguments, 0).map_err(|error| unreadable("the input", error))?;
@@ -42,7 +42,7 @@ impl Restorer<'_> {
             (Plan::Wrapped(text), _) => return self.value(wrapped(node).unwrap_or(node), *text, depth),
             (Plan::Text { of, then }, Type::String) => return self.text(node, of, *then, depth),
             (Plan::Text { then: Some(then), .. }, _) => return self.value(node, *then, depth),
-            (Plan::Object { fields, .. }, Type::Object) => return self.object(node, fields, depth),
+            (Plan::Object(object), Type::Object) => return self.object(node, &object.fields, depth),
             (Plan::Array(items), Type::Array) => {
                 self.out.push('[');
                 for (index, item) in node.items().enumerate() {
@@ -64,6 +64,11 @@ impl Restorer<'_> {
                 let mut inner = Restorer { plans: self.plans, chooser, out: self.out };
                 inner.value(tokens.root(), then, depth)?;
                 self.chooser.steps_left = inner.chooser.steps_left;
+            }
+            (Ok(tokens), _)
+                if of.contains(&Type::String) && !of.iter().any(|of| tokens.root().kind().includes(*of)) =>
+            {
+                self.out.push_str(node.raw());
             }
             (Ok(tokens), _) => self.out.push_str(tokens.root().raw()),
             // Where a string is allowed, one that is not JSON can only mean itself.

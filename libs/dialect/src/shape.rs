@@ -25,6 +25,8 @@ pub struct Property<'a> {
 #[derive(Default)]
 pub struct Properties<'a> {
     pub named: Vec<Property<'a>>,
+    /// Whether any of them has a schema, and is not merely required.
+    pub declared: bool,
     /// The schemas of other properties. Empty unless the schema says outright that it takes some.
     pub others: AnyOf<'a>,
     /// Whether the schema says outright that it takes no others.
@@ -134,15 +136,14 @@ impl<'a> Shape<'a> {
                 names.push(name);
             }
         }
-        let declares_some = !names.is_empty();
+        let mut found = Properties { declared: !names.is_empty(), ..Properties::default() };
         let mut needed = HashSet::new();
         for name in required() {
             reader.spend(STEP + name.as_str().map_or(0, str::len))?;
             needed.extend(name.as_str());
-            names.extend(name.as_str().filter(|_| declares_some));
+            names.extend(name.as_str());
         }
 
-        let mut found = Properties::default();
         let mut seen = HashSet::new();
         for name in names.into_iter().filter(|name| seen.insert(*name)) {
             reader.spend((1 + name.len()) * self.source.parts.len())?;

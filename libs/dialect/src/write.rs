@@ -24,6 +24,19 @@ pub type Branch = (Value, PlanId);
 /// Identifies shapes by the addresses of their schemas, to tell when they come round again.
 pub type Key = Vec<(Option<Type>, Vec<*const Keywords>)>;
 
+/// How a description refers to a value: by its property, or as an item of that.
+#[derive(Clone, Copy)]
+pub struct Name<'a> {
+    pub property: &'a str,
+    pub item: bool,
+}
+
+impl<'a> Name<'a> {
+    pub fn of(property: &'a str) -> Self {
+        Self { property, item: false }
+    }
+}
+
 /// A value's schema, before its place in an object or array decides what becomes of null.
 pub struct Union<'a> {
     /// Without null.
@@ -40,7 +53,7 @@ pub struct Writer<'a> {
     pub rules: Rules,
     pub plans: Vec<Plan>,
     /// The values being written, outermost first, with their names.
-    pub enclosing: Vec<(Key, PlanId, &'a str)>,
+    pub enclosing: Vec<(Key, PlanId, Name<'a>)>,
     shared: HashMap<Key, PlanId>,
     definitions: Keywords,
     max_levels: usize,
@@ -63,7 +76,7 @@ impl<'a> Writer<'a> {
         };
         let mut shapes = shapes(&mut writer.reader, &vec![vec![schema]])?;
         shapes.retain(|shape| shape.of == Some(Type::Object));
-        writer.enclosing.push((key(&shapes), 0, "arguments"));
+        writer.enclosing.push((key(&shapes), 0, Name::of("arguments")));
         let (mut schema, plan) = writer.root(&shapes)?;
         writer.plans[0] = Plan::Union(vec![plan]);
         writer.plans.shrink_to_fit();
@@ -79,7 +92,7 @@ impl<'a> Writer<'a> {
         self.plans.len() - 1
     }
 
-    pub fn union(&mut self, any_of: &AnyOf<'a>, name: &'a str) -> Result<Union<'a>, OverBudget> {
+    pub fn union(&mut self, any_of: &AnyOf<'a>, name: Name<'a>) -> Result<Union<'a>, OverBudget> {
         let mut shapes = shapes(&mut self.reader, any_of)?;
         let any = shapes.iter().any(|shape| shape.of.is_none());
         let nullable = any || shapes.iter().any(|shape| shape.of == Some(Type::Null));
@@ -90,7 +103,7 @@ impl<'a> Writer<'a> {
         shapes.retain(|shape| shape.of != Some(Type::Null));
         let default = path.iter().find_map(|schema| schema.get("default"));
         let mut words = json!({});
-        say(&mut words, self.describe(&path, name)?);
+        say(&mut words, self.describe(&path, name.property)?);
         for (key, label) in [("default", "Default:"), ("examples", "Examples:")] {
             if let Some(value) = path.iter().find_map(|schema| schema.get(key)).filter(|value| !value.is_null()) {
                 note(&mut words, label, &self.reader.quote(value)?);
@@ -117,7 +130,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Shapes with an object or an array among them, which may be shared, recursive or too deep.
-    fn nested(&mut self, shapes: &[Shape<'a>], said: usize, name: &'a str) -> Result<Vec<Branch>, OverBudget> {
+    fn nested(&mut self, shapes: &[Shape<'a>], said: usize, name: Name<'a>) -> Result<Vec<Branch>, OverBudget> {
         let key = key(shapes);
         let reference = |plan: PlanId| vec![(json!({"$ref": format!("#/$defs/d{plan}")}), plan)];
         if self.rules.references {
@@ -125,12 +138,10 @@ impl<'a> Writer<'a> {
                 return Ok(reference(*plan));
             }
         } else if let Some(&(_, plan, outer)) = self.enclosing.iter().rfind(|(outer, ..)| *outer == key) {
-            self.reader.spend(outer.len())?;
-            return Ok(vec![self.undescribed(
-                shapes,
-                &format!("the same form as the enclosing `{outer}`"),
-                Some(plan),
-            )]);
+            self.reader.spend(outer.property.len())?;
+            let item = if outer.item { "one item of " } else { "" };
+            let what = format!("the same form as {item}the enclosing `{}`", outer.property);
+            return Ok(vec![self.undescribed(shapes, &what, Some(plan))]);
         }
         if self.enclosing.len() >= self.max_levels {
             self.complete = false;
@@ -159,7 +170,7 @@ impl<'a> Writer<'a> {
     }
 
     /// The first `said` schemas on each path are described by the union as a whole.
-    fn branches(&mut self, shapes: &[Shape<'a>], said: usize, name: &'a str) -> Result<Vec<Branch>, OverBudget> {
+    fn branches(&mut self, shapes: &[Shape<'a>], said: usize, name: Name<'a>) -> Result<Vec<Branch>, OverBudget> {
         let has_string = shapes.iter().any(|shape| shape.of == Some(Type::String));
         let mut branches = Vec::new();
         for shape in shapes {
@@ -170,7 +181,7 @@ impl<'a> Writer<'a> {
                 plan = self.plan(Plan::Wrapped(plan));
                 self.levels = self.levels.max(self.enclosing.len());
             }
-            introduce(&mut schema, self.describe(&shape.source.path[said..], name)?);
+            introduce(&mut schema, self.describe(&shape.source.path[said..], name.property)?);
             branches.push((schema, plan));
         }
         Ok(branches)
