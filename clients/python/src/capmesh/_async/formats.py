@@ -1,0 +1,116 @@
+"""The vendors' own formats. They take an SDK's objects or plain JSON, and give plain JSON, so they need no SDK.
+
+What they give is typed as Any, so that it passes for each SDK's own TypedDicts.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._model import Reply, ToolCall
+from .._types import Json, Tool
+from .toolkit import AsyncToolkit
+
+
+def _get(part: Any, name: str) -> Any:
+    return part.get(name) if isinstance(part, Mapping) else getattr(part, name, None)
+
+
+def _function(tool: Tool) -> Json:
+    return {"name": tool.name, "description": tool.description, "parameters": tool.input_schema, "strict": tool.strict}
+
+
+class AsyncOpenAIChatToolkit(AsyncToolkit):
+    """For OpenAI's Chat Completions, and the servers that speak it."""
+
+    dialect = "openai"
+
+    @property
+    def tools(self) -> list[Any]:
+        return [{"type": "function", "function": _function(tool)} for tool in self.listing]
+
+    async def answer(self, message: object) -> list[Any]:
+        """Runs an assistant message's calls, and gives the messages to add after it: none if it has no calls."""
+        asked = [(_get(call, "id"), _get(call, "function")) for call in _get(message, "tool_calls") or []]
+        calls = [ToolCall(_get(what, "name"), _get(what, "arguments"), id or "") for id, what in asked if what]
+        replies = zip(calls, await self.run(calls), strict=True)
+        return [{"role": "tool", "tool_call_id": call.id, "content": reply.text} for call, reply in replies]
+
+
+class AsyncOpenAIResponsesToolkit(AsyncToolkit):
+    """For OpenAI's Responses API."""
+
+    dialect = "openai"
+
+    @property
+    def tools(self) -> list[Any]:
+        return [{"type": "function", **_function(tool)} for tool in self.listing]
+
+    async def answer(self, output: Iterable[object]) -> list[Any]:
+        """Runs the calls in a response's `output`, and gives the input items to add after it."""
+        asked = [item for item in output if _get(item, "type") == "function_call"]
+        calls = [ToolCall(_get(item, "name"), _get(item, "arguments"), _get(item, "call_id")) for item in asked]
+        return [
+            {"type": "function_call_output", "call_id": call.id, "output": _responses_output(reply)}
+            for call, reply in zip(calls, await self.run(calls), strict=True)
+        ]
+
+
+def _responses_output(reply: Reply) -> str | list[Json]:
+    images = [{"type": "input_image", "image_url": f"data:{kind};base64,{data}"} for kind, data in reply.images]
+    return [{"type": "input_text", "text": reply.text}, *images] if images else reply.text
+
+
+class AsyncAnthropicToolkit(AsyncToolkit):
+    """For Anthropic's Messages API."""
+
+    dialect = "anthropic"
+
+    @property
+    def tools(self) -> list[Any]:
+        listing = self.listing
+        strict = _within_anthropic_limits(listing)
+        return [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
+            | ({"strict": True} if tool.name in strict else {})
+            for tool in listing
+        ]
+
+    async def answer(self, content: Iterable[object]) -> list[Any]:
+        """Runs the calls in a message's `content`, and gives the messages to add after it: one, or none."""
+        asked = [block for block in content if _get(block, "type") == "tool_use"]
+        calls = [ToolCall(_get(block, "name"), _get(block, "input"), _get(block, "id")) for block in asked]
+        results = [
+            {"type": "tool_result", "tool_use_id": call.id, "content": _blocks(reply), "is_error": reply.is_error}
+            for call, reply in zip(calls, await self.run(calls), strict=True)
+        ]
+        return [{"role": "user", "content": results}] if results else []
+
+
+def _blocks(reply: Reply) -> list[Json]:
+    sources = [{"type": "base64", "media_type": kind, "data": data} for kind, data in reply.images]
+    return [{"type": "text", "text": reply.text}, *({"type": "image", "source": source} for source in sources)]
+
+
+def _within_anthropic_limits(tools: list[Tool]) -> set[str]:
+    """Anthropic refuses a request with over 20 strict tools, or over 24 optional or 16 union parameters among them."""
+    chosen: set[str] = set()
+    optional = unions = 0
+    for tool in tools:
+        more_optional, more_unions = _complexity(tool.input_schema)
+        if tool.strict and len(chosen) < 20 and optional + more_optional <= 24 and unions + more_unions <= 16:
+            chosen.add(tool.name)
+            optional, unions = optional + more_optional, unions + more_unions
+    return chosen
+
+
+def _complexity(schema: object) -> tuple[int, int]:
+    """The optional parameters and the unions in a schema, at any depth."""
+    counts, below = [(0, 0)], schema if isinstance(schema, list) else []
+    if isinstance(schema, dict):
+        properties, required = schema.get("properties"), schema.get("required")
+        named = properties if isinstance(properties, dict) else {}
+        optional = sum(not isinstance(required, list) or name not in required for name in named)
+        counts.append((optional, int("anyOf" in schema or isinstance(schema.get("type"), list))))
+        below = [*named.values(), *(value for key, value in schema.items() if key != "properties")]
+    counts += map(_complexity, below)
+    return sum(count[0] for count in counts), sum(count[1] for count in counts)

@@ -1,0 +1,56 @@
+"""Both forms of what differs between asyncio and blocking code. The build derives `_sync` from `_async` with these."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Awaitable, Callable
+from typing import Annotated, TypeAlias, TypeVar
+
+import grpc
+
+from ._endpoint import Endpoint
+
+T = TypeVar("T")
+
+AsyncChannel: TypeAlias = grpc.aio.Channel
+Channel: TypeAlias = grpc.Channel
+#: What an RPC gives.
+AsyncAnswer: TypeAlias = Awaitable[T]
+Answer: TypeAlias = Annotated[T, "at once"]
+#: What the application's callback gives.
+AsyncHookResult: TypeAlias = T | Awaitable[T]
+HookResult: TypeAlias = Annotated[T, "at once"]
+
+async_sleep = asyncio.sleep
+sleep = time.sleep
+
+
+def async_open_channel(to: Endpoint) -> AsyncChannel:
+    if credentials := to.credentials():
+        return grpc.aio.secure_channel(to.target(), credentials, to.options())
+    return grpc.aio.insecure_channel(to.target(), to.options())
+
+
+def open_channel(to: Endpoint) -> Channel:
+    if credentials := to.credentials():
+        return grpc.secure_channel(to.target(), credentials, to.options())
+    return grpc.insecure_channel(to.target(), to.options())
+
+
+async def async_settle(value: AsyncHookResult[T]) -> T:
+    return await value if inspect.isawaitable(value) else value
+
+
+def settle(value: T) -> T:
+    if inspect.iscoroutine(value):
+        value.close()
+        raise TypeError("an async callback needs capmesh.AsyncClient")
+    return value
+
+
+async def async_on_disk(work: Callable[..., T], *arguments: object) -> T:
+    return await asyncio.to_thread(work, *arguments)
+
+
+def on_disk(work: Callable[..., T], *arguments: object) -> T:
+    return work(*arguments)

@@ -1,0 +1,119 @@
+"""What every adapter shares: idempotency keys, approvals and accounts."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from capmesh import ToolCall, errors
+from harness import wait_for
+from peers import Proxy, query
+
+RANDOM_ID = "call_Qm8xT2v0Lr5Yc1Hs7Nd3Wf9K"
+
+
+def runs(toolkit, *ids):
+    return [json.loads(reply.text)["runs"] for reply in toolkit.run([ToolCall("count", {}, id) for id in ids])]
+
+
+def test_a_random_id_is_the_same_call_in_its_conversation_only(flavour, client):
+    kind = flavour("Toolkit")
+    first, other = kind.open(client, subject="user:1"), kind.open(client, subject="user:2")
+    assert runs(first, RANDOM_ID) == runs(kind(client.resume_session(first.session.id)), RANDOM_ID) == [1]
+    assert runs(other, RANDOM_ID) == [2]
+
+
+def test_an_id_that_a_model_uses_again_is_a_new_call_unless_the_turn_is_run_again(flavour, client):
+    toolkit = flavour("Toolkit").open(client)
+    toolkit.new_turn("first")
+    assert runs(toolkit, "call_0", "call_0") + runs(toolkit, "call_0", "", "") == [1, 2, 3, 4, 5]
+    toolkit.new_turn()
+    assert runs(toolkit, "call_0") == [6]
+    toolkit.new_turn("first")
+    assert runs(toolkit, "call_0", "call_0") + runs(toolkit, "call_0") == [1, 2, 3]
+
+
+def test_a_message_that_has_failed_halfway_can_be_run_again(flavour, mesh, key):
+    with Proxy(mesh.address) as proxy, flavour("Client")(proxy.address, key, retries=0) as client:
+        toolkit = flavour("Toolkit").open(client)
+        proxy.cut_at, proxy.cuts = b'"runs": 2', 1
+        with pytest.raises(errors.Unreachable):
+            runs(toolkit, "call_0", "call_1")
+        assert runs(toolkit, "call_0", "call_1") == [1, 2]
+
+
+def test_a_model_hears_of_refusals_but_not_of_the_applications_faults(flavour, client):
+    toolkit = flavour("Toolkit").open(client)
+    calls = [ToolCall("card_only"), ToolCall("echo", "{not json"), ToolCall("capmesh_connect", "[]"), ToolCall("crash")]
+    replies = toolkit.run(calls)
+    reasons = ["UNKNOWN_TOOL", "INVALID_INPUT", "INVALID_INPUT", "CAPABILITY_CRASHED"]
+    assert [(reply.is_error, reply.text.partition(":")[0]) for reply in replies] == [(True, each) for each in reasons]
+    assert "may have had its effect" in replies[-1].text
+    toolkit.session.close()
+    with pytest.raises(errors.SessionExpired):
+        toolkit.run([ToolCall("count")])
+
+
+def test_a_spent_tool_stays_listed(flavour, client):
+    toolkit = flavour("Toolkit").open(client)
+    toolkit.run([ToolCall("ticket")])
+    toolkit.new_turn()
+    assert [tool.name for tool in toolkit.listing if tool.spent] == ["ticket"]
+
+
+def test_a_long_tool_runs_in_the_background_and_written_files_are_named(flavour, client):
+    toolkit = flavour("Toolkit").open(client)
+    toolkit.session.files.put("quiet.txt", b"hello")
+    _, job, shout = toolkit.run([ToolCall("release"), ToolCall("job"), ToolCall("shout", {"name": "quiet.txt"})])
+    assert job.result.data == {"finished": True} and "/files/loud.txt" in shout.text
+
+
+def test_a_pending_approval_is_told_or_reworded_or_waited_for(flavour, client, admin, tenant):
+    def refund(on_approval):
+        return flavour("Toolkit").open(client, on_approval=on_approval).run([ToolCall("refund")])[0]
+
+    told = refund(None)
+    assert (told.result.outcome, told.is_error, "approv" in told.text) == ("pending", False, True)
+    reworded = refund(lambda session, pending: f"Ticket {pending.call_id}")
+    assert reworded.text == f"Ticket {reworded.result.call_id}"
+
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(refund, lambda session, pending: session.wait(pending.call_id))
+        wait_for("the third call waits", lambda: len(admin.approvals.list(tenant=tenant)) == 3)
+        admin.approvals.approve(admin.approvals.list(tenant=tenant)[0].call_id)
+        assert json.loads(waiting.result().text) == {"runs": 1}
+
+
+def test_a_model_gets_the_link_for_an_account_and_then_its_tools(flavour, client, issuer):
+    hooked = []
+
+    def on_connect(session, capability_id, url):
+        hooked.append((capability_id, url))
+        return "A button is shown." if len(hooked) > 2 else None
+
+    toolkit = flavour("Toolkit").open(client, subject="user:1", roles=["reader"], on_connect=on_connect)
+    assert toolkit.listing[-1].input_schema["properties"]["capability"]["enum"] == ["inbox"]
+    greet = ToolCall("inbox_greet", {"name": "you"})
+    asked, refused, reworded = toolkit.run([ToolCall("capmesh_connect", {"capability": "inbox"}), greet, greet])
+    assert hooked[0][0] == "inbox" and hooked[0][1].startswith(issuer.url)
+    assert asked.text.endswith(hooked[0][1]) and refused.text.endswith(hooked[1][1])
+    assert (asked.is_error, refused.is_error, reworded.text) == (False, True, "A button is shown.")
+
+    link = client.connections.start("inbox", subject="user:1", return_url=f"{issuer.url}/back")
+    client.connections.confirm(query(issuer.sign_in(link))["confirmation"], subject="user:1")
+    assert toolkit.new_turn()
+    listed = [tool.name for tool in toolkit.listing]
+    assert "inbox_greet" in listed and "capmesh_connect" not in listed
+    assert toolkit.run([greet])[0].result.ok
+
+
+def test_search_mode_needs_nothing_of_an_adapter(flavour, client):
+    toolkit = flavour("Toolkit").open(client, search=True)
+    assert {tool.name for tool in toolkit.listing} == {"capmesh_search_tools", "capmesh_call_tool"}
+    calls = [("capmesh_search_tools", {"query": "counter"}), ("capmesh_call_tool", {"name": "count", "arguments": {}})]
+    found, called = toolkit.run([ToolCall(*call) for call in calls])
+    assert "Add one to a counter." in found.text and json.loads(called.text) == {"runs": 1}
+
+
+def test_a_session_in_another_dialect_is_refused(flavour, client):
+    with pytest.raises(ValueError, match="dialect"):
+        flavour("AnthropicToolkit")(client.open_session(dialect="openai"))
