@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     sync::{Arc, LazyLock},
+    thread,
 };
 
 use capmesh_manifest::nearest;
@@ -19,6 +20,7 @@ use crate::{
 
 const MAX_SOURCE_BYTES: usize = 1024;
 const MAX_DEPTH: u16 = 48;
+const PARSER_STACK_BYTES: usize = 64 << 20;
 const MAX_SPELLINGS: usize = 16;
 const MAX_ITERATIONS: u64 = 100_000;
 /// Sizes are counted in sources. This is that of the largest arguments.
@@ -69,11 +71,7 @@ impl Expression {
         if source.len() > MAX_SOURCE_BYTES {
             return Err(format!("an expression has at most {MAX_SOURCE_BYTES} bytes"));
         }
-        let tree = ENV.parser().max_recursion_depth(MAX_DEPTH).parse(source).map_err(|failure| {
-            let first = failure.errors.first().map(|error| format!(" at column {}: {}", error.pos.1, error.msg));
-            let advice = SLIPS.iter().find(|(slip, _)| source.contains(slip)).map_or("", |(_, advice)| advice);
-            format!("{advice}this is not CEL{}", first.unwrap_or_default())
-        })?;
+        let tree = parse(source)?;
         let mut found = Self::default();
         found.check(&tree, &mut Locals::new(), 0)?;
         Ok(Self { tree, spellings: spellings(&found.words)?, ..found })
@@ -211,6 +209,21 @@ impl Expression {
         let is_operator = !name.starts_with(char::is_alphabetic);
         if is_operator || ENV.function(name).is_some() { Ok(()) } else { Err(format!("there is no function `{name}`")) }
     }
+}
+
+/// On a stack of its own, since the parser's frames for a deeply nested source outgrow a usual thread's.
+fn parse(source: &str) -> Result<IdedExpr, String> {
+    let parse = || {
+        ENV.parser().max_recursion_depth(MAX_DEPTH).parse(source).map_err(|failure| {
+            let first = failure.errors.first().map(|error| format!(" at column {}: {}", error.pos.1, error.msg));
+            let advice = SLIPS.iter().find(|(slip, _)| source.contains(slip)).map_or("", |(_, advice)| advice);
+            format!("{advice}this is not CEL{}", first.unwrap_or_default())
+        })
+    };
+    thread::scope(|scope| {
+        let parser = thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, parse);
+        parser.map_err(|error| format!("cannot start the parser: {error}"))?.join().map_err(|_| "this is not CEL")?
+    })
 }
 
 fn spellings(words: &BTreeSet<String>) -> Result<Vec<BTreeSet<String>>, String> {

@@ -181,6 +181,15 @@ mod tests {
     }
 
     #[test]
+    fn the_deepest_expressions_fit_a_usual_stack() {
+        for (open, close) in [("(", ")"), ("[", "][0]"), ("!(", ")"), ("true && (", ")"), ("[1].all(x, ", ")")] {
+            let nested = |depth| Expression::compile(&format!("{}true{}", open.repeat(depth), close.repeat(depth)));
+            let deepest = (1..90).map_while(|depth| nested(depth).ok()).last().unwrap();
+            assert!(Facts::new(|_| Value::Null, &Value::Null, &[]).holds(&deepest).is_ok(), "{open}");
+        }
+    }
+
+    #[test]
     fn conditions_read_json_as_people_expect() {
         let arguments = json!({"n": 5, "x": 5.5, "to": ["a@b.example"], "items": [{"id": 1}, {"id": 2}], "none": null});
         for condition in [
