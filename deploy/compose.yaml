@@ -135,6 +135,7 @@ services:
       - *database-password
       - admin-key:/run/keys/CAPMESH_ADMIN_KEY:ro
       - capabilities:/etc/capmesh/capabilities
+      - registry:/var/lib/capmesh
     networks: [default, database]
     ports: ["${GRPC_PORT:-127.0.0.1:7400}:7400"]
     depends_on: [quota, supervisor]
@@ -168,6 +169,7 @@ networks:
 volumes:
   database:
   capabilities:
+  registry:
   supervisor:
   bridge:
   mesh-key:

@@ -25,8 +25,8 @@ mod usage;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PARTS: [&str; 10] =
-    ["calls", "cost", "sessions", "first-call", "rows", "tenants", "tools", "usage", "memory", "flood"];
+const PARTS: [&str; 11] =
+    ["calls", "cost", "sessions", "first-call", "rows", "tenants", "tools", "search", "usage", "memory", "flood"];
 
 fn main() {
     let args: Vec<_> = std::env::args().skip(1).collect();
@@ -57,6 +57,7 @@ async fn measure(parts: &[&str]) {
             "rows" => scale::rows().await,
             "tenants" => scale::tenants().await,
             "tools" => scale::tools().await,
+            "search" => scale::search().await,
             "usage" => usage::reports().await,
             "memory" => memory::idle_and_warm().await,
             _ => flood::beside_noisy_neighbours(rows).await,

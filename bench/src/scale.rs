@@ -1,5 +1,6 @@
 //! Whether a call slows down as the data grows.
 
+use capmesh_proto::registry::v1::SearchToolsRequest;
 use futures::{StreamExt, stream};
 use sqlx::AssertSqlSafe;
 
@@ -71,4 +72,17 @@ pub async fn tools() {
     let times = load::medians(2, SECOND, async |kind| meshes[kind].0.echo().await).await;
     println!("a call: {:.3} ms among 10 tools, {:.3} ms among 10,000\n", times[0], times[1]);
     at_most("many over few", times[1] / times[0], 1.2);
+}
+
+/// All tools have the same description, so each word of the query matches every one. No real query costs more.
+pub async fn search() {
+    let mesh = hosts::up().wide("echo", 10_000).start().await;
+    mesh.grant(&["echo"]).await;
+    let session = mesh.member_session("acme").await;
+    let request = SearchToolsRequest { session_id: session.id.clone(), query: "give my message back".into(), limit: 5 };
+    let search = async |_| {
+        let found = session.client.clone().search_tools(request.clone()).await.unwrap();
+        assert_eq!(found.get_ref().tools.len(), 5);
+    };
+    at_most("milliseconds for a search among 10,000 tools", load::medians(1, SECOND, search).await[0], 5.0);
 }

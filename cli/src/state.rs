@@ -73,6 +73,10 @@ impl StateDir {
         self.0.join("capabilities")
     }
 
+    pub fn files(&self) -> capmesh_registry::FilesLocation {
+        capmesh_registry::FilesLocation::Folder(self.0.join("files"))
+    }
+
     pub fn supervisor(&self) -> PathBuf {
         self.0.join("supervisor")
     }

@@ -63,6 +63,20 @@ export const CONNECTORS = {
       },
     },
   },
+  embeddings: {
+    lead: "An embedding model, which helps a search for tools.",
+    kinds: {
+      openai: {
+        label: "OpenAI-compatible",
+        fields: {
+          url: { label: "URL", help: "The part before /embeddings." },
+          model: { label: "Model" },
+          api_key: { label: "API key", type: "password" },
+          ...TRUST,
+        },
+      },
+    },
+  },
 };
 
 /** @param {View} view */

@@ -5,8 +5,9 @@ use std::{fmt::Debug, fs, process, time::Duration};
 use capmesh_platform::{Link, cipher::random_token, client, error::reason_of};
 use capmesh_proto::registry::v1::{
     CallToolRequest, CallToolResponse, CreateKeyRequest, GetSessionRequest, GetSessionResponse, OpenSessionRequest,
-    OpenSessionResponse, access_service_client::AccessServiceClient, audit_service_client::AuditServiceClient,
-    catalogue_service_client::CatalogueServiceClient, session_service_client::SessionServiceClient,
+    OpenSessionResponse, StartCallRequest, access_service_client::AccessServiceClient,
+    audit_service_client::AuditServiceClient, catalogue_service_client::CatalogueServiceClient,
+    session_service_client::SessionServiceClient,
 };
 use sqlx::{AssertSqlSafe, PgPool};
 use tokio::{process::Command, time::timeout};
@@ -140,6 +141,22 @@ impl Session {
         let mut request = Request::new(request);
         request.set_timeout(PATIENCE);
         Ok(self.client.clone().call_tool(request).await?.into_inner())
+    }
+
+    /// Starts a call in the background.
+    pub async fn start(&self, tool: &str, arguments: Value) -> Result<CallToolResponse, Status> {
+        self.start_with(tool, arguments, StartCallRequest::default()).await
+    }
+
+    pub async fn start_with(
+        &self,
+        tool: &str,
+        arguments: Value,
+        rest: StartCallRequest,
+    ) -> Result<CallToolResponse, Status> {
+        let (session_id, arguments_json) = (self.id.clone(), arguments.to_string());
+        let request = StartCallRequest { session_id, tool: tool.into(), arguments_json, ..rest };
+        Ok(self.client.clone().start_call(request).await?.into_inner().call.unwrap())
     }
 
     /// The listing as of now.

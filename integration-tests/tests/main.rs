@@ -5,6 +5,7 @@
 mod harness;
 
 mod access;
+mod agents;
 mod builtins;
 mod calls;
 mod catalogue;

@@ -21,7 +21,7 @@ impl Downloader {
         // An error means that it is installed already.
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but it is the one crypto library we build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Client::builder().user_agent(concat!("capmesh-jobs/", env!("CARGO_PKG_VERSION")));
+        let client = Client::builder().http1_only().user_agent(concat!("capmesh-jobs/", env!("CARGO_PKG_VERSION")));
         // A feed's address may hold a token.
         Ok(Self { client: client.referer(false).redirect(Policy::limited(MAX_REDIRECTS)).build()?, wait })
     }

@@ -55,7 +55,7 @@ fn client() -> anyhow::Result<Client> {
     let _ = rustls::crypto::ring::default_provider().install_default();
     let proxy = Proxy::all(env::var("HTTPS_PROXY").context("the sandbox has no egress proxy")?)?;
     let agent = concat!("capmesh/", env!("CARGO_PKG_VERSION"));
-    Ok(Client::builder().proxy(proxy).redirect(Policy::none()).user_agent(agent).build()?)
+    Ok(Client::builder().http1_only().proxy(proxy).redirect(Policy::none()).user_agent(agent).build()?)
 }
 
 fn tool(upstream: Arc<Upstream>, mut operation: Operation) -> Tool {

@@ -32,6 +32,9 @@ pub struct Reach {
     /// A directory /workspace for each conversation
     #[arg(long)]
     pub workspace: bool,
+    /// The conversation's files in /files, where it can also write new ones
+    #[arg(long)]
+    pub files: bool,
     /// Who sees its tools [default: role_granted]
     #[arg(long, value_parser = ["role_granted", "always"])]
     pub acl: Option<String>,
@@ -114,7 +117,7 @@ impl Recipe {
     /// The arguments and variables that name a path of this machine which the sandbox lacks.
     pub fn unseen_paths(&self) -> Vec<&Path> {
         let Server::Package { args, .. } = &self.server else { return Vec::new() };
-        let inside = ["/plugin", "/state", "/workspace", "/usr", "/bin", "/dev"].map(Path::new);
+        let inside = ["/plugin", "/state", "/workspace", "/files", "/usr", "/bin", "/dev"].map(Path::new);
         let seen = |path: &Path| {
             let mounts = self.reach.mount.iter().map(PathBuf::as_path);
             path == "/tmp" || inside.into_iter().chain(mounts).any(|dir| path.starts_with(dir))
@@ -155,7 +158,7 @@ impl Recipe {
     }
 
     fn process(&self, package: &Package, args: &[String], installed: Option<&Installed>) -> Value {
-        let Reach { egress, allow_net, mount, state, workspace, .. } = &self.reach;
+        let Reach { egress, allow_net, mount, state, workspace, files, .. } = &self.reach;
         let (mut args, mut state, mut env) = (args.to_vec(), *state, BTreeMap::<&str, &str>::new());
         // What the reference servers need to be of use in a sandbox. The user's own flags win.
         match package.name.as_str() {
@@ -164,8 +167,9 @@ impl Recipe {
                 env.insert("MEMORY_FILE_PATH", "/state/memory.jsonl");
             }
             "@modelcontextprotocol/server-filesystem" if args.is_empty() => {
-                state |= !workspace && mount.is_empty();
-                let own = [("/state", state), ("/workspace", *workspace)].into_iter().filter(|(_, given)| *given);
+                state |= !workspace && !files && mount.is_empty();
+                let own = [("/state", state), ("/workspace", *workspace), ("/files", *files)];
+                let own = own.into_iter().filter(|(_, given)| *given);
                 args =
                     own.map(|(dir, _)| dir.into()).chain(mount.iter().map(|dir| dir.display().to_string())).collect();
             }
@@ -190,6 +194,7 @@ impl Recipe {
                 "plugin_dir": PACKAGE_DIR,
                 "state": state,
                 "workspace": workspace,
+                "files": files,
                 "allow_net": allow_net,
                 "egress": egress,
                 "mounts": mounts.map(|path| path.display().to_string()).collect::<Vec<_>>(),

@@ -70,9 +70,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         "--secret takes only a name; set its value afterwards, with `capmesh apply`"
     );
     anyhow::ensure!(!args.oauth || matches!(args.source, Source::OpenApi(_)), "--oauth is for openapi:");
-    let Reach { egress, allow_net, mount, state, workspace, .. } = &args.reach;
+    let Reach { egress, allow_net, mount, state, workspace, files, .. } = &args.reach;
     let runs = args.bin.is_some() || args.runtime.is_some() || args.arguments.len() + args.env.len() > 0;
-    let reaches = *allow_net || *state || *workspace || egress.len() + mount.len() > 0;
+    let reaches = *allow_net || *state || *workspace || *files || egress.len() + mount.len() > 0;
     let (name, secrets, server) = match args.source {
         Source::Package(package) => {
             anyhow::ensure!(args.url.is_none() && args.operation.is_empty(), "--url and --operation are for openapi:");

@@ -81,6 +81,10 @@ pub async fn run(Actions { action, via: connection }: Actions<Action>) -> anyhow
             let (decider, note) = (person(user), note.unwrap_or_default());
             let request = patient(ApproveCallRequest { call_id: id.clone(), decider, note }, call::LONGEST_CALL);
             let approved = approvals.approve_call(request).await?.into_inner();
+            if approved.approval.as_ref().is_some_and(|approval| approval.state() == ApprovalState::Running) {
+                format.print(approved, |_| output::line(format!("approved {id}, which runs in the background")))?;
+                return Ok(ExitCode::SUCCESS);
+            }
             let outcome = approved.approval.as_ref().map(Approval::outcome).unwrap_or_default();
             let shown = CallToolResponse { call_id: id, outcome: outcome.into(), ..Default::default() };
             format.print(approved, |ran| call::print(CallToolResponse { result_json: ran.result_json, ..shown }))?;

@@ -85,7 +85,7 @@ pub fn exit_code(outcome: Outcome) -> ExitCode {
         Outcome::Conflict => 4,
         Outcome::Unknown | Outcome::Unspecified => 5,
         Outcome::InputRequired => 6,
-        Outcome::Pending => 7,
+        Outcome::Pending | Outcome::Running => 7,
     })
 }
 

@@ -46,7 +46,7 @@ pub enum Action {
     List(Format),
     /// Test a connector against its server, and learn anew what the account may do. Exits with 1 if the test fails
     Test {
-        /// calendar, mail or inference
+        /// calendar, mail, inference or embeddings
         name: String,
         #[command(flatten)]
         format: Format,

@@ -13,13 +13,16 @@ pub struct Args {
     /// The conversation that every call belongs to [default: a new one]
     #[arg(long, value_name = "ID", conflicts_with = "session")]
     conversation: Option<String>,
+    /// The session's options, as in the query of a URL: 'search=true&max_result_bytes=50000'
+    #[arg(long, value_name = "QUERY", conflicts_with = "session")]
+    options: Option<String>,
     #[command(flatten)]
     audience: Audience,
     #[command(flatten)]
     connection: Connection,
 }
 
-pub async fn run(Args { capability, conversation, audience, connection }: Args) -> anyhow::Result<()> {
+pub async fn run(Args { capability, conversation, options, audience, connection }: Args) -> anyhow::Result<()> {
     let request = OpenSessionRequest {
         tenant: audience.tenant.unwrap_or_default(),
         subject: audience.subject.unwrap_or_default(),
@@ -27,6 +30,7 @@ pub async fn run(Args { capability, conversation, audience, connection }: Args) 
         owner: audience.owner,
         conversation_id: conversation.unwrap_or_default(),
         caller: Some(Caller { kind: "ai".into(), ..Default::default() }),
+        options: capmesh_gateway::options_from_query(&options.unwrap_or_default())?,
         ..Default::default()
     };
     capmesh_gateway::serve_stdio(&connection.registry()?, audience.session, request, capability.unwrap_or_default())

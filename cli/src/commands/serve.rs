@@ -15,7 +15,7 @@ use capmesh_platform::{
 use crate::{
     builtins,
     process::{self, Connections, ENCRYPTION_KEY, MESH_KEY, PROVIDER_KEY, Serving, Signals, Socket},
-    state::StateArgs,
+    state::{StateArgs, StateDir},
 };
 
 const PROVIDERS_ADDRESS: &str = "127.0.0.1:7416";
@@ -205,8 +205,9 @@ pub async fn run(service: Service) -> anyhow::Result<()> {
 async fn start(service: Service, socket: &mut Option<Socket>, lifecycle: &Lifecycle) -> anyhow::Result<String> {
     let cipher = || process::keys(ENCRYPTION_KEY).map(Cipher::new);
     match service {
-        Service::Registry { common, tables, builtins, net_guard, settings } => {
+        Service::Registry { common, tables, builtins, net_guard, mut settings } => {
             let mut this = Process::new(Role::Registry, common, lifecycle).await?;
+            settings.files.files = settings.files.files.or_else(|| Some(StateDir::find(None).ok()?.files()));
             let (builtins, admin_key) = (builtins.manifests()?, process::admin_key()?);
             let (admin_key, database) = (admin_key.as_deref(), tables.database(lifecycle).await?);
             let supervisor = Arc::new(this.mesh.supervisor.clone());

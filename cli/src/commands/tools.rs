@@ -30,6 +30,7 @@ pub async fn run(Args { all, query: AudienceQuery { format, audience, connection
         subject: audience.subject.unwrap_or_default(),
         roles: audience.roles,
         owner: audience.owner,
+        options: None,
     };
     let shown = sessions.list_tools(request).await?.into_inner();
     format.print(shown, |shown| print(&shown.tools, &shown.hidden_tools, &shown.capabilities, all))

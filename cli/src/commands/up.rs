@@ -108,6 +108,7 @@ async fn start(
         let dir = args.registry.capabilities.insert(state.capabilities());
         fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
     }
+    args.registry.files.files.get_or_insert_with(|| state.files());
 
     let (mesh_key, provider_key) = (Keys::random(), Keys::random());
     let (host, tls) = args.serving.host((&mesh_key, Some(&provider_key)), MeshFiles::default(), lifecycle).await?;

@@ -80,10 +80,17 @@ const RPCS: &[(&str, &str)] = &[
     ("registry.v1.EventService/ListDeliveries",                "admin viewer owner"),
     ("registry.v1.EventService/RetryDelivery",                 "admin owner"),
     ("registry.v1.EventService/StreamEvents",                  "admin viewer backend owner"),
+    ("registry.v1.FileService/DeleteFile",                     "admin backend subject"),
+    ("registry.v1.FileService/GetFile",                        "admin backend subject"),
+    ("registry.v1.FileService/ListFiles",                      "admin viewer backend owner subject"),
+    ("registry.v1.FileService/PutFile",                        "admin backend subject"),
+    ("registry.v1.FolderService/*",                            "mesh"),
     ("registry.v1.ItemService/*",                              "mesh"),
     ("registry.v1.MeshService/*",                              "mesh"),
     ("registry.v1.OpService/*",                                "mesh"),
     ("registry.v1.SessionService/CallTool",                    "admin backend subject"),
+    ("registry.v1.SessionService/CancelCall",                  "admin backend subject"),
+    ("registry.v1.SessionService/CheckListing",                "admin viewer backend owner subject"),
     ("registry.v1.SessionService/CloseSession",                "admin backend owner subject"),
     ("registry.v1.SessionService/CloseSessions",               "admin backend owner"),
     ("registry.v1.SessionService/Explain",                     "admin viewer backend owner subject"),
@@ -98,6 +105,9 @@ const RPCS: &[(&str, &str)] = &[
     ("registry.v1.SessionService/OpenSession",                 "admin backend subject"),
     ("registry.v1.SessionService/ReadResource",                "admin backend subject"),
     ("registry.v1.SessionService/RequestConnection",           "admin backend subject"),
+    ("registry.v1.SessionService/ResumeCall",                  "admin backend subject"),
+    ("registry.v1.SessionService/SearchTools",                 "admin viewer backend owner subject"),
+    ("registry.v1.SessionService/StartCall",                   "admin backend subject"),
     ("registry.v1.SessionService/StreamToolCall",              "admin backend subject"),
     ("registry.v1.UpkeepService/ExportTenant",                 "admin"),
     ("registry.v1.UpkeepService/PurgeTenant",                  "admin"),
@@ -177,6 +187,7 @@ struct Scene {
     session_id: String,
     call_id: String,
     pending_call_id: String,
+    background_call_id: String,
     key_id: String,
 }
 
@@ -187,9 +198,17 @@ impl Scene {
         let call = CallToolRequest { idempotency_key: random_token(), ..session.request("answer", json!({})) };
         let call_id = session.send(call).await.unwrap().call_id;
         let pending_call_id = session.call("guarded_run", json!({})).await.unwrap().call_id;
+        let background_call_id = session.start("answer", json!({})).await.unwrap().call_id;
         let dial = |service| Endpoint::new(format!("http://{}", mesh.address(service))).unwrap().connect_lazy();
         let channels = methods().iter().map(server).map(|service| (service, dial(service))).collect();
-        Self { channels, session_id: session.id, call_id, pending_call_id, key_id: spare_key(mesh).await.0 }
+        Self {
+            channels,
+            session_id: session.id,
+            call_id,
+            pending_call_id,
+            background_call_id,
+            key_id: spare_key(mesh).await.0,
+        }
     }
 
     fn values(&self) -> Value {
@@ -209,6 +228,7 @@ impl Scene {
             // A tenant reads the logs of its own capabilities only.
             "GetLogs" => values["capability_id"] = "own".into(),
             "GetApproval" | "ApproveCall" | "DenyCall" => values["call_id"] = self.pending_call_id.clone().into(),
+            "CancelCall" | "ResumeCall" => values["call_id"] = self.background_call_id.clone().into(),
             "PurgeTenant" => values["tenant"] = "gone".into(),
             _ => {}
         }

@@ -50,7 +50,8 @@ async fn ask(session: &Session, arguments: Value) -> String {
 }
 
 async fn fetch(session: &Session, call_id: &str, turn_id: &str) -> Result<GetCallResponse, Status> {
-    let request = GetCallRequest { call_id: call_id.into(), session_id: session.id.clone(), turn_id: turn_id.into() };
+    let request =
+        GetCallRequest { call_id: call_id.into(), session_id: session.id.clone(), turn_id: turn_id.into(), wait: None };
     Ok(session.client.clone().get_call(request).await?.into_inner())
 }
 

@@ -166,8 +166,22 @@ async fn only_a_success_in_this_turn_backs_a_claim(shape: Shape) {
 
 #[test]
 fn a_part_of_the_registry_uses_only_the_parts_before_it() {
-    let parts =
-        ["audit", "events", "catalogue", "tenants", "usage", "sessions", "identity", "approvals", "pipeline", "api"];
+    let parts = [
+        "audit",
+        "events",
+        "catalogue",
+        "tenants",
+        "usage",
+        "sessions",
+        "identity",
+        "approvals",
+        "background",
+        "pipeline",
+        "search",
+        "files",
+        "toolbox",
+        "api",
+    ];
     for (at, part) in parts.iter().enumerate() {
         let files =
             walkdir::WalkDir::new(repository("services/registry/src").join(part)).into_iter().map(Result::unwrap);

@@ -83,6 +83,9 @@ async fn the_reference_servers_from_npm_work_after_one_command_each() {
     let ids = "everything, memory, filesystem";
     let (acme, zeta) = (granted(&mesh, "acme", ids).await, granted(&mesh, "zeta", ids).await);
     assert_eq!(acme.ok("everything_echo", json!({"message": "hi"})).await, "Echo: hi");
+    // It runs only as an MCP task.
+    let report = acme.ok("everything_simulate-research-query", json!({"topic": "otters"})).await;
+    assert!(report.as_str().unwrap().contains("Research Report: otters"), "{report}");
 
     let file = json!({"path": "/state/a.txt"});
     acme.ok("filesystem_write_file", json!({"path": "/state/a.txt", "content": "ours"})).await;

@@ -77,7 +77,7 @@ async fn client_credentials_need_no_person(shape: Shape) {
     assert_eq!(accounts.seen("machineTokens").await, 1);
     assert_eq!(ann.ok("desk_write", json!({})).await, "machine", "it asks for the further scope by itself");
     accounts.control(json!({"forget": "accessTokens"})).await;
-    assert_eq!((whoami(&nobody).await, accounts.seen("machineTokens").await), (json!("machine"), json!(3)));
+    assert_eq!((whoami(&ann).await, accounts.seen("machineTokens").await), (json!("machine"), json!(3)));
     assert_eq!(reason(Backend::new(&mesh, &mesh.admin_key()).start("desk", "", "").await), Reason::InvalidInput);
 }
 

@@ -129,7 +129,7 @@ async fn a_call_that_ran_counts_once_and_outlives_the_audit_log(shape: Shape) {
         let call_id = ann.send(refund.clone()).await.unwrap().call_id;
         mesh.cli(&["approvals", "approve", &call_id]).await.success();
         ann.send(refund).await.unwrap();
-        let poll = GetCallRequest { call_id, session_id: ann.id.clone(), turn_id: "2".into() };
+        let poll = GetCallRequest { call_id, session_id: ann.id.clone(), turn_id: "2".into(), wait: None };
         ann.client.clone().get_call(poll).await.unwrap();
         mesh.owner_session(tenant).await.ok("crm_ping", json!({})).await;
     }

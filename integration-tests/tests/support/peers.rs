@@ -70,6 +70,44 @@ impl Drop for Server {
     }
 }
 
+/// An S3 server that checks signatures, with the bucket `files`.
+pub struct Bucket(Server);
+
+impl Bucket {
+    pub async fn start() -> Self {
+        let (dir, ports) = (scratch_dir(), Vec::from_iter((0..8).map(|_| Port::reserve())));
+        let credentials = json!([{"accessKey": "capmesh", "secretKey": PASSWORD}]);
+        let identities = json!([{"name": "capmesh", "credentials": credentials, "actions": ["Admin"]}]);
+        fs::write(dir.path().join("s3.json"), json!({"identities": identities}).to_string()).unwrap();
+        let flags = ["s3", "filer", "volume", "master"]
+            .into_iter()
+            .flat_map(|part| ["", ".grpc"].map(|kind| format!("-{part}.port{kind}")));
+        let flags = flags.zip(&ports).map(|(flag, port)| format!("{flag}={}", port.address().port()));
+        let fixed =
+            "weed server -s3 -s3.config=s3.json -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.volumeSizeLimitMB=64";
+        let command = fixed.split(' ').map(Into::into).chain(flags).collect();
+        let mut server = Server { dir, ports, command, running: None };
+        server.start().await;
+        let folder = format!("http://{}/buckets/files/", server.ports[2].address());
+        eventually("the bucket is made", async || {
+            http().post(&folder).send().await.is_ok_and(|made| made.status().is_success())
+        })
+        .await;
+        Self(server)
+    }
+
+    /// For a mesh that keeps its files here.
+    pub fn variables(&self) -> [(&'static str, String); 5] {
+        [
+            ("CAPMESH_FILES", "s3://files/mesh".into()),
+            ("AWS_ENDPOINT", format!("http://{}", self.0.ports[0].address())),
+            ("AWS_ALLOW_HTTP", "true".into()),
+            ("AWS_ACCESS_KEY_ID", "capmesh".into()),
+            ("AWS_SECRET_ACCESS_KEY", PASSWORD.into()),
+        ]
+    }
+}
+
 /// A CalDAV server. The user `owner` has the calendar `/owner/work/`, which `reader` can only read.
 pub struct Radicale(Server);
 

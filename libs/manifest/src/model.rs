@@ -258,6 +258,9 @@ pub struct ClaimGate {
 pub struct Transport {
     pub server: Server,
     pub timeout_s: Option<f64>,
+    /// A version is a digest of this model, so a newer key is left out unless it is used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub background_timeout_s: Option<f64>,
     /// `outcome: is_error`.
     pub outcome_by_is_error: bool,
     pub multiplex: bool,
@@ -269,6 +272,11 @@ pub struct Transport {
 }
 
 impl Transport {
+    /// Whether the server has its conversation's files in [`FILES_PATH`].
+    pub fn has_files(&self) -> bool {
+        matches!(&self.server, Server::Process(process) if process.sandbox.files)
+    }
+
     /// Without what has no bearing on which code gets a secret, or on where that code can send it.
     pub fn without_tuning(&self) -> Self {
         let mut server = self.server.clone();
@@ -335,6 +343,8 @@ pub struct Remote {
     pub send_context: bool,
 }
 
+pub const FILES_PATH: &str = "/files";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Sandbox {
@@ -344,6 +354,8 @@ pub struct Sandbox {
     pub allow_net: bool,
     pub workspace: bool,
     pub state: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub files: bool,
     /// `isolation: subject`.
     pub per_subject: bool,
     pub egress: Vec<EgressRule>,

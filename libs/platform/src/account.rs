@@ -57,6 +57,11 @@ impl Account {
         CURRENT.scope(RefCell::new(self), work)
     }
 
+    /// As [`Self::scope`], for work that does not wait, such as starting a task.
+    pub fn within<T>(self, work: impl FnOnce() -> T) -> T {
+        CURRENT.sync_scope(RefCell::new(self), work)
+    }
+
     /// Makes this [`Self::current`] for the rest of the scope.
     pub(crate) fn enter(self) {
         heavy::follow(&self.party);

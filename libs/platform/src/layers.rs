@@ -35,8 +35,9 @@ const OPEN_SERVICES: [&str; 2] = ["/grpc.health.v1.", "/grpc.reflection."];
 /// It is answered at once, so it needs no bound, and must get through under any load.
 const HEALTH_CHECK: &str = "/grpc.health.v1.Health/Check";
 /// What an agent loop waits for, and what must not wait behind a report. Every other RPC counts as management.
-const CALL_METHODS: [&str; 7] = [
+const CALL_METHODS: [&str; 8] = [
     "/capmesh.registry.v1.SessionService/",
+    "/capmesh.registry.v1.FileService/",
     "/capmesh.registry.v1.ApprovalService/ApproveCall",
     "/capmesh.registry.v1.ApprovalService/DenyCall",
     "/capmesh.registry.v1.UsageService/GetBudgets",

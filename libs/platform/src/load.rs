@@ -153,6 +153,12 @@ impl Place {
         held.grow(more)
     }
 
+    /// For a long stream, whose messages so far have been dealt with.
+    pub fn release_request(&self) {
+        let mut held = self.bytes.lock();
+        *held = held.shares().overdraw(held.party(), 0);
+    }
+
     /// Counts a large part of a response for as long as its bytes are kept, which is until the caller has read them.
     pub fn count_response(&self, frame: Frame<Bytes>) -> Frame<Bytes> {
         struct Unread {

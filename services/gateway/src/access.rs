@@ -7,13 +7,14 @@ use capmesh_platform::{
     cache::Cache,
     cipher::sha256_hex,
     client,
-    error::{Reason, exceeded, fail, reason_of},
+    error::{Reason, exceeded, fail, reason_named, reason_of},
     heavy,
     time::wire_duration,
 };
 use capmesh_proto::registry::v1::{
-    GetSessionRequest, GetSessionResponse, Key, OpenSessionRequest, RequestConnectionRequest,
-    session_service_client::SessionServiceClient,
+    CallToolRequest, CallToolResponse, CancelCallRequest, GetCallRequest, GetCallResponse, GetSessionRequest,
+    GetSessionResponse, Key, OpenSessionRequest, Outcome, RequestConnectionRequest, StartCallRequest,
+    file_service_client::FileServiceClient, session_service_client::SessionServiceClient,
 };
 use parking_lot::Mutex;
 use prost::Message;
@@ -36,7 +37,7 @@ const MAX_CONVERSATION_BYTES: usize = 256;
 
 #[derive(Clone)]
 pub struct Access {
-    client: Client,
+    link: Link,
     session: Session,
 }
 
@@ -89,7 +90,7 @@ impl Sessions {
         }
         let (kept, used) = held.entry(name).or_insert_with(|| (Kept::new(request, self.age), Instant::now()));
         *used = Instant::now();
-        Ok(Access { client: client!(SessionServiceClient, link), session: Session::Kept(kept.clone()) })
+        Ok(Access { link: link.clone(), session: Session::Kept(kept.clone()) })
     }
 }
 
@@ -114,26 +115,57 @@ impl Kept {
 impl Access {
     /// For a session that somebody else has opened.
     pub fn given(link: &Link, session_id: String) -> Self {
-        Self { client: client!(SessionServiceClient, link), session: Session::Given(session_id) }
+        Self { link: link.clone(), session: Session::Given(session_id) }
     }
 
     pub fn renewing(link: &Link, request: OpenSessionRequest, age: Duration) -> Self {
-        Self { client: client!(SessionServiceClient, link), session: Session::Kept(Kept::new(request, age)) }
+        Self { link: link.clone(), session: Session::Kept(Kept::new(request, age)) }
+    }
+
+    fn client(&self) -> Client {
+        client!(SessionServiceClient, self.link)
     }
 
     /// Runs an RPC in the session; again in a new one if that has ended, which the registry says before anything runs.
     pub async fn run<T, F: Future<Output = Result<T>>>(&self, rpc: impl Fn(Client, String) -> F) -> Result<T> {
         let kept = match &self.session {
-            Session::Given(id) => return rpc(self.client.clone(), id.clone()).await,
+            Session::Given(id) => return rpc(self.client(), id.clone()).await,
             Session::Kept(kept) => kept,
         };
-        let id = kept.id(self.client.clone(), "").await?;
-        match rpc(self.client.clone(), id.clone()).await {
+        let id = kept.id(self.client(), "").await?;
+        match rpc(self.client(), id.clone()).await {
             Err(status) if reason_of(&status) == Some(Reason::SessionExpired) => {
-                Box::pin(rpc(self.client.clone(), kept.id(self.client.clone(), &id).await?)).await
+                Box::pin(rpc(self.client(), kept.id(self.client(), &id).await?)).await
             }
             answer => answer,
         }
+    }
+
+    /// False also for a session that somebody else has opened.
+    pub fn keeps_spent_tools(&self) -> bool {
+        matches!(&self.session, Session::Kept(kept) if kept.request.options.as_ref().is_some_and(|it| it.keep_spent_tools))
+    }
+
+    pub fn files(&self) -> FileServiceClient<Link> {
+        client!(FileServiceClient, self.link)
+    }
+
+    /// Waits up to `wait` for an outcome. A success becomes a receipt in the turn.
+    pub async fn call(&self, call_id: &str, turn_id: &str, wait: Duration) -> Result<GetCallResponse> {
+        let get = |mut client: Client, session_id| async move {
+            let (call_id, turn_id, wait) = (call_id.into(), turn_id.into(), wire_duration(wait));
+            client.get_call(patient(GetCallRequest { call_id, session_id, turn_id, wait })).await
+        };
+        let call = self.run(get).await?.into_inner();
+        heavy::begin_if_large(call.result_json.len()).await;
+        Ok(call)
+    }
+
+    pub async fn cancel(&self, call_id: &str) -> Result<()> {
+        let cancel = |mut client: Client, session_id| async move {
+            client.cancel_call(CancelCallRequest { call_id: call_id.into(), session_id }).await
+        };
+        self.run(cancel).await.map(drop)
     }
 
     pub async fn listing(&self) -> Result<GetSessionResponse> {
@@ -156,4 +188,37 @@ impl Access {
 
 pub fn patient<T>(message: T) -> Request<T> {
     capmesh_platform::patient(message, LONGEST_WAIT)
+}
+
+/// Starts the call in the background.
+pub async fn start_call(mut client: Client, call: CallToolRequest) -> Result<CallToolResponse> {
+    let CallToolRequest { session_id, tool, arguments_json, turn_id, idempotency_key, capability_id, .. } = call;
+    let request = StartCallRequest {
+        session_id,
+        tool,
+        arguments_json,
+        turn_id,
+        idempotency_key,
+        capability_id,
+        timeout: None,
+        client_capabilities_json: call.client_capabilities_json,
+    };
+    Ok(client.start_call(patient(request)).await?.into_inner().call.unwrap_or_default())
+}
+
+/// What the call itself would have given, had it waited.
+pub fn as_response(call: GetCallResponse) -> Result<CallToolResponse> {
+    let GetCallResponse { call_id, outcome, result_json, code, message, stored_result_id, .. } = call;
+    match reason_named(&call.reason) {
+        Some(reason) if outcome == i32::from(Outcome::Unspecified) => Err(fail(reason, message)),
+        _ => Ok(CallToolResponse {
+            call_id,
+            outcome,
+            result_json,
+            code,
+            message,
+            stored_result_id,
+            ..Default::default()
+        }),
+    }
 }

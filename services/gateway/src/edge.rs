@@ -12,7 +12,8 @@ use url::{Host, Url};
 
 use crate::{Gateway, Settings, problem::Problem, sign_in::METADATA_PATH};
 
-const EXPOSED: &str = "mcp-session-id, www-authenticate, retry-after, location, capmesh-call-id, idempotent-replayed";
+const EXPOSED: &str =
+    "mcp-session-id, www-authenticate, retry-after, location, etag, capmesh-call-id, idempotent-replayed";
 
 /// The origin at which this request's client sees the gateway, without a final slash.
 #[derive(Clone)]
@@ -33,7 +34,9 @@ pub async fn guard(State(gateway): State<Arc<Gateway>>, mut request: Request, ne
     let mut response = match request.headers().get(ACCESS_CONTROL_REQUEST_HEADERS) {
         asked if request.method() == Method::OPTIONS => {
             let asked = asked.cloned().unwrap_or(HeaderValue::from_static("authorization"));
-            (StatusCode::NO_CONTENT, [(ACCESS_CONTROL_ALLOW_HEADERS, asked)]).into_response()
+            let methods = HeaderValue::from_static("GET, POST, PUT, DELETE");
+            (StatusCode::NO_CONTENT, [(ACCESS_CONTROL_ALLOW_HEADERS, asked), (ACCESS_CONTROL_ALLOW_METHODS, methods)])
+                .into_response()
         }
         _ => next.run(request).await,
     };

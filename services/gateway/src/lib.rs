@@ -13,6 +13,7 @@ mod listener;
 mod load;
 mod mcp;
 mod openapi;
+mod options;
 mod problem;
 mod raw;
 mod rest;
@@ -37,6 +38,7 @@ use capmesh_proto::{
 };
 pub use edge::origin;
 pub use mcp::stdio::serve as serve_stdio;
+pub use options::from_query as options_from_query;
 use tokio::net::TcpListener;
 use url::Url;
 
@@ -113,7 +115,7 @@ pub async fn start(settings: Settings, tls: Tls, mesh: &Mesh, providers: &Link) 
         .merge(callback::routes())
         .route("/mcp", post(mcp::http::post))
         .route("/mcp/{capability}", post(mcp::http::post))
-        .route("/api/plugins/{capability}/capabilities/{tool}", post(rest::call))
+        .merge(rest::routes())
         .route("/api/openapi.json", get(openapi::document))
         .route(sign_in::METADATA_PATH, get(sign_in::metadata))
         .route(&format!("{}/{{*resource}}", sign_in::METADATA_PATH), get(sign_in::metadata))

@@ -50,7 +50,11 @@ pub async fn document(
 
 fn path(tool: &Tool) -> String {
     let [id, name] = [&tool.capability_id, &tool.declared_name].map(|part| utf8_percent_encode(part, RESERVED));
-    format!("/api/plugins/{id}/capabilities/{name}")
+    if tool.capability_id.is_empty() {
+        format!("/api/tools/{name}")
+    } else {
+        format!("/api/plugins/{id}/capabilities/{name}")
+    }
 }
 
 fn operation(tool: &Tool, schemas: &mut Map<String, Value>) -> Value {
@@ -72,7 +76,7 @@ fn operation(tool: &Tool, schemas: &mut Map<String, Value>) -> Value {
         "requestBody": {"required": true, "content": keep("input", &tool.input_schema_json)},
         "responses": {
             "200": {"description": "The tool succeeded.", "content": keep("output", &tool.output_schema_json)},
-            "202": {"description": "The call waits for approval. The body has its `call_id`."},
+            "202": {"description": "The call waits for approval, or runs in the background. The body has its `call_id`."},
             "default": {"description": "The call was refused, or the tool failed.", "content": content("Error")},
         },
     })

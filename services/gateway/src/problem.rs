@@ -43,6 +43,7 @@ impl From<Status> for Problem {
             Reason::InvalidInput | Reason::LimitExceeded => (StatusCode::BAD_REQUEST, "invalid input"),
             Reason::QuotaExhausted => (StatusCode::TOO_MANY_REQUESTS, "quota_exhausted"),
             Reason::Conflict => (StatusCode::CONFLICT, "conflict"),
+            Reason::Cancelled => (StatusCode::CONFLICT, "cancelled"),
             Reason::CapabilityUnavailable | Reason::Overloaded | Reason::CheckFailed | Reason::ServiceUnavailable => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
             }

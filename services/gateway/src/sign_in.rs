@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Extension, Json,
+    body::Body,
     extract::{Request, State},
     http::{Extensions, HeaderMap, StatusCode, Uri},
 };
@@ -21,10 +22,11 @@ use capmesh_proto::{
         GetIssuerRequest, GetIssuerResponse, Key, KeyKind, OpenSessionRequest, SignInRequest, SignInResponse,
     },
 };
+use futures::future::Either;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::{Gateway, Result, access::Access, edge::Base, load::read, problem::Problem};
+use crate::{Gateway, Result, access::Access, edge::Base, load::read, options, problem::Problem};
 
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 /// This only chooses the session. The registry checks the credential again in each RPC, so a revocation does not wait.
@@ -42,25 +44,50 @@ pub struct Known {
 }
 
 #[derive(Clone, Copy)]
-pub enum Surface {
-    Mcp,
+pub enum Surface<'a> {
+    /// With the one capability that the path names, if any.
+    Mcp(Option<&'a str>),
     Rest,
 }
 
-pub struct SignedIn {
+pub struct SignedIn<B = Vec<u8>> {
     pub key_id: String,
     pub access: Access,
     pub headers: HeaderMap,
-    pub body: Vec<u8>,
+    pub body: B,
 }
 
 impl Gateway {
-    pub async fn sign_in(&self, request: Request, surface: Surface) -> Result<SignedIn, Problem> {
+    pub async fn sign_in(&self, request: Request, surface: Surface<'_>) -> Result<SignedIn, Problem> {
+        let (SignedIn { key_id, access, headers, body }, place) = self.admitted(request, surface).await?;
+        let body = match body {
+            Either::Left(signed) => signed,
+            Either::Right(unread) => read(&place, unread).await?,
+        };
+        Ok(SignedIn { key_id, access, headers, body })
+    }
+
+    /// For a body of any size. A signed one has been read whole, and so has the usual limit.
+    pub async fn sign_in_to_stream(&self, request: Request) -> Result<SignedIn<Body>, Problem> {
+        let (SignedIn { key_id, access, headers, body }, _) = self.admitted(request, Surface::Rest).await?;
+        let body = match body {
+            Either::Left(signed) => signed.into(),
+            Either::Right(unread) => unread,
+        };
+        Ok(SignedIn { key_id, access, headers, body })
+    }
+
+    async fn admitted(
+        &self,
+        request: Request,
+        surface: Surface<'_>,
+    ) -> Result<(SignedIn<Either<Vec<u8>, Body>>, Arc<Place>), Problem> {
         let (request, body) = request.into_parts();
         let headers = request.headers;
         let authorization = header(&headers, "authorization").unwrap_or_default();
         // Only a signature needs the body of someone who is still unknown.
-        let (known, body) = if authorization.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("sigv1 ")) {
+        let (known, place, body) = if authorization.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("sigv1 "))
+        {
             let anonymous = self.load.admit_anonymous()?;
             let body = read(&anonymous, body).await?;
             let signed = SignInRequest {
@@ -70,22 +97,30 @@ impl Gateway {
                 body_sha256: sha256_hex(&body),
             };
             let known = self.check(signed).await?;
-            self.admit(&known, Purpose::Calls, &request.extensions)?.count_request(body.len())?;
-            (known, body)
+            let place = self.admit(&known, Purpose::Calls, &request.extensions)?;
+            place.count_request(body.len())?;
+            (known, place, Either::Left(body))
         } else {
             let known = self.check_bearer(authorization).await?;
-            let body = read(&*self.admit(&known, Purpose::Calls, &request.extensions)?, body).await?;
-            (known, body)
+            let place = self.admit(&known, Purpose::Calls, &request.extensions)?;
+            (known, place, Either::Right(body))
         };
         let Known { key, user_id, link, .. } = &*known;
+        let mut options = options::from_query(request.uri.query().unwrap_or_default())?;
+        if let (Some(options), Surface::Mcp(Some(only))) = (&mut options, surface) {
+            options.capabilities = vec![only.into()];
+        }
         let access = match header(&headers, "capmesh-session")? {
-            id if !id.is_empty() => Access::given(link, id),
-            _ => {
-                let conversation = header(&headers, "capmesh-conversation")?;
-                self.sessions.access(link, key, session_for(key, user_id.clone(), surface, conversation)?)?
+            id if id.is_empty() => {
+                let session = session_for(key, user_id.clone(), surface, header(&headers, "capmesh-conversation")?)?;
+                self.sessions.access(link, key, OpenSessionRequest { options, ..session })?
             }
+            _ if options.is_some() => {
+                return Err(invalid("a Capmesh-Session has the options that it was opened with").into());
+            }
+            id => Access::given(link, id),
         };
-        Ok(SignedIn { key_id: key.id.clone(), access, headers, body })
+        Ok((SignedIn { key_id: key.id.clone(), access, headers, body }, place))
     }
 
     async fn check(&self, request: SignInRequest) -> Result<Arc<Known>> {
@@ -124,7 +159,7 @@ fn session_for(key: &Key, user_id: String, surface: Surface, conversation: Strin
     }
     // The registry makes a machine of an `api_key:` subject's key, whatever this says.
     let kind = match surface {
-        Surface::Mcp => "ai",
+        Surface::Mcp(_) => "ai",
         Surface::Rest if owner => "operator",
         Surface::Rest => "user",
     };

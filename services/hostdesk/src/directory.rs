@@ -36,6 +36,10 @@ impl Directory {
         Ok(Self(peers))
     }
 
+    pub fn named(&self, name: &str) -> Option<&Peer> {
+        self.0.iter().find(|peer| peer.listed.name == name)
+    }
+
     pub fn offering(&self, op: &str) -> Option<&Peer> {
         self.0.iter().find(|peer| peer.listed.ops.iter().any(|offered| offered == op))
     }

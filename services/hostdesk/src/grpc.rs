@@ -31,4 +31,10 @@ impl HostdeskService for Desk {
         let unmet = self.unmet(&request.tenant, &request.requirements).await?;
         Ok(Response::new(CheckRequirementsResponse { unmet }))
     }
+
+    async fn embed(&self, request: Request<EmbedRequest>) -> Reply<EmbedResponse> {
+        let EmbedRequest { tenant, texts } = from_mesh(request)?;
+        account::charge(&tenant)?;
+        self.embeddings(tenant, texts).await.map(Response::new)
+    }
 }

@@ -6,6 +6,7 @@
 mod connectors;
 mod core_ops;
 mod directory;
+mod embeddings;
 mod grpc;
 mod listing;
 mod ops;
@@ -53,6 +54,8 @@ pub struct Provider {
 struct Desk {
     mesh: Mesh,
     directory: Directory,
+    /// The name of the shipped providers in the directory.
+    shipped: Option<String>,
     owner_host_ops: Vec<String>,
 }
 
@@ -60,6 +63,7 @@ struct Desk {
 pub fn build(settings: Settings, shipped: Option<Provider>, mesh: &Mesh, routes: &mut Routes) -> anyhow::Result<()> {
     let mut upkeep =
         upkeep::Upkeep { shipped: shipped.as_ref().map(|shipped| shipped.link.clone()), outside: Vec::new() };
+    let name = shipped.as_ref().map(|shipped| shipped.name.clone());
     let mut peers: Vec<_> = shipped.into_iter().map(|shipped| Peer::new(shipped, SHIPPED_TIMEOUT)).collect();
     for listing in settings.outside_providers.iter().filter(|listing| !listing.is_blank()) {
         let (provider, timeout) = listing.read()?;
@@ -67,7 +71,8 @@ pub fn build(settings: Settings, shipped: Option<Provider>, mesh: &Mesh, routes:
         peers.push(Peer::new(provider, timeout));
     }
     route!(routes, UpkeepServiceServer, upkeep);
-    let desk = Desk { mesh: mesh.clone(), directory: Directory::new(peers)?, owner_host_ops: settings.owner_host_ops };
+    let directory = Directory::new(peers)?;
+    let desk = Desk { mesh: mesh.clone(), directory, shipped: name, owner_host_ops: settings.owner_host_ops };
     route!(routes, HostdeskServiceServer, desk);
     Ok(())
 }

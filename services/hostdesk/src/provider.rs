@@ -88,6 +88,10 @@ impl Peer {
             context: Some(CallContext { lineage: None, ..call.context.clone() }),
             restricted,
         };
+        self.send(request).await
+    }
+
+    pub async fn send(&self, request: InvokeRequest) -> Reply {
         let mut provider = client!(ProviderServiceClient, self.listed.link);
         let response = ask(&self.in_flight, self.timeout, request, |request| provider.invoke(request)).await;
         match response.map_err(|cause| self.unavailable(cause))?.reply {

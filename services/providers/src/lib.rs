@@ -7,6 +7,7 @@ mod calendar;
 mod connectors;
 mod conversations;
 mod corpus;
+mod embeddings;
 mod fault;
 mod grpc;
 mod http;

@@ -1,15 +1,17 @@
 //! The registry is one service, made of parts that each own their state and their SQL.
 //!
 //! [`build`] makes them in order, and a part uses only those before it: [`audit`], [`vault`], [`events`], [`catalogue`],
-//! [`tenants`], [`usage`], [`sessions`], [`identity`], [`approvals`], [`records`] and [`pipeline`].
-//! [`api`] and [`upkeep`] serve them over gRPC.
+//! [`tenants`], [`usage`], [`sessions`], [`identity`], [`approvals`], [`records`], [`background`], [`pipeline`],
+//! [`search`], [`files`] and [`toolbox`]. [`api`] and [`upkeep`] serve them over gRPC.
 
 mod api;
 mod approvals;
 mod audit;
+mod background;
 mod cache;
 mod catalogue;
 mod events;
+mod files;
 mod identity;
 mod input;
 mod invalidation;
@@ -20,10 +22,12 @@ mod pipeline;
 mod reader;
 mod records;
 mod retention;
+mod search;
 mod sessions;
 mod signals;
 mod stored;
 mod tenants;
+mod toolbox;
 mod upkeep;
 mod usage;
 mod vault;
@@ -40,20 +44,25 @@ use capmesh_platform::{
     sweep,
 };
 
+pub use crate::files::Location as FilesLocation;
 use crate::{
     api::Registry,
     approvals::Approvals,
     audit::Audit,
+    background::Background,
     catalogue::Catalogue,
     events::Events,
+    files::Files,
     identity::{Identity, Issuer},
     invalidation::Invalidation,
     peers::Peers,
     pipeline::Pipeline,
     records::Records,
+    search::Search,
     sessions::Sessions,
     stored::Stored,
     tenants::Tenants,
+    toolbox::Toolbox,
     usage::Usage,
     vault::Vault,
 };
@@ -85,6 +94,8 @@ pub struct Settings {
     pub approval_ttl: Duration,
     #[command(flatten)]
     pub events: events::Settings,
+    #[command(flatten)]
+    pub files: files::Settings,
 }
 
 /// What most parts need. Clones share everything.
@@ -128,13 +139,23 @@ pub async fn build(
     let identity = Identity::new(&base, tenants.clone(), sessions.clone(), issuer, settings.tenant_keys);
     let approvals = Approvals::new(&base, events.clone(), sessions.clone(), settings.approval_ttl, idempotency_ttl);
     let pipeline = Pipeline::new(&base, events.clone(), &catalogue, &sessions, &approvals, supervisor, idempotency_ttl);
+    let (search, files) = (Search::new(&base, sessions.clone()), Files::start(&base, settings.files));
+    let toolbox = Arc::new(Toolbox {
+        lifecycle: lifecycle.clone(),
+        catalogue: catalogue.clone(),
+        sessions: sessions.clone(),
+        search: search.clone(),
+        files: files.clone(),
+        approvals: approvals.clone(),
+        pipeline: pipeline.clone(),
+    });
     if let Some(secret) = admin_key {
         identity.adopt_admin_key(secret).await?;
     }
 
     let sweeps = [base.audit.sweeps(), Catalogue::sweeps(), sessions.sweeps(), Identity::sweeps()];
     let sweeps = sweeps.into_iter().flatten().chain([Stored::sweep(), Approvals::sweep(), Pipeline::sweep()]);
-    let sweeps = sweeps.chain(Usage::sweeps(retention.usage_retention)).chain([Records::sweep()]);
+    let sweeps = sweeps.chain(Usage::sweeps(retention.usage_retention)).chain([Records::sweep(), Background::sweep()]);
     sweep::start(lifecycle, base.pool.clone(), idempotency_ttl, sweeps.collect());
     // Apart, since these read whole tables.
     sweep::start(lifecycle, base.pool.clone(), Duration::MAX, events.sweeps().into());
@@ -154,6 +175,9 @@ pub async fn build(
         identity: identity.clone(),
         approvals,
         pipeline,
+        search,
+        files,
+        toolbox,
         listening,
     });
     watch_caches(registry.clone(), lifecycle);

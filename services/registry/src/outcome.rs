@@ -5,7 +5,7 @@ use capmesh_platform::{
     json::parse,
 };
 use capmesh_proto::registry::v1::{CallToolResponse, Outcome};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::Result;
 
@@ -74,6 +74,11 @@ pub fn judge(result_json: String, by_is_error: bool) -> CallToolResponse {
     }
 }
 
+/// An MCP result in the host's own words.
+pub fn host_result(data: Value) -> String {
+    json!({"content": [{"type": "text", "text": data.to_string()}], "structuredContent": data}).to_string()
+}
+
 /// The name in the audit log, such as `SUCCEEDED`.
 pub fn name(outcome: Outcome) -> &'static str {
     outcome.as_str_name().trim_start_matches("OUTCOME_")
@@ -111,8 +116,6 @@ fn word(value: &Value) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn text(data: Value) -> Value {

@@ -27,7 +27,7 @@ pub struct Retention {
 }
 
 /// Elsewhere 0 often means "for ever", and here it would erase everything.
-fn age(text: &str) -> Result<Duration, String> {
+pub fn age(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
         Ok(Duration::ZERO) => Err("it must be above 0; to keep everything, write 1000years".into()),
         parsed => parsed.map(|age| age.min(sweep::LONGEST_AGE)).map_err(|error| error.to_string()),

@@ -1,6 +1,6 @@
 //! One tool call, from the wait for a child until that child can no longer act for it.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use capmesh_manifest::Server;
 use capmesh_platform::{
@@ -10,7 +10,7 @@ use capmesh_platform::{
 };
 use capmesh_proto::{
     common::v1::{CallContext, Origin},
-    supervisor::v1::{Ended, TimedOut, invoke_response::Event},
+    supervisor::v1::{Ended, Progress, TimedOut, invoke_response::Event},
 };
 use serde_json::{Value, json, value::RawValue};
 use tokio::{
@@ -21,7 +21,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::{
-    mcp::{Fault, Params, Reply, listing},
+    mcp::{
+        Connection, Fault, Params, Reply, Request, listing,
+        task::{self, Task},
+    },
     pool::{Lease, Pool},
     session,
     spec::Spec,
@@ -57,6 +60,7 @@ pub struct Call {
     pub progress: bool,
     pub listing_digest: String,
     pub pinned: bool,
+    pub as_task: bool,
     pub events: mpsc::Sender<Event>,
     pub stop: Stop,
 }
@@ -107,6 +111,7 @@ impl Call {
             attempts += 1;
             let lease = self.unless_given_up(pool.lease(&self.spec, deadline)).await??;
             let outcome = match self.check_listing(&lease, deadline).await {
+                Ok(()) if lease.child.handle.files.is_some() => Box::pin(self.among_files(&lease)).await,
                 Ok(()) => self.traced(&lease).await,
                 Err(fault) => Err(fault.into()),
             };
@@ -133,6 +138,20 @@ impl Call {
         }
     }
 
+    /// After any failure the child goes, and with it a folder that may no longer agree with the conversation's files.
+    async fn among_files(&self, lease: &Lease) -> Result<String, Failure> {
+        let handle = &lease.child.handle;
+        let Some(files) = &handle.files else { return self.traced(lease).await };
+        let unless_in_step = handle.connection.outdated.drop_guard_ref();
+        self.unless_given_up(files.fetch(&self.context)).await??;
+        let result = self.traced(lease).await?;
+        let changes = files.store(&self.context, &self.spec.capability.key.id).await;
+        if changes.is_complete() {
+            unless_in_step.disarm();
+        }
+        Ok(changes.note_in(result, &self.spec.redactor).await)
+    }
+
     /// A child cannot reach a collector, so this span stands for its work, and its host ops hang on it.
     async fn traced(&self, lease: &Lease) -> Result<String, Failure> {
         let span = trace::mcp_span("client", None, "tools/call", &self.tool);
@@ -151,30 +170,19 @@ impl Call {
             lease.retire();
             Fault::unavailable(error)
         })?;
-        let (sink, mut progress) = self.progress.then(|| mpsc::channel(PROGRESS_QUEUE)).unzip();
-        let params = self.params(binding.as_ref().map(|binding| binding.token.as_str()));
-        let mut request = handle.connection.request("tools/call", params, sink);
-
-        let answer = loop {
-            tokio::select! {
-                biased;
-                () = sleep_until(deadline) => {
-                    self.emit(Event::TimedOut(TimedOut {}));
-                    break Err(Fault::new(Reason::Timeout, format!("the tool gave no answer within {:?}", self.timeout)));
-                }
-                fault = self.given_up(&self.stop.cancelled) => break Err(fault),
-                Some(step) = async { progress.as_mut()?.recv().await } => if self.events.capacity() > RESERVED_EVENTS {
-                    self.emit(Event::Progress(step));
-                },
-                reply = request.reply() => break Ok(reply),
-            }
-        };
+        let token = binding.as_ref().map(|binding| binding.token.as_str());
+        let (answer, mut request, task) = self.exchange(&handle.connection, token, deadline).await;
         binding.iter().for_each(|binding| binding.over.cancel());
         let dispatched = request.abandon();
         let mut must_end = false;
         if let (Err(fault), true) = (&answer, dispatched) {
-            request.cancel(&fault.message);
-            if !handle.remote {
+            match &task {
+                Some(task) => request = task.cancel(),
+                None => request.cancel(&fault.message),
+            }
+            if handle.remote && task.is_some() {
+                let _ = timeout(GRACE, request.reply()).await;
+            } else if !handle.remote {
                 let answered = timeout(GRACE, request.reply()).await.is_ok();
                 // Even a child that has answered may still be at work, and its next op would pass for another call's.
                 must_end = !answered || self.spec.one_call_at_a_time();
@@ -217,8 +225,63 @@ impl Call {
         Ok(result)
     }
 
-    fn params(&self, call_token: Option<&str>) -> Params {
-        let mut params = Params::default().with("name", &*self.tool);
+    /// Gives the answer, the request that has asked for it, and the task if the server has made one.
+    async fn exchange<'a>(
+        &self,
+        connection: &'a Arc<Connection>,
+        call_token: Option<&str>,
+        deadline: Instant,
+    ) -> (Result<Reply, Fault>, Request, Option<Task<'a>>) {
+        let (sink, mut progress) = self.progress.then(|| mpsc::channel(PROGRESS_QUEUE)).unzip();
+        let call = |as_task| connection.request("tools/call", self.params(call_token, as_task), sink.clone());
+        let answers = self.input_responses.as_deref();
+        let (resumed, update) =
+            self.request_state.as_ref().and_then(|state| Task::resumed(connection, state, answers)).unzip();
+        let mut request = update.unwrap_or_else(|| call(self.as_task));
+        let mut answer = self.attend(request.reply(), &mut progress, deadline).await;
+        if !self.as_task && resumed.is_none() && answer.as_ref().is_ok_and(|it| task::is_demanded(connection, it)) {
+            request = call(true);
+            answer = Box::pin(self.attend(request.reply(), &mut progress, deadline)).await;
+        }
+        let task = match &answer {
+            Ok(reply @ Reply::Result(_)) => resumed.or_else(|| Task::made_by(connection, reply, self.as_task)),
+            _ => None,
+        };
+        if let Some(task) = &task {
+            request.keep_progress(sink.clone());
+            // A status message has no number, and a caller that streams progress counts on those.
+            let result = Box::pin(task.follow(sink.filter(|_| self.spec.background)));
+            answer = Box::pin(self.attend(result, &mut progress, deadline)).await;
+        }
+        (answer, request, task)
+    }
+
+    /// Passes progress on until there is a reply, or no reason to wait for one.
+    async fn attend(
+        &self,
+        reply: impl Future<Output = Reply>,
+        progress: &mut Option<mpsc::Receiver<Progress>>,
+        deadline: Instant,
+    ) -> Result<Reply, Fault> {
+        let mut reply = pin!(reply);
+        loop {
+            tokio::select! {
+                biased;
+                () = sleep_until(deadline) => {
+                    self.emit(Event::TimedOut(TimedOut {}));
+                    return Err(Fault::new(Reason::Timeout, format!("the tool gave no answer within {:?}", self.timeout)));
+                }
+                fault = self.given_up(&self.stop.cancelled) => return Err(fault),
+                Some(step) = async { progress.as_mut()?.recv().await } => if self.events.capacity() > RESERVED_EVENTS {
+                    self.emit(Event::Progress(step));
+                },
+                reply = &mut reply => return Ok(reply),
+            }
+        }
+    }
+
+    fn params(&self, call_token: Option<&str>, as_task: bool) -> Params {
+        let mut params = Params { as_task, ..Params::default().with("name", &*self.tool) };
         params.verbatim.insert("arguments".into(), self.arguments.clone());
         params.verbatim.extend(self.input_responses.clone().map(|responses| ("inputResponses".into(), responses)));
         params.fields.extend(self.request_state.clone().map(|state| ("requestState".to_owned(), state.into())));

@@ -9,6 +9,7 @@ use tokio::{
 };
 
 use crate::{
+    files::Files,
     mcp::{
         Agreed, Connection, Era, Fault,
         listing::{self, Tools},
@@ -23,6 +24,7 @@ const REMOTE_LIST_AGE: Duration = Duration::from_secs(5);
 pub struct Handle {
     pub connection: Arc<Connection>,
     pub relay: Option<Arc<Relay>>,
+    pub files: Option<Files>,
     pub remote: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The supervisor's directory: state, workspaces and unpacked packages.
+//! The supervisor's directory: state, workspaces, copies of conversations' files, and unpacked packages.
 //!
 //! Each of these is `<kind>/<group>/<name>/data`. A child sees only `data`. The directory around it carries a lock
 //! while it is in use, also against other supervisors on a shared volume, and its mtime is the last use.
@@ -17,11 +17,13 @@ use std::{
 use capmesh_platform::capability::{CapabilityKey, origin_name};
 use tempfile::TempDir;
 use tokio::task::spawn_blocking;
+use uuid::Uuid;
 
 use crate::spec::digest;
 
 const STATE: &str = "state";
 const WORKSPACES: &str = "workspaces";
+const COPIES: &str = "copies";
 const PACKAGES: &str = "packages";
 const SOCKETS: &str = "sockets";
 const WANTED: &str = "wanted";
@@ -41,6 +43,15 @@ impl FolderName {
         let kind = if swept { WORKSPACES } else { STATE };
         let name = format!("{}{}", prefix(tenant), hex::encode(&digest(whose.iter().copied())[..16]));
         Self([kind, &group(capability), &name].iter().collect())
+    }
+
+    /// For one child's copy of a conversation's files. It goes with the child.
+    pub fn for_copy(capability: &CapabilityKey, tenant: &str) -> Self {
+        Self([COPIES, &group(capability), &format!("{}{}", prefix(tenant), Uuid::new_v4().simple())].iter().collect())
+    }
+
+    pub fn is_copy(&self) -> bool {
+        self.0.starts_with(COPIES)
     }
 
     /// The same for all folders of one tenant, and for no other's.
@@ -79,6 +90,13 @@ pub struct Held {
     wanted: Option<PathBuf>,
 }
 
+impl Held {
+    /// Removes the folder, which no child may be using.
+    pub async fn remove(self) -> io::Result<()> {
+        spawn_blocking(move || remove_tree(&self.data.with_file_name(""))).await?
+    }
+}
+
 /// Resolves when another supervisor waits for one of the folders: their calls have moved there.
 pub async fn wanted(held: &[Held]) {
     let marks: Vec<_> = held.iter().filter_map(|held| held.wanted.as_ref()).collect();
@@ -107,7 +125,7 @@ pub struct Folders {
 impl Folders {
     pub fn open(dir: &Path) -> io::Result<Self> {
         fs::create_dir_all(dir)?;
-        for kind in [STATE, WORKSPACES, PACKAGES, SOCKETS] {
+        for kind in [STATE, WORKSPACES, COPIES, PACKAGES, SOCKETS] {
             private_dir(&dir.join(kind))?;
         }
         let root = dir.canonicalize()?;
@@ -153,12 +171,13 @@ impl Folders {
         TempDir::new_in(self.root.join(SOCKETS))
     }
 
-    /// Removes the workspaces and packages that nobody has used for their time, and sockets that a crash left.
+    /// Removes the workspaces and packages that nobody has used for their time, and what a crash has left behind.
     pub async fn sweep(&self, workspace_ttl: Duration) {
         let root = self.root.clone();
         let swept = spawn_blocking(move || {
             let groups = |kind, ttl| entries(&root.join(kind)).map(move |group| (group, ttl));
             let all = groups(WORKSPACES, workspace_ttl).chain(groups(PACKAGES, PACKAGE_TTL));
+            let all = all.chain(groups(COPIES, LOCK_WAIT));
             for (group, ttl) in all.chain([(root.join(SOCKETS), PACKAGE_TTL)]) {
                 for folder in entries(&group) {
                     if let Err(error) = remove_unused(&folder, ttl) {
@@ -170,28 +189,26 @@ impl Folders {
         let _ = swept.await;
     }
 
-    /// A tenant's state directories and workspaces, of every capability that has left any.
+    /// A tenant's writable folders, of every capability that has left any.
     pub fn of_tenant(&self, tenant: &str) -> Vec<FolderName> {
         let prefix = prefix(tenant);
         self.all().filter(|name| name.parts()[2].starts_with(&prefix)).collect()
     }
 
-    /// Every state directory and workspace. Blocks.
+    /// Every writable folder. Blocks.
     pub fn all(&self) -> impl Iterator<Item = FolderName> {
-        names(&self.root, STATE).chain(names(&self.root, WORKSPACES))
+        [STATE, WORKSPACES, COPIES].into_iter().flat_map(|kind| names(&self.root, kind))
     }
 
     pub async fn remove(&self, name: &FolderName) -> io::Result<()> {
-        let (held, folder) = (self.writable(name).await?, self.path(name));
-        spawn_blocking(move || remove_tree(&folder).map(|()| drop(held))).await?
+        self.writable(name).await?.remove().await
     }
 
     /// Removes a capability's state and workspaces.
     pub async fn purge(&self, capability: &CapabilityKey) -> io::Result<()> {
         for kind in [STATE, WORKSPACES] {
             for folder in entries(&self.root.join(kind).join(group(capability))) {
-                let held = hold(folder.clone(), File::try_lock).await?;
-                spawn_blocking(move || remove_tree(&folder).map(|()| drop(held))).await??;
+                hold(folder, File::try_lock).await?.remove().await?;
             }
         }
         Ok(())

@@ -190,7 +190,7 @@ fn parse_call(request: InvokeRequest, events: mpsc::Sender<Event>, folders: &Fol
     let context = request.context.unwrap_or_default();
     let responses = Some(request.input_responses_json).filter(|text| !text.is_empty());
     Ok(Call {
-        spec: Arc::new(Spec::serving(request.target, &context, folders)?),
+        spec: Arc::new(Spec::serving(request.target, &context, folders)?.in_background(request.background)),
         context,
         tool: request.tool,
         arguments: verbatim("arguments_json", request.arguments_json)?,
@@ -202,6 +202,7 @@ fn parse_call(request: InvokeRequest, events: mpsc::Sender<Event>, folders: &Fol
         progress: request.progress,
         listing_digest: request.listing_digest,
         pinned: request.pinned,
+        as_task: request.as_task,
         events,
         stop: Stop::default(),
     })

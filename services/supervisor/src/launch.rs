@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, pin::pin, process::ExitStatus, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
-use capmesh_manifest::{OpenApi, Process, Server};
+use capmesh_manifest::{FILES_PATH, OpenApi, Process, Server};
 use capmesh_platform::{
     Link, Mesh,
     error::Reason,
@@ -24,7 +24,8 @@ use crate::{
     child::{Child, Handle},
     disk::Disk,
     egress::{self, Proxy},
-    folders::{self, Held},
+    files::Files,
+    folders::{self, FolderName, Held},
     logs::{Journal, Logs},
     mcp::{Connection, Era, Fault, Outgoing, stdio},
     once::Runner,
@@ -56,6 +57,7 @@ pub struct Launcher {
     logs: Arc<Logs>,
     guard: NetGuard,
     hostdesk: Link,
+    registry: Link,
     /// For the commands of `sandbox.run`.
     run_places: Shares,
     /// By version.
@@ -85,6 +87,7 @@ impl Launcher {
             logs,
             guard,
             hostdesk: mesh.hostdesk.clone(),
+            registry: mesh.registry.clone(),
             eras: Cache::new(KNOWN_ERAS),
         }
     }
@@ -128,7 +131,8 @@ impl Launcher {
 
     async fn connect(&self, spec: &Arc<Spec>) -> anyhow::Result<Handle> {
         let (connection, queue) = Connection::new(Journal::new(self.logs.clone(), spec.clone()));
-        let mut handle = Handle { connection, relay: None, remote: spec.capability.manifest.process().is_none() };
+        let remote = spec.capability.manifest.process().is_none();
+        let mut handle = Handle { connection, relay: None, files: None, remote };
         match &spec.capability.manifest.transport.server {
             Server::Process(process) => self.spawn(spec, process, &mut handle, queue).await?,
             Server::Remote(server) => {
@@ -147,9 +151,25 @@ impl Launcher {
     ) -> anyhow::Result<()> {
         let sandbox = self.sandbox.clone().map_err(anyhow::Error::msg)?;
         let mut limits = self.settings.limits(process.sandbox.limits);
-        let sizes = spec.folders().map(|name| self.disk.most_mb(name)).collect::<anyhow::Result<Vec<_>>>()?;
+        if process.sandbox.files && process.sandbox.limits.workspace_mb.is_none() {
+            limits.folder_mb = self.settings.max_workspace_mb;
+        }
+        let copy = FolderName::for_copy(&spec.capability.key, &spec.tenant);
+        let copy = Some(copy).filter(|_| process.sandbox.files && !spec.describing);
+        let sizes =
+            spec.folders().chain(&copy).map(|name| self.disk.most_mb(name)).collect::<anyhow::Result<Vec<_>>>()?;
         limits.folder_mb = sizes.into_iter().flatten().max().unwrap_or(u64::MAX).min(limits.folder_mb);
         let (mut mounts, held) = self.mounts(spec, process).await?;
+        let copy = match copy {
+            Some(name) => Some(self.disk.folders.writable(&name).await.context("cannot make its folder of files")?),
+            None => None,
+        };
+        if let Some(Held { data, .. }) = &copy {
+            mounts.push(Mount::Writable { source: data.clone(), target: FILES_PATH.into() });
+            handle.files = Some(Files::new(data, limits.folder_mb, self.registry.clone())?);
+        } else if process.sandbox.files {
+            mounts.push(Mount::Scratch { target: FILES_PATH.into() });
+        }
         let mut env = environment(spec, process);
         if !process.sandbox.host_ops.is_empty() {
             let (dir, closed) = (self.disk.folders.socket_dir()?, handle.connection.closed.clone());
@@ -194,7 +214,14 @@ impl Launcher {
         tokio::spawn(connection.hang_up.clone().run_until_cancelled_owned(stdio::write(queue, stdin)));
         readers.spawn(stdio::read(connection.clone(), stdout));
         readers.spawn(connection.journal.clone().follow_stderr(stderr));
-        tokio::spawn(supervise(sandbox, running, readers, held, connection.clone(), connection.journal.tenant()));
+        tokio::spawn(supervise(
+            sandbox,
+            running,
+            readers,
+            (held, copy),
+            connection.clone(),
+            connection.journal.tenant(),
+        ));
         Ok(())
     }
 
@@ -242,7 +269,7 @@ async fn supervise(
     sandbox: Arc<Sandbox>,
     mut running: Running,
     readers: JoinSet<()>,
-    held: Vec<Held>,
+    (held, copy): (Vec<Held>, Option<Held>),
     connection: Arc<Connection>,
     mut tenant: watch::Receiver<String>,
 ) {
@@ -293,6 +320,11 @@ async fn supervise(
     connection.close(Fault::crashed(connection.journal.with_last_words(cause)));
     hang_up.cancel();
     drop(held);
+    if let Some(copy) = copy
+        && let Err(error) = copy.remove().await
+    {
+        tracing::warn!(%error, "cannot remove a child's copy of a conversation's files");
+    }
     gone.cancel();
 }
 

@@ -8,6 +8,7 @@ mod call;
 mod child;
 mod disk;
 mod egress;
+mod files;
 mod folders;
 mod grpc;
 mod launch;

@@ -19,7 +19,14 @@ pub struct Settings {
     /// Children and remote connections of one tenant
     #[arg(long, env = "CAPMESH_TENANT_CHILDREN", value_name = "N", default_value_t = 32, value_parser = count())]
     pub tenant_children: usize,
-    /// The most that the memory limits of one tenant's children add up to
+    /// Children that serve background calls, beyond --max-children
+    #[arg(long, env = "CAPMESH_MAX_BACKGROUND_CHILDREN", value_name = "N", default_value_t = 64, value_parser = count())]
+    pub max_background_children: usize,
+    /// One tenant's share of those, beyond --tenant-children
+    #[arg(long, env = "CAPMESH_TENANT_BACKGROUND_CHILDREN", value_name = "N", default_value_t = 16)]
+    #[arg(value_parser = count())]
+    pub tenant_background_children: usize,
+    /// The most that the memory limits of one tenant's children add up to. Those for background calls have as much again
     #[arg(long, env = "CAPMESH_TENANT_MEMORY_MB", value_name = "MB", default_value_t = 16 << 10)]
     pub tenant_memory_mb: u64,
     /// The most that one tenant keeps in all its state directories and workspaces
@@ -52,7 +59,7 @@ pub struct Settings {
     /// The most that a manifest's `sandbox.limits.processes` gets; threads count
     #[arg(long, env = "CAPMESH_MAX_PROCESSES", value_name = "N", default_value_t = 512)]
     pub max_processes: u64,
-    /// The most that a manifest's `sandbox.limits.workspace_mb` gets, for /workspace and for /state
+    /// The most that a manifest's `sandbox.limits.workspace_mb` gets, for each of /workspace, /state and /files
     #[arg(long, env = "CAPMESH_MAX_WORKSPACE_MB", value_name = "MB", default_value_t = 4096)]
     pub max_workspace_mb: u64,
     /// The user and group id of children, when capmesh runs as root

@@ -27,6 +27,8 @@ pub struct Spec {
     pub describing: bool,
     /// Another call waits for this one in `capability.invoke`, and lends it its place within the tenant's limits.
     pub nested: bool,
+    /// The call may run for hours.
+    pub background: bool,
     /// Its secrets are a subject's own.
     pub personal: bool,
     pub state: Option<FolderName>,
@@ -47,6 +49,7 @@ impl Spec {
             egress,
             describing: false,
             nested: false,
+            background: false,
             personal: false,
             state: None,
             home: None,
@@ -85,7 +88,8 @@ impl Spec {
             _ => context.subject.clone(),
         };
         let audience = if per_subject || spec.personal || context.owner && !state { person.as_str() } else { "" };
-        let conversation = if workspace { context.conversation_id.as_str() } else { "" };
+        let has_files = spec.capability.manifest.transport.has_files();
+        let conversation = if workspace || has_files { context.conversation_id.as_str() } else { "" };
 
         let owner = &spec.capability.key;
         if state {
@@ -111,12 +115,26 @@ impl Spec {
         Ok(spec)
     }
 
+    pub fn in_background(mut self, background: bool) -> Self {
+        self.background = background;
+        if self.is_apart() {
+            self.key = digest([&hex::encode(self.key), "background"]);
+        }
+        self
+    }
+
+    /// Whether the child serves only background calls. One with a lasting folder cannot, since that has one child.
+    pub fn is_apart(&self) -> bool {
+        self.background && self.folders().next().is_none()
+    }
+
     /// A child that belongs to no tenant yet, and could become this one. There is none where a start takes anything of
     /// the tenant's: secrets, a folder, hosts or the package.
     pub fn spare(&self) -> Option<Self> {
         let (capability, owner) = (&self.capability, &self.capability.key);
         let common = self.secrets.is_empty() && self.folders().next().is_none() && owner.tenant.is_empty();
-        let common = common && capability.manifest.egress_settings().next().is_none();
+        let manifest = &capability.manifest;
+        let common = common && manifest.egress_settings().next().is_none() && !manifest.transport.has_files();
         let key = || digest(["spare", owner.origin.as_str_name(), &owner.id, capability.version()]);
         let possible = common && !self.describing && capability.manifest.process().is_some();
         possible.then(|| Self::bare(key(), capability.clone(), self.egress.clone()))
@@ -134,7 +152,8 @@ impl Spec {
 
     /// How many calls a child takes at once. Servers that keep files seldom lock them, and then lose writes.
     pub fn places(&self) -> usize {
-        let keeps_files = self.folders().next().is_some() && !self.capability.manifest.transport.multiplex;
+        let transport = &self.capability.manifest.transport;
+        let keeps_files = self.folders().next().is_some() && !transport.multiplex || transport.has_files();
         if keeps_files || self.one_call_at_a_time() { 1 } else { usize::MAX }
     }
 
@@ -183,6 +202,7 @@ mod tests {
             (target(json!({})), [false, true, false, true]),
             (target(json!({"state": true})), [false, true, true, true]),
             (target(json!({"workspace": true})), [false, true, false, false]),
+            (target(json!({"files": true})), [false, true, false, false]),
             (target(json!({"per_subject": true})), [false, false, false, true]),
             (Target { personal: true, ..target(json!({"state": true})) }, [false, false, false, true]),
         ];

@@ -23,7 +23,8 @@ upkeep_service!(Supervisor, "supervisor", from_peer, {});
 
 impl Supervisor {
     async fn export(&self, export: &mut Export) -> Result<(), Status> {
-        for name in self.folders.of_tenant(&export.tenant) {
+        // The registry exports the files themselves.
+        for name in self.folders.of_tenant(&export.tenant).into_iter().filter(|name| !name.is_copy()) {
             // No child runs in a held folder. So its files agree, and none turns into a link to one of the host's.
             self.pool.retire(|spec| spec.folders().any(|used| *used == name));
             let held = self.folders.writable(&name).await.map_err(|error| trouble(&name, &error))?;

@@ -4,10 +4,10 @@ use std::path::{Component, Path};
 
 use super::guards::{Level, check_keys};
 use super::{Trust, egress, is_id, list_of};
-use crate::{Field, Limits, Sandbox};
+use crate::{FILES_PATH, Field, Limits, Sandbox};
 
-const KEYS: [&str; 9] =
-    ["plugin_dir", "host_ops", "allow_net", "workspace", "state", "isolation", "egress", "limits", "mounts"];
+const KEYS: [&str; 10] =
+    ["plugin_dir", "host_ops", "allow_net", "workspace", "state", "files", "isolation", "egress", "limits", "mounts"];
 /// The sandbox makes these itself.
 const OWN_PATHS: [&str; 5] = ["/plugin", "/workspace", "/state", "/proc", "/dev"];
 /// Far above any ceiling, and low enough that megabytes convert to bytes without overflow.
@@ -22,6 +22,7 @@ pub(super) fn read(field: &Field, trust: Trust) -> Sandbox {
         allow_net: flag("allow_net"),
         workspace: flag("workspace"),
         state: flag("state"),
+        files: flag("files"),
         per_subject: field.get("isolation").choice(&[("tenant", false), ("subject", true)]).unwrap_or_default(),
         egress: field.get("egress").items().iter().filter_map(egress::rule).collect(),
         limits: limits(&field.get("limits")),
@@ -33,6 +34,9 @@ pub(super) fn read(field: &Field, trust: Trust) -> Sandbox {
     };
     if sandbox.allow_net && !field.get("egress").items().is_empty() {
         field.get("egress").error("limits nothing while `allow_net` opens the whole network; keep one");
+    }
+    if sandbox.files && sandbox.mounts.iter().any(|path| Path::new(path).starts_with(FILES_PATH)) {
+        field.get("mounts").error(format!("cannot be below {FILES_PATH}, where `files` puts a conversation's files"));
     }
     if trust == Trust::Owner {
         if sandbox.allow_net {

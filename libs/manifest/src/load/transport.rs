@@ -9,10 +9,12 @@ use super::guards::{Level, check_keys};
 use super::{MAX_TIMEOUT_S, Trust, openapi, sandbox};
 use crate::{Auth, Field, Manifest, Process, Remote, Server, SettingType, Transport, nearest, template_keys};
 
-const COMMON_KEYS: [&str; 6] = ["kind", "timeout_s", "outcome", "multiplex", "secrets", "auth"];
+const COMMON_KEYS: [&str; 7] = ["kind", "timeout_s", "background_timeout_s", "outcome", "multiplex", "secrets", "auth"];
 const PROCESS_KEYS: [&str; 4] = ["command", "args", "env", "sandbox"];
 const REMOTE_KEYS: [&str; 3] = ["url", "headers", "send_context"];
 const OPENAPI_KEYS: [&str; 6] = ["spec", "operations", "url", "headers", "env", "sandbox"];
+/// With its waits, a call stays within the day for which the store keeps a hold.
+const MAX_BACKGROUND_TIMEOUT_S: f64 = 72_000.0;
 const HOST_VARIABLES: [&str; 2] = ["CAPMESH_HOST_SOCKET", "STANDMEET_HOST_SOCKET"];
 
 #[derive(Clone, Copy)]
@@ -37,12 +39,16 @@ pub(super) fn read(field: &Field, manifest: &Manifest, trust: Trust) -> Transpor
     for stray in of_some_kind.iter().filter(|key| !own.contains(key)) {
         field.get(stray).forbid("does not apply to this `kind` of transport; remove it");
     }
-    let timeout_s = field.get("timeout_s").number();
-    if timeout_s.is_some_and(|seconds| seconds <= 0.0 || seconds > MAX_TIMEOUT_S) {
-        field.get("timeout_s").error(format!("must be more than 0 and at most {MAX_TIMEOUT_S}"));
-    }
+    let seconds = |key: &str, most: f64| {
+        let seconds = field.get(key).number();
+        if seconds.is_some_and(|seconds| seconds <= 0.0 || seconds > most) {
+            field.get(key).error(format!("must be more than 0 and at most {most}"));
+        }
+        seconds
+    };
     Transport {
-        timeout_s,
+        timeout_s: seconds("timeout_s", MAX_TIMEOUT_S),
+        background_timeout_s: seconds("background_timeout_s", MAX_BACKGROUND_TIMEOUT_S),
         outcome_by_is_error: field.get("outcome").choice(&[("is_error", ())]).is_some(),
         multiplex: field.get("multiplex").flag().unwrap_or_default(),
         secrets: secrets(field, &server, manifest),

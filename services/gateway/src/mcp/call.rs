@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::{Exchange, connect, message::*};
 use crate::{
-    access::{Client, patient},
+    access::{Client, patient, start_call},
     raw::Object,
 };
 
@@ -23,6 +23,9 @@ pub const CALL_KEY: &str = "capmesh/call";
 /// A model can do something about these, so they are results. Any other refusal is a JSON-RPC error.
 const FOR_THE_MODEL: [Reason; 5] =
     [Reason::RuleDenied, Reason::InvalidInput, Reason::LimitExceeded, Reason::Timeout, Reason::CapabilityCrashed];
+/// So are these, where the model has named the tool itself.
+const AFTER_A_SEARCH: [Reason; 3] = [Reason::UnknownTool, Reason::PermissionDenied, Reason::QuotaExhausted];
+const CALL_TOOL: &str = "capmesh_call_tool";
 
 impl Exchange {
     pub async fn call(&self, params: &Object) -> Result<Object, Error> {
@@ -50,10 +53,16 @@ impl Exchange {
                 ControlFlow::Continue(called) => called,
             };
         }
+        let is_for_the_model = |reason: &Reason| {
+            FOR_THE_MODEL.contains(reason)
+                || request.tool == CALL_TOOL && AFTER_A_SEARCH.contains(reason)
+                || *reason == Reason::QuotaExhausted && peer.access.keeps_spent_tools()
+        };
         match called {
+            Ok(call) if self.is_task(&call) => Box::pin(self.new_task(&call.call_id)).await,
             Ok(call) if self.stateless && request.request_state.is_some() => refuse_bad_state(result(&call)?),
             Ok(call) => result(&call),
-            Err(refusal) => match reason_of(&refusal).filter(|reason| FOR_THE_MODEL.contains(reason)) {
+            Err(refusal) => match reason_of(&refusal).filter(is_for_the_model) {
                 Some(reason) => {
                     Ok(failure(refusal.message()).with("_meta", json!({CALL_KEY: {"reason": reason_name(reason)}})))
                 }
@@ -68,6 +77,7 @@ impl Exchange {
             let request = CallToolRequest { session_id, arguments_json, ..request.clone() };
             async move {
                 let call = match self.request.meta.text("progressToken") {
+                    _ if self.asks_for_task() => Box::pin(start_call(client, request)).await?,
                     Some(_) => Box::pin(self.stream(client, request)).await?,
                     None => client.call_tool(patient(request)).await?.into_inner(),
                 };
@@ -105,13 +115,17 @@ impl Exchange {
     }
 }
 
-fn result(call: &CallToolResponse) -> Result<Object, Error> {
+pub fn result(call: &CallToolResponse) -> Result<Object, Error> {
     let result = match call.outcome() {
         Outcome::Unknown => {
             failure("An earlier call with this idempotency key gave no result. It may have had its effect.")
         }
         _ => Object::parse(&call.result_json).map_err(internal)?,
     };
+    // One of capmesh's own tools is no call.
+    if call.call_id.is_empty() {
+        return Ok(result);
+    }
     let mut about = json!({"id": call.call_id, "outcome": call.outcome().as_str_name().trim_start_matches("OUTCOME_")});
     if !call.code.is_empty() {
         about["code"] = call.code.as_str().into();

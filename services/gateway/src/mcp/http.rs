@@ -31,7 +31,8 @@ pub async fn post(
     capability: Option<Path<String>>,
     request: extract::Request,
 ) -> Result<Response, Problem> {
-    let SignedIn { key_id, access, headers, body } = gateway.sign_in(request, Surface::Mcp).await?;
+    let SignedIn { key_id, access, headers, body } =
+        gateway.sign_in(request, Surface::Mcp(capability.as_deref().map(String::as_str))).await?;
     let session = header(&headers, SESSION)?;
     let peer = Peer {
         access,
@@ -122,6 +123,7 @@ fn check(request: &Request, announced: Option<&str>, headers: &HeaderMap) -> Res
     let name = match request.method.as_str() {
         "tools/call" | "prompts/get" => request.params.get::<String>("name"),
         "resources/read" => request.params.get("uri"),
+        "tasks/get" | "tasks/update" | "tasks/cancel" => request.params.get("taskId"),
         _ => None,
     };
     for (header, in_body) in [("Mcp-Method", Some(&request.method)), ("Mcp-Name", name.as_ref())] {

@@ -10,7 +10,7 @@ use capmesh_platform::{
 use capmesh_proto::registry::v1::{GetSessionResponse, ListPromptsRequest, ListResourcesRequest, Offer, Tool};
 use serde_json::{json, value::RawValue};
 
-use super::{Exchange, connect};
+use super::{Exchange, connect, message::TASKS_EXTENSION};
 use crate::{
     Result,
     access::{Client, patient},
@@ -20,7 +20,11 @@ use crate::{
 impl Exchange {
     /// What `initialize` and `server/discover` have in common.
     pub async fn description(&self) -> Result<Object> {
-        let capabilities = json!({"tools": {}, "resources": {}, "prompts": {}, "completions": {}});
+        let mut capabilities = json!({"tools": {}, "resources": {}, "prompts": {}, "completions": {}});
+        match self.stateless {
+            true => capabilities["extensions"] = json!({TASKS_EXTENSION: {}}),
+            false => capabilities["tasks"] = json!({"cancel": {}, "requests": {"tools": {"call": {}}}}),
+        }
         let description = Object::default().with("capabilities", capabilities);
         let instructions = self.listing().await?.prompt;
         Ok(if instructions.is_empty() { description } else { description.with("instructions", instructions) })
@@ -53,7 +57,7 @@ impl Exchange {
             let own = listing.capabilities.iter().find(|capability| capability.id == *id);
             let own = own.ok_or_else(|| fail(Reason::UnknownTool, format!("there is no capability `{id}`")))?;
             listing.prompt = own.instructions.clone();
-            listing.tools.retain(|tool| tool.capability_id == *id);
+            listing.tools.retain(|tool| tool.capability_id == *id || tool.capability_id.is_empty());
             listing.capabilities.retain(|capability| capability.id == *id);
         }
         Ok(listing)
@@ -64,6 +68,10 @@ impl Exchange {
         let mut definition = Object::default().with("name", name).with("description", tool.description);
         if !tool.title.is_empty() {
             definition = definition.with("title", tool.title);
+        }
+        // Also where its server requires a task, since the supervisor waits for that.
+        if tool.long_running && !self.stateless {
+            definition = definition.with("execution", json!({"taskSupport": "optional"}));
         }
         let parts = [
             ("inputSchema", tool.input_schema_json),

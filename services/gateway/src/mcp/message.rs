@@ -16,6 +16,7 @@ pub const STATELESS: &str = "2026-07-28";
 pub const VERSIONS: [&str; 5] = [STATELESS, "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
+pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
 const ANSWERS: [&str; 3] = ["elicitation", "sampling", "roots"];
 
 pub const PARSE_ERROR: i32 = -32700;
@@ -67,7 +68,7 @@ pub struct Error {
     pub data: Box<Value>,
 }
 
-/// What a client can do: some of [`ANSWERS`], `url` for that mode of elicitation, and `ui`.
+/// What a client can do: some of [`ANSWERS`], `url` for that mode of elicitation, `ui`, and in a stateless request `tasks`.
 #[derive(Clone, Default)]
 pub struct Abilities(pub Vec<String>);
 
@@ -127,7 +128,11 @@ impl Request {
             _ => {}
         }
         match (own, self.meta.get::<Value>(CAPABILITIES_KEY).filter(Value::is_object)) {
-            (Some(_), Some(capabilities)) => Ok(Some(Abilities::of(&capabilities))),
+            (Some(_), Some(capabilities)) => {
+                let mut abilities = Abilities::of(&capabilities);
+                abilities.0.extend(capabilities["extensions"][TASKS_EXTENSION].is_object().then(|| "tasks".into()));
+                Ok(Some(abilities))
+            }
             _ => Err(Error::new(INVALID_PARAMS, format!("`_meta` needs {VERSION_KEY} and {CAPABILITIES_KEY}"))),
         }
     }
@@ -147,6 +152,9 @@ impl Abilities {
         let mut capabilities: Value = answers.map(|name| (name, json!({}))).collect();
         if self.has("url") {
             capabilities["elicitation"] = json!({"form": {}, "url": {}});
+        }
+        if self.has("tasks") {
+            capabilities["extensions"] = json!({TASKS_EXTENSION: {}});
         }
         capabilities
     }

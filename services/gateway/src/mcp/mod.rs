@@ -9,6 +9,7 @@ mod lists;
 mod message;
 mod questions;
 pub mod stdio;
+mod tasks;
 
 use std::{future::pending, sync::Arc};
 
@@ -131,6 +132,9 @@ impl Exchange {
             ("prompts/list", _) => self.offers("prompts", "name").await?,
             ("tools/call" | "resources/read" | "prompts/get" | "completion/complete", _) => {
                 self.until_complete().await?
+            }
+            ("tasks/get" | "tasks/cancel", _) | ("tasks/update", true) | ("tasks/result", false) => {
+                Box::pin(self.about_task()).await?
             }
             _ => return Err(Error::new(METHOD_NOT_FOUND, "this method is not supported")),
         };

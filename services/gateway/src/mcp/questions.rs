@@ -31,14 +31,7 @@ impl Exchange {
             if self.stateless {
                 return Ok(result);
             }
-            let mut answers = Object::default();
-            for (name, question) in questions {
-                let late = |_| Error::new(INTERNAL_ERROR, format!("the client gave no answer within {ANSWER_WAIT:?}"));
-                let answer = timeout(ANSWER_WAIT.saturating_sub(started.elapsed()), self.ask(&question))
-                    .await
-                    .map_err(late)??;
-                answers = answers.with(&name, answer);
-            }
+            let answers = self.answers(questions, started).await?;
             let again = self.request.params.clone().with("inputResponses", answers);
             params = Cow::Owned(match result.get::<String>("requestState") {
                 Some(state) => again.with("requestState", state),
@@ -48,8 +41,20 @@ impl Exchange {
         Err(Error::new(INTERNAL_ERROR, format!("the server still needs input after {MAX_ROUNDS} rounds")))
     }
 
+    /// Asks a client of the `initialize` era. `since` is the start of the first round.
+    pub async fn answers(&self, questions: BTreeMap<String, Object>, since: Instant) -> Result<Object, Error> {
+        let mut answers = Object::default();
+        for (name, question) in questions {
+            let late = |_| Error::new(INTERNAL_ERROR, format!("the client gave no answer within {ANSWER_WAIT:?}"));
+            let answer =
+                timeout(ANSWER_WAIT.saturating_sub(since.elapsed()), self.ask(&question)).await.map_err(late)??;
+            answers = answers.with(&name, answer);
+        }
+        Ok(answers)
+    }
+
     /// Only questions that this client has said it can answer.
-    fn questions(&self, result: &Object) -> Result<BTreeMap<String, Object>, Error> {
+    pub fn questions(&self, result: &Object) -> Result<BTreeMap<String, Object>, Error> {
         let malformed = || Error::new(INTERNAL_ERROR, "the server's request for input is not as MCP describes it");
         let questions: BTreeMap<String, Object> =
             serde_json::from_str(result.text("inputRequests").unwrap_or("{}")).map_err(|_| malformed())?;

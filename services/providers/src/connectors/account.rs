@@ -9,13 +9,14 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use super::{
-    CALENDAR, INFERENCE, MAIL,
+    CALENDAR, EMBEDDINGS, INFERENCE, MAIL,
     oauth::{self, OAuth},
 };
 
 const SECRET_KEYS: [&str; 3] = ["password", "api_key", oauth::SECRET_KEY];
 /// Connector and kind.
-const KINDS: [(&str, &str); 4] = [(CALENDAR, "caldav"), (CALENDAR, "builtin"), (MAIL, "smtp"), (INFERENCE, "openai")];
+const KINDS: [(&str, &str); 5] =
+    [(CALENDAR, "caldav"), (CALENDAR, "builtin"), (MAIL, "smtp"), (INFERENCE, "openai"), (EMBEDDINGS, "openai")];
 
 /// Nothing here derives `Debug`, so that no credential can reach a log.
 pub enum Account {
@@ -23,6 +24,7 @@ pub enum Account {
     Builtin,
     Smtp(Smtp),
     OpenAi(OpenAi),
+    Embeddings(Embeddings),
 }
 
 #[derive(Deserialize)]
@@ -101,6 +103,18 @@ pub struct OpenAi {
     pub ca_certificate: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Embeddings {
+    #[serde(deserialize_with = "web_url")]
+    pub url: Url,
+    pub model: String,
+    #[serde(default, deserialize_with = "credential")]
+    pub api_key: Option<String>,
+    #[serde(default, deserialize_with = "pem")]
+    pub ca_certificate: Option<String>,
+}
+
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum BudgetWindow {
@@ -135,7 +149,7 @@ impl Account {
         let at = pointer("/connectors", name);
         let kinds: Vec<_> = KINDS.iter().filter(|(connector, _)| *connector == name).map(|(_, kind)| *kind).collect();
         let Some(first_kind) = kinds.first() else {
-            return Err((at, format!("no such connector; write {CALENDAR}, {MAIL} or {INFERENCE}")));
+            return Err((at, format!("no such connector; write {CALENDAR}, {MAIL}, {INFERENCE} or {EMBEDDINGS}")));
         };
         let Value::Object(mut fields) = settings.clone() else {
             return Err((at, format!("write a mapping, such as {{kind: {first_kind}, ...}}")));
@@ -149,6 +163,7 @@ impl Account {
             Some("caldav") => typed(&at, fields).map(Self::CalDav),
             Some("builtin") => typed(&at, fields).map(|NoSettings {}| Self::Builtin),
             Some("smtp") => typed(&at, fields).map(Self::Smtp),
+            Some("openai") if name == EMBEDDINGS => typed(&at, fields).map(Self::Embeddings),
             Some("openai") => typed(&at, fields).map(Self::OpenAi),
             _ => Err((pointer(&at, "kind"), format!("write {}", kinds.join(" or ")))),
         }?;

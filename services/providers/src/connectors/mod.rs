@@ -19,7 +19,7 @@ use serde_json::{Map, Value};
 use tonic::Status;
 
 use crate::{
-    Providers, calendar,
+    Providers, calendar, embeddings,
     fault::{Fault, within},
     inference, mail,
 };
@@ -28,6 +28,7 @@ pub const CALENDAR: &str = "calendar";
 pub const MAIL: &str = "mail";
 pub const MAIL_ALIAS: &str = "smtp";
 pub const INFERENCE: &str = "inference";
+pub const EMBEDDINGS: &str = "embeddings";
 
 const TEST_WAIT: Duration = Duration::from_secs(20);
 /// How long a failed first test of a connected account stands.
@@ -265,6 +266,7 @@ async fn probe(providers: &Providers, tenant: &Scope, account: &Account) -> Resu
             Account::Builtin => Ok(Findings::of(&[calendar::INSERT, calendar::DELETE])),
             Account::Smtp(account) => mail::test(&providers.guard, account).await,
             Account::OpenAi(account) => inference::test(&providers.guard, account).await,
+            Account::Embeddings(account) => embeddings::test(&providers.guard, account).await,
         }
     })
     .await

@@ -12,7 +12,7 @@ use super::Service;
 use crate::{
     OPS,
     connectors::{self, CALENDAR, INFERENCE, MAIL, MAIL_ALIAS},
-    conversations, corpus,
+    conversations, corpus, embeddings,
     fault::{Fault, arguments},
     inference, mail, reports,
     verbs::{self, Call},
@@ -72,6 +72,8 @@ impl Service {
             "connector.invoke" => verbs::invoke(&self.0, call, arguments(fields)?).await,
             "conversation.read" => conversations::read(&self.0, call).await,
             "inference.generate" => inference::generate(&self.0, &call.tenant, arguments(fields)?).await,
+            // It is not among `OPS`, so no capability can ask for it.
+            "embeddings.embed" => embeddings::embed(&self.0, &call.tenant, arguments(fields)?).await,
             "report.store" => reports::store(&self.0, call, arguments(fields)?).await,
             _ => corpus::invoke(&self.0, call, op, fields["args"].take()).await,
         }

@@ -129,7 +129,7 @@ async fn complete(
     let answer: Value = serde_json::from_str(&http::text(response).await?).unwrap_or_default();
     if !status.is_success() {
         *cost = Some(0);
-        return Err(refusal(account, status, &answer));
+        return Err(refusal(account.api_key.as_deref(), status, &answer));
     }
     let count = |name| answer["usage"][name].as_u64().map(|count| count.min(u32::MAX.into()) as i64);
     let tokens = count("total_tokens").or_else(|| Some(count("prompt_tokens")? + count("completion_tokens")?));
@@ -143,7 +143,7 @@ async fn complete(
     Ok(Output { text, cut_off: choice["finish_reason"] == "length" })
 }
 
-fn refusal(account: &OpenAi, status: reqwest::StatusCode, answer: &Value) -> Fault {
+pub fn refusal(api_key: Option<&str>, status: reqwest::StatusCode, answer: &Value) -> Fault {
     let said = answer.to_string().to_lowercase().replace('_', " ");
     let names_length = TOO_LONG.iter().any(|words| said.contains(words));
     if status == 413 || names_length && matches!(status.as_u16(), 400 | 422 | 500) {
@@ -151,7 +151,7 @@ fn refusal(account: &OpenAi, status: reqwest::StatusCode, answer: &Value) -> Fau
     }
     let places = [&answer["error"]["message"], &answer["error"], &answer["message"]];
     let mut detail = places.into_iter().find_map(Value::as_str).unwrap_or_default().to_owned();
-    if let Some(key) = account.api_key.as_deref().filter(|key| !key.is_empty()) {
+    if let Some(key) = api_key.filter(|key| !key.is_empty()) {
         detail = detail.replace(key, "<api_key>");
     }
     let text = format!("the endpoint answered {status} {}", &detail[..detail.floor_char_boundary(300)]);

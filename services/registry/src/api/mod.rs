@@ -5,6 +5,7 @@ mod approvals;
 mod audit;
 mod catalogue;
 mod events;
+mod files;
 mod items;
 mod mesh;
 mod ops;
@@ -17,14 +18,15 @@ use capmesh_platform::{Routes, route};
 use capmesh_proto::registry::v1::{
     access_service_server::AccessServiceServer, approval_service_server::ApprovalServiceServer,
     audit_service_server::AuditServiceServer, catalogue_service_server::CatalogueServiceServer,
-    event_service_server::EventServiceServer, item_service_server::ItemServiceServer,
+    event_service_server::EventServiceServer, file_service_server::FileServiceServer,
+    folder_service_server::FolderServiceServer, item_service_server::ItemServiceServer,
     mesh_service_server::MeshServiceServer, op_service_server::OpServiceServer,
     session_service_server::SessionServiceServer, usage_service_server::UsageServiceServer,
 };
 
 use crate::{
-    Base, Result, approvals::Approvals, catalogue::Catalogue, events::Events, identity::Identity, pipeline::Pipeline,
-    sessions::Sessions, tenants::Tenants, usage::Usage,
+    Base, Result, approvals::Approvals, catalogue::Catalogue, events::Events, files::Files, identity::Identity,
+    pipeline::Pipeline, search::Search, sessions::Sessions, tenants::Tenants, toolbox::Toolbox, usage::Usage,
 };
 
 /// Every part. Only the handlers have them all.
@@ -39,6 +41,9 @@ pub struct Registry {
     pub identity: Arc<Identity>,
     pub approvals: Arc<Approvals>,
     pub pipeline: Arc<Pipeline>,
+    pub search: Arc<Search>,
+    pub files: Arc<Files>,
+    pub toolbox: Arc<Toolbox>,
     /// `None` behind a transaction pooler.
     pub listening: Option<sqlx::postgres::PgConnectOptions>,
 }
@@ -50,6 +55,8 @@ impl Registry {
         route!(routes, AuditServiceServer, self.clone());
         route!(routes, CatalogueServiceServer, self.clone());
         route!(routes, EventServiceServer, self.clone());
+        route!(routes, FileServiceServer, self.clone());
+        route!(routes, FolderServiceServer, self.clone());
         route!(routes, ItemServiceServer, self.clone());
         route!(routes, MeshServiceServer, self.clone());
         route!(routes, OpServiceServer, self.clone());

@@ -1,8 +1,8 @@
 //! `SessionService`.
 
 use capmesh_platform::{
-    Reply,
-    error::{denied, invalid},
+    Reply, account,
+    error::{denied, internal, invalid},
     heavy,
     identity::{Bearer, from_key},
     json::{self, Exact},
@@ -10,17 +10,20 @@ use capmesh_platform::{
     time::timestamp,
 };
 use capmesh_proto::registry::v1::{session_service_server::SessionService, stream_tool_call_response::Event, *};
-use futures::{FutureExt, StreamExt, stream::BoxStream};
+use futures::{FutureExt, StreamExt, future::join_all, stream::BoxStream};
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response};
+use tracing::Instrument;
 
 use super::Registry;
 use crate::{
     Result, audit, input,
     pipeline::MAX_ARGUMENT_BYTES,
     reader::Reader,
+    search::Query,
     sessions::{Kind, Need, Who},
 };
 
@@ -39,6 +42,8 @@ macro_rules! session_response {
             capabilities: $listing.capabilities,
             prompt: $listing.prompt,
             prompt_hash: $listing.prompt_hash,
+            listing_hash: $listing.listing_hash,
+            options: $session.options.wire(),
         })
     };
 }
@@ -61,9 +66,24 @@ impl SessionService for Registry {
         Ok(session_response!(GetSessionResponse, session, listing))
     }
 
+    async fn check_listing(&self, request: Request<CheckListingRequest>) -> Reply<CheckListingResponse> {
+        let (bearer, request) = from_key(request)?;
+        let session = self.sessions.session(&bearer, &request.session_id, Need::Read).await?;
+        let listing_hash = self.sessions.listing_hash(&session).await?;
+        Ok(Response::new(CheckListingResponse { changed: listing_hash != request.listing_hash, listing_hash }))
+    }
+
+    async fn search_tools(&self, request: Request<SearchToolsRequest>) -> Reply<SearchToolsResponse> {
+        let (bearer, SearchToolsRequest { session_id, query, limit }) = from_key(request)?;
+        let session = self.sessions.session(&bearer, &session_id, Need::Read).await?;
+        let found = self.search.find(&bearer, &session, Query { text: &query, limit, capability_id: "" }).await?;
+        let tools = join_all(found.tools.into_iter().map(|tool| session.translated(tool))).await;
+        Ok(Response::new(SearchToolsResponse { tools, ..found }))
+    }
+
     async fn call_tool(&self, request: Request<CallToolRequest>) -> Reply<CallToolResponse> {
         let (bearer, request) = from_key(request)?;
-        let response = self.pipeline.start_call(bearer, request, None).await?.await?;
+        let response = self.toolbox.call(bearer, request, None).await?.await?;
         heavy::begin_if_large(response.result_json.len()).await;
         Ok(Response::new(response))
     }
@@ -82,10 +102,28 @@ impl SessionService for Registry {
             capability_id: request.capability_id,
         };
         let (sender, progress) = mpsc::channel(PROGRESS_BACKLOG);
-        let result = self.pipeline.start_call(bearer, request, Some(sender)).await?;
+        let result = self.toolbox.call(bearer, request, Some(sender)).await?;
+        // It must run while the progress is read, and end with the stream.
+        let result = AbortOnDropHandle::new(tokio::spawn(account::inherit(result).in_current_span()));
+        let result = result.map(|ended| ended.map_err(internal).flatten());
         let progress = ReceiverStream::new(progress).map(|progress| Ok(Event::Progress(progress)));
         let events = progress.chain(result.map(|result| result.map(Event::Result)).into_stream());
         Ok(Response::new(events.map(|event| event.map(|event| StreamToolCallResponse { event: Some(event) })).boxed()))
+    }
+
+    async fn start_call(&self, request: Request<StartCallRequest>) -> Reply<StartCallResponse> {
+        let (bearer, request) = from_key(request)?;
+        Ok(Response::new(StartCallResponse { call: Some(self.toolbox.start(bearer, request).await?) }))
+    }
+
+    async fn resume_call(&self, request: Request<ResumeCallRequest>) -> Reply<ResumeCallResponse> {
+        let (bearer, request) = from_key(request)?;
+        Ok(Response::new(ResumeCallResponse { call: Some(self.toolbox.resume(bearer, request).await?) }))
+    }
+
+    async fn cancel_call(&self, request: Request<CancelCallRequest>) -> Reply<CancelCallResponse> {
+        let (bearer, request) = from_key(request)?;
+        self.toolbox.cancel(&bearer, &request).await.map(|()| Response::new(CancelCallResponse {}))
     }
 
     async fn judge_turn(&self, request: Request<JudgeTurnRequest>) -> Reply<JudgeTurnResponse> {
@@ -116,18 +154,14 @@ impl SessionService for Registry {
     }
 
     async fn list_tools(&self, request: Request<ListToolsRequest>) -> Reply<ListToolsResponse> {
-        let (bearer, ListToolsRequest { tenant, subject, roles, owner }) = from_key(request)?;
+        let (bearer, ListToolsRequest { tenant, subject, roles, owner, options }) = from_key(request)?;
         let session = self.sessions.draft_session(&bearer, Who { tenant, subject, roles, owner }, Need::Read).await?;
-        self.sessions.listing(&session).await.map(Response::new)
+        self.sessions.listing(&self.sessions.with_options(session, options).await?).await.map(Response::new)
     }
 
     async fn get_call(&self, request: Request<GetCallRequest>) -> Reply<GetCallResponse> {
         let (bearer, request) = from_key(request)?;
-        let call = match self.approvals.as_call(&bearer, &request).await? {
-            Some(call) => call,
-            None => self.pipeline.past_call(&bearer, &request.call_id).await?,
-        };
-        self.pipeline.records.complete(&bearer, call).await.map(Response::new)
+        self.toolbox.get_call(&bearer, &request).await.map(Response::new)
     }
 
     async fn list_resources(&self, request: Request<ListResourcesRequest>) -> Reply<ListResourcesResponse> {
@@ -202,6 +236,7 @@ impl SessionService for Registry {
         let place = self.base.audit.place().await?;
         let closed = self.sessions.close_matching(&tenant, &request.subject, &request.role).await?;
         self.approvals.expire(&tenant, &request.subject, &request.role).await?;
+        self.pipeline.background.cancel_matching(&tenant, &request.subject, &request.role).await?;
         let detail = json!({"subject": request.subject, "role": request.role, "closed": closed});
         place.commit(audit::Entry::new("sessions.close", &tenant, bearer.id(), detail)).await?;
         Ok(Response::new(CloseSessionsResponse { closed }))

@@ -148,8 +148,11 @@ impl Approvals {
             tracing::error!(%error, call = %id, "cannot store an approved call's result");
             outcome::unrecorded()
         })?;
-        let finished = || stored.event("call.finished", json!({"outcome": outcome::name(outcome)}));
-        self.events.announce_once(&stored.session.tenant, &format!("finished {id}"), finished).await;
+        // A background call tells of its own end.
+        if stored.background_timeout_s.is_none() {
+            let finished = || stored.event("call.finished", json!({"outcome": outcome::name(outcome)}));
+            self.events.announce_once(&stored.session.tenant, &format!("finished {id}"), finished).await;
+        }
         Ok(stored)
     }
 

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{
     database::{Sql, db_error},
-    error::{denied, exceeded, not_found},
+    error::{exceeded, not_found},
     heavy,
     identity::{Bearer, Scope},
     ids::CapabilityRef,
@@ -17,9 +17,7 @@ use capmesh_platform::{
 };
 use capmesh_proto::{
     common::v1::Caller,
-    registry::v1::{
-        Approval, ApprovalState, CallToolRequest, CallToolResponse, GetCallRequest, GetCallResponse, KeyKind, Outcome,
-    },
+    registry::v1::{Approval, ApprovalState, CallToolRequest, CallToolResponse, GetCallResponse, KeyKind, Outcome},
 };
 use chrono::{DateTime, Utc};
 pub use decide::{Approved, Decision};
@@ -29,11 +27,12 @@ use uuid::Uuid;
 
 use crate::{
     Base, Result,
-    audit::{self, Audit},
+    audit::Audit,
     catalogue::{Tool, policy::Rule},
     events::{Event, Events},
-    input, outcome,
-    sessions::{Gate, Need, Session, Sessions},
+    input,
+    outcome::{self, host_result},
+    sessions::{Gate, Maker, Session, Sessions},
     stored::{Kind, Stored},
     usage::check_room,
 };
@@ -56,7 +55,8 @@ pub struct StoredCall {
     input_responses: String,
     request_state: Option<String>,
     idempotency_key: String,
-    receipt: bool,
+    pub receipt: bool,
+    background_timeout_s: Option<f64>,
     created_at: DateTime<Utc>,
     expires_at: DateTime<Utc>,
     approved: Option<bool>,
@@ -132,19 +132,24 @@ impl StoredCall {
         Event::of_host(&self.session.tenant, event_type, &self.id.to_string(), payload)
     }
 
-    fn check_key(&self, bearer: &Bearer) -> Result<()> {
-        bearer.tenant(&self.session.tenant)?;
-        match bearer.kind() {
-            KeyKind::Subject if self.key_id != bearer.id() => Err(denied("this key did not make that call")),
-            KeyKind::Backend if self.session.owner => Err(denied("a backend key cannot reach the owner's calls")),
-            _ => Ok(()),
-        }
+    pub fn maker(&self) -> Maker<'_> {
+        let Session { tenant, conversation_id, .. } = &*self.session;
+        Maker { tenant, holder: self.session.holder(), conversation_id, key_id: &self.key_id }
+    }
+
+    /// `None` for a call in the foreground.
+    pub fn background_timeout(&self) -> Option<Duration> {
+        self.background_timeout_s.map(Duration::from_secs_f64)
     }
 }
 
-/// An MCP result in the host's own words.
-fn host_result(data: Value) -> String {
-    json!({"content": [{"type": "text", "text": data.to_string()}], "structuredContent": data}).to_string()
+/// What is stored of a call.
+pub struct Held<'a> {
+    pub request: CallToolRequest,
+    /// The one that asks for approval.
+    pub rule: Option<&'a Rule>,
+    /// For a call that is to run in the background.
+    pub timeout: Option<Duration>,
 }
 
 pub struct Approvals {
@@ -183,8 +188,7 @@ impl Approvals {
         bearer: &Bearer,
         gate: &Gate<'_>,
         tool: &Tool,
-        request: CallToolRequest,
-        rule: Option<&Rule>,
+        Held { request, rule, timeout }: Held<'_>,
     ) -> Result<CallToolResponse> {
         let session = gate.session;
         let size = request.arguments_json.len() + request.input_responses_json.len() + request.request_state().len();
@@ -200,9 +204,10 @@ impl Approvals {
         lock.execute(&mut *transaction).await.map_err(db_error)?;
         let stored: Option<StoredCall> = sqlx::query_as(
             "INSERT INTO approvals (id, tenant, holder, key_id, session, turn_id, capability, tool,
-                 exposed_name, arguments, input_responses, request_state, idempotency_key, receipt, expires_at, kept_until, message)
+                 exposed_name, arguments, input_responses, request_state, idempotency_key, receipt, expires_at, kept_until,
+                 message, background_timeout_s)
              SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14,
-                 now() + $15 * interval '1 second', now() + ($15 + $16) * interval '1 second', $18
+                 now() + $15 * interval '1 second', now() + ($15 + $16) * interval '1 second', $18, $19
              WHERE $17 > (
                  SELECT count(*) FROM approvals WHERE (tenant, holder) = ($2, $3) AND approved IS NULL AND expires_at > now()
              ) RETURNING *, now()",
@@ -225,6 +230,7 @@ impl Approvals {
         .bind(self.kept.as_secs_f64())
         .bind(MAX_PENDING as i64)
         .bind(rule.map_or("", |rule| &rule.message))
+        .bind(timeout.map(|timeout| timeout.as_secs_f64()))
         .fetch_optional(&mut *transaction)
         .await
         .map_err(db_error)?;
@@ -243,60 +249,6 @@ impl Approvals {
         self.stored.add(Kind::Results, &approval.session.tenant, &approval.key_id, bytes, kept);
     }
 
-    /// `GetCall`, or `None` for a call that needed no approval.
-    pub async fn as_call(&self, bearer: &Bearer, request: &GetCallRequest) -> Result<Option<GetCallResponse>> {
-        let Some(stored) = self.read(&request.call_id).await? else { return Ok(None) };
-        stored.check_key(bearer)?;
-        let response = stored.response();
-        if !request.session_id.is_empty() {
-            self.hand_over(bearer, request, &stored, response.outcome()).await?;
-        }
-        let Json(session) = stored.session;
-        Ok(Some(GetCallResponse {
-            call_id: response.call_id,
-            tenant: session.tenant.to_string(),
-            subject: session.subject.to_string(),
-            session_id: session.id,
-            turn_id: stored.turn_id,
-            capability_id: stored.capability.id().into(),
-            tool: stored.tool,
-            outcome: response.outcome,
-            time: timestamp(stored.created_at),
-            result_json: response.result_json,
-            code: response.code,
-            message: response.message,
-            ..Default::default()
-        }))
-    }
-
-    /// Records that a turn has the result, as a replay would.
-    async fn hand_over(
-        &self,
-        bearer: &Bearer,
-        request: &GetCallRequest,
-        stored: &StoredCall,
-        outcome: Outcome,
-    ) -> Result<()> {
-        input::names(&[("turn_id", &request.turn_id)])?;
-        let (session, first) = (self.sessions.session(bearer, &request.session_id, Need::Use).await?, &stored.session);
-        let same_holder = session.tenant == first.tenant && session.holder() == first.holder();
-        if !same_holder || session.holder().is_empty() && session.conversation_id != first.conversation_id {
-            return Err(denied("that call was made by another subject"));
-        }
-        if outcome != Outcome::Succeeded {
-            return Ok(());
-        }
-        let detail = json!({"replay_of": stored.id, "owner": session.owner});
-        let entry = audit::Entry {
-            turn_id: request.turn_id.clone(),
-            tool: stored.tool.clone(),
-            result: outcome::name(outcome).into(),
-            receipt: stored.receipt,
-            ..session.audit_entry("call", bearer, detail).about(stored.capability.id())
-        };
-        self.audit.place_for(bearer, &session.tenant).await?.commit(entry).await
-    }
-
     /// Closing a subject's or a role's sessions takes their rights away, so it ends their pending calls too.
     pub async fn expire(&self, tenant: &Scope, subject: &str, role: &str) -> Result<()> {
         let query = sqlx::query(
@@ -306,10 +258,18 @@ impl Approvals {
         query.run(&self.pool, (tenant, subject, role)).await.map(drop)
     }
 
+    /// Ends a call that still waits. Gives whether it did.
+    pub async fn withdraw(&self, id: Uuid) -> Result<bool> {
+        let expire = sqlx::query(
+            "UPDATE approvals SET expires_at = least(expires_at, now()) WHERE id = $1 AND approved IS NOT TRUE",
+        );
+        Ok(expire.run(&self.pool, (id,)).await? == 1)
+    }
+
     /// For the keys of `ApprovalService`.
     pub async fn get(&self, bearer: &Bearer, call_id: &str) -> Result<StoredCall> {
         let stored = self.read(call_id).await?.ok_or_else(|| not_found("no call with this id needs approval"))?;
-        stored.check_key(bearer).map(|()| stored)
+        stored.maker().check_key(bearer).map(|()| stored)
     }
 
     pub async fn list(
@@ -322,7 +282,7 @@ impl Approvals {
     ) -> Result<Vec<StoredCall>> {
         sqlx::query_as(
             "SELECT id, key_id, session, turn_id, capability, tool, exposed_name, arguments,
-                 input_responses, request_state, idempotency_key, receipt, created_at, expires_at, approved, decided_at,
+                 input_responses, request_state, idempotency_key, receipt, background_timeout_s, created_at, expires_at, approved, decided_at,
                  decider_key_id, decider_kind, decider_user_id, note, running_until, outcome, now()
              FROM approvals WHERE ($1::text IS NULL OR tenant = $1) AND ($2 = '' OR holder = $2) AND (holder <> 'owner' OR $3)
              AND ($4 OR approved IS NULL AND expires_at > now()) AND id < $5 ORDER BY id DESC LIMIT $6",
@@ -336,6 +296,27 @@ impl Approvals {
         .fetch_all(&self.pool)
         .await
         .map_err(db_error)
+    }
+}
+
+impl From<StoredCall> for GetCallResponse {
+    fn from(stored: StoredCall) -> Self {
+        let (response, Json(session)) = (stored.response(), stored.session);
+        Self {
+            call_id: response.call_id,
+            tenant: session.tenant.to_string(),
+            subject: session.subject.to_string(),
+            session_id: session.id,
+            turn_id: stored.turn_id,
+            capability_id: stored.capability.id().into(),
+            tool: stored.tool,
+            outcome: response.outcome,
+            time: timestamp(stored.created_at),
+            result_json: response.result_json,
+            code: response.code,
+            message: response.message,
+            ..Default::default()
+        }
     }
 }
 

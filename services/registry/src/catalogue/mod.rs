@@ -34,7 +34,7 @@ use tokio::{
 use self::{admit::Candidate, loader::Loader};
 pub use self::{
     changes::unknown_tenant,
-    view::{Audience, Entry, Grant, LiveTool, Offer, Offered, Reach, Role, Tool, View, is_pinned},
+    view::{Audience, Entry, Grant, LiveTool, Offer, Offered, Reach, Role, TaskSupport, Tool, View, is_pinned},
 };
 use crate::{Base, Result, audit::Audit, cache::RowCache, events::Events, peers::Peers, stored::Stored};
 

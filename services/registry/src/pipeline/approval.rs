@@ -3,7 +3,7 @@
 use capmesh_proto::registry::v1::{CallToolRequest, CallToolResponse};
 
 use super::Admitted;
-use crate::Result;
+use crate::{Result, approvals::Held};
 
 impl Admitted<'_> {
     pub(super) async fn hold_for_approval(&self, arguments_json: &str) -> Result<Option<CallToolResponse>> {
@@ -12,6 +12,7 @@ impl Admitted<'_> {
             return Ok(None);
         }
         let request = CallToolRequest { arguments_json: arguments_json.into(), ..call.request.clone() };
-        Box::pin(call.pipeline.approvals.hold(call.id, &call.bearer, gate, tool, request, rule)).await.map(Some)
+        let held = Held { request, rule, timeout: call.job.as_ref().map(|_| self.timeout()) };
+        Box::pin(call.pipeline.approvals.hold(call.id, &call.bearer, gate, tool, held)).await.map(Some)
     }
 }

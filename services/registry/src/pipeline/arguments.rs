@@ -12,6 +12,7 @@ use crate::{
     Result,
     catalogue::{Entry, Tool},
     input,
+    sessions::restore,
 };
 
 pub const MAX_ARGUMENT_BYTES: usize = 4 << 20;
@@ -30,13 +31,17 @@ impl Call {
         (record.entry.tool, record.entry.turn_id) = (tool.clone(), turn_id.clone());
         Ok(())
     }
-
-    pub(super) fn parse_arguments(&self) -> Result<Exact> {
-        Exact::object("arguments_json", &self.request.arguments_json, MAX_ARGUMENT_BYTES)
-    }
 }
 
 impl Admitted<'_> {
+    /// As the server's own schema has them, also where the model was shown another.
+    pub(super) async fn parse_arguments(&self) -> Result<Exact> {
+        let arguments = Exact::object("arguments_json", &self.call.request.arguments_json, MAX_ARGUMENT_BYTES)?;
+        let Some((dialect, live)) = self.call.terms.dialect.zip(self.tool.live.as_ref()) else { return Ok(arguments) };
+        let shown = self.gate.describe(&self.tool, live, false);
+        Box::pin(restore(arguments, &shown.input_schema_json, dialect, MAX_ARGUMENT_BYTES)).await
+    }
+
     pub(super) async fn check_arguments(&self, arguments: &Exact) -> Result<()> {
         let (request, tool) = (&self.call.request, &self.tool);
         check_schema(self.gate.entry, tool, arguments).await?;

@@ -43,7 +43,10 @@ impl Admitted<'_> {
     /// With their pins, if the call came that far. Empty if they are not a JSON object.
     async fn masked_arguments(&self) -> String {
         let pinned = self.notes.lock().arguments_json.take();
-        let text = pinned.or_else(|| Some(self.call.parse_arguments().ok()?.text())).unwrap_or_default();
+        let text = match pinned {
+            Some(text) => text,
+            None => self.parse_arguments().await.map(|arguments| arguments.text()).unwrap_or_default(),
+        };
         let Some(rules) = self.rules() else { return text };
         rules.begin_heavy_if_costly(text.len()).await;
         rules.redactor(None).text(&text).unwrap_or_default()

@@ -18,12 +18,22 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Status;
 
 use super::{Admitted, Call};
-use crate::{Result, catalogue::is_pinned, outcome, outcome::End, sessions::withheld};
+use crate::{
+    Result,
+    catalogue::{TaskSupport, is_pinned},
+    outcome,
+    outcome::End,
+    sessions::withheld,
+};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 const LONG_TIMEOUT: Duration = Duration::from_secs(120);
+const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(4 * 3600);
 /// The longest wait for a child to be free or to start.
 const CHILD_WAIT: Duration = Duration::from_secs(60);
+const BACKGROUND_CHILD_WAIT: Duration = Duration::from_secs(3600);
+/// The supervisor copies a conversation's files to the child and back within this time.
+const FILES_WAIT: Duration = Duration::from_secs(600);
 /// Covers the supervisor's grace and the kill that follows it.
 pub(super) const WIND_DOWN: Duration = Duration::from_secs(10);
 /// A server that changes its tools again during each of this many tries gets no call.
@@ -41,16 +51,36 @@ pub(super) enum Release {
 }
 
 impl Admitted<'_> {
-    fn timeout(&self) -> Duration {
-        let seconds = self.gate.entry.manifest().transport.timeout_s;
-        let declared = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        let long = self.tool.live.as_deref().is_some_and(|live| live.long_running);
-        declared.unwrap_or(if long { LONG_TIMEOUT } else { DEFAULT_TIMEOUT })
+    pub(super) fn timeout(&self) -> Duration {
+        let transport = &self.gate.entry.manifest().transport;
+        let declared = |seconds: Option<f64>| Duration::try_from_secs_f64(seconds?).ok();
+        match &self.call.job {
+            Some(job) => declared(transport.background_timeout_s).unwrap_or(BACKGROUND_TIMEOUT).min(job.timeout),
+            None => declared(transport.timeout_s).unwrap_or(self.usual_timeout()),
+        }
     }
 
-    /// The longest that a child can act for a call. It is also how long another call waits for that one's hold.
+    fn usual_timeout(&self) -> Duration {
+        if self.tool.live.as_deref().is_some_and(|live| live.shown.long_running) {
+            LONG_TIMEOUT
+        } else {
+            DEFAULT_TIMEOUT
+        }
+    }
+
+    fn child_wait(&self) -> Duration {
+        if self.call.job.is_some() { BACKGROUND_CHILD_WAIT.min(self.timeout()).max(CHILD_WAIT) } else { CHILD_WAIT }
+    }
+
+    /// The longest that a child can act for a call.
     pub(super) fn lifetime(&self) -> Duration {
-        CHILD_WAIT + self.timeout() + WIND_DOWN
+        let files = if self.gate.entry.manifest().transport.has_files() { FILES_WAIT } else { Duration::ZERO };
+        self.child_wait() + files + self.timeout() + WIND_DOWN
+    }
+
+    /// How long it waits for another call's hold. The caller of a background call is still waiting for its start.
+    pub(super) fn patience(&self) -> Duration {
+        if self.call.job.is_some() { CHILD_WAIT } else { self.lifetime() }
     }
 
     /// With the limits that bound the call's writes. After it has succeeded once, it cannot fail.
@@ -99,7 +129,7 @@ impl Admitted<'_> {
         started: Instant,
         listing_digest: Option<String>,
     ) -> Result<InvokeRequest> {
-        let (entry, Call { request, terms, progress, .. }) = (self.gate.entry, self.call);
+        let (entry, Call { request, terms, progress, job, .. }) = (self.gate.entry, self.call);
         // The wait for a key or a hold may have been long.
         self.still_enabled().await?;
         let known = || entry.listed.iter().map(|listed| listed.offered.listing.digest.as_str()).collect();
@@ -108,7 +138,7 @@ impl Admitted<'_> {
             context: Some(self.context().await?),
             tool: self.tool.server_name.clone(),
             arguments_json: arguments_json.into(),
-            wait: wire_duration(terms.at_most(CHILD_WAIT.saturating_sub(started.elapsed()))),
+            wait: wire_duration(terms.at_most(self.child_wait().saturating_sub(started.elapsed()))),
             timeout: wire_duration(terms.at_most(self.timeout())),
             progress: progress.is_some(),
             listing_digest: listing_digest.unwrap_or_else(known),
@@ -116,6 +146,12 @@ impl Admitted<'_> {
             input_responses_json: request.input_responses_json.clone(),
             client_capabilities_json: request.client_capabilities_json.clone(),
             request_state: request.request_state.clone(),
+            background: job.is_some(),
+            as_task: self.tool.live.as_ref().is_some_and(|live| match live.task_support {
+                TaskSupport::Forbidden => false,
+                TaskSupport::Optional => job.is_some(),
+                TaskSupport::Required => true,
+            }),
         })
     }
 

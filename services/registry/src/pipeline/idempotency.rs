@@ -24,7 +24,9 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::{Admitted, Call, record::Record, start::Pipeline};
-use crate::{Result, audit::KeyResult, lease, lease::LEASE, outcome, outcome::End, sessions::Session, stored::Kind};
+use crate::{
+    Result, audit::KeyResult, background, lease, lease::LEASE, outcome, outcome::End, sessions::Session, stored::Kind,
+};
 
 /// PostgreSQL might refuse to index a longer key with its names, and that would fail its whole batch.
 const MAX_SHARED_BYTES: usize = 2000;
@@ -51,6 +53,7 @@ pub struct Key<'a> {
     arguments_json: &'a str,
     call_id: Uuid,
     by_is_error: bool,
+    in_background: bool,
 }
 
 #[derive(sqlx::FromRow)]
@@ -58,6 +61,8 @@ struct Row {
     fingerprint: String,
     call_id: Uuid,
     running: bool,
+    /// If the call is running in the background, the id by which its caller knows it.
+    background_id: Option<Uuid>,
     outcome: Option<String>,
     result: Option<String>,
 }
@@ -76,6 +81,7 @@ impl Admitted<'_> {
             arguments_json: &request.arguments_json,
             call_id: self.call.id,
             by_is_error: self.gate.entry.manifest().transport.outcome_by_is_error,
+            in_background: self.call.job.is_some(),
         })
     }
 
@@ -88,7 +94,7 @@ impl Admitted<'_> {
     ) -> Result<End> {
         let Call { pipeline, session, bearer, .. } = self.call;
         // The first call may wait for a hold, and then run.
-        let (wait, kept) = (self.call.terms.at_most(2 * self.lifetime()), pipeline.idempotency_ttl);
+        let (wait, kept) = (self.call.terms.at_most(2 * self.patience()), pipeline.idempotency_ttl);
         let room = pipeline.base.stored.check(Kind::Results, &session.tenant, bearer);
         if let Some(first) = key.take(room, kept, wait, &self.call.caller_gone).await? {
             return pipeline.as_of_now(&key, first).await.map(End::Answered);
@@ -222,6 +228,9 @@ impl Key<'_> {
                     heavy::begin_if_large(row.result.as_ref().map_or(0, String::len)).await;
                     return Ok(Some(self.replay(row)));
                 }
+                Some(Row { background_id: Some(id), .. }) if self.in_background => {
+                    return Ok(Some(CallToolResponse { replayed: true, ..background::running(id) }));
+                }
                 _ if Instant::now() > deadline || gone.is_cancelled() => {
                     return Err(fail(Reason::Timeout, "the first call with this idempotency key is still running"));
                 }
@@ -255,7 +264,9 @@ impl Key<'_> {
 
     async fn read(&self) -> Result<Option<Row>> {
         let query = sqlx::query_as(
-            "SELECT *, outcome IS NULL AND running_until > now() AS running FROM idempotency_keys
+            "SELECT *, outcome IS NULL AND running_until > now() AS running,
+                 (SELECT id FROM background_calls b WHERE run_id = call_id AND b.outcome IS NULL) AS background_id
+             FROM idempotency_keys
              WHERE (tenant, capability, tool, key) = ($1, $2, $3, $4)
              AND (expires_at > now() OR outcome IS NULL AND running_until > now())",
         );

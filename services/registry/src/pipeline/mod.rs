@@ -4,6 +4,7 @@
 
 mod approval;
 mod arguments;
+mod background;
 mod budget;
 mod contents;
 mod dispatch;
@@ -30,12 +31,14 @@ pub use self::{
     via::{Nested, Via},
 };
 use self::{
+    dispatch::Release,
     find::Views,
     record::{Notes, Record},
     via::Terms,
 };
 use crate::{
     Result,
+    background::Job,
     catalogue::Tool,
     outcome::End,
     sessions::{Gate, Session},
@@ -49,7 +52,9 @@ struct Call {
     session: Arc<Session>,
     request: CallToolRequest,
     progress: Option<mpsc::Sender<ToolProgress>>,
+    /// For a background call: that it is cancelled.
     caller_gone: CancellationToken,
+    job: Option<Arc<Job>>,
     terms: Terms,
 }
 
@@ -69,7 +74,7 @@ impl Call {
             Ok(call) => call,
             Err(refusal) => return self.write(record, End::Refused(refusal)).await,
         };
-        let arguments = self.parse_arguments();
+        let arguments = call.parse_arguments().await;
         // A known idempotency key ends here, with its first result.
         let end = match call.idempotency_key(&arguments) {
             Some(key) => Box::pin(call.once(key, &mut record, call.perform(arguments))).await,
@@ -102,7 +107,10 @@ impl Admitted<'_> {
             return Ok(End::Answered(pending));
         }
         let taken = self.reserve_quota_and_credits().await?;
-        let (end, release) = self.dispatch(&arguments_json).await;
+        let (end, release) = match self.go_to_background().await {
+            Ok(()) => self.dispatch(&arguments_json).await,
+            Err(refusal) => (End::Refused(refusal), Release::Now),
+        };
         self.settle_quota(taken, end.is_refunded(), release).await;
         self.settle_budgets(end.has_run()).await;
         Ok(self.redact(end).await)

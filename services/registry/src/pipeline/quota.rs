@@ -155,11 +155,11 @@ impl Admitted<'_> {
 
     /// `in_doubt` says that a batch may have charged the call, or may yet. It is charged only once either way.
     async fn reserve_alone(&self, context: &CallContext, request: ReserveRequest, in_doubt: bool) -> Result<()> {
-        let (entry, lifetime) = (self.gate.entry, self.lifetime());
-        let (capability, wait) = (entry.declared.wire(), wire_duration(self.call.terms.at_most(lifetime)));
+        let (entry, patience) = (self.gate.entry, self.patience());
+        let (capability, wait) = (entry.declared.wire(), wire_duration(self.call.terms.at_most(patience)));
         let request = ReserveRequest { capability, context: Some(context.clone()), wait, ..request };
         let mut quota = self.call.pipeline.base.peers.quota_line(&context.tenant, entry.id());
-        let Err(cause) = quota.reserve(patient(request, lifetime + WIND_DOWN)).await else { return Ok(()) };
+        let Err(cause) = quota.reserve(patient(request, patience + WIND_DOWN)).await else { return Ok(()) };
         let is_refusal = matches!(reason_of(&cause), Some(Reason::QuotaExhausted | Reason::Overloaded));
         // The units may have been taken all the same.
         if in_doubt || !is_refusal {

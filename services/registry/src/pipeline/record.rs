@@ -118,7 +118,8 @@ impl Record {
         self.durable = self.entry.receipt
             || !gate.entry.manifest().quotas.is_empty()
             || !call.request.idempotency_key.is_empty()
-            || tool.rules.approval_required;
+            || tool.rules.approval_required
+            || call.job.is_some();
     }
 
     pub fn take_notes(&mut self, call: &Admitted) {

@@ -50,7 +50,8 @@ impl<'a> Admitted<'a> {
             matches!(&end, End::Answered(response) if response.replayed && !response.result_json.is_empty());
         let Some(rules) = is_replay.then(|| self.rules()).flatten() else { return end };
         rules.begin_heavy_if_costly(self.call.request.arguments_json.len()).await;
-        let redactor = rules.redactor(self.call.parse_arguments().ok().as_ref().map(|arguments| &arguments.value));
+        let arguments = Box::pin(self.parse_arguments()).await;
+        let redactor = rules.redactor(arguments.ok().as_ref().map(|arguments| &arguments.value));
         Box::pin(self.masked(&redactor, end)).await
     }
 

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use capmesh_dialect::Dialect;
 use capmesh_platform::{
     account::Account,
     contention,
@@ -27,12 +28,14 @@ use super::{
 };
 use crate::{
     Base, Result,
-    approvals::{Approvals, Decision, StoredCall},
+    approvals::Approvals,
+    audit,
+    background::{self, Background},
     catalogue::Catalogue,
     events::{Delivery, Events},
     outcome::End,
     records::Records,
-    sessions::{Need, Session, Sessions},
+    sessions::{Session, Sessions},
 };
 
 /// On one replica. Those whose callers have gone count too, and those that wait for a key or a hold.
@@ -46,14 +49,15 @@ const MAX_DELIVERIES: usize = 64;
 /// Each running call, nested ones too, reserves a place before its tool starts.
 pub const AUDIT_QUEUE: Bounds = Bounds::per_tenant(
     "audit entries that wait to be written",
-    (MAX_DEPTH + 2) * RUNNING.each,
-    (MAX_DEPTH + 4) * RUNNING.all,
+    (MAX_DEPTH + 2) * (RUNNING.each + background::RUNNING.each),
+    (MAX_DEPTH + 4) * (RUNNING.all + background::RUNNING.all),
 );
 
 pub struct Pipeline {
     pub(super) base: Base,
     pub(super) events: Arc<Events>,
     pub records: Arc<Records>,
+    pub background: Arc<Background>,
     pub(super) catalogue: Arc<Catalogue>,
     pub(super) sessions: Arc<Sessions>,
     pub(super) approvals: Arc<Approvals>,
@@ -61,7 +65,7 @@ pub struct Pipeline {
     pub(super) idempotency_ttl: Duration,
     pub(super) claims: Arc<Claims>,
     pub(super) charges: Arc<Charges>,
-    running: Shares,
+    pub(super) running: Shares,
     turns: Shares,
 }
 
@@ -83,6 +87,7 @@ impl Pipeline {
         let (running, turns) = (Shares::new(RUNNING), Shares::new(turns));
         Arc::new(Self {
             records: Records::new(&base),
+            background: Background::start(&base, events.clone(), idempotency_ttl),
             base,
             events,
             catalogue,
@@ -102,11 +107,12 @@ impl Pipeline {
     pub async fn start_call(
         self: &Arc<Self>,
         bearer: Bearer,
+        session: Arc<Session>,
         request: CallToolRequest,
         progress: Option<mpsc::Sender<ToolProgress>>,
+        dialect: Option<Dialect>,
     ) -> Result<impl Future<Output = Result<CallToolResponse>> + use<>> {
-        let session = self.sessions.session_even_if_ended(&bearer, &request.session_id, Need::Use).await?;
-        let end = self.launch(bearer, session, request, progress, Via::Client).await?;
+        let end = self.launch(bearer, session, request, progress, Via::Client(dialect)).await?;
         Ok(async move { end.await.into_result() })
     }
 
@@ -122,14 +128,6 @@ impl Pipeline {
             Ok(end) => end.await,
             Err(refusal) => End::Refused(refusal),
         }
-    }
-
-    pub async fn approve(self: Arc<Self>, decision: Decision) -> Result<StoredCall> {
-        self.approvals
-            .approve(decision, |bearer, session, request, approved| {
-                self.call(bearer, session, request, Via::Approval(approved))
-            })
-            .await
     }
 
     /// Runs until it is dropped.
@@ -171,28 +169,40 @@ impl Pipeline {
         Err(if detail.is_empty() { end.name().into() } else { format!("{}: {detail}", end.name()) })
     }
 
-    async fn launch(
+    /// With the start of its audit entry.
+    pub(super) fn new_call(
         self: &Arc<Self>,
         bearer: Bearer,
         session: Arc<Session>,
         mut request: CallToolRequest,
         progress: Option<mpsc::Sender<ToolProgress>>,
         via: Via,
-    ) -> Result<impl Future<Output = End> + use<>> {
+    ) -> Result<(Call, audit::Entry)> {
         self.base.lifecycle.check_database()?;
         let entry = session.audit_entry("call", &bearer, Value::Null);
         let terms = via.terms(&entry, &bearer, &request.turn_id);
         if !terms.can_ask_caller {
             request.client_capabilities_json = "{}".into();
         }
+        let (pipeline, id, caller_gone) = (self.clone(), entry.id, CancellationToken::new());
+        Ok((Call { pipeline, id, bearer, session, request, progress, caller_gone, job: None, terms }, entry))
+    }
+
+    async fn launch(
+        self: &Arc<Self>,
+        bearer: Bearer,
+        session: Arc<Session>,
+        request: CallToolRequest,
+        progress: Option<mpsc::Sender<ToolProgress>>,
+        via: Via,
+    ) -> Result<impl Future<Output = End> + use<>> {
+        let (call, entry) = self.new_call(bearer, session, request, progress, via)?;
+        let Call { bearer, session, terms, .. } = &call;
         let slot = terms.takes_slot.then(|| self.running.take(&session.tenant, 1)).transpose()?;
         let crowded = slot.is_some() && self.running.held_by(&session.tenant) > UNCROWDED;
-        let (place, caller_gone) =
-            (self.base.audit.place_for(&bearer, &session.tenant).await?, CancellationToken::new());
-        let (waiting, span) = (caller_gone.clone().drop_guard(), record::span(&entry));
-        let streams = progress.is_some();
-        let call =
-            Call { pipeline: self.clone(), id: entry.id, bearer, session, request, progress, caller_gone, terms };
+        let place = self.base.audit.place_for(bearer, &session.tenant).await?;
+        let (waiting, span) = (call.caller_gone.clone().drop_guard(), record::span(&entry));
+        let streams = call.progress.is_some();
         let running = async move {
             let _slot = slot;
             // A flood waits here, where it costs nothing, and not in front of other tenants' work.

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use capmesh_dialect::Dialect;
 use capmesh_manifest::Manifest;
 use capmesh_platform::identity::Bearer;
 use capmesh_proto::common::v1::Lineage;
@@ -13,7 +14,8 @@ use crate::{approvals::Approved, audit, events::Delivery, reader::Reader};
 pub const MAX_DEPTH: usize = 4;
 
 pub enum Via {
-    Client,
+    /// With the dialect that its arguments are in.
+    Client(Option<Dialect>),
     Invoke(Box<Nested>),
     Approval(Approved),
     Delivery(Arc<Delivery>),
@@ -31,7 +33,8 @@ pub struct Nested {
 /// What the way of a call means, resolved once. The steps ask this, and only [`find`](super::find) looks at `via`.
 pub(super) struct Terms {
     pub via: Via,
-    /// A nested call runs on its outer call's slot.
+    pub dialect: Option<Dialect>,
+    /// A nested call runs on its outer call's slot, and background calls have places of their own.
     pub takes_slot: bool,
     /// For an approval or a delivery the idempotency key only informs the child: their own rows decide whether they run.
     pub heeds_key: bool,
@@ -59,7 +62,8 @@ impl Via {
         let (session_id, key_id, chain) = (call.session_id.clone(), call.key_id.clone(), call.id.to_string());
         let lineage = Lineage { session_id, key_id, chain, turn_id: turn_id.into(), ..Lineage::default() };
         let mut terms = Terms {
-            via: Self::Client,
+            via: Self::Client(None),
+            dialect: None,
             takes_slot: true,
             heeds_key: false,
             heeds_approval: true,
@@ -74,9 +78,9 @@ impl Via {
             deadline: None,
         };
         match &self {
-            Self::Client => {
+            Self::Client(dialect) => {
                 (terms.heeds_key, terms.can_ask_caller, terms.reader) = (true, true, Reader::of(bearer));
-                (terms.outlives_caller, terms.reports_state) = (true, true);
+                (terms.outlives_caller, terms.reports_state, terms.dialect) = (true, true, *dialect);
             }
             Self::Invoke(nested) => {
                 (terms.takes_slot, terms.heeds_key, terms.deadline) = (false, true, Some(nested.deadline));

@@ -95,6 +95,9 @@ impl<'a> Gate<'a> {
     pub fn acl(&self, tool: Option<&Tool>) -> Result<()> {
         let (session, entry) = (self.session, self.entry);
         let name = tool.map_or(entry.id(), |tool| &tool.declared_name);
+        if !session.options.includes(entry) {
+            return Err(denied(format!("`{}` is not among this session's capabilities", entry.id())));
+        }
         if !tool.map_or(entry.has_audience(session.audience()), |tool| tool.reaches) {
             let audience = if session.owner { "visitors" } else { "the owner" };
             return Err(denied(format!("`{name}` is only for {audience}")));
@@ -132,6 +135,14 @@ impl<'a> Gate<'a> {
     /// Whether the session is granted the capability or any of its tools.
     pub fn granted(&self) -> bool {
         self.entry.enabled && (self.acl(None).is_ok() || self.tools().iter().any(|tool| self.acl(Some(tool)).is_ok()))
+    }
+
+    /// False only if nothing of the capability is granted. Unlike [`Self::granted`], it looks at no tool.
+    pub fn may_be_granted(&self) -> bool {
+        let (session, entry) = (self.session, self.entry);
+        let is_named = || session.grants.iter().any(|grant| grant.capability == entry.reference);
+        let is_open = session.owner || entry.manifest().acl == Acl::Always;
+        entry.enabled && session.options.includes(entry) && (is_open || is_named())
     }
 
     pub async fn dependencies(&self, tool: Option<&Tool>) -> Result<()> {

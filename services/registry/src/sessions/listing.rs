@@ -2,20 +2,32 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use capmesh_platform::{cipher::sha256_hex, identity::Bearer};
+use capmesh_platform::{
+    cipher::sha256_hex,
+    error::{Reason, reason_name, reason_of},
+    identity::Bearer,
+};
 use capmesh_proto::registry::{
     v1 as wire,
     v1::{HiddenTool, ListToolsResponse},
 };
 use futures::future::join_all;
+use ring::digest::{Context, SHA256};
 use serde_json::{Value, json};
 
-use super::{Gate, Session, Sessions};
+use super::{Gate, Session, Sessions, dialect};
 use crate::{
     Result,
     catalogue::{LiveTool, Tool, View},
     outcome::reason,
 };
+
+/// How much of a listing is wanted.
+#[derive(Clone, Copy, PartialEq)]
+enum Detail {
+    Whole,
+    Hash,
+}
 
 impl Sessions {
     /// The tenant's view, once every server that was waiting for this session's secrets has been asked for its tools.
@@ -41,42 +53,130 @@ impl Sessions {
     }
 
     pub async fn listing(&self, session: &Session) -> Result<ListToolsResponse> {
-        let view = self.view_for(session).await?;
-        let parts = join_all(view.entries.iter().map(|entry| part(self.gate(session, entry)))).await;
+        self.list(session, Detail::Whole).await
+    }
+
+    pub async fn listing_hash(&self, session: &Session) -> Result<String> {
+        Ok(self.list(session, Detail::Hash).await?.listing_hash)
+    }
+
+    async fn list(&self, session: &Session, detail: Detail) -> Result<ListToolsResponse> {
+        let (view, options) = (self.view_for(session).await?, &session.options);
+        let entries = view.entries.iter().filter(|entry| options.includes(entry));
+        let parts = join_all(entries.map(|entry| part(self.gate(session, entry), detail))).await;
         let mut listing = ListToolsResponse::default();
-        let mut instructions = Vec::new();
+        let (mut instructions, mut hashes) = (Vec::new(), String::new());
         for part in parts {
             listing.tools.extend(part.tools);
             listing.hidden_tools.extend(part.hidden_tools);
             listing.capabilities.extend(part.capabilities);
             instructions.extend(Some(part.prompt).filter(|text| !text.is_empty()));
+            hashes += &part.listing_hash;
+        }
+        let searched = listing.capabilities.iter().filter(|state| state.exposed).map(|state| state.id.as_str());
+        let searched = Vec::from_iter(searched.filter(|_| options.search));
+        for own in options.own_tools() {
+            let tool = session.translated(own.definition(&searched)).await;
+            hashes += &tool.description;
+            listing.tools.push(tool);
         }
         // The other audience may have a tool of the same name.
         let mut seen: HashSet<_> = listing.tools.iter().map(|tool| tool.name.clone()).collect();
         listing.hidden_tools.retain(|hidden| seen.insert(hidden.name.clone()));
         listing.prompt = instructions.join("\n\n");
         listing.prompt_hash = sha256_hex(&listing.prompt);
+        listing.listing_hash = sha256_hex(format!("{hashes} {} {:?}", listing.prompt_hash, options.dialect()));
         Ok(listing)
     }
 }
 
+impl Gate<'_> {
+    /// As [`Self::decide`], but a spent tool passes if the session keeps those. Gives whether it is spent.
+    pub async fn exposes(&self, tool: &Tool) -> Result<bool> {
+        self.rules(Some(tool)).begin_heavy_if_costly(0).await;
+        match self.decide(Some(tool)).await {
+            Err(refusal)
+                if self.session.options.keep_spent_tools && reason_of(&refusal) == Some(Reason::QuotaExhausted) =>
+            {
+                Ok(true)
+            }
+            decided => decided.map(|()| false),
+        }
+    }
+
+    /// With the server's own schema, less the arguments that rules set.
+    pub fn describe(&self, tool: &Tool, live: &LiveTool, spent: bool) -> wire::Tool {
+        let mut shown = wire::Tool {
+            name: tool.exposed_name.clone(),
+            capability_id: self.entry.id().into(),
+            declared_name: tool.declared_name.clone(),
+            approval_required: tool.rules.approval_required,
+            spent,
+            ..live.shown.clone()
+        };
+        if !tool.description.is_empty() {
+            shown.description.clone_from(&tool.description);
+        }
+        // Neither the host's answer about an approval nor the start of a result fits it.
+        if tool.rules.approval_required || self.session.options.max_result_bytes > 0 {
+            shown.output_schema_json.clear();
+        }
+        self.rules(Some(tool)).describe(&mut shown);
+        shown
+    }
+
+    /// Changes whenever what [`Self::describe`] gives does, and copies nothing unless a rule covers the tool.
+    fn hash(&self, tool: &Tool, live: &LiveTool, spent: bool, hash: &mut Context) {
+        let flags = [spent, tool.rules.approval_required, live.shown.long_running].map(u8::from);
+        for text in [&tool.exposed_name, &tool.declared_name, &tool.description, &live.digest] {
+            hash.update(text.as_bytes());
+            hash.update(&flags);
+        }
+        if !self.rules(Some(tool)).all.is_empty() {
+            hash.update(&prost::Message::encode_to_vec(&self.describe(tool, live, spent)));
+        }
+    }
+}
+
+impl Session {
+    /// Puts a tool's input schema into the session's dialect.
+    pub async fn translated(&self, mut tool: wire::Tool) -> wire::Tool {
+        if let Some(dialect) = self.options.dialect() {
+            Box::pin(dialect::translate(&mut tool, dialect)).await;
+        }
+        tool
+    }
+}
+
 /// One capability's share of a listing.
-async fn part(gate: Gate<'_>) -> ListToolsResponse {
-    let mut part = ListToolsResponse::default();
+async fn part(gate: Gate<'_>, detail: Detail) -> ListToolsResponse {
+    let (mut part, mut hash, options) = (ListToolsResponse::default(), None, &gate.session.options);
+    let wants_hidden = detail == Detail::Whole && !options.omit_hidden_tools;
     for tool in gate.tools() {
-        gate.rules(Some(tool)).begin_heavy_if_costly(0).await;
-        match gate.decide(Some(tool)).await {
-            Ok(()) => part.tools.extend(tool.live.as_ref().map(|live| describe(&gate, tool, live))),
-            Err(refusal) => part.hidden_tools.push(HiddenTool {
+        let is_listed = options.lists(gate.entry, tool) && options.own_tool(&tool.exposed_name).is_none();
+        if !is_listed && !wants_hidden {
+            continue;
+        }
+        match (gate.exposes(tool).await, &tool.live) {
+            (Ok(spent), Some(live)) if is_listed => {
+                gate.hash(tool, live, spent, hash.get_or_insert_with(|| Context::new(&SHA256)));
+                if detail == Detail::Whole {
+                    part.tools.push(gate.session.translated(gate.describe(tool, live, spent)).await);
+                }
+            }
+            (Err(refusal), _) if wants_hidden => part.hidden_tools.push(HiddenTool {
                 name: tool.exposed_name.clone(),
                 capability_id: gate.entry.id().into(),
                 reason: reason(&refusal).into(),
                 detail: refusal.message().into(),
             }),
+            _ => {}
         }
     }
+    part.listing_hash = hash.map(|hash| hex::encode(hash.finish())).unwrap_or_default();
     let mut state = gate.state(None).await;
-    if let Some(listed) = gate.entry.listed.as_ref().filter(|_| state.exposed) {
+    let is_kept = options.keep_spent_tools && state.reason == reason_name(Reason::QuotaExhausted);
+    if let Some(listed) = gate.entry.listed.as_ref().filter(|_| state.exposed || is_kept) {
         let items = gate.entry.items.iter().filter(|(name, _)| gate.has_item(name));
         let items: String = items.map(|(name, description)| ["\n- ", name, ": ", description].concat()).collect();
         part.prompt = format!("{}{items}", listed.accepted.listing.instructions.trim()).trim().into();
@@ -84,24 +184,6 @@ async fn part(gate: Gate<'_>) -> ListToolsResponse {
     }
     part.capabilities.push(state);
     part
-}
-
-fn describe(gate: &Gate, tool: &Tool, live: &LiveTool) -> wire::Tool {
-    let mut shown = wire::Tool {
-        name: tool.exposed_name.clone(),
-        capability_id: gate.entry.id().into(),
-        declared_name: tool.declared_name.clone(),
-        approval_required: tool.rules.approval_required,
-        ..live.shown.clone()
-    };
-    if !tool.description.is_empty() {
-        shown.description.clone_from(&tool.description);
-    }
-    if tool.rules.approval_required {
-        shown.output_schema_json.clear();
-    }
-    gate.rules(Some(tool)).describe(&mut shown);
-    shown
 }
 
 /// For the audit log.

@@ -2,10 +2,14 @@
 
 mod claims;
 mod connection;
+mod dialect;
 mod explain;
 mod gate;
+mod later;
 mod listing;
 mod open;
+mod options;
+mod own_tools;
 mod resources;
 mod rules;
 mod session;
@@ -29,8 +33,12 @@ use serde_json::json;
 use sqlx::types::Json;
 
 pub use self::{
+    dialect::restore,
     gate::{Gate, withheld},
+    later::Maker,
     open::Who,
+    options::Options,
+    own_tools::OwnTool,
     resources::Kind,
     rules::{Rules, Ruling, redacted, redacted_failure},
     session::{Need, Session},

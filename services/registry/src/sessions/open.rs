@@ -14,14 +14,14 @@ use capmesh_platform::{
 use capmesh_proto::{
     common::v1::Caller,
     config::v1::{FreezeRequest, SealSecretsRequest},
-    registry::v1::{KeyKind, OpenSessionRequest, SessionSecret},
+    registry::v1::{KeyKind, OpenSessionRequest, SessionOptions, SessionSecret},
 };
 use chrono::{DateTime, Utc};
 use futures::future::try_join_all;
 use sqlx::types::Json;
 use uuid::Uuid;
 
-use super::{Need, Session, Sessions, session::Frozen};
+use super::{Need, Options, Session, Sessions, session::Frozen};
 use crate::{Result, catalogue::View, input, input::did_you_mean, stored::Kind, tenants::MAX_ROLES};
 
 const MAX_SECRETS: usize = 64;
@@ -82,9 +82,15 @@ impl Sessions {
         Ok(session)
     }
 
+    pub async fn with_options(&self, draft: Session, options: Option<SessionOptions>) -> Result<Session> {
+        let Some(options) = options else { return Ok(draft) };
+        let options = Options::new(options, &*self.catalogue.view(&draft.tenant).await?, draft.audience())?;
+        Ok(Session { options, ..draft })
+    }
+
     pub async fn new_session(&self, bearer: &Bearer, request: OpenSessionRequest) -> Result<Session> {
         let who = Who { tenant: request.tenant, subject: request.subject, roles: request.roles, owner: request.owner };
-        let draft = self.draft_session(bearer, who, Need::Use).await?;
+        let draft = self.with_options(self.draft_session(bearer, who, Need::Use).await?, request.options).await?;
         for kind in [Kind::Sessions, Kind::Audit] {
             self.stored.check(kind, &draft.tenant, bearer)?;
         }

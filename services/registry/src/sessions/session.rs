@@ -18,6 +18,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::Options;
 use crate::{
     Result, audit,
     cache::Cached,
@@ -26,7 +27,7 @@ use crate::{
 };
 
 /// Stored as JSON, so a new field needs a default.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Session {
     pub id: String,
@@ -53,11 +54,13 @@ pub struct Session {
     /// Sealed by config, in hex.
     pub(super) secrets: BTreeMap<CapabilityRef, String>,
     pub expires_at: DateTime<Utc>,
+    #[serde(skip_serializing_if = "Options::is_default")]
+    pub options: Options,
     #[serde(skip)]
     pub(super) closed: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Frozen {
     pub(super) role_values: String,
     pub(super) capability_config: String,

@@ -9,16 +9,24 @@ use capmesh_platform::{
 };
 use chrono::Utc;
 
-use super::{Need, Session, Sessions, Who};
+use super::{Need, Options, Session, Sessions, Who};
 use crate::Result;
 
 const MACHINE: &str = "machine";
-/// Longer than any call.
+/// Longer than any call in the foreground.
 const TTL: Duration = Duration::from_secs(3600);
 
 impl Session {
     pub fn is_machine(&self) -> bool {
         self.caller_kind == MACHINE
+    }
+
+    /// For the calls that a running tool makes. Options are for the model, and a background call outlasts its session.
+    pub fn for_nested_calls(self: Arc<Self>) -> Arc<Self> {
+        if self.options.is_default() && self.expires_at > Utc::now() {
+            return self;
+        }
+        Arc::new(Self { options: Options::default(), expires_at: Utc::now() + TTL, ..Self::clone(&self) })
     }
 }
 

@@ -25,6 +25,8 @@ const RULES: &Rules = &[
     // It may quote one of the operator's servers, and an export is made for the tenant.
     ("deliveries", Rule::Omit("{problem}")),
     ("event_head", Rule::Shared),
+    // Each goes only after its object.
+    ("files", Rule::Borrowed("tenant = $1")),
     ("keys", Rule::Omit("{hash}")),
     // The sweep removes a package that nobody refers to.
     ("package_chunks", Rule::Borrowed(OF_ITS_CAPABILITIES)),
@@ -48,6 +50,7 @@ impl Upkeep {
         let tenant = export.tenant.to_string();
         export.schema(&self.registry.base.pool, SCHEMA, "", RULES).await?;
         self.registry.pipeline.records.export(export).await?;
+        self.registry.files.export(export).await?;
         let request = store::ExportTenantRequest { tenant: tenant.clone() };
         let part = client!(Store, self.mesh.store).export_tenant(request).await?;
         export.relay(part.into_inner(), |piece| piece.chunk).await?;
@@ -90,6 +93,8 @@ impl Upkeep {
         registry.base.stored.forget(tenant);
         registry.base.vault.sealing.forget(tenant);
         registry.events.forget(tenant);
+        registry.search.forget(tenant);
+        removed += registry.files.purge(tenant).await?;
         for link in self.mesh.supervisor.each_replica().await? {
             let request = patient(supervisor::PurgeTenantRequest { tenant: tenant.to_string() });
             removed += client!(Supervisor, link).purge_tenant(request).await?.into_inner().removed;

@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::{Agreed, MAX_MESSAGE_BYTES, handshake, headers::Mirrored};
+use super::{Agreed, MAX_MESSAGE_BYTES, handshake, headers::Mirrored, task};
 use crate::logs::Journal;
 
 /// The fuzz seeds answer the ids that follow from this one.
@@ -99,6 +99,9 @@ pub struct Params {
     pub meta: Map<String, Value>,
     #[serde(skip)]
     pub client_capabilities: Option<Value>,
+    /// Lets the server answer with a task, in the way of its era.
+    #[serde(skip)]
+    pub as_task: bool,
 }
 
 impl Params {
@@ -214,7 +217,13 @@ impl Connection {
             // Questions for the user go back to the caller as an `input_required` result, so only here can the client
             // claim elicitation.
             let usual = || json!({"elicitation": {"form": {}, "url": {}}});
-            params.meta.extend(handshake::meta(params.client_capabilities.take().unwrap_or_else(usual)));
+            let mut capabilities = params.client_capabilities.take().filter(Value::is_object).unwrap_or_else(usual);
+            if params.as_task {
+                task::declare(&mut capabilities);
+            }
+            params.meta.extend(handshake::meta(capabilities));
+        } else if params.as_task {
+            params.fields.insert("task".into(), json!({}));
         }
         if progress.is_some() {
             params.meta.insert("progressToken".into(), id.into());
@@ -282,11 +291,10 @@ impl Connection {
         let params: Value = params.and_then(|params| serde_json::from_str(params).ok()).unwrap_or_default();
         match method {
             "notifications/progress" => {
-                let message = self.journal.redactor().text(params["message"].as_str().unwrap_or_default());
                 let progress = Progress {
                     progress: params["progress"].as_f64().unwrap_or_default(),
                     total: params["total"].as_f64(),
-                    message: message[..message.floor_char_boundary(MAX_PROGRESS_BYTES)].to_owned(),
+                    message: self.progress_message(params["message"].as_str().unwrap_or_default()),
                 };
                 let waiting = self.waiting.lock();
                 let request = params["progressToken"].as_u64().and_then(|id| waiting.get(&id));
@@ -297,6 +305,11 @@ impl Connection {
             "notifications/message" => self.journal.write("stdout", &params.to_string()),
             _ => {}
         }
+    }
+
+    pub(super) fn progress_message(&self, text: &str) -> String {
+        let message = self.journal.redactor().text(text);
+        message[..message.floor_char_boundary(MAX_PROGRESS_BYTES)].to_owned()
     }
 
     pub(super) fn settle(&self, id: u64, reply: Reply) -> bool {
@@ -346,6 +359,11 @@ pub struct Request {
 impl Request {
     pub async fn reply(&mut self) -> Reply {
         (&mut self.reply).await.unwrap_or_else(|_| Reply::Lost(Fault::crashed("the connection was dropped")))
+    }
+
+    /// After the reply. A task reports its progress under the token of the request that made it.
+    pub fn keep_progress(&self, progress: Option<mpsc::Sender<Progress>>) {
+        self.connection.waiting.lock().insert(self.id, Waiting { reply: oneshot::channel().0, progress });
     }
 
     /// Keeps the request from leaving if it has not left yet. True if the server may have got it.

@@ -41,7 +41,7 @@ pub fn routing(message: &Value, mirrored: &Mirrored) -> HeaderMap {
     if version.is_null() {
         return HeaderMap::new();
     }
-    let name = params.get("name").unwrap_or(&params["uri"]);
+    let name = params.get("name").or(params.get("taskId")).unwrap_or(&params["uri"]);
     let arguments = name.as_str().filter(|_| message["method"] == "tools/call").and_then(|tool| mirrored.get(tool));
     let arguments = arguments.into_iter().flatten();
     [("mcp-protocol-version", version), ("mcp-method", &message["method"]), ("mcp-name", name)]

@@ -9,7 +9,7 @@ use capmesh_platform::heavy;
 use capmesh_proto::supervisor::v1::Listing;
 use serde_json::{Value, json, value::RawValue};
 
-use super::{Agreed, Connection, Era, Fault, Params, Reply, headers};
+use super::{Agreed, Connection, Era, Fault, Params, Reply, headers, task};
 use crate::spec::digest;
 
 const MAX_PAGES: usize = 1000;
@@ -68,6 +68,7 @@ pub async fn whole(connection: &Arc<Connection>, agreed: &Agreed, tools: &Tools)
         prompts_json: list("prompts", "prompts/list", "prompts").await,
         digest: tools.digest.clone(),
         protocol_version: agreed.version.clone(),
+        makes_tasks: agreed.era == Era::Discover && agreed.capabilities["extensions"][task::EXTENSION].is_object(),
     }
 }
 

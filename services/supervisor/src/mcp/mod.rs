@@ -8,8 +8,9 @@ mod headers;
 mod http;
 pub mod listing;
 pub mod stdio;
+pub mod task;
 
-pub use connection::{Connection, Fault, Outgoing, Params, Reply};
+pub use connection::{Connection, Fault, Outgoing, Params, Reply, Request};
 pub use handshake::{Agreed, Era};
 pub use http::Http;
 

@@ -72,14 +72,15 @@ struct Walk {
     promised: HashMap<Key, usize>,
     /// Slots that are stopping, each for one waiter.
     claimed: HashSet<u64>,
-    /// Keys for which nothing more can be done now: for nested calls, or for the others.
-    blocked: HashSet<(Key, bool)>,
+    /// Keys for which nothing more can be done now: for nested calls, for background calls, or for the others.
+    blocked: HashSet<(Key, bool, bool)>,
 }
 
 /// The right to make one request of a child.
 pub struct Lease {
     pool: Arc<Pool>,
     slot: u64,
+    is_long: bool,
     pub child: Arc<Child>,
 }
 
@@ -100,6 +101,7 @@ impl Drop for Lease {
         self.pool.change(|state| {
             if let Some(slot) = state.slots.get_mut(&self.slot) {
                 slot.leases -= 1;
+                slot.long_leases -= usize::from(self.is_long);
                 slot.last_used = Instant::now();
                 if !slot.ready() || slot.spec.describing {
                     slot.retire();
@@ -237,27 +239,28 @@ impl Pool {
     /// `None` if the waiter must go on waiting.
     fn serve(self: &Arc<Self>, state: &mut State, walk: &mut Walk, waiter: &Waiter) -> Option<Result<Lease, Fault>> {
         let spec = &waiter.spec;
-        let lane = (spec.key, spec.nested);
+        let lane = (spec.key, spec.nested, spec.background);
         if walk.blocked.contains(&lane) {
             return None;
         }
-        let calls: usize = state.slots.of(&spec.tenant).map(|slot| slot.leases).sum();
-        if calls >= self.settings.tenant_calls && !spec.nested {
+        let calls: usize = state.slots.of(&spec.tenant).map(|slot| slot.leases - slot.long_leases).sum();
+        if calls >= self.settings.tenant_calls && !spec.nested && !spec.background {
             walk.blocked.insert(lane);
             return None;
         }
         let places = spec.places();
         let free = state.slots.like(spec).filter(|slot| slot.leases < places && slot.ready());
         let mut free = free.max_by_key(|slot| slot.last_used).map(|slot| slot.id);
-        if free.is_none() && state.slots.like(spec).all(|slot| slot.retiring) {
+        if free.is_none() && !spec.background && state.slots.like(spec).all(|slot| slot.retiring) {
             free = self.adopt_spare(state, spec);
         }
         if let Some(id) = free {
             let slot = state.slots.get_mut(&id)?;
             let child = slot.child.clone()?;
             slot.leases += 1;
+            slot.long_leases += usize::from(spec.background);
             slot.last_used = Instant::now();
-            return Some(Ok(Lease { pool: self.clone(), slot: id, child }));
+            return Some(Ok(Lease { pool: self.clone(), slot: id, is_long: spec.background, child }));
         }
 
         let starting = state.slots.like(spec).filter(|slot| slot.starting()).count();
@@ -276,7 +279,9 @@ impl Pool {
         if let Some(failing) = failing.filter(|_| ready + starting == 0) {
             return Some(Err(failing.cause.clone()));
         }
-        let most = if places == 1 && spec.folders().next().is_none() { self.settings.pool_size } else { 1 };
+        let pool_size =
+            if spec.background { self.settings.tenant_background_children } else { self.settings.pool_size };
+        let most = if places == 1 && spec.folders().next().is_none() { pool_size } else { 1 };
         if failing.is_none() && ready + starting < most && self.make_room(state, walk, waiter) {
             self.start(state, spec);
         } else {
@@ -289,9 +294,17 @@ impl Pool {
     fn is_tenant_full(&self, state: &State, spec: &Spec) -> bool {
         let limit = |process: &Process| self.settings.limits(process.sandbox.limits).memory_mb;
         let memory = |spec: &Spec| spec.capability.manifest.process().map_or(0, limit);
-        let children = state.slots.of(&spec.tenant).count();
-        let megabytes = memory(spec) + state.slots.of(&spec.tenant).map(|slot| memory(&slot.spec)).sum::<u64>();
-        children >= self.settings.tenant_children || children > 0 && megabytes > self.settings.tenant_memory_mb
+        let own = || state.slots.of(&spec.tenant).filter(|slot| slot.is_background() == spec.background);
+        let (children, megabytes) = (own().count(), memory(spec) + own().map(|slot| memory(&slot.spec)).sum::<u64>());
+        let Settings { tenant_children, tenant_background_children, tenant_memory_mb, .. } = self.settings;
+        let most = if spec.background { tenant_background_children } else { tenant_children };
+        children >= most || children > 0 && megabytes > tenant_memory_mb
+    }
+
+    /// Whether one more child would be past the bounds of all tenants together.
+    fn is_full(&self, state: &State, background: bool) -> bool {
+        let most = if background { self.settings.max_background_children } else { self.settings.max_children };
+        state.slots.values().filter(|slot| slot.is_background() == background).count() >= most
     }
 
     /// True if a child can start now. Otherwise sees to it that one can later.
@@ -306,14 +319,14 @@ impl Pool {
         }
         let own = |slot: &Slot| slot.spec.tenant == spec.tenant;
         let tenant_full = self.is_tenant_full(state, spec);
-        if !tenant_full && state.slots.len() < self.settings.max_children {
+        if !tenant_full && !self.is_full(state, spec.background) {
             return true;
         }
         // A child of its own that is busy will serve it soon enough; evicting for more would only churn.
         if state.slots.values().any(|slot| slot.spec.key == spec.key && (slot.ready() || slot.starting())) {
             return false;
         }
-        let victims = state.slots.values_mut().filter(|slot| {
+        let victims = state.slots.values_mut().filter(|slot| slot.is_background() == spec.background).filter(|slot| {
             !walk.claimed.contains(&slot.id) && (own(slot) || !tenant_full) && (slot.child.is_some() || slot.retiring)
         });
         let victim =
@@ -330,7 +343,8 @@ impl Pool {
         let (id, spec, stop) = (state.next_slot, spec.clone(), CancellationToken::new());
         state.next_slot += 1;
         self.tasks.spawn(self.clone().keep(id, spec.clone(), stop.clone()));
-        state.slots.insert(Slot { id, spec, child: None, leases: 0, last_used: Instant::now(), retiring: false, stop });
+        let last_used = Instant::now();
+        state.slots.insert(Slot { id, spec, child: None, leases: 0, long_leases: 0, last_used, retiring: false, stop });
     }
 
     /// One slot's life.
@@ -343,7 +357,7 @@ impl Pool {
                     state.failing.remove(&spec.key);
                     let Some(slot) = state.slots.get_mut(&id) else { return };
                     (slot.child, slot.last_used) = (Some(child.clone()), Instant::now());
-                    if !slot.retiring && !spec.is_spare() && began.elapsed() > spares::SLOW_START {
+                    if !slot.retiring && !spec.is_spare() && !spec.background && began.elapsed() > spares::SLOW_START {
                         self.add_spares(state, &spec);
                     }
                 });

@@ -14,6 +14,8 @@ pub struct Slot {
     /// `None` while it starts.
     pub child: Option<Arc<Child>>,
     pub leases: usize,
+    /// Those among `leases` that background calls have.
+    pub long_leases: usize,
     pub last_used: Instant,
     /// Takes no more calls, and stops once it has none.
     pub retiring: bool,
@@ -23,6 +25,11 @@ pub struct Slot {
 impl Slot {
     pub fn ready(&self) -> bool {
         !self.retiring && self.child.as_ref().is_some_and(|child| child.usable())
+    }
+
+    /// Such children have bounds of their own, so that they take no place from short calls.
+    pub fn is_background(&self) -> bool {
+        self.long_leases > 0 || self.spec.is_apart()
     }
 
     pub fn starting(&self) -> bool {

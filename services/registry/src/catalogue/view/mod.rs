@@ -17,7 +17,7 @@ use capmesh_platform::{capability::Declared, error::not_found, heavy, identity::
 use capmesh_proto::common::v1::Origin;
 pub use entry::{Audience, Entry, Listed, Tool, drift, is_pinned};
 pub use grant::Grant;
-pub use offer::{LiveTool, Offer, Offered};
+pub use offer::{LiveTool, Offer, Offered, TaskSupport};
 pub use role::{Reach, Role};
 
 use crate::{Result, cache::Cached, catalogue::policy::Policy, input::did_you_mean};

@@ -30,7 +30,7 @@ pub struct Offer {
     pub prompts: Vec<Offered>,
     /// About what it keeps in memory.
     pub bytes: usize,
-    digest: String,
+    pub digest: String,
 }
 
 /// A resource, a resource template or a prompt.
@@ -49,11 +49,19 @@ pub struct LiveTool {
     /// What a listing shows of the server's own words.
     pub shown: wire::Tool,
     pub read_only: bool,
-    pub long_running: bool,
+    pub task_support: TaskSupport,
     /// The URI of the tool's card.
     pub card: Option<String>,
     /// The error says why no call of this tool can be checked.
     pub schema: Result<Arc<InputSchema>, String>,
+}
+
+/// Whether a server runs a tool's calls as MCP tasks.
+#[derive(Clone, Copy, PartialEq)]
+pub enum TaskSupport {
+    Forbidden,
+    Optional,
+    Required,
 }
 
 impl Offer {
@@ -71,7 +79,8 @@ impl Offer {
 
     fn new(listing: Listing, digest: String) -> Self {
         let (mut tools, mut by_name, mut schemas) = (Vec::new(), HashMap::new(), HashMap::new());
-        for tool in items(&listing.tools_json).filter_map(|definition| LiveTool::new(definition, &mut schemas)) {
+        let read = |definition| LiveTool::new(definition, listing.makes_tasks, &mut schemas);
+        for tool in items(&listing.tools_json).filter_map(read) {
             by_name.entry(tool.name.clone()).or_insert_with(|| {
                 tools.push(Arc::new(tool));
                 tools.len() - 1
@@ -112,14 +121,24 @@ fn items(json: &str) -> impl Iterator<Item = Value> {
 
 impl LiveTool {
     /// `schemas` has those of the tools before it, by their text, since many tools have the same.
-    fn new(mut definition: Value, schemas: &mut HashMap<String, Result<Arc<InputSchema>, String>>) -> Option<Self> {
+    fn new(
+        mut definition: Value,
+        makes_tasks: bool,
+        schemas: &mut HashMap<String, Result<Arc<InputSchema>, String>>,
+    ) -> Option<Self> {
         let name = definition["name"].as_str()?.to_owned();
         let text = |key: &str| definition[key].as_str().unwrap_or_default().to_owned();
         let json =
             |key: &str| definition.get(key).filter(|value| !value.is_null()).map(Value::to_string).unwrap_or_default();
         let meta = &definition["_meta"];
         let visibility = meta["ui"]["visibility"].as_array();
+        let task_support = match definition["execution"]["taskSupport"].as_str() {
+            Some("required") => TaskSupport::Required,
+            given if given == Some("optional") || makes_tasks => TaskSupport::Optional,
+            _ => TaskSupport::Forbidden,
+        };
         let shown = wire::Tool {
+            long_running: meta["long_running"] == true || task_support != TaskSupport::Forbidden,
             description: text("description"),
             title: text("title"),
             input_schema_json: json("inputSchema"),
@@ -135,13 +154,12 @@ impl LiveTool {
             let checked = || InputSchema::new(&definition["inputSchema"]).map(Arc::new);
             schemas.entry(shown.input_schema_json.clone()).or_insert_with(checked).clone()
         };
-        let (read_only, long_running) =
-            (definition["annotations"]["readOnlyHint"] == true, meta["long_running"] == true);
+        let read_only = definition["annotations"]["readOnlyHint"] == true;
         let card = meta["ui"]["resourceUri"].as_str().or(meta["ui_resource"].as_str()).map(Into::into);
         let json = definition.to_string();
         definition.sort_all_objects();
         let digest = sha256_hex(definition.to_string());
-        Some(Self { name, json, digest, shown, read_only, long_running, card, schema })
+        Some(Self { name, json, digest, shown, read_only, task_support, card, schema })
     }
 
     pub fn fault(&self) -> Option<&str> {

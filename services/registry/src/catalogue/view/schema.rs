@@ -9,7 +9,7 @@ use capmesh_platform::{
     error::{exceeded, internal, invalid_fields},
     heavy,
 };
-use jsonschema::{PatternOptions, Validator, error::ValidationErrorKind};
+use jsonschema::{Draft, PatternOptions, Validator, error::ValidationErrorKind};
 use serde_json::Value;
 
 use super::effort::{Effort, MAX_STEPS};
@@ -97,7 +97,10 @@ impl InputSchema {
 
 fn compile(schema: &Value, backtracks: usize) -> Result<Validator, String> {
     let options = jsonschema::options().with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(backtracks));
-    options.build(schema).map_err(|error| error.to_string())
+    // Generators for OpenAPI 3.0 write draft 4, with its boolean `exclusiveMinimum`, and do not say so.
+    let as_draft_4 = || options.clone().with_draft(Draft::Draft4).build(schema).ok();
+    let fallback = || schema.get("$schema").is_none().then(as_draft_4).flatten();
+    options.build(schema).or_else(|error| fallback().ok_or_else(|| error.to_string()))
 }
 
 fn validate(validator: &Validator, arguments: &Value, explain: bool) -> Result<()> {
@@ -144,6 +147,12 @@ mod tests {
         assert_eq!(check("^(?:(?=.*z).)*$", "a".repeat(500_000) + "z").await, Some(Reason::LimitExceeded));
         assert_eq!(check("^[A-Za-z0-9+/]*={0,2}$", "a".repeat(4_000_000)).await, None);
         assert_eq!(check("^[A-Za-z0-9+/=]{1,32768}$", "a".repeat(32_768)).await, None);
+    }
+
+    #[tokio::test]
+    async fn a_schema_of_draft_4_need_not_say_so() {
+        let schema = InputSchema::new(&json!({"minimum": 0, "exclusiveMinimum": true})).unwrap();
+        assert!(schema.check(&json!(1)).await.is_ok() && schema.check(&json!(0)).await.is_err());
     }
 
     #[test]

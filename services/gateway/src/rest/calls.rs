@@ -1,32 +1,43 @@
-//! `POST /api/plugins/<capability>/capabilities/<tool>`.
+//! Calls of tools, in the foreground or in the background.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json,
     extract::{Path, Request, State},
-    http::{HeaderName, HeaderValue, StatusCode, header::CONTENT_TYPE},
+    http::{
+        HeaderName, HeaderValue, StatusCode,
+        header::{CONTENT_TYPE, LOCATION},
+    },
     response::{IntoResponse, Response},
 };
 use capmesh_platform::{
-    error::{Reason, reason_of},
+    error::{Reason, about, reason_of},
     heavy,
 };
-use capmesh_proto::registry::v1::{CallToolRequest, CallToolResponse, Outcome};
-use serde::de::IgnoredAny;
+use capmesh_proto::registry::v1::{CallToolRequest, CallToolResponse, Outcome, ToolProgress};
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
+use super::parameter;
 use crate::{
     Gateway,
-    access::patient,
+    access::{as_response, patient, start_call},
     problem::Problem,
     raw::Object,
     sign_in::{SignedIn, Surface, header},
 };
 
+#[derive(Deserialize)]
+pub struct Named {
+    #[serde(default, rename = "capability")]
+    capability_id: String,
+    tool: String,
+}
+
 pub async fn call(
     State(gateway): State<Arc<Gateway>>,
-    Path((capability_id, tool)): Path<(String, String)>,
+    Path(Named { capability_id, tool }): Path<Named>,
     request: Request,
 ) -> Result<Response, Problem> {
     let SignedIn { access, headers, body, .. } = gateway.sign_in(request, Surface::Rest).await?;
@@ -40,23 +51,57 @@ pub async fn call(
         client_capabilities_json: "{}".into(),
         ..Default::default()
     };
+    let preferences = header(&headers, "prefer")?;
+    let in_background = preferences.split([',', ';']).any(|each| each.trim().eq_ignore_ascii_case("respond-async"));
     let called = access.run(|mut client, session_id| {
-        let request = patient(CallToolRequest { session_id, arguments_json: arguments.into(), ..request.clone() });
-        async move { client.call_tool(request).await }
+        let request = CallToolRequest { session_id, arguments_json: arguments.into(), ..request.clone() };
+        async move {
+            match in_background {
+                true => Box::pin(start_call(client, request)).await,
+                false => client.call_tool(patient(request)).await.map(tonic::Response::into_inner),
+            }
+        }
     });
     let call = match called.await {
-        Ok(call) => call.into_inner(),
+        Ok(call) => call,
         Err(refusal) if reason_of(&refusal) == Some(Reason::AuthRequired) => {
-            let link = Box::pin(access.connection_link(&request.capability_id)).await;
+            let id = about(&refusal, "capability_id").unwrap_or(request.capability_id);
+            let link = Box::pin(access.connection_link(&id)).await;
             return Err(link.into_iter().fold(Problem::from(refusal), |problem, url| problem.with("connect_url", url)));
         }
         Err(refusal) => return Err(refusal.into()),
     };
     heavy::begin_if_large(call.result_json.len()).await;
-    Ok(answer(&call))
+    Ok(answer(&call, None))
 }
 
-fn answer(call: &CallToolResponse) -> Response {
+pub async fn get(
+    State(gateway): State<Arc<Gateway>>,
+    Path(call_id): Path<String>,
+    request: Request,
+) -> Result<Response, Problem> {
+    let uri = request.uri().clone();
+    let SignedIn { access, headers, .. } = gateway.sign_in(request, Surface::Rest).await?;
+    let wait = Duration::from_secs(parameter::<u32>(&uri, "wait")?.unwrap_or(0).into());
+    let call = access.call(&call_id, &header(&headers, "capmesh-turn")?, wait).await?;
+    if call.outcome() == Outcome::Unknown && !call.reason.is_empty() {
+        let problem = Problem::new(StatusCode::BAD_GATEWAY, "outcome unknown");
+        return Err(problem.with("call_id", call_id).with("reason", call.reason));
+    }
+    let progress = call.progress.clone();
+    Ok(answer(&as_response(call)?, progress))
+}
+
+pub async fn cancel(
+    State(gateway): State<Arc<Gateway>>,
+    Path(call_id): Path<String>,
+    request: Request,
+) -> Result<StatusCode, Problem> {
+    gateway.sign_in(request, Surface::Rest).await?.access.cancel(&call_id).await?;
+    Ok(StatusCode::ACCEPTED)
+}
+
+fn answer(call: &CallToolResponse, progress: Option<ToolProgress>) -> Response {
     let problem = |status, text| Problem::new(status, text).with("call_id", &*call.call_id);
     let explained = |problem: Problem| {
         let detail = Object::parse(&data(&call.result_json)).unwrap_or_default().get::<String>("detail");
@@ -64,8 +109,13 @@ fn answer(call: &CallToolResponse) -> Response {
     };
     let response = match (call.outcome(), call.code.as_str()) {
         (Outcome::Succeeded, _) => ([(CONTENT_TYPE, "application/json")], data(&call.result_json)).into_response(),
-        (Outcome::Pending, _) => {
-            (StatusCode::ACCEPTED, Json(json!({"status": "pending", "call_id": call.call_id}))).into_response()
+        (outcome @ (Outcome::Pending | Outcome::Running), _) => {
+            let status = if outcome == Outcome::Running { "running" } else { "pending" };
+            let mut body = json!({"status": status, "call_id": call.call_id});
+            if let Some(ToolProgress { progress, total, message }) = progress {
+                body["progress"] = json!({"progress": progress, "total": total, "message": message});
+            }
+            (StatusCode::ACCEPTED, [(LOCATION, format!("/api/calls/{}", call.call_id))], Json(body)).into_response()
         }
         (Outcome::Conflict, code) => problem(StatusCode::CONFLICT, &call.message).with("code", code).into_response(),
         (Outcome::Failed, "not_found") => explained(problem(StatusCode::NOT_FOUND, "not found")),
@@ -74,7 +124,8 @@ fn answer(call: &CallToolResponse) -> Response {
         (Outcome::InputRequired, _) => problem(StatusCode::PRECONDITION_REQUIRED, "input required").into_response(),
         _ => problem(StatusCode::INTERNAL_SERVER_ERROR, "internal error").into_response(),
     };
-    let id = HeaderValue::try_from(&call.call_id).ok().map(|id| [(HeaderName::from_static("capmesh-call-id"), id)]);
+    let id = HeaderValue::try_from(&call.call_id).ok().filter(|id| !id.is_empty());
+    let id = id.map(|id| [(HeaderName::from_static("capmesh-call-id"), id)]);
     (id, call.replayed.then_some([("idempotent-replayed", "true")]), response).into_response()
 }
 
