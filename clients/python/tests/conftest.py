@@ -8,6 +8,13 @@ from harness import REPOSITORY, TESTS, Mesh, OnLoop
 from peers import Issuer
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker gets the tests on the shared mesh, and the other those that start their own."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("shared" if "mesh" in item.fixturenames else "own"))
+
+
 @pytest.fixture(scope="session")
 def issuer():
     with Issuer() as issuer:

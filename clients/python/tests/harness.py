@@ -20,7 +20,7 @@ BINARY = Path(os.environ["CAPMESH_BIN"])
 CACHE = Path(os.environ["CAPMESH_TOOLS"], "python-client")
 PATIENCE_S = 180
 
-for name in list(os.environ):
+for name in os.environ.keys() - {"CAPMESH_BIN", "CAPMESH_TOOLS"}:
     if name.startswith(("CAPMESH_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_")):
         del os.environ[name]
 os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", no_proxy="127.0.0.1,localhost")
@@ -97,7 +97,7 @@ class Mesh:
     @contextmanager
     def up(self, *flags, command=BINARY, listen="127.0.0.1:0"):
         flags = ["--listen", listen, "--http", "127.0.0.1:0", *flags]
-        env = {**self.env, "CAPMESH_BIN": str(BINARY), "CAPMESH_SPARES": "0"}
+        env = {**self.env, "CAPMESH_SPARES": "0"}
         with running(command, "up", *flags, log=self.log, env=env) as process:
 
             def ready():

@@ -33,19 +33,20 @@ def test_an_id_that_a_model_uses_again_is_a_new_call_unless_the_turn_is_run_agai
 
 
 def test_a_message_that_has_failed_halfway_can_be_run_again(flavour, mesh, key):
-    with Proxy(mesh.address) as proxy, flavour("Client")(proxy.address, key, retries=0) as client:
+    with Proxy(mesh.address) as proxy, flavour("Client")(proxy.address, key, retries=2) as client:
         toolkit = flavour("Toolkit").open(client)
-        proxy.cut_at, proxy.cuts = b'"runs": 2', 1
+        proxy.cut_at, proxy.cuts = b'"runs": 2', 3
         with pytest.raises(errors.Unreachable):
             runs(toolkit, "call_0", "call_1")
+        proxy.cuts = 0
         assert runs(toolkit, "call_0", "call_1") == [1, 2]
 
 
 def test_a_model_hears_of_refusals_but_not_of_the_applications_faults(flavour, client):
     toolkit = flavour("Toolkit").open(client)
-    calls = [ToolCall("card_only"), ToolCall("echo", "{not json"), ToolCall("capmesh_connect", "[]"), ToolCall("crash")]
-    replies = toolkit.run(calls)
-    reasons = ["UNKNOWN_TOOL", "INVALID_INPUT", "INVALID_INPUT", "CAPABILITY_CRASHED"]
+    invalid = [ToolCall("echo", each) for each in ("{not json", {"text": "\ud83d"}, {"self": float("nan")})]
+    replies = toolkit.run([ToolCall("card_only"), *invalid, ToolCall("capmesh_connect", "[]"), ToolCall("crash")])
+    reasons = ["UNKNOWN_TOOL", *["INVALID_INPUT"] * 4, "CAPABILITY_CRASHED"]
     assert [(reply.is_error, reply.text.partition(":")[0]) for reply in replies] == [(True, each) for each in reasons]
     assert "may have had its effect" in replies[-1].text
     toolkit.session.close()
@@ -54,7 +55,7 @@ def test_a_model_hears_of_refusals_but_not_of_the_applications_faults(flavour, c
 
 
 def test_a_spent_tool_stays_listed(flavour, client):
-    toolkit = flavour("Toolkit").open(client)
+    toolkit = flavour("Toolkit").open(client, subject="user:1")
     toolkit.run([ToolCall("ticket")])
     toolkit.new_turn()
     assert [tool.name for tool in toolkit.listing if tool.spent] == ["ticket"]

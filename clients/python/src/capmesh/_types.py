@@ -67,7 +67,8 @@ def open_request(**given: Unpack[SessionArgs]) -> pb.OpenSessionRequest:
 def to_json(value: Arguments) -> str:
     if value is None or isinstance(value, str):
         return value or ""
-    return json.dumps(dict(value), ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    # A model may write half of a surrogate pair. As an escape, it reaches the mesh, whose refusal the model can read.
+    return json.dumps(dict(value), ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace").decode()
 
 
 def from_json(text: str) -> Json:

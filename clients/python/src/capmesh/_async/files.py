@@ -116,9 +116,14 @@ class AsyncFiles:
         async def messages() -> AsyncIterator[pb.PutFileRequest]:
             try:
                 yield pb.PutFileRequest(session_id=self._session_id, name=name, size=size)
+                sent = 0
                 async for chunk in chunks:
+                    sent += len(chunk)
                     for start in range(0, len(chunk), CHUNK_BYTES):
                         yield pb.PutFileRequest(chunk=bytes(chunk[start : start + CHUNK_BYTES]))
+                if size is None:
+                    # Only this tells the mesh that the stream was not cut short.
+                    yield pb.PutFileRequest(size=sent)
             except Exception as failure:
                 failures.append(failure)
                 raise
