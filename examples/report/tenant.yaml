@@ -1,0 +1,4 @@
+tenant: reports
+roles:
+  analyst:
+    capabilities: [markitdown, filesystem/write_file]
