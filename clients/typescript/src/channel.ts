@@ -33,9 +33,8 @@ class Connection extends Http2SessionManager {
   async request(...args: Parameters<Http2SessionManager["request"]>): Promise<ClientHttp2Stream> {
     const stream = await super.request(...args);
     const close = stream.close.bind(stream);
-    // Node's `close` ends the request's body normally before it resets the stream. The mesh would then take half an
-    // upload for a whole one.
-    stream.close = (...rest) => (stream.writableEnded ? close(...rest) : stream.destroy(new Error("abandoned")));
+    // When the mesh refuses a large request early, Node's `close` waits forever for the write that is under way.
+    stream.close = (...rest) => (stream.writableFinished ? close(...rest) : stream.destroy(new Error("abandoned")));
     return stream;
   }
 }
@@ -139,9 +138,17 @@ export async function* reading<T>(
   open: (options: RequestOptions) => AsyncIterable<T>,
 ): AsyncGenerator<T> {
   const left = new AbortController();
+  const stream = open({ timeoutMs, signal: signal ? AbortSignal.any([signal, left.signal]) : left.signal });
+  const messages = stream[Symbol.asyncIterator]();
   try {
-    yield* open({ timeoutMs, signal: signal ? AbortSignal.any([signal, left.signal]) : left.signal });
+    for (let next = await messages.next(); !next.done; next = await messages.next()) yield next.value;
   } finally {
     left.abort();
+    // Its deadline's timer, which keeps the process alive, is cleared only once a read has met the abort.
+    try {
+      while (!(await messages.next()).done);
+    } catch {
+      // That is the abort.
+    }
   }
 }

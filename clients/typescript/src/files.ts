@@ -47,9 +47,13 @@ export class Files {
     // The gRPC library throws its own errors into this one, which keeps them apart from the source's.
     async function* messages() {
       yield first;
+      let sent = 0;
       for await (const bytes of pieces()) {
         for (let at = 0; at < bytes.length; at += CHUNK_BYTES) yield { chunk: bytes.subarray(at, at + CHUNK_BYTES) };
+        sent += bytes.length;
       }
+      // To a gRPC server an aborted stream can look like a whole one, so the mesh goes by the size.
+      if (size === undefined) yield { size: BigInt(sent) };
     }
     const signal = options.signal ? AbortSignal.any([options.signal, failed.signal]) : failed.signal;
     return plain(present((await this.#stub.putFile(messages(), { ...options, signal })).file));

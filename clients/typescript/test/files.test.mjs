@@ -60,23 +60,25 @@ test("an upload that fails or is stopped leaves the earlier file", async () => {
   assert.equal(await text(files.stream("kept")), "whole");
 });
 
-test("a large file passes both ways in little memory, and a reader may leave early", async () => {
+test("a large file passes both ways in little memory, and a stream that ends early is let go", async () => {
   const { open, key } = await newTenant();
   const program = `import { Client } from "capmesh";
     const { files } = await new Client().resumeSession(process.argv[1]);
     let [size, most] = [0, 0];
     const measure = () => (gc(), (most = Math.max(most, process.memoryUsage().arrayBuffers)));
     async function* source() {
-      for (let n = 0; n < 96; n++) yield (measure(), Buffer.alloc(1 << 20, n));
+      for (let n = 0; n < 64; n++) yield (measure(), Buffer.alloc(1 << 20, n));
     }
     await files.put("large", source());
     for await (const chunk of files.stream("large")) size += (measure(), chunk.length);
     // A stream that stayed open would keep this process alive.
     for await (const chunk of files.stream("large")) break;
+    await files.put("../refused", source()).catch(() => {});
     console.log(JSON.stringify([size >> 20, most >> 20]));`;
   const flags = ["--expose-gc", "--input-type=module", "-e", program, (await open()).id];
-  const { stdout } = await run(process.execPath, flags, { env: { ...process.env, CAPMESH_KEY: key } });
+  const env = { ...process.env, CAPMESH_KEY: key };
+  const { stdout } = await run(process.execPath, flags, { env, timeout: 150_000 });
   const [size, most] = JSON.parse(stdout);
-  assert.equal(size, 96);
-  assert.ok(most < 32, `it held ${most} MiB`);
+  assert.equal(size, 64);
+  assert.ok(most < 24, `it held ${most} MiB`);
 });

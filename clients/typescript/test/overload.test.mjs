@@ -6,23 +6,23 @@ import { startMesh, until } from "./support/mesh.mjs";
 test("an overloaded mesh is asked again, even for what is not safe to repeat", async (t) => {
   const { stateDir, stop } = await startMesh("small", ["--max-requests", "1"]);
   t.after(stop);
-  const [patient, hasty] = [new Client({ stateDir }), new Client({ stateDir, retries: 0 })];
-  await patient.apply({ tenant: "acme" });
-  const session = await patient.openSession({ tenant: "acme" });
+  const client = new Client({ stateDir, tenant: "acme" });
+  await client.apply({ tenant: "acme" });
+  const patient = await client.openSession();
+  const hasty = await new Client({ stateDir, retries: 0 }).resumeSession(patient.id);
+  await patient.files.put("old", "");
 
-  // An upload holds the one place.
+  // An upload holds the one place. It has that once more has been taken from it than the connection buffers.
   let finish;
-  const finished = new Promise((resolve) => (finish = resolve));
-  t.after(finish);
-  const upload = session.files.put("slow", (async function* () { yield await finished; })());
-  await new Promise(setImmediate);
-  await assert.rejects(until("the mesh is full", async () => void (await session.files.list({ timeoutMs: 900 }))), {
-    name: "Overloaded",
-    retryAfterMs: 1000,
-  });
-  const key = patient.createKey("viewer");
-  await assert.rejects(hasty.createKey("viewer"), { name: "Overloaded" });
-  finish("done");
-  assert.equal((await upload).size, 4);
-  assert.ok((await key).secret);
+  async function* source() {
+    yield Buffer.alloc(12 << 20);
+    await new Promise((resolve) => (finish = resolve));
+  }
+  const upload = patient.files.put("slow", source());
+  await until("the upload is under way", () => finish);
+  const deleted = patient.files.delete("old");
+  await assert.rejects(hasty.files.delete("old"), { name: "Overloaded", retryAfterMs: 1000 });
+  finish();
+  await Promise.all([upload, deleted]);
+  assert.deepEqual((await patient.files.list()).map(({ name }) => name), ["slow"]);
 });

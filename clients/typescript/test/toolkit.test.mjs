@@ -108,13 +108,13 @@ test("a long tool runs in the background, and a signal cancels it", async () => 
   await until("progress is reported", () => seen.length);
   stop.abort();
   await assert.rejects(stopped, { name: "AbortError" });
-  await toolkit.session.call("shop_release");
-  assert.match(await told("shop_report", tea), /^fine: .*"orders":2/);
-  assert.deepEqual([seen[0], results], ["shop_report", [true]]);
   await until("the first call is audited as cancelled", async () => {
     const { entries } = await admin.stub(AuditService).listAuditEntries({ tenant });
     return entries.some(({ result }) => result === "CANCELLED");
   });
+  await toolkit.session.call("shop_release");
+  assert.match(await told("shop_report", tea), /^fine: .*"orders":2/);
+  assert.deepEqual([seen[0], results], ["shop_report", [true]]);
 });
 
 test("a model hears of the files that a tool wrote", async () => {

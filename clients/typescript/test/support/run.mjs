@@ -44,7 +44,7 @@ try {
     [process.env.CLIENT_NODE ?? process.execPath, files.filter((name) => !NEED_FRAMEWORKS.test(name))],
     [process.execPath, files.filter((name) => NEED_FRAMEWORKS.test(name))],
   ].filter(([, some]) => some.length)) {
-    const flags = ["--test", "--test-reporter=spec", "--test-concurrency=3", "--test-timeout=300000"];
+    const flags = ["--test", "--test-reporter=spec", "--test-concurrency=3", "--test-timeout=180000"];
     const [code] = await once(spawn(node, [...flags, ...some], { stdio: "inherit" }), "exit");
     if (code !== 0) process.exitCode = 1;
   }

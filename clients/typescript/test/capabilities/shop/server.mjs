@@ -1,6 +1,7 @@
 // The server of every test capability. Its argument chooses the tools.
 
 import { readFile, writeFile } from "node:fs/promises";
+import { setTimeout as sleep } from "node:timers/promises";
 import { acceptedContent, inputRequired, McpServer } from "@modelcontextprotocol/server";
 import { serveStdio } from "@modelcontextprotocol/server/stdio";
 import * as z from "zod";
@@ -8,9 +9,6 @@ import { Call } from "./capability.mjs";
 
 const json = (data) => ({ content: [{ type: "text", text: JSON.stringify(data) }], structuredContent: data });
 const text = (said) => ({ content: [{ type: "text", text: said }] });
-let release;
-const released = new Promise((resolve) => (release = resolve));
-
 async function order({ item, note }, context) {
   const orders = new Call(context).collection("orders");
   await orders.insert({ item, note });
@@ -23,7 +21,9 @@ async function held(args, context) {
   const result = await order(args, context);
   const params = { progressToken: _meta.progressToken, progress: 1, total: 2, message: "ordered" };
   if (params.progressToken !== undefined) await notify({ method: "notifications/progress", params });
-  await released;
+  // A background call has a process of its own, so the store carries the signal.
+  const releases = new Call(context).collection("releases");
+  while (!(await releases.count())) await sleep(50);
   return result;
 }
 
@@ -61,7 +61,7 @@ function shop(tool) {
   tool("refund", item, order, { description: "Give a customer their money back." });
   tool("held", item, held);
   tool("report", item, held, { _meta: { long_running: true } });
-  tool("release", {}, () => (release(), text("released")));
+  tool("release", {}, async (_, context) => text(await new Call(context).collection("releases").insert({})));
   tool("count", {}, async (_, context) => json({ orders: await new Call(context).collection("orders").count() }));
   tool("coupon", {}, () => text("10% off"));
   tool("echo", { text: z.string(), times: z.number() }, (args) => text(args.text.repeat(args.times)));
