@@ -29,16 +29,33 @@ pub struct Args {
     name: PathBuf,
     #[arg(long, value_enum, default_value = "python")]
     lang: Language,
+    /// Build on the official MCP SDK, with a helper for the session, settings and storage. It needs pip or npm
+    #[arg(long)]
+    with_sdk: bool,
     /// The folder of the capmesh-sdk crate, for --lang rust [default: the one that capmesh was built from]
     #[arg(long, env = "CAPMESH_SDK", value_name = "DIR")]
     sdk: Option<PathBuf>,
 }
 
-pub fn run(Args { name, lang, sdk }: Args) -> anyhow::Result<()> {
+pub fn run(Args { name, lang, with_sdk, sdk }: Args) -> anyhow::Result<()> {
     let id = name.file_name().and_then(|id| id.to_str()).filter(|id| is_id(id));
     let id = id.context("the folder's name is the id, and must be 1 to 128 of A-Z a-z 0-9 . _ -")?;
     ensure!(name.symlink_metadata().is_err(), "{} exists already", name.display());
     let files: &[_] = match lang {
+        Language::Python if with_sdk => template!(
+            "manifest.yaml" => "python-sdk/manifest.yaml",
+            "server.py" => "python-sdk/server.py",
+            "requirements.txt" => "python-sdk/requirements.txt",
+            ".gitignore" => "python-sdk/gitignore",
+            "capmesh_capability.py" => "../../clients/python/src/capmesh_capability/__init__.py"
+        ),
+        Language::Js if with_sdk => template!(
+            "manifest.yaml" => "js-sdk/manifest.yaml",
+            "server.mjs" => "js-sdk/server.mjs",
+            "package.json" => "js-sdk/package.json",
+            ".gitignore" => "js-sdk/gitignore",
+            "capability.mjs" => "../../clients/typescript/src/capability.mjs"
+        ),
         Language::Python => template!("manifest.yaml" => "python/manifest.yaml", "server.py" => "python/server.py"),
         Language::Js => template!("manifest.yaml" => "js/manifest.yaml", "server.mjs" => "js/server.mjs"),
         Language::Rust => template!(
@@ -72,8 +89,13 @@ pub fn run(Args { name, lang, sdk }: Args) -> anyhow::Result<()> {
 
     let name = name.display();
     output::line(format!("Made {name}. Next:"))?;
-    if lang == Language::Rust {
-        output::line(format!("  cargo install --path {name} --root {name}/dist --force"))?;
+    match lang {
+        Language::Rust => output::line(format!("  cargo install --path {name} --root {name}/dist --force"))?,
+        Language::Python if with_sdk => output::line(format!(
+            "  /usr/bin/python3 -m venv {name}/venv\n  {name}/venv/bin/pip install -r {name}/requirements.txt"
+        ))?,
+        Language::Js if with_sdk => output::line(format!("  npm install --prefix {name}"))?,
+        Language::Python | Language::Js => {}
     }
     Ok(output::line(format!("  capmesh check {name}\n  capmesh install {name} --tenant TENANT"))?)
 }

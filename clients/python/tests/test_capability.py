@@ -2,7 +2,6 @@
 
 import shutil
 
-import capmesh_capability
 import pytest
 from harness import REPOSITORY, TESTS, cached, run
 
@@ -18,10 +17,10 @@ def install(folder):
 def capabilities(mesh):
     packages = cached("sdk", (TEMPLATE / "requirements.txt").read_text(), install)
     assert not list(packages.glob("venv/lib/*/site-packages/grpc"))
-    for id, source in {"greeter": TEMPLATE, "office": TESTS / "office"}.items():
-        folder = shutil.copytree(packages, mesh.capabilities / id, symlinks=True)
-        shutil.copy(capmesh_capability.__file__, folder / "capmesh_capability.py")
-        for name in ("manifest.yaml", "server.py"):
+    for id, source in {"greeter": None, "office": TESTS / "office"}.items():
+        mesh.cli("new", mesh.capabilities / id, "--with-sdk")
+        folder = shutil.copytree(packages, mesh.capabilities / id, symlinks=True, dirs_exist_ok=True)
+        for name in ("manifest.yaml", "server.py") if source else ():
             (folder / name).write_text((source / name).read_text().replace("@ID@", id))
         mesh.cli("check", "--strict", folder)
     mesh.cli("reload")
