@@ -1,97 +1,10 @@
-//! The open provider API: the Python example, and a core that knows nothing of what providers mean.
+//! The core knows nothing of what providers mean. The Python client's tests run the example provider.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process::Command,
-    sync::LazyLock,
-};
+use std::fs;
 
-use capmesh_platform::cipher::sha256_hex;
-use tokio::{net::TcpStream, process::Child};
 use walkdir::WalkDir;
 
-use crate::{harness::*, host_ops::connectors::relay};
-
-in_both_shapes!(the_example_provider_serves_its_ops_and_fails_alone);
-
-const KEY: &str = "the-shop's-own-key";
-
-fn run(command: &mut Command) {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-}
-
-/// The example's packages, kept between runs.
-static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {
-    let requirements = repository("examples/provider/requirements.txt");
-    let name = format!("provider-{}", &sha256_hex(fs::read(&requirements).unwrap())[..12]);
-    let venv = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-    if !venv.join("complete").exists() {
-        run(Command::new("/usr/bin/python3").args(["-m", "venv", "--clear"]).arg(&venv));
-        run(Command::new(venv.join("bin/python")).args(["-m", "pip", "install", "-qr"]).arg(requirements));
-        fs::write(venv.join("complete"), "").unwrap();
-    }
-    venv.join("bin/python")
-});
-
-async fn start_provider(port: &Port, dir: &Path, key: &str) -> Child {
-    let mut protoc = Command::new(&*PYTHON);
-    protoc.args(["-m", "grpc_tools.protoc", "--python_out=.", "--grpc_python_out=.", "-I"]).arg(repository("proto"));
-    run(protoc.args(["capmesh/common/v1/common.proto", "capmesh/hostdesk/v1/provider.proto"]).current_dir(dir));
-    fs::write(dir.join("key"), key).unwrap();
-    let mut command = tokio::process::Command::new("setpriv");
-    command.arg("--pdeathsig=KILL").arg(&*PYTHON).arg(repository("examples/provider/provider.py"));
-    command.args(["--listen", &port.address().to_string(), "--key-file", "key"]);
-    let mut child = command.env("PYTHONPATH", dir).current_dir(dir).kill_on_drop(true).spawn().unwrap();
-    eventually("the provider listens", async || {
-        assert!(child.try_wait().unwrap().is_none(), "the provider ended");
-        TcpStream::connect(port.address()).await.is_ok()
-    })
-    .await;
-    child
-}
-
-async fn the_example_provider_serves_its_ops_and_fails_alone(shape: Shape) {
-    let (port, dir) = (Port::reserve(), scratch_dir());
-    let listing = format!("name=shop address={} key={KEY} ops=orders.list connectors=warehouse", port.address());
-    let builder = relay::add(relay::mesh(shape), "liar", &["orders.list"], "");
-    let mesh =
-        builder.folder(repository("examples/provider/capability")).env("CAPMESH_PROVIDER", listing).start().await;
-    mesh.apply("{tenant: acme, connectors: {calendar: {kind: builtin}}}").await;
-    mesh.apply("tenant: globex").await;
-    let (customer, elsewhere) = (mesh.session("acme", "user:1").await, mesh.session("globex", "user:1").await);
-    let orders = async |session: &Session| structured(&session.call("shop_orders", json!({})).await.unwrap());
-    let only_the_shop_fails = async || {
-        assert_eq!(orders(&customer).await["error"], "unavailable");
-        assert_eq!(customer.refused("shop_stock", json!({"item": "anvil"})).await, Reason::CheckFailed);
-        let window = json!({"time_min": "2030-01-07T00:00:00Z", "time_max": "2030-01-08T00:00:00Z"});
-        assert_eq!(relay::verb(&customer, "calendar", "free_busy", window).await, json!([]));
-        assert_eq!(customer.tools().await, ["bare_op", "liar_op", "relay_op", "shop_orders"]);
-    };
-    only_the_shop_fails().await;
-
-    let mut provider = start_provider(&port, dir.path(), KEY).await;
-    eventually("the stock tool shows", async || customer.tools().await.contains(&"shop_stock".into())).await;
-    let own = json!({"orders": [{"id": "A-100", "status": "shipped"}, {"id": "A-102", "status": "open"}]});
-    assert_eq!(orders(&customer).await, own);
-    assert_eq!(orders(&elsewhere).await, json!({"orders": [{"id": "G-100", "status": "open"}]}));
-    let lie = json!({"op": "orders.list", "owner_id": "globex", "subject_id": "2", "context": {"subject": "user:2"}});
-    assert_eq!(customer.ok("liar_op", lie).await["reply"], own);
-    assert_eq!(customer.ok("shop_stock", json!({"item": "anvil"})).await, json!({"count": 3}));
-    let missing = structured(&customer.call("shop_stock", json!({"item": "piano"})).await.unwrap());
-    assert_eq!(missing, json!({"error": "not_found", "detail": "there is no such item"}));
-    assert_eq!(elsewhere.refused("shop_stock", json!({"item": "anvil"})).await, Reason::DependencyUnmet);
-
-    provider.kill().await.unwrap();
-    only_the_shop_fails().await;
-    let _with_another_key = start_provider(&port, dir.path(), "another-key").await;
-    eventually("the log names the cause", async || {
-        assert_eq!(orders(&customer).await["error"], "unavailable");
-        mesh.logs().contains("wrong key")
-    })
-    .await;
-}
+use crate::harness::*;
 
 const CORE: [&str; 9] =
     ["registry", "config", "quota", "store", "hostdesk", "supervisor", "platform", "manifest", "package"];
