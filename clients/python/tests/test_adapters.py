@@ -111,16 +111,8 @@ def test_langchain_passes_the_calls_id_on_and_marks_errors(mesh, key):
         assert tools["fail"].invoke(call).status == "error"
 
 
-@pytest.mark.parametrize(
-    ("properties", "required", "strict"),
-    [
-        ({"a": {"type": "string"}}, ["a"], 20),
-        ({name: {"type": "string"} for name in "abcde"}, [], 4),
-        ({"a": {"type": "array", "items": {"anyOf": [{"type": "string"}, {"type": "null"}]}}}, ["a"], 16),
-    ],
-)
-def test_only_as_many_tools_are_strict_as_anthropic_takes(admin, tenant, properties, required, strict):
+def test_only_the_named_tools_are_strict_for_anthropic(admin, tenant):
     toolkit = capmesh.AnthropicToolkit.open(admin, tenant=tenant)
-    schema = {"type": "object", "properties": properties, "required": required}
-    toolkit.session.tools = [capmesh.Tool(f"tool_{n}", "", schema, strict=True) for n in range(30)]
-    assert [tool.get("strict", False) for tool in toolkit.tools] == [True] * strict + [False] * (30 - strict)
+    toolkit.session.tools = [capmesh.Tool(name, "", {"type": "object"}, strict=name != "c") for name in "abc"]
+    toolkit.strict_tools = {"b", "c"}
+    assert [tool.get("strict", False) for tool in toolkit.tools] == [False, True, False]

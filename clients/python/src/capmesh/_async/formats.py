@@ -3,7 +3,7 @@
 What they give is typed as Any, so that it passes for each SDK's own TypedDicts.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from .._model import Reply, ToolCall
@@ -64,15 +64,15 @@ class AsyncAnthropicToolkit(AsyncToolkit):
     """For Anthropic's Messages API."""
 
     dialect = "anthropic"
+    #: The names of the tools to mark as strict. Anthropic refuses a request whose strict tools are too much together.
+    strict_tools: Collection[str] = ()
 
     @property
     def tools(self) -> list[Any]:
-        listing = self.listing
-        strict = _within_anthropic_limits(listing)
         return [
             {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
-            | ({"strict": True} if tool.name in strict else {})
-            for tool in listing
+            | ({"strict": True} if tool.strict and tool.name in self.strict_tools else {})
+            for tool in self.listing
         ]
 
     async def answer(self, content: Iterable[object]) -> list[Any]:
@@ -89,28 +89,3 @@ class AsyncAnthropicToolkit(AsyncToolkit):
 def _blocks(reply: Reply) -> list[Json]:
     sources = [{"type": "base64", "media_type": kind, "data": data} for kind, data in reply.images]
     return [{"type": "text", "text": reply.text}, *({"type": "image", "source": source} for source in sources)]
-
-
-def _within_anthropic_limits(tools: list[Tool]) -> set[str]:
-    """Anthropic refuses a request with over 20 strict tools, or over 24 optional or 16 union parameters among them."""
-    chosen: set[str] = set()
-    optional = unions = 0
-    for tool in tools:
-        more_optional, more_unions = _complexity(tool.input_schema)
-        if tool.strict and len(chosen) < 20 and optional + more_optional <= 24 and unions + more_unions <= 16:
-            chosen.add(tool.name)
-            optional, unions = optional + more_optional, unions + more_unions
-    return chosen
-
-
-def _complexity(schema: object) -> tuple[int, int]:
-    """The optional parameters and the unions in a schema, at any depth."""
-    counts, below = [(0, 0)], schema if isinstance(schema, list) else []
-    if isinstance(schema, dict):
-        properties, required = schema.get("properties"), schema.get("required")
-        named = properties if isinstance(properties, dict) else {}
-        optional = sum(not isinstance(required, list) or name not in required for name in named)
-        counts.append((optional, int("anyOf" in schema or isinstance(schema.get("type"), list))))
-        below = [*named.values(), *(value for key, value in schema.items() if key != "properties")]
-    counts += map(_complexity, below)
-    return sum(count[0] for count in counts), sum(count[1] for count in counts)
