@@ -5,7 +5,9 @@ CREATE TABLE background_calls (
     tenant          text COLLATE "C" NOT NULL,
     holder          text COLLATE "C" NOT NULL,
     roles           text[] NOT NULL,
+    -- The key that started it, and the one that opened its session.
     key_id          text NOT NULL,
+    session_key_id  text NOT NULL,
     session_id      text NOT NULL,
     conversation_id text NOT NULL,
     turn_id         text NOT NULL,
@@ -26,10 +28,13 @@ CREATE TABLE background_calls (
     message         text NOT NULL DEFAULT '',
     result          text,
     -- A StartCallRequest message, while the call waits for answers.
-    request         bytea
+    request         bytea,
+    -- Its answers have needed approval, and it goes on as that call.
+    continued_as    uuid
 );
 CREATE INDEX background_calls_by_tenant ON background_calls (tenant);
 CREATE INDEX background_calls_running ON background_calls (run_id) WHERE outcome IS NULL;
+CREATE INDEX background_calls_continued ON background_calls (continued_as) WHERE continued_as IS NOT NULL;
 CREATE INDEX background_calls_by_expiry ON background_calls (kept_until);
 
 -- For a call that is to run in the background once it is approved.

@@ -14,6 +14,7 @@ in_both_shapes!(a_call_runs_past_its_usual_timeout_reports_progress_and_can_be_c
 in_one_process!(
     a_start_passes_every_check_and_a_key_starts_once,
     background_calls_take_no_place_from_short_ones,
+    children_with_a_folder_keep_to_the_bound_on_background_children,
     an_approved_call_runs_in_the_background,
     losing_the_right_to_a_call_cancels_it,
     a_call_that_outlasts_its_session_still_calls_other_tools,
@@ -96,16 +97,37 @@ async fn background_calls_take_no_place_from_short_ones(shape: Shape) {
     let mesh = start(worker(builder, "old", json!({}))).await;
     let (ann, other) = (mesh.session("acme", "user:ann").await, mesh.session("bolt", "user:ann").await);
     let mut ids = vec![running(&ann, "w_block").await];
-    for _ in 1..64 {
-        ids.push(ann.start("w_wait", for_long("")).await.unwrap().call_id);
+    for (subject, count) in [("user:ann", 15), ("user:bob", 16), ("user:eve", 16), ("user:max", 16)] {
+        let session = mesh.session("acme", subject).await;
+        for _ in 0..count {
+            ids.push(session.start("w_wait", for_long("")).await.unwrap().call_id);
+        }
+        let limit =
+            if ids.len() < 64 { "16 background calls for one subject" } else { "64 background calls for one tenant" };
+        assert!(session.start("w_wait", json!({})).await.unwrap_err().message().contains(limit));
     }
-    assert!(ann.start("w_wait", json!({})).await.unwrap_err().message().contains("64 background calls for one tenant"));
     assert_eq!(ann.ok("w_wait", json!({})).await, "done");
     assert_eq!(
         ended(&other, &other.start("w_wait", json!({})).await.unwrap().call_id).await.outcome(),
         Outcome::Succeeded
     );
     assert_eq!(read(&ann, &ids[0], 0).await.unwrap().outcome(), Outcome::Running);
+}
+
+async fn children_with_a_folder_keep_to_the_bound_on_background_children(shape: Shape) {
+    let builder =
+        Mesh::builder(shape).env("CAPMESH_TENANT_BACKGROUND_CHILDREN", 1).env("CAPMESH_MAX_BACKGROUND_CHILDREN", 2);
+    let mesh = start(worker(builder, "old", json!({"transport": {"sandbox": {"workspace": true}}}))).await;
+    let (ann, bob) = (mesh.session("acme", "user:ann").await, mesh.session("acme", "user:bob").await);
+    for session in [&ann, &bob] {
+        session.ok("w_wait", json!({})).await;
+    }
+    let (first, second) =
+        (running(&ann, "w_wait").await, bob.start("w_wait", for_long("second")).await.unwrap().call_id);
+    running(&mesh.session("bolt", "user:ann").await, "w_wait").await;
+    assert!(!log(&mesh, "", "w").await.contains("running wait second"));
+    cancel(&ann, &first).await.unwrap();
+    eventually("the second has its turn", async || read(&bob, &second, 0).await.unwrap().progress.is_some()).await;
 }
 
 async fn an_approved_call_runs_in_the_background(shape: Shape) {
@@ -133,10 +155,12 @@ async fn losing_the_right_to_a_call_cancels_it(shape: Shape) {
     let mesh = start(worker(Mesh::builder(shape), "old", json!({}))).await;
     let request = CreateKeyRequest { kind: KeyKind::Backend.into(), tenant: "acme".into(), ..Default::default() };
     let created = mesh.access(&mesh.admin_key()).create_key(request).await.unwrap().into_inner();
-    let by_key = mesh
+    let mut by_key = mesh
         .open(&created.secret, OpenSessionRequest { subject: "user:ann".into(), ..Default::default() })
         .await
         .unwrap();
+    // The admin's key makes the call, in the backend's session.
+    by_key.client = mesh.sessions(&mesh.admin_key());
     let (bob, eve) = (mesh.session("acme", "user:bob").await, mesh.session("acme", "user:eve").await);
     let ids = [running(&by_key, "w_wait").await, running(&bob, "w_wait").await, running(&eve, "w_wait").await];
 
@@ -164,6 +188,7 @@ async fn a_call_that_outlasts_its_session_still_calls_other_tools(shape: Shape) 
         .start("front_run", json!({"steps": [invoke(json!({"seconds": 4})), invoke(json!({"say": "second"}))]}))
         .await
         .unwrap();
+    brief.client.clone().close_session(CloseSessionRequest { session_id: brief.id.clone() }).await.unwrap();
     let done = ended(&mesh.session("acme", "user:ann").await, &started.call_id).await;
     assert!(done.result_json.contains("second") && brief.get().await.is_err(), "{done:?}");
 }

@@ -14,6 +14,7 @@ in_both_shapes!(a_tool_reads_uploads_and_what_it_writes_can_be_downloaded, files
 in_one_process!(
     links_and_odd_names_never_lead_out,
     uploads_keep_to_the_bounds_and_a_broken_one_stores_nothing,
+    one_subject_s_stalled_uploads_hold_up_no_other,
     files_are_exported_purged_and_swept,
 );
 
@@ -137,7 +138,7 @@ async fn links_and_odd_names_never_lead_out(shape: Shape) {
 }
 
 async fn uploads_keep_to_the_bounds_and_a_broken_one_stores_nothing(shape: Shape) {
-    let builder = Mesh::builder(shape).env("CAPMESH_TENANT_FILES_MB", 10).env("CAPMESH_SUBJECT_FILES_MB", 8);
+    let builder = Mesh::builder(shape).gateway().env("CAPMESH_TENANT_FILES_MB", 10).env("CAPMESH_SUBJECT_FILES_MB", 8);
     let mesh = start(with_files(builder)).await;
     let (ann, bob) = (open(&mesh, Default::default()).await.unwrap(), mesh.session("acme", "user:bob").await);
     put(&mesh, &ann, "kept", "old").await.unwrap();
@@ -175,7 +176,31 @@ async fn uploads_keep_to_the_bounds_and_a_broken_one_stores_nothing(shape: Shape
 
     let full = ann.call("u_run", json!({"code": "open('/files/more', 'w').write('x')"})).await.unwrap();
     assert!(full.outcome() == Outcome::Failed && full.result_json.contains("not all of its files were saved"));
+    let http = mesh.http(&mesh.key(KeyKind::Subject, "acme", "user:ann").await);
+    let full = http.rest("u", "run", json!({"code": "open('/files/more', 'w').write('x')"})).await;
+    assert!(full.status == 409 && full.text.contains("--subject-files-mb"), "{full:?}");
     assert_eq!(run(&ann, "u", "value = len(os.listdir('/files'))").await["value"], 8);
+}
+
+async fn one_subject_s_stalled_uploads_hold_up_no_other(shape: Shape) {
+    let mesh = start(with_files(Mesh::builder(shape))).await;
+    let (ann, bob) = (mesh.session("acme", "user:ann").await, mesh.session("acme", "user:bob").await);
+    let stalled = join_all((0..20).map(async |number| {
+        let first = messages(&ann, &format!("f{number}"), b"").swap_remove(0);
+        client(&mesh).put_file(stream::iter([first]).chain(stream::pending())).await
+    }));
+    let meanwhile = async {
+        let (database, begun) = (mesh.database().await, "SELECT count(*) FROM capmesh_registry.files");
+        let begun = async || sqlx::query_scalar::<_, i64>(begun).fetch_one(&database).await.unwrap();
+        eventually("four uploads have begun", async || begun().await >= 4).await;
+        put(&mesh, &bob, "his", "x").await.unwrap();
+        run(&ann, "u", "open('/files/hers', 'w').write('x')").await;
+        assert_eq!((names(&mesh, &ann).await, begun().await), (vec!["hers".into()], 6));
+    };
+    tokio::select! {
+        ended = stalled => panic!("{ended:?}"),
+        () = meanwhile => {}
+    }
 }
 
 async fn files_stream_over_http(shape: Shape) {

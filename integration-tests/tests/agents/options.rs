@@ -124,6 +124,7 @@ async fn bad_options_are_refused_by_name(shape: Shape) {
         ("capabilities=", "there is no capability"),
         ("search&pinned_tools=stop_it", "no tool or capability `stop_it`"),
         ("pinned_tools=shop_go", "needs options.search"),
+        ("capabilites=shop", "did you mean `capabilities`"),
         ("search=maybe", "true or false"),
         ("dialect=klingon", "openai, anthropic or gemini"),
         ("max_result_bytes=10", "at least 1024"),

@@ -78,7 +78,7 @@ async fn a_task_s_question_reaches_the_caller_and_the_same_task_goes_on() {
 }
 
 async fn a_client_of_2025_gets_a_task_if_it_asks(era: &str) {
-    let (_mesh, _, http) = alone(era).await;
+    let (mesh, _, http) = alone(era).await;
     let result = async |method: &str, params| http.mcp("/mcp", method, params).await.json()["result"].take();
     assert!(
         result("initialize", json!({"protocolVersion": "2025-11-25"})).await["capabilities"]["tasks"]["cancel"]
@@ -100,6 +100,9 @@ async fn a_client_of_2025_gets_a_task_if_it_asks(era: &str) {
     assert_eq!(result("tasks/get", id.clone()).await["status"], "completed");
     assert_eq!(http.mcp("/mcp", "tasks/cancel", id).await.json()["error"]["code"], -32602);
 
+    mesh.apply("{tenant: acme, rules: [{tool: w/wait, then: deny}]}").await;
+    let refused = json!({"name": "w_wait", "task": {}});
+    assert_eq!(http.mcp("/mcp", "tools/call", refused).await.json()["error"]["data"]["reason"], "RULE_DENIED");
     let id = json!({"taskId": job(json!({"fail": true})).await["taskId"]});
     assert_eq!(result("tasks/result", id.clone()).await["isError"], true);
     assert_eq!(result("tasks/get", id).await["status"], "failed");
@@ -133,4 +136,49 @@ async fn a_client_of_2026_gets_a_task_for_long_work_if_it_takes_them() {
     let task = ask(&http, true, "tools/call", job(json!({"seconds": 600}))).await["result"].take();
     ask(&http, true, "tasks/cancel", json!({"taskId": task["taskId"]})).await;
     reaches(&task, "cancelled").await;
+}
+
+#[tokio::test]
+async fn a_task_s_state_serves_only_its_own_call() {
+    let (mesh, ann, _) = alone("new").await;
+    let (bob, arguments) = (mesh.session("acme", "user:bob").await, json!({"ask": true, "tag": "x"}));
+    let asked: Value = serde_json::from_str(&ann.call("w_job", arguments.clone()).await.unwrap().result_json).unwrap();
+    let answer = async |session: &Session, tool: &str, arguments: Value| {
+        let (request_state, input_responses_json) =
+            (asked["requestState"].as_str().map(Into::into), answers().to_string());
+        session.send(CallToolRequest { request_state, input_responses_json, ..session.request(tool, arguments) }).await
+    };
+    assert_eq!(reason(answer(&bob, "w_job", arguments.clone()).await), Reason::InvalidInput);
+    assert_eq!(reason(answer(&ann, "w_wait", arguments).await), Reason::InvalidInput);
+    assert_eq!(reason(answer(&ann, "w_job", json!({})).await), Reason::InvalidInput);
+    let done = answer(&ann, "w_job", json!({"tag": "x", "ask": true})).await.unwrap();
+    assert_eq!(texts(&done.result_json), ["done for Ann"]);
+
+    assert_eq!(ann.call("w_wait", json!({"lacks": true, "tag": "once"})).await.unwrap().outcome(), Outcome::Failed);
+    ann.ok("w_wait", json!({"tag": "last"})).await;
+    logged(&mesh, "w", "running wait last").await;
+    assert_eq!(log(&mesh, "", "w").await.matches("running wait once").count(), 1);
+}
+
+#[tokio::test]
+async fn a_task_keeps_its_id_through_approvals_and_questions() {
+    let (mesh, _, http) = alone("new").await;
+    mesh.apply("{tenant: acme, rules: [{tool: w, then: approve}]}").await;
+    let owner = mesh.key(KeyKind::Owner, "acme", "").await;
+    let task =
+        ask(&http, true, "tools/call", json!({"name": "w_job", "arguments": {"ask": true}})).await["result"].take();
+    let get = async || ask(&http, true, "tasks/get", json!({"taskId": task["taskId"]})).await["result"].take();
+    let approve_until = async |status: &str| {
+        assert_eq!(get().await["statusMessage"], "It waits for a person's approval.");
+        let pending = mesh.cli_as(&owner, &["approvals", "list", "--json"]).await.json()["approvals"].take();
+        assert_eq!(pending.as_array().unwrap().len(), 1, "{pending}");
+        mesh.cli_as(&owner, &["approvals", "approve", pending[0]["call_id"].as_str().unwrap()]).await.success();
+        wait_for(status, async || Some(get().await).filter(|state| state["status"] == status)).await
+    };
+    approve_until("input_required").await;
+    for _ in 0..2 {
+        ask(&http, true, "tasks/update", json!({"taskId": task["taskId"], "inputResponses": answers()})).await;
+    }
+    let done = approve_until("completed").await;
+    assert_eq!((&done["taskId"], &done["result"]["content"][0]["text"]), (&task["taskId"], &json!("done for Ann")));
 }

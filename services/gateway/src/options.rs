@@ -5,7 +5,10 @@ use capmesh_proto::registry::v1::{Dialect, SessionOptions};
 
 use crate::Result;
 
-/// `None` if it names no option. Other parameters are left to whoever has added them.
+const NAMES: [&str; 7] =
+    ["capabilities", "search", "pinned_tools", "dialect", "max_result_bytes", "omit_hidden_tools", "keep_spent_tools"];
+
+/// `None` if it names no option. Other parameters are left to whoever has added them, unless they are one slip from an option.
 pub fn from_query(query: &str) -> Result<Option<SessionOptions>> {
     let mut options = SessionOptions::default();
     for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
@@ -27,7 +30,11 @@ pub fn from_query(query: &str) -> Result<Option<SessionOptions>> {
             "max_result_bytes" => options.max_result_bytes = value.parse().map_err(|_| wrong("a whole number"))?,
             "omit_hidden_tools" => options.omit_hidden_tools = flag()?,
             "keep_spent_tools" => options.keep_spent_tools = flag()?,
-            _ => {}
+            _ => {
+                if let Some(meant) = NAMES.iter().find(|known| strsim::osa_distance(known, &name) == 1) {
+                    return Err(invalid(format!("there is no parameter `{name}`; did you mean `{meant}`?")));
+                }
+            }
         }
     }
     Ok(Some(options).filter(|options| *options != SessionOptions::default()))

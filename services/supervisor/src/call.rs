@@ -164,14 +164,14 @@ impl Call {
 
     async fn dispatch(&self, lease: &Lease) -> Result<String, Failure> {
         let handle = &lease.child.handle;
-        let deadline = Instant::now() + self.timeout;
+        let (deadline, resumed) = (Instant::now() + self.timeout, self.resumed_task()?);
         let binding = handle.relay.as_ref().map(|relay| relay.bind(self.context.clone(), deadline));
         let binding = binding.transpose().map_err(|error| {
             lease.retire();
             Fault::unavailable(error)
         })?;
         let token = binding.as_ref().map(|binding| binding.token.as_str());
-        let (answer, mut request, task) = self.exchange(&handle.connection, token, deadline).await;
+        let (answer, mut request, task) = self.exchange(&handle.connection, token, resumed, deadline).await;
         binding.iter().for_each(|binding| binding.over.cancel());
         let dispatched = request.abandon();
         let mut must_end = false;
@@ -230,16 +230,16 @@ impl Call {
         &self,
         connection: &'a Arc<Connection>,
         call_token: Option<&str>,
+        resumed: Option<&str>,
         deadline: Instant,
     ) -> (Result<Reply, Fault>, Request, Option<Task<'a>>) {
         let (sink, mut progress) = self.progress.then(|| mpsc::channel(PROGRESS_QUEUE)).unzip();
         let call = |as_task| connection.request("tools/call", self.params(call_token, as_task), sink.clone());
-        let answers = self.input_responses.as_deref();
         let (resumed, update) =
-            self.request_state.as_ref().and_then(|state| Task::resumed(connection, state, answers)).unzip();
+            resumed.map(|id| Task::resumed(connection, id, self.input_responses.as_deref())).unzip();
         let mut request = update.unwrap_or_else(|| call(self.as_task));
         let mut answer = self.attend(request.reply(), &mut progress, deadline).await;
-        if !self.as_task && resumed.is_none() && answer.as_ref().is_ok_and(|it| task::is_demanded(connection, it)) {
+        if !self.as_task && resumed.is_none() && answer.as_ref().is_ok_and(task::is_demanded) {
             request = call(true);
             answer = Box::pin(self.attend(request.reply(), &mut progress, deadline)).await;
         }
@@ -250,7 +250,7 @@ impl Call {
         if let Some(task) = &task {
             request.keep_progress(sink.clone());
             // A status message has no number, and a caller that streams progress counts on those.
-            let result = Box::pin(task.follow(sink.filter(|_| self.spec.background)));
+            let result = Box::pin(task.follow(self.state_of(&task.id), sink.filter(|_| self.spec.background)));
             answer = Box::pin(self.attend(result, &mut progress, deadline)).await;
         }
         (answer, request, task)

@@ -20,6 +20,7 @@ mod pool;
 mod redact;
 mod relay;
 mod remote;
+mod resume;
 mod sandbox;
 mod session;
 mod settings;

@@ -117,15 +117,11 @@ impl Spec {
 
     pub fn in_background(mut self, background: bool) -> Self {
         self.background = background;
-        if self.is_apart() {
+        // A lasting folder has one child, which then serves both kinds of call.
+        if background && self.folders().next().is_none() {
             self.key = digest([&hex::encode(self.key), "background"]);
         }
         self
-    }
-
-    /// Whether the child serves only background calls. One with a lasting folder cannot, since that has one child.
-    pub fn is_apart(&self) -> bool {
-        self.background && self.folders().next().is_none()
     }
 
     /// A child that belongs to no tenant yet, and could become this one. There is none where a start takes anything of

@@ -60,6 +60,9 @@ impl Exchange {
         };
         match called {
             Ok(call) if self.is_task(&call) => Box::pin(self.new_task(&call.call_id)).await,
+            // A client that has asked for a task takes nothing else for a result.
+            Ok(_) if self.asks_for_task() => Err(Error::new(METHOD_NOT_FOUND, "this tool cannot run as a task")),
+            Err(refusal) if self.asks_for_task() => Err(refusal.into()),
             Ok(call) if self.stateless && request.request_state.is_some() => refuse_bad_state(result(&call)?),
             Ok(call) => result(&call),
             Err(refusal) => match reason_of(&refusal).filter(is_for_the_model) {

@@ -30,7 +30,9 @@ impl Exchange {
     }
 
     pub fn is_task(&self, call: &CallToolResponse) -> bool {
-        call.outcome() == Outcome::Running || self.asks_for_task() && !call.call_id.is_empty()
+        call.outcome() == Outcome::Running
+            || call.background && self.peer.abilities.has("tasks") && self.stateless
+            || self.asks_for_task() && !call.call_id.is_empty()
     }
 
     pub async fn new_task(&self, id: &str) -> Result<Object, Error> {

@@ -118,6 +118,9 @@ fn answer(call: &CallToolResponse, progress: Option<ToolProgress>) -> Response {
             (StatusCode::ACCEPTED, [(LOCATION, format!("/api/calls/{}", call.call_id))], Json(body)).into_response()
         }
         (Outcome::Conflict, code) => problem(StatusCode::CONFLICT, &call.message).with("code", code).into_response(),
+        (Outcome::Failed, _) if let Some(why) = unsaved_files(&call.result_json) => {
+            problem(StatusCode::CONFLICT, "files not saved").with("detail", why).into_response()
+        }
         (Outcome::Failed, "not_found") => explained(problem(StatusCode::NOT_FOUND, "not found")),
         (Outcome::Failed, "invalid_args") => explained(problem(StatusCode::BAD_REQUEST, "invalid input")),
         (Outcome::Unknown, _) => problem(StatusCode::BAD_GATEWAY, "outcome unknown").into_response(),
@@ -127,6 +130,10 @@ fn answer(call: &CallToolResponse, progress: Option<ToolProgress>) -> Response {
     let id = HeaderValue::try_from(&call.call_id).ok().filter(|id| !id.is_empty());
     let id = id.map(|id| [(HeaderName::from_static("capmesh-call-id"), id)]);
     (id, call.replayed.then_some([("idempotent-replayed", "true")]), response).into_response()
+}
+
+fn unsaved_files(result_json: &str) -> Option<String> {
+    Object::parse(result_json).ok()?.get::<Object>("_meta")?.get::<Object>("capmesh/files")?.get("failure")
 }
 
 /// The structured content; else the sole text, if that is a JSON object or array; else the whole MCP result.

@@ -2,7 +2,7 @@
 
 use capmesh_platform::{
     Reply, account,
-    error::{denied, invalid},
+    error::{denied, internal, invalid},
     identity::{Peer, from_key, from_peer},
 };
 use capmesh_proto::registry::v1::{
@@ -15,7 +15,7 @@ use tonic::{Request, Response, Streaming};
 use super::Registry;
 use crate::{
     Result,
-    files::{Chunks, Folder, Kind, NewFile},
+    files::{Chunks, Folder, Kind, Mover, NewFile},
     sessions::Need,
 };
 
@@ -34,9 +34,14 @@ impl FileService for Registry {
         let (folder, name) = (Folder::from(&*session), first.name.clone());
         let chunks = stream::iter([Ok(first)]).chain(messages).map_ok(|each| (each.chunk.into(), each.size));
         let file = NewFile { folder, kind: Kind::File, name, capability_id: String::new() };
-        let file = self.files.put(file, chunks).await?;
-        place.queue(session.audit_entry("file.put", &bearer, json!({"name": file.name, "size": file.size})));
-        Ok(Response::new(PutFileResponse { file: Some(file) }))
+        let files = self.files.clone();
+        // A caller that leaves after its last byte must not escape the audit log.
+        let put = self.base.lifecycle.spawn_work(async move {
+            let file = files.put(file, Mover::User, chunks).await?;
+            place.queue(session.audit_entry("file.put", &bearer, json!({"name": file.name, "size": file.size})));
+            Ok(Response::new(PutFileResponse { file: Some(file) }))
+        });
+        put.await.map_err(internal)?
     }
 
     async fn get_file(&self, request: Request<GetFileRequest>) -> Reply<Self::GetFileStream> {
@@ -48,7 +53,7 @@ impl FileService for Registry {
             _ => return Err(invalid("give either name or stored_result_id")),
         };
         let place = self.base.audit.place_for(&bearer, &session.tenant).await?;
-        let found = self.files.get(&Folder::from(&*session), kind, &name).await?;
+        let found = self.files.get(&Folder::from(&*session), kind, &name, Mover::User).await?;
         place.queue(session.audit_entry("file.get", &bearer, json!({"name": name})));
         Ok(messages(found, |file, chunk| GetFileResponse { file, chunk }))
     }
@@ -82,7 +87,7 @@ impl FolderService for Registry {
 
     async fn fetch_file(&self, request: Request<FetchFileRequest>) -> Reply<Self::FetchFileStream> {
         let (peer, request) = from_peer(request)?;
-        let found = self.files.get(&folder(peer, request.folder)?, Kind::File, &request.name).await?;
+        let found = self.files.get(&folder(peer, request.folder)?, Kind::File, &request.name, Mover::Mesh).await?;
         Ok(messages(found, |file, chunk| FetchFileResponse { file, chunk }))
     }
 
@@ -92,7 +97,8 @@ impl FolderService for Registry {
             messages.message().await?.ok_or_else(|| invalid("the request holds no file"))?;
         let rest = messages.map_ok(|each| (each.chunk.into(), None));
         let file = NewFile { folder: folder(peer, named)?, kind: Kind::File, name, capability_id };
-        let file = self.files.put(file, stream::iter([Ok((chunk.into(), Some(size)))]).chain(rest)).await?;
+        let file =
+            self.files.put(file, Mover::Mesh, stream::iter([Ok((chunk.into(), Some(size)))]).chain(rest)).await?;
         Ok(Response::new(StoreFileResponse { file: Some(file) }))
     }
 

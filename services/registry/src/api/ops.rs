@@ -129,7 +129,11 @@ impl Registry {
         let bearer = Bearer::on_behalf_of(&op.lineage.key_id, None);
         match op.lineage.session_id.as_str() {
             "" => self.sessions.machine_session(&op.tenant, &op.context.conversation_id).await,
-            id => self.sessions.session_even_if_ended(&bearer, id, Need::Use).await.map(Session::for_nested_calls),
+            id => Ok(self
+                .sessions
+                .session_even_if_ended(&bearer, id, Need::Use)
+                .await?
+                .for_nested_calls(op.lineage.background)),
         }
     }
 }

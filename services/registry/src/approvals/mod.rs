@@ -122,7 +122,8 @@ impl StoredCall {
                 CallToolResponse { outcome: outcome.into(), ..judged.unwrap_or_default() }
             }
         };
-        CallToolResponse { call_id: self.id.to_string(), ..response }
+        let background = self.background_timeout_s.is_some() && response.outcome() == Outcome::Pending;
+        CallToolResponse { call_id: self.id.to_string(), background, ..response }
     }
 
     /// `payload` is an object, to which this adds which call it is.

@@ -29,7 +29,7 @@ pub(super) struct Run {
     pub run_id: Uuid,
     /// What would go on with it after a question.
     pub request: StartCallRequest,
-    pub _place: Share,
+    pub _places: [Share; 2],
 }
 
 impl Job {

@@ -10,7 +10,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use capmesh_platform::{
     database::{Sql, db_error},
-    error::conflict,
+    error::{Reason, conflict, fail},
     identity::{Bearer, Scope},
     pool::Pool,
     shares::{Bounds, Shares},
@@ -39,6 +39,7 @@ use crate::{
 
 /// On one replica.
 pub const RUNNING: Bounds = Bounds::per_tenant("background calls", 64, 512);
+const RUNNING_FOR_SUBJECT: Bounds = Bounds { per: "subject", each: RUNNING.each / 4, ..RUNNING };
 /// Beyond any call's timeout and its waits.
 const LONGEST: Duration = Duration::from_secs(24 * 3600);
 const LEASE: Duration = Duration::from_secs(20);
@@ -53,6 +54,7 @@ pub struct Background {
     /// How long a call is kept after its end.
     kept: Duration,
     places: Shares,
+    subjects_places: Shares,
 }
 
 /// What an event says of a call.
@@ -72,7 +74,8 @@ struct Finished {
 impl Background {
     pub fn start(base: &Base, events: Arc<Events>, kept: Duration) -> Arc<Self> {
         let Base { pool, stored, audit, lifecycle, .. } = base.clone();
-        let background = Arc::new(Self { pool, stored, audit, events, kept, places: Shares::new(RUNNING) });
+        let [places, subjects_places] = [RUNNING, RUNNING_FOR_SUBJECT].map(Shares::new);
+        let background = Arc::new(Self { pool, stored, audit, events, kept, places, subjects_places });
         let this = background.clone();
         base.lifecycle.spawn_until_stopped(async move {
             lifecycle.ready().await;
@@ -103,19 +106,28 @@ impl Background {
     ) -> Result<()> {
         let (session, id) = (gate.session, job.known_as.unwrap_or(run_id));
         self.stored.check(Kind::Results, &session.tenant, bearer)?;
-        let place = self.places.take(&session.tenant, 1)?;
+        let subject = Some(session.holder()).filter(|holder| !holder.is_empty()).unwrap_or(&session.conversation_id);
+        let places = [
+            self.places.take(&session.tenant, 1)?,
+            self.subjects_places.take(&format!("{} {subject}", session.tenant), 1)?,
+        ];
         let mut transaction = self.pool.begin().await.map_err(db_error)?;
+        // The call may have waited long for a hold. With the lock, a CloseSessions is either seen here or finds the row.
+        let is_closed = sqlx::query_scalar("SELECT closed FROM sessions WHERE id = $1 FOR SHARE");
+        if is_closed.optional(&mut *transaction, (&session.id,)).await? != Some(false) {
+            return Err(fail(Reason::SessionExpired, "the session was closed"));
+        }
         let begun = sqlx::query(
             "INSERT INTO background_calls AS old (id, run_id, tenant, holder, roles, key_id, session_id, conversation_id,
-                 turn_id, capability_id, tool, receipt, running_until, kept_until)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, now() + $13, now() + $14 * interval '1 second')
+                 turn_id, capability_id, tool, receipt, running_until, kept_until, session_key_id)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, now() + $13, now() + $14 * interval '1 second', $15)
              ON CONFLICT (id) DO UPDATE SET run_id = $2, running_until = excluded.running_until, kept_until = excluded.kept_until,
                  updated_at = now(), outcome = NULL, result = NULL, request = NULL
              WHERE old.outcome = 'INPUT_REQUIRED'",
         )
         .params((id, run_id, &session.tenant, session.holder(), &session.roles, bearer.id(), &session.id))
         .params((&session.conversation_id, &request.turn_id, gate.entry.id(), &tool.server_name))
-        .run(&mut *transaction, (gate.entry.backs_claims(tool), LEASE, (LONGEST + self.kept).as_secs_f64()))
+        .run(&mut *transaction, (gate.entry.backs_claims(tool), LEASE, (LONGEST + self.kept).as_secs_f64(), &session.key_id))
         .await?;
         if begun == 0 {
             return Err(conflict("the call has just got its answers, or has been cancelled"));
@@ -125,7 +137,7 @@ impl Background {
         let (turn_id, tool) = (request.turn_id.clone(), tool.server_name.clone());
         self.audit.record(&mut *transaction, audit::Entry { turn_id, tool, ..entry }).await?;
         transaction.commit().await.map_err(db_error)?;
-        job.run.get_or_init(|| Run { id, run_id, request, _place: place });
+        job.run.get_or_init(|| Run { id, run_id, request, _places: places });
         job.started.cancel();
         Ok(())
     }
@@ -174,7 +186,7 @@ impl Background {
                 "UPDATE background_calls SET running_until = now() + $2, progress = coalesce($3, progress),
                      updated_at = CASE WHEN coalesce($3, progress) IS DISTINCT FROM progress THEN now() ELSE updated_at END
                  WHERE run_id = $1 AND outcome IS NULL AND running_until > now()
-                 RETURNING cancelled OR EXISTS (SELECT FROM keys WHERE keys.id = key_id AND revoked_at IS NOT NULL)",
+                 RETURNING cancelled OR EXISTS (SELECT FROM keys WHERE keys.id IN (key_id, session_key_id) AND revoked_at IS NOT NULL)",
             );
             match renew.optional(&self.pool, (run.run_id, LEASE, latest.as_ref().map(Message::encode_to_vec))).await {
                 Ok(Some(true)) => job.cancelled.cancel(),
@@ -226,6 +238,6 @@ impl Background {
             "call_id": id, "subject": holder, "capability_id": capability_id, "tool": tool, "outcome": outcome, "reason": reason,
         });
         let event = || Event::of_host(&tenant, "call.finished", &id.to_string(), payload);
-        self.events.announce_once(&tenant, &format!("finished {run_id}"), event).await;
+        self.events.announce_once(&tenant, &format!("finished {run_id} {outcome}"), event).await;
     }
 }

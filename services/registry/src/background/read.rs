@@ -13,7 +13,7 @@ use chrono::{DateTime, Utc};
 use prost::Message;
 use uuid::Uuid;
 
-use super::{Background, HOST_LOST};
+use super::{Background, HOST_LOST, LONGEST};
 use crate::{Result, outcome, sessions::Maker};
 
 #[derive(sqlx::FromRow)]
@@ -53,19 +53,39 @@ impl Background {
         call.maker().check_key(bearer).map(|()| Some(call))
     }
 
+    /// Answers that need approval go on as a call of their own, for which the first id still stands.
+    pub async fn current_id(&self, call_id: &str) -> Result<String> {
+        let Ok(id) = call_id.parse::<Uuid>() else { return Ok(call_id.into()) };
+        let next = "SELECT coalesce((SELECT continued_as FROM background_calls WHERE id = $1), $1)::text";
+        sqlx::query_scalar(next).one(&self.pool, (id,)).await
+    }
+
     pub async fn require(&self, bearer: &Bearer, call_id: &str) -> Result<BackgroundCall> {
         self.read(bearer, call_id).await?.ok_or_else(|| not_found("no background call has this id"))
     }
 
     /// Its registry learns of it within a second. A call that waits for answers ends at once.
     pub async fn cancel(&self, call: &BackgroundCall) -> Result<()> {
-        let asking = sqlx::query(
+        let asking = sqlx::query_as(
             "UPDATE background_calls SET outcome = 'UNKNOWN', reason = 'CANCELLED', result = NULL, request = NULL, updated_at = now()
-             WHERE id = $1 AND outcome = 'INPUT_REQUIRED'",
+             WHERE id = $1 AND outcome = 'INPUT_REQUIRED'
+             RETURNING id, run_id, tenant, holder, key_id, capability_id, tool, outcome, reason",
         );
-        asking.run(&self.pool, (call.id,)).await?;
+        if let Some(finished) = asking.optional(&self.pool, (call.id,)).await? {
+            self.announce(finished, 0).await;
+        }
         let running = sqlx::query("UPDATE background_calls SET cancelled = true WHERE id = $1 AND outcome IS NULL");
         running.run(&self.pool, (call.id,)).await.map(drop)
+    }
+
+    /// From now on `call`, and any that went on as it, stand for `next`. False if it no longer waits for answers.
+    pub async fn continue_as(&self, call: &BackgroundCall, next: Uuid) -> Result<bool> {
+        let forward = sqlx::query(
+            "UPDATE background_calls SET continued_as = $2, outcome = 'PENDING', result = NULL, request = NULL,
+                 kept_until = now() + $3 * interval '1 second'
+             WHERE id = $1 AND outcome = 'INPUT_REQUIRED' OR continued_as = $1",
+        );
+        Ok(forward.run(&self.pool, (call.id, next, (2 * LONGEST + self.kept).as_secs_f64())).await? > 0)
     }
 
     /// Closing a subject's or a role's sessions takes their rights away, so it cancels their calls too.

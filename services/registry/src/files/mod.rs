@@ -2,6 +2,7 @@
 
 mod name;
 mod objects;
+mod turns;
 mod upload;
 
 use std::{sync::Arc, time::Duration};
@@ -10,13 +11,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use capmesh_manifest::FILES_PATH;
 use capmesh_platform::{
-    Lifecycle,
-    database::Sql,
-    error::not_found,
-    identity::Scope,
-    pool::Pool,
-    shares::{Bounds, Shares},
-    tenant_data::Export,
+    Lifecycle, database::Sql, error::not_found, identity::Scope, pool::Pool, shares::Bounds, tenant_data::Export,
     time::timestamp,
 };
 use capmesh_proto::registry::v1::File;
@@ -28,13 +23,15 @@ use tokio::io::AsyncReadExt;
 use tokio_util::io::StreamReader;
 use uuid::Uuid;
 
-use self::objects::{Objects, unavailable};
-pub use self::{objects::Location, upload::NewFile};
+pub use self::{objects::Location, turns::Mover, upload::NewFile};
+use self::{
+    objects::{Objects, unavailable},
+    turns::Turns,
+};
 use crate::{Base, Result, retention, sessions::Session};
 
 const UPLOADS: Bounds = Bounds::per_tenant("uploads", 16, 64);
 const DOWNLOADS: Bounds = Bounds::per_tenant("downloads", 64, 512);
-const DOWNLOAD_WAIT: Duration = Duration::from_secs(20);
 const CHUNK_BYTES: u64 = 512 << 10;
 const LONGEST_SWEEP_PERIOD: Duration = Duration::from_secs(600);
 
@@ -61,8 +58,8 @@ pub struct Files {
     lifecycle: Lifecycle,
     settings: Settings,
     objects: Objects,
-    uploads: Shares,
-    downloads: Shares,
+    uploads: Turns,
+    downloads: Turns,
 }
 
 /// One conversation's files.
@@ -98,7 +95,7 @@ impl Files {
     pub fn start(base: &Base, settings: Settings) -> Arc<Self> {
         let (Base { pool, lifecycle, .. }, objects) = (base.clone(), Objects::new(settings.files.clone()));
         let period = settings.file_ttl.clamp(Duration::from_secs(1), LONGEST_SWEEP_PERIOD);
-        let (uploads, downloads) = (Shares::new(UPLOADS), Shares::new(DOWNLOADS));
+        let (uploads, downloads) = (Turns::new(UPLOADS), Turns::new(DOWNLOADS));
         let files = Arc::new(Self { pool, lifecycle, settings, objects, uploads, downloads });
         let this = files.clone();
         base.lifecycle.spawn_until_stopped(async move {
@@ -126,8 +123,8 @@ impl Files {
         self.row(folder, kind, name).await.map(Into::into)
     }
 
-    pub async fn get(&self, folder: &Folder, kind: Kind, name: &str) -> Result<(File, Chunks)> {
-        let turn = self.downloads.wait(&folder.tenant, DOWNLOAD_WAIT).await?;
+    pub async fn get(&self, folder: &Folder, kind: Kind, name: &str, mover: Mover) -> Result<(File, Chunks)> {
+        let turn = self.downloads.wait(folder, mover).await?;
         let mut row = self.row(folder, kind, name).await?;
         let chunks = loop {
             let failure = match self.read(&folder.tenant, row.id).await {
@@ -137,7 +134,9 @@ impl Files {
             // It may just have been replaced.
             row = Some(self.row(folder, kind, name).await?).filter(|newer| newer.id != row.id).ok_or(failure)?;
         };
-        Ok((row.into(), chunks.inspect(move |_| _ = &turn).boxed()))
+        let (feed, chunks) = turns::timed(chunks, turn);
+        self.lifecycle.spawn_until_stopped(feed);
+        Ok((row.into(), chunks))
     }
 
     /// With a `sha256`, only a file with that content. Gives whether there was one.

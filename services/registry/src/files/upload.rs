@@ -18,8 +18,9 @@ use tokio::{io::AsyncWriteExt, time::timeout};
 use uuid::Uuid;
 
 use super::{
-    Files, Folder, Kind, Row, name,
+    Files, Folder, Kind, Mover, Row, name,
     objects::{self, unavailable},
+    turns::{LONGEST_PAUSE, LONGEST_TRANSFER},
 };
 use crate::{Result, input};
 
@@ -29,9 +30,6 @@ const MAX_FILES: i64 = 1000;
 const LEAST_BYTES: u64 = 64 << 10;
 /// The smallest part that S3 takes. An upload has up to two in memory.
 const PART_BYTES: usize = 5 << 20;
-const TURN_WAIT: Duration = Duration::from_secs(20);
-const CHUNK_WAIT: Duration = Duration::from_secs(60);
-const LONGEST_UPLOAD: Duration = Duration::from_secs(15 * 60);
 
 pub struct NewFile {
     pub folder: Folder,
@@ -49,10 +47,11 @@ impl Files {
     pub async fn put(
         self: &Arc<Self>,
         file: NewFile,
+        mover: Mover,
         chunks: impl Stream<Item = Result<Chunk>> + Send + 'static,
     ) -> Result<File> {
         name::check(&file.name)?;
-        let (this, turn) = (self.clone(), self.uploads.wait(&file.folder.tenant, TURN_WAIT).await?);
+        let (this, turn) = (self.clone(), self.uploads.wait(&file.folder, mover).await?);
         let upload = async move {
             let (_turn, id) = (turn, Uuid::now_v7());
             let path = objects::path(&file.folder.tenant, id);
@@ -78,8 +77,8 @@ impl Files {
         chunks: impl Stream<Item = Result<Chunk>>,
         mut writer: BufWriter,
     ) -> Result<File> {
-        let written = timeout(LONGEST_UPLOAD, self.write(id, file, chunks, &mut writer)).await;
-        let (size, sha256) = match written.unwrap_or_else(|_| Err(late("the upload took", LONGEST_UPLOAD))) {
+        let written = timeout(LONGEST_TRANSFER, self.write(id, file, chunks, &mut writer)).await;
+        let (size, sha256) = match written.unwrap_or_else(|_| Err(late("the upload took", LONGEST_TRANSFER))) {
             Ok(written) => written,
             Err(cause) => {
                 let _ = writer.abort().await;
@@ -100,8 +99,8 @@ impl Files {
     ) -> Result<(u64, String)> {
         let (mut chunks, mut hash) = (pin!(chunks), Context::new(&SHA256));
         let (mut size, mut announced, mut reserved) = (0, None, 0);
-        let silent = |_| late("the upload has paused for", CHUNK_WAIT);
-        while let Some((chunk, total)) = timeout(CHUNK_WAIT, chunks.try_next()).await.map_err(silent)?? {
+        let silent = |_| late("the upload has paused for", LONGEST_PAUSE);
+        while let Some((chunk, total)) = timeout(LONGEST_PAUSE, chunks.try_next()).await.map_err(silent)?? {
             (size, announced) = (size + chunk.len() as u64, total.or(announced));
             let needed = size.max(announced.unwrap_or(0)).max(LEAST_BYTES);
             input::at_most("the file", needed as usize, MAX_FILE_BYTES as usize, "bytes")?;
@@ -150,7 +149,7 @@ impl Files {
                 "INSERT INTO files (id, tenant, conversation_id, holder, is_result, counted, capability_id, expires_at)
                  VALUES ($1, $2, $3, $4, $5, $6, $7, now() + $8)",
             );
-            let (is_result, life) = (file.kind == Kind::Result, 2 * LONGEST_UPLOAD);
+            let (is_result, life) = (file.kind == Kind::Result, 2 * LONGEST_TRANSFER);
             let row = (id, tenant, conversation_id, holder, is_result, reserved as i64, &file.capability_id, life);
             insert.run(&mut *transaction, row).await?
         } else {

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use capmesh_platform::{account::Account, error::internal, heavy, identity::Bearer, time::wire_duration};
 use capmesh_proto::registry::v1::{CallToolRequest, CallToolResponse, StartCallRequest};
 use tokio::{sync::mpsc, task::JoinHandle, time::sleep};
+use tokio_util::sync::DropGuardRef;
 use tracing::Instrument;
 
 use super::{
@@ -34,19 +35,24 @@ impl Pipeline {
     ) -> Result<CallToolResponse> {
         // Until it has started, it is a call like any other.
         let _slot = self.running.take(&session.tenant, 1)?;
+        // A caller that leaves without the id can find the call again only by its key.
+        let unknown = request.idempotency_key.is_empty() && job.known_as.is_none();
+        let unless_answered = unknown.then(|| job.cancelled.drop_guard_ref());
         let end = self.launch_job(bearer, session, request, via, job.clone()).await?;
         let is_running = async {
             job.started.cancelled().await;
             sleep(patience).await;
         };
-        tokio::select! {
+        let response = tokio::select! {
             biased;
             () = is_running => job.response().ok_or_else(|| internal("a call has started without a row")),
             end = end => match (end.map_err(internal)?, job.response()) {
                 (End::Answered(response), Some(running)) => Ok(CallToolResponse { call_id: running.call_id, ..response }),
                 (end, _) => end.into_result(),
             },
-        }
+        };
+        unless_answered.map(DropGuardRef::disarm);
+        response
     }
 
     /// Waits for the call's result, or for a background call until it has started.
@@ -90,7 +96,7 @@ impl Pipeline {
         let (sender, progress) = mpsc::channel(PROGRESS_BACKLOG);
         let (mut call, entry) = self.new_call(bearer, session, request, Some(sender), via)?;
         (call.caller_gone, call.job) = (job.cancelled.clone(), Some(job.clone()));
-        (call.terms.outlives_caller, call.terms.reports_state) = (false, false);
+        (call.terms.outlives_caller, call.terms.reports_state, call.terms.lineage.background) = (false, false, true);
         let place = self.base.audit.place_for(&call.bearer, &call.session.tenant).await?;
         let (span, tenant) = (record::span(&entry), call.session.tenant.clone());
         let run =

@@ -61,11 +61,7 @@ impl Admitted<'_> {
     }
 
     fn usual_timeout(&self) -> Duration {
-        if self.tool.live.as_deref().is_some_and(|live| live.shown.long_running) {
-            LONG_TIMEOUT
-        } else {
-            DEFAULT_TIMEOUT
-        }
+        if self.tool.live.as_deref().is_some_and(|live| live.is_slow) { LONG_TIMEOUT } else { DEFAULT_TIMEOUT }
     }
 
     fn child_wait(&self) -> Duration {

@@ -21,12 +21,14 @@ impl Session {
         self.caller_kind == MACHINE
     }
 
-    /// For the calls that a running tool makes. Options are for the model, and a background call outlasts its session.
-    pub fn for_nested_calls(self: Arc<Self>) -> Arc<Self> {
-        if self.options.is_default() && self.expires_at > Utc::now() {
+    /// For the calls that a running tool makes. Options are for the model. A background call outlasts its session, and is
+    /// cancelled if the right to it ends.
+    pub fn for_nested_calls(self: Arc<Self>, background: bool) -> Arc<Self> {
+        if self.options.is_default() && !background {
             return self;
         }
-        Arc::new(Self { options: Options::default(), expires_at: Utc::now() + TTL, ..Self::clone(&self) })
+        let (closed, expires_at) = if background { (false, Utc::now() + TTL) } else { (self.closed, self.expires_at) };
+        Arc::new(Self { options: Options::default(), closed, expires_at, ..Self::clone(&self) })
     }
 }
 

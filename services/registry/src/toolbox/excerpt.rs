@@ -28,9 +28,9 @@ pub fn text_of(result_json: &str) -> String {
     let mut parts = Vec::from_iter(content.iter().map(part));
     // A server should repeat its structured content as text, but some only sum it up there.
     let structured = structured_content.map(RawValue::get);
-    parts.extend(
-        structured.filter(|json| json.len() > 2 * parts.iter().map(String::len).sum::<usize>()).map(Into::into),
-    );
+    let structured = structured.filter(|json| json.len() > 2 * parts.iter().map(String::len).sum::<usize>());
+    // Written anew, so that a letter which the server has escaped can be read and searched for.
+    parts.extend(structured.map(|json| capmesh_platform::json::map_strings(json, str::to_owned)));
     parts.join("\n")
 }
 
@@ -119,6 +119,7 @@ mod tests {
         let rows = json!({"rows": ["x".repeat(100)]});
         let summed_up = json!({"content": [{"type": "text", "text": "1 row"}, image], "structuredContent": rows});
         assert_eq!(text_of(&summed_up.to_string()), format!("1 row\n[image image/png, not shown]\n{rows}"));
+        assert_eq!(text_of(r#"{"structuredContent": {"d": "\u00c4rger"}}"#), r#"{"d": "Ärger"}"#);
         let repeated = json!({"content": [{"type": "text", "text": rows.to_string()}], "structuredContent": rows});
         assert_eq!(text_of(&repeated.to_string()), rows.to_string());
     }

@@ -2,7 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use capmesh_platform::{identity::Bearer, time::duration};
+use capmesh_platform::{
+    error::{conflict, internal},
+    identity::Bearer,
+    time::duration,
+};
 use capmesh_proto::registry::v1::{
     CallToolRequest, CallToolResponse, CancelCallRequest, GetCallRequest, GetCallResponse, KeyKind, Outcome,
     ResumeCallRequest, StartCallRequest,
@@ -27,7 +31,7 @@ impl Toolbox {
         let wait = request.wait.map_or(Ok(Duration::ZERO), |wait| duration("wait", Some(wait)))?;
         let (deadline, mut pause) = (Instant::now() + wait.min(LONGEST_WAIT), FIRST_POLL);
         loop {
-            let call = self.as_of_now(bearer, request).await?;
+            let call = GetCallResponse { call_id: request.call_id.clone(), ..self.as_of_now(bearer, request).await? };
             if !matches!(call.outcome(), Outcome::Running | Outcome::Pending) || Instant::now() >= deadline {
                 return Ok(call);
             }
@@ -39,23 +43,23 @@ impl Toolbox {
     }
 
     pub async fn cancel(&self, bearer: &Bearer, request: &CancelCallRequest) -> Result<()> {
-        let background = &self.pipeline.background;
-        if let Some(held) =
-            self.approvals.read(&request.call_id).await?.filter(|held| held.background_timeout().is_some())
-        {
+        let (background, id) =
+            (&self.pipeline.background, self.pipeline.background.current_id(&request.call_id).await?);
+        if let Some(held) = self.approvals.read(&id).await?.filter(|held| held.background_timeout().is_some()) {
             held.maker().check_key(bearer.one_of(&CALLERS)?)?;
             self.named_session(&held.maker(), bearer, &request.session_id).await?;
             if self.approvals.withdraw(held.id).await? {
                 return Ok(());
             }
         }
-        let call = background.require(bearer.one_of(&CALLERS)?, &request.call_id).await?;
+        let call = background.require(bearer.one_of(&CALLERS)?, &id).await?;
         self.named_session(&call.maker(), bearer, &request.session_id).await?;
         background.cancel(&call).await
     }
 
     pub async fn resume(&self, bearer: Bearer, request: ResumeCallRequest) -> Result<CallToolResponse> {
-        let call = self.pipeline.background.require(bearer.one_of(&CALLERS)?, &request.call_id).await?;
+        let (background, call_id) = (&self.pipeline.background, request.call_id);
+        let call = background.require(bearer.one_of(&CALLERS)?, &background.current_id(&call_id).await?).await?;
         let session = self.sessions.session_of(&call.maker(), &bearer, &request.session_id).await?;
         let (first, request_state) = call.unanswered()?;
         let job = Job::new(Some(call.id), duration("timeout", first.timeout)?);
@@ -63,11 +67,18 @@ impl Toolbox {
             CallToolRequest { input_responses_json: request.input_responses_json, request_state, ..as_call(first) };
         let (caller, via) = ((bearer, session.clone()), Via::Client(None));
         let response = self.pipeline.start_in_background(caller, request, via, job, Duration::ZERO).await?;
-        Ok(self.within_limit(&session, response).await)
+        if response.outcome() == Outcome::Pending {
+            let held = response.call_id.parse().map_err(internal)?;
+            if !background.continue_as(&call, held).await? {
+                self.approvals.withdraw(held).await?;
+                return Err(conflict("the call has just got its answers, or has been cancelled"));
+            }
+        }
+        Ok(CallToolResponse { call_id, ..self.within_limit(&session, response).await })
     }
 
     async fn as_of_now(&self, bearer: &Bearer, request: &GetCallRequest) -> Result<GetCallResponse> {
-        let (session_id, id) = (&request.session_id, &request.call_id);
+        let (session_id, id) = (&request.session_id, &self.pipeline.background.current_id(&request.call_id).await?);
         let (session, receipt, call) = if let Some(call) = self.pipeline.background.read(bearer, id).await? {
             (self.named_session(&call.maker(), bearer, session_id).await?, call.receipt, call.into())
         } else if let Some(held) = self.approvals.read(id).await? {

@@ -11,7 +11,7 @@ use capmesh_proto::registry::v1::{CallToolRequest, CallToolResponse, Outcome, To
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 
-use super::Toolbox;
+use super::{Toolbox, results::FRAME_BYTES};
 use crate::{
     Result,
     pipeline::MAX_ARGUMENT_BYTES,
@@ -20,7 +20,6 @@ use crate::{
 };
 
 /// What a request comes to.
-#[expect(clippy::large_enum_variant, reason = "one lives per call")]
 pub(super) enum Meant {
     Answered(CallToolResponse),
     /// A server's tool, with the dialect of the arguments.
@@ -75,7 +74,8 @@ impl Toolbox {
             OwnTool::Search => {
                 let SearchArguments { query, limit } = arguments_of(&request)?;
                 let query = Query { text: &query, limit: limit.unwrap_or(0), capability_id: &request.capability_id };
-                found(&self.search.find(bearer, session, query).await?.tools).to_string()
+                found(&self.search.find(bearer, session, query).await?.tools, session.options.max_result_bytes)
+                    .to_string()
             }
             OwnTool::ReadResult => {
                 let ReadArguments { result_id, offset, query } = arguments_of(&request)?;
@@ -96,7 +96,8 @@ fn arguments_of<T: DeserializeOwned>(request: &CallToolRequest) -> Result<T> {
     })
 }
 
-fn found(tools: &[Tool]) -> Value {
+/// As many as fit `max_bytes`, if that is not 0. The best one is given in any case, since half a schema is of no use.
+fn found(tools: &[Tool], max_bytes: u32) -> Value {
     let shown = |tool: &Tool| {
         let schema = json::parse(&tool.input_schema_json).unwrap_or_default();
         let mut shown = json!({"name": tool.name, "description": tool.description, "input_schema": schema});
@@ -107,8 +108,14 @@ fn found(tools: &[Tool]) -> Value {
         }
         shown
     };
-    match tools {
+    let mut bytes = FRAME_BYTES;
+    let fits = |(rank, tool): &(usize, Value)| {
+        // In the result it is JSON within a JSON string.
+        bytes += Value::from(tool.to_string()).to_string().len();
+        *rank == 0 || max_bytes == 0 || bytes <= max_bytes as usize
+    };
+    match &Vec::from_iter(tools.iter().map(shown).enumerate().take_while(fits).map(|(_, tool)| tool))[..] {
         [] => json!({"tools": [], "detail": "No tool fits. Try other words."}),
-        tools => json!({"tools": Vec::from_iter(tools.iter().map(shown))}),
+        tools => json!({"tools": tools}),
     }
 }

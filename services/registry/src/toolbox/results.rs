@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 use super::{Toolbox, excerpt};
 use crate::{
     Result,
-    files::{Folder, Kind, NewFile},
+    files::{Folder, Kind, Mover, NewFile},
     input,
     sessions::{OwnTool, Session},
 };
 
 /// For the JSON around a page, and for its last line.
-const FRAME_BYTES: usize = 160;
+pub(super) const FRAME_BYTES: usize = 160;
 const MAX_QUERY_BYTES: usize = 256;
 const PIECE_BYTES: usize = 1 << 20;
 
@@ -69,7 +69,8 @@ impl Toolbox {
 
     pub(super) async fn read_result(&self, session: &Session, id: &str, offset: usize, query: &str) -> Result<String> {
         input::at_most("query", query.len(), MAX_QUERY_BYTES, "bytes")?;
-        let (file, chunks) = self.files.get(&session.into(), Kind::Result, id).await.map_err(unknown_id)?;
+        let (file, chunks) =
+            self.files.get(&session.into(), Kind::Result, id, Mover::Mesh).await.map_err(unknown_id)?;
         heavy::begin_if_large(file.size as usize).await;
         let text = excerpt::text_of(&String::from_utf8(chunks.try_concat().await?).map_err(internal)?);
         let room = session.options.max_result_bytes as usize - FRAME_BYTES;
@@ -90,7 +91,7 @@ impl Toolbox {
         let (size, starts) = (bytes.len(), (0..bytes.len()).step_by(PIECE_BYTES));
         let pieces = starts.map(move |from| Ok((bytes.slice(from..size.min(from + PIECE_BYTES)), Some(size as u64))));
         let file = NewFile { folder, kind: Kind::Result, name: id.into(), capability_id: String::new() };
-        self.files.put(file, stream::iter(pieces)).await.map(drop)
+        self.files.put(file, Mover::Mesh, stream::iter(pieces)).await.map(drop)
     }
 }
 

@@ -44,12 +44,15 @@ impl Changes {
             fields.get("_meta").and_then(|it| serde_json::from_str(it.get()).ok()).unwrap_or_default();
         let skipped = self.skipped.iter().take(MAX_SKIPPED);
         let skipped: Value = skipped.map(|(name, problem)| json!({"name": name, "problem": problem})).collect();
-        meta.insert(META_KEY.into(), to_raw_value(&json!({"written": self.written, "skipped": skipped}))?);
+        let (mut about, failure) =
+            (json!({"written": self.written, "skipped": skipped}), self.failure.as_ref().map(|it| redactor.text(it)));
+        failure.iter().for_each(|failure| about["failure"] = failure.as_str().into());
+        meta.insert(META_KEY.into(), to_raw_value(&about)?);
         fields.insert("_meta".into(), to_raw_value(&meta)?);
-        if let Some(failure) = &self.failure {
+        if let Some(failure) = failure {
             let mut parts: Vec<Box<RawValue>> =
                 fields.get("content").and_then(|it| serde_json::from_str(it.get()).ok()).unwrap_or_default();
-            let text = redactor.text(&format!("The tool ran, but not all of its files were saved: {failure}"));
+            let text = format!("The tool ran, but not all of its files were saved: {failure}");
             parts.push(to_raw_value(&json!({"type": "text", "text": text}))?);
             fields.extend([("content".into(), to_raw_value(&parts)?), ("isError".into(), to_raw_value(&true)?)]);
         }

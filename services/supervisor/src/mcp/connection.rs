@@ -80,6 +80,7 @@ impl Fault {
 pub struct RpcError {
     pub code: i64,
     pub message: String,
+    pub data: Option<Box<RawValue>>,
 }
 
 pub enum Reply {
@@ -340,7 +341,7 @@ fn number(id: &RawValue) -> Option<u64> {
 fn reply_of(envelope: &Envelope) -> Reply {
     match (envelope.result, envelope.error) {
         (_, Some(error)) => {
-            let unshaped = |_| RpcError { code: 0, message: error.get().to_owned() };
+            let unshaped = |_| RpcError { code: 0, message: error.get().to_owned(), data: None };
             Reply::Error(serde_json::from_str(error.get()).unwrap_or_else(unshaped))
         }
         (Some(result), None) if result.get().starts_with('{') => Reply::Result(result.to_owned()),

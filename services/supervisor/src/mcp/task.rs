@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use capmesh_platform::{heavy, json::parse};
 use capmesh_proto::supervisor::v1::Progress;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 use tokio::{sync::mpsc, time::sleep};
 
@@ -18,8 +18,6 @@ use super::{
 };
 
 pub const EXTENSION: &str = "io.modelcontextprotocol/tasks";
-/// In a `requestState`, before the id of the task that has asked.
-const STATE_PREFIX: &str = "capmesh/task:";
 const MISSING_CAPABILITY: i64 = -32021;
 /// The pause doubles from here up to the one that the server suggests, so that a short task is not kept waiting.
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -30,7 +28,7 @@ const MAX_LOST_POLLS: u32 = 5;
 
 pub struct Task<'a> {
     connection: &'a Arc<Connection>,
-    id: String,
+    pub id: String,
     /// The questions that have been answered. A server may go on showing them for a moment.
     answered: Vec<String>,
 }
@@ -55,10 +53,11 @@ pub(super) fn declare(capabilities: &mut Value) {
     capabilities["extensions"][EXTENSION] = json!({});
 }
 
-/// Whether a server of 2026-07-28 may have refused a call because it can only run as a task.
-pub fn is_demanded(connection: &Connection, reply: &Reply) -> bool {
-    matches!(reply, Reply::Error(error) if error.code == MISSING_CAPABILITY)
-        && connection.agreed.get().is_some_and(|agreed| agreed.capabilities["extensions"][EXTENSION].is_object())
+/// Whether a server of 2026-07-28 has refused a call because it can only run as a task.
+pub fn is_demanded(reply: &Reply) -> bool {
+    let Reply::Error(RpcError { code: MISSING_CAPABILITY, data: Some(data), .. }) = reply else { return false };
+    data.get().len() <= MAX_CONTROL_BYTES
+        && parse(data.get()).is_ok_and(|data| data["requiredCapabilities"]["extensions"][EXTENSION].is_object())
 }
 
 impl<'a> Task<'a> {
@@ -75,21 +74,17 @@ impl<'a> Task<'a> {
     }
 
     /// The task whose questions a call answers, with the request that hands those answers over.
-    pub fn resumed(
-        connection: &'a Arc<Connection>,
-        state: &str,
-        answers: Option<&RawValue>,
-    ) -> Option<(Self, Request)> {
-        let id = state.strip_prefix(STATE_PREFIX).filter(|_| connection.is_sessionless())?;
-        let answers: HashMap<String, &RawValue> = serde_json::from_str(answers.map_or("{}", RawValue::get)).ok()?;
-        let task = Self { connection, id: id.into(), answered: answers.keys().cloned().collect() };
+    pub fn resumed(connection: &'a Arc<Connection>, id: &str, answers: Option<&RawValue>) -> (Self, Request) {
+        let text = answers.map_or("{}", RawValue::get);
+        let names: HashMap<String, IgnoredAny> = serde_json::from_str(text).unwrap_or_default();
+        let task = Self { connection, id: id.into(), answered: names.into_keys().collect() };
         let mut params = task.params();
-        params.verbatim.insert("inputResponses".into(), serde_json::value::to_raw_value(&answers).ok()?);
-        Some((task, connection.request("tasks/update", params, None)))
+        params.verbatim.extend(RawValue::from_string(text.into()).map(|answers| ("inputResponses".into(), answers)));
+        (task, connection.request("tasks/update", params, None))
     }
 
     /// Gives what the call itself would have answered. `messages` gets each new status message.
-    pub async fn follow(&self, messages: Option<mpsc::Sender<Progress>>) -> Reply {
+    pub async fn follow(&self, request_state: String, messages: Option<mpsc::Sender<Progress>>) -> Reply {
         let (mut pause, mut longest, mut lost, mut said) = (FIRST_PAUSE, USUAL_PAUSE, 0, String::new());
         loop {
             sleep(pause).await;
@@ -114,7 +109,7 @@ impl<'a> Task<'a> {
                 let _ = messages.as_ref().map(|sink| sink.try_send(step));
                 said = message;
             }
-            if let Some(reply) = self.end(state).await {
+            if let Some(reply) = self.end(state, &request_state).await {
                 return reply;
             }
         }
@@ -125,16 +120,15 @@ impl<'a> Task<'a> {
     }
 
     /// `None` while the task goes on.
-    async fn end(&self, state: State) -> Option<Reply> {
-        let failure = |message: &str| Reply::Error(RpcError { code: -32603, message: message.into() });
+    async fn end(&self, state: State, request_state: &str) -> Option<Reply> {
+        let failure = |message: &str| Reply::Error(RpcError { code: -32603, message: message.into(), data: None });
         Some(match state.status.as_str() {
             "working" => return None,
             _ if !self.connection.is_sessionless() => self.request("tasks/result").reply().await,
             "input_required" => {
                 let mut questions = state.input_requests?;
                 questions.retain(|name, _| !self.answered.contains(name));
-                let about =
-                    json!({"resultType": "input_required", "requestState": format!("{STATE_PREFIX}{}", self.id)});
+                let about = json!({"resultType": "input_required", "requestState": request_state});
                 let questions = serde_json::to_string(&questions).ok().filter(|_| !questions.is_empty())?;
                 let result = capmesh_platform::json::with_field(&about, "inputRequests", &questions);
                 Reply::Result(RawValue::from_string(result).ok()?)

@@ -255,6 +255,11 @@ impl Pool {
             free = self.adopt_spare(state, spec);
         }
         if let Some(id) = free {
+            if spec.background && !state.slots.get_mut(&id)?.is_background() && !self.has_room(state, spec) {
+                self.evict_for(state, walk, waiter);
+                walk.blocked.insert(lane);
+                return None;
+            }
             let slot = state.slots.get_mut(&id)?;
             let child = slot.child.clone()?;
             slot.leases += 1;
@@ -301,10 +306,11 @@ impl Pool {
         children >= most || children > 0 && megabytes > tenant_memory_mb
     }
 
-    /// Whether one more child would be past the bounds of all tenants together.
-    fn is_full(&self, state: &State, background: bool) -> bool {
-        let most = if background { self.settings.max_background_children } else { self.settings.max_children };
-        state.slots.values().filter(|slot| slot.is_background() == background).count() >= most
+    /// Whether one more child would be within its tenant's bounds, and those of all tenants together.
+    fn has_room(&self, state: &State, spec: &Spec) -> bool {
+        let most = if spec.background { self.settings.max_background_children } else { self.settings.max_children };
+        !self.is_tenant_full(state, spec)
+            && state.slots.values().filter(|slot| slot.is_background() == spec.background).count() < most
     }
 
     /// True if a child can start now. Otherwise sees to it that one can later.
@@ -317,15 +323,21 @@ impl Pool {
             }
             return false;
         }
-        let own = |slot: &Slot| slot.spec.tenant == spec.tenant;
-        let tenant_full = self.is_tenant_full(state, spec);
-        if !tenant_full && !self.is_full(state, spec.background) {
+        if self.has_room(state, spec) {
             return true;
         }
         // A child of its own that is busy will serve it soon enough; evicting for more would only churn.
         if state.slots.values().any(|slot| slot.spec.key == spec.key && (slot.ready() || slot.starting())) {
             return false;
         }
+        self.evict_for(state, walk, waiter);
+        // Every busy child may be waiting for a nested call, so that one starts beyond the limits.
+        spec.nested
+    }
+
+    fn evict_for(&self, state: &mut State, walk: &mut Walk, waiter: &Waiter) {
+        let spec = &waiter.spec;
+        let (own, tenant_full) = (|slot: &Slot| slot.spec.tenant == spec.tenant, self.is_tenant_full(state, spec));
         let victims = state.slots.values_mut().filter(|slot| slot.is_background() == spec.background).filter(|slot| {
             !walk.claimed.contains(&slot.id) && (own(slot) || !tenant_full) && (slot.child.is_some() || slot.retiring)
         });
@@ -335,8 +347,6 @@ impl Pool {
             slot.retire();
             walk.claimed.insert(slot.id);
         }
-        // Every busy child may be waiting for a nested call, so that one starts beyond the limits.
-        spec.nested
     }
 
     fn start(self: &Arc<Self>, state: &mut State, spec: &Arc<Spec>) {

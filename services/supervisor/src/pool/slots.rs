@@ -29,7 +29,7 @@ impl Slot {
 
     /// Such children have bounds of their own, so that they take no place from short calls.
     pub fn is_background(&self) -> bool {
-        self.long_leases > 0 || self.spec.is_apart()
+        self.long_leases > 0 || self.spec.background
     }
 
     pub fn starting(&self) -> bool {

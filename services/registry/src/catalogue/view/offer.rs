@@ -50,6 +50,8 @@ pub struct LiveTool {
     pub shown: wire::Tool,
     pub read_only: bool,
     pub task_support: TaskSupport,
+    /// Its `_meta` says so, or it runs only as a task.
+    pub is_slow: bool,
     /// The URI of the tool's card.
     pub card: Option<String>,
     /// The error says why no call of this tool can be checked.
@@ -137,8 +139,9 @@ impl LiveTool {
             given if given == Some("optional") || makes_tasks => TaskSupport::Optional,
             _ => TaskSupport::Forbidden,
         };
+        let is_slow = meta["long_running"] == true || task_support == TaskSupport::Required;
         let shown = wire::Tool {
-            long_running: meta["long_running"] == true || task_support != TaskSupport::Forbidden,
+            long_running: is_slow || task_support == TaskSupport::Optional,
             description: text("description"),
             title: text("title"),
             input_schema_json: json("inputSchema"),
@@ -159,7 +162,7 @@ impl LiveTool {
         let json = definition.to_string();
         definition.sort_all_objects();
         let digest = sha256_hex(definition.to_string());
-        Some(Self { name, json, digest, shown, read_only, task_support, card, schema })
+        Some(Self { name, json, digest, shown, read_only, task_support, is_slow, card, schema })
     }
 
     pub fn fault(&self) -> Option<&str> {
