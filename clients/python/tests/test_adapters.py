@@ -87,7 +87,7 @@ def test_an_agent_calls_tools_and_hears_of_refusals(flavour, client, issuer, loo
 
     offered = model.offered()
     assert "card_only" in listed and "card_only" not in offered
-    assert offered["echo"].get("strict", False) == (loop is not langchain)
+    assert offered["echo"].get("strict", False) == is_openai
     schema = offered["echo"].get("parameters") or offered["echo"]["input_schema"]
     assert schema == listed["echo"].input_schema and len(schema["required"]) == (3 if is_openai else 1)
 
