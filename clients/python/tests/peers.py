@@ -129,14 +129,17 @@ class Issuer(Served, ThreadingHTTPServer):
 
 
 class Proxy(Served, socketserver.ThreadingTCPServer):
-    """Passes bytes on. Once the mesh sends those in `cut_at`, it drops them and the connection, `cuts` times."""
+    """Passes bytes on. Once the mesh sends those in `cut_at`, it drops them and the connection, `cuts` times.
+
+    With `silently`, such a connection stays open and passes nothing more.
+    """
 
     daemon_threads = True
 
     def __init__(self, mesh_address):
         super().__init__(("127.0.0.1", 0), None)
         self.upstream = ("127.0.0.1", int(mesh_address.rpartition(":")[2]))
-        self.cut_at, self.cuts = b"", 0
+        self.cut_at, self.cuts, self.silently = b"", 0, False
 
     def finish_request(self, client, address):
         with socket.create_connection(self.upstream) as mesh, suppress(ConnectionError):
@@ -146,5 +149,7 @@ class Proxy(Served, socketserver.ThreadingTCPServer):
                         return
                     if source is mesh and self.cuts and self.cut_at in chunk:
                         self.cuts -= 1
+                        while self.silently and client.recv(1 << 20):
+                            pass
                         return
                     (client if source is mesh else mesh).sendall(chunk)

@@ -97,3 +97,19 @@ asyncio.run(main())
     assert (tmp_path / "copy").stat().st_size == 128 << 20
     for each in tmp_path.iterdir():
         each.unlink()
+
+
+def test_both_clients_take_a_plain_iterable(session):
+    session.files.put("list", [b"a", b"", b"b"])
+    session.files.put("generator", (chunk for chunk in (b"c", b"d")))
+    assert (session.files.read("list"), session.files.read("generator")) == (b"ab", b"cd")
+
+
+def test_a_file_can_be_named_by_its_path(session, tmp_path):
+    path = session.files.put("files/loud.txt", b"old").path
+    assert session.files.put(path, b"new").path == path == "/files/files/loud.txt"
+    session.files.download(path, tmp_path / "copy")
+    assert session.files.read(path) == b"".join(session.files.stream(path)) == b"new"
+    assert (tmp_path / "copy").read_bytes() == b"new"
+    session.files.delete(path)
+    assert session.files.list() == []

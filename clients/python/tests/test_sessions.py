@@ -158,3 +158,23 @@ def test_retries_end_and_the_error_has_the_key(flavour, proxy, key, session):
     assert 7 <= proxy.cuts < 10
     again = session.call("count", idempotency_key=raised.value.idempotency_key)
     assert (again.replayed, again.data) == (True, {"runs": 1})
+
+
+def test_secrets_may_be_none(client):
+    assert client.open_session(secrets=None).call("count").data == {"runs": 1}
+
+
+def test_a_call_without_any_time_is_refused_before_it_runs(session):
+    for options in ({"timeout": 0}, {"timeout": 0, "on_progress": print}, {"timeout": -1}):
+        with pytest.raises(ValueError, match="`timeout` must be more than 0"):
+            session.call("count", **options)
+    assert session.call("count").data == {"runs": 1}
+
+
+def test_a_call_is_sent_again_when_its_connection_goes_silent(flavour, mesh, key, monkeypatch):
+    monkeypatch.setattr("capmesh._endpoint.KEEPALIVE_MS", 1000)
+    with Proxy(mesh.address) as proxy, flavour("Client")(proxy.address, key) as client:
+        session = client.open_session()
+        proxy.cut_at, proxy.cuts, proxy.silently = b'"runs": 1', 1, True
+        result = session.call("count", timeout=45)
+    assert (result.data, result.replayed, proxy.cuts) == ({"runs": 1}, True, 0)

@@ -148,3 +148,34 @@ def test_calls_and_charges_spend_a_budget_and_show_in_usage(admin, client, sessi
     rows = client.usage(first_day=datetime.now(UTC).date() - timedelta(days=1), group_by=["tool"])
     assert {row.tool: row.credits for row in rows} == {"count": 2, "model": 7}
     assert client.usage(last_day=date(2020, 1, 1), group_by=["day"]) == []
+
+
+def test_a_key_is_for_the_default_tenant_unless_it_names_another(flavour, mesh, tenant, monkeypatch):
+    monkeypatch.setenv("CAPMESH_TENANT", tenant)
+    with flavour("Client")(state_dir=mesh.state) as client:
+        made = [client.create_key("backend"), client.create_key("backend", tenant=""), client.create_key("admin")]
+        assert [each.key.tenant for each in made] == [tenant, "", ""]
+    monkeypatch.setenv("CAPMESH_TENANT", "another")
+    with flavour("Client")(state_dir=mesh.state, tenant=tenant) as client:
+        assert client.create_key("backend").key.tenant == tenant
+
+
+def test_every_request_takes_the_default_tenant(flavour, admin, mesh, tenant, issuer):
+    admin.apply({"tenant": tenant, "budgets": [{"name": "all", "credits": 10}]})
+    admin.apply({"tenant": f"{tenant}-other"})
+    other = admin.open_session(tenant=f"{tenant}-other", subject="user:1")
+    other.call("count"), other.call("refund")
+    with flavour("Client")(state_dir=mesh.state, tenant=tenant) as client:
+        session = client.open_session(subject="user:1")
+        session.call("count")
+        pending = session.call("refund")
+        assert [each.call_id for each in client.approvals.list()] == [pending.call_id]
+        assert [row.tenant for row in client.usage(group_by=["tenant"])] == [tenant]
+        assert [each.name for each in client.budgets(subject="user:1")] == ["all"]
+
+        link = client.connections.start("inbox", subject="user:1", return_url=f"{issuer.url}/back")
+        client.connections.confirm(query(issuer.sign_in(link))["confirmation"], subject="user:1")
+        assert [each.subject for each in client.connections.list()] == ["user:1"]
+        client.connections.delete("inbox", subject="user:1")
+        assert admin.connections.list(tenant=tenant) == []
+        assert client.close_sessions(subject="user:1") == 1

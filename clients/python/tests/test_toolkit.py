@@ -118,3 +118,43 @@ def test_search_mode_needs_nothing_of_an_adapter(flavour, client):
 def test_a_session_in_another_dialect_is_refused(flavour, client):
     with pytest.raises(ValueError, match="dialect"):
         flavour("AnthropicToolkit")(client.open_session(dialect="openai"))
+
+
+def test_a_model_is_warned_that_a_tool_whose_result_is_too_large_has_run(flavour, client):
+    [reply] = flavour("Toolkit").open(client).run([ToolCall("big", {"size": 17 << 20})])
+    assert reply.is_error and reply.text.startswith("LIMIT_EXCEEDED:")
+    assert reply.text.endswith("The tool may have had its effect. Check that before you call it again.")
+
+
+@pytest.mark.parametrize("kind", [errors.PermissionDenied, errors.AuthRequired])
+@pytest.mark.parametrize(
+    "call",
+    [ToolCall("refund"), ToolCall("inbox_greet", {"name": "a"}), ToolCall("capmesh_connect", {"capability": "inbox"})],
+    ids=lambda call: call.name,
+)
+def test_a_refusal_in_a_hook_reaches_the_application(flavour, client, call, kind):
+    refusal = kind("from the hook")
+
+    def hook(*arguments):
+        raise refusal
+
+    toolkit = flavour("Toolkit").open(client, subject="user:1", roles=["reader"], on_approval=hook, on_connect=hook)
+    with pytest.raises(kind) as raised:
+        toolkit.run([call])
+    assert raised.value is refusal
+
+
+def test_in_search_mode_a_model_cannot_call_a_cards_tool(flavour, client):
+    toolkit = flavour("Toolkit").open(client, search=True, pinned_tools=["count"])
+    through_mesh = ToolCall("capmesh_call_tool", {"name": "card_only", "arguments": {}})
+    direct, indirect, pinned = toolkit.run([ToolCall("card_only"), through_mesh, ToolCall("count")])
+    assert direct.text == "UNKNOWN_TOOL: card_only is not listed: call it through capmesh_call_tool"
+    assert direct.is_error and indirect.is_error and pinned.result.data == {"runs": 1}
+    assert toolkit.session.call("card_only").data == {"card": True}
+
+
+def test_a_model_cannot_call_a_cards_tool_by_its_declared_name(flavour, client):
+    toolkit = flavour("Toolkit").open(client, dialect="openai")
+    assert "card.dotted" not in [tool.name for tool in toolkit.session.tools]
+    assert toolkit.run([ToolCall("card.dotted")])[0].text == "UNKNOWN_TOOL: there is no tool card.dotted"
+    assert toolkit.session.call("card.dotted").data == {"card": True}

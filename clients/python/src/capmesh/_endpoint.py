@@ -12,6 +12,8 @@ from .errors import NotConfigured
 
 StrPath = str | os.PathLike[str]
 MAX_MESSAGE_BYTES = 20 << 20
+#: While a request is open, a quiet connection is pinged after this time, and has as long again to answer.
+KEEPALIVE_MS = 20_000
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,12 @@ class Endpoint:
             # gRPC's own pause between connection attempts grows to two minutes, which would outlast every retry.
             ("grpc.initial_reconnect_backoff_ms", 100),
             ("grpc.max_reconnect_backoff_ms", 1000),
+            ("grpc.keepalive_time_ms", KEEPALIVE_MS),
+            # Which of these two bounds the wait for a ping's answer depends on gRPC's version.
+            ("grpc.keepalive_timeout_ms", KEEPALIVE_MS),
+            ("grpc.http2.ping_timeout_ms", KEEPALIVE_MS),
+            # By default gRPC holds back its pings after the second, until it has data to send.
+            ("grpc.http2.max_pings_without_data", 0),
             # A proxy that is set for the model's API must not get the key.
             ("grpc.enable_http_proxy", 0),
         ]

@@ -3,8 +3,8 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Awaitable, Callable
-from typing import Annotated, TypeAlias, TypeVar
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
+from typing import Annotated, TypeAlias, TypeVar, cast
 
 import grpc
 
@@ -20,6 +20,9 @@ Answer: TypeAlias = Annotated[T, "at once"]
 #: What the application's callback gives.
 AsyncHookResult: TypeAlias = T | Awaitable[T]
 HookResult: TypeAlias = Annotated[T, "at once"]
+#: The chunks of a file that the application uploads.
+AsyncChunks: TypeAlias = Iterable[bytes] | AsyncIterable[bytes]
+Chunks: TypeAlias = Iterable[bytes]
 
 async_sleep = asyncio.sleep
 sleep = time.sleep
@@ -54,3 +57,18 @@ async def async_on_disk(work: Callable[..., T], *arguments: object) -> T:
 
 def on_disk(work: Callable[..., T], *arguments: object) -> T:
     return work(*arguments)
+
+
+async def async_iterate(chunks: AsyncChunks) -> AsyncIterator[bytes]:
+    if isinstance(chunks, AsyncIterable):
+        async for chunk in chunks:
+            yield chunk
+        return
+    # A plain iterator may block, as a file does.
+    rest, end = iter(chunks), object()
+    while (each := await asyncio.to_thread(next, rest, end)) is not end:
+        yield cast(bytes, each)
+
+
+def iterate(chunks: Chunks) -> Iterable[bytes]:
+    return chunks

@@ -13,6 +13,8 @@ from . import errors
 from ._types import Arguments, Json, Result, Tool, to_json
 
 CONNECT_TOOL = "capmesh_connect"
+#: In search mode, the mesh lists this tool for calling the unlisted ones.
+CALL_TOOL = "capmesh_call_tool"
 #: The faults of the application or the mesh, about which a model can do nothing.
 NOT_FOR_MODELS = (errors.Unauthenticated, errors.SessionExpired, errors.IdempotencyMismatch, errors.Internal)
 #: Those that both OpenAI and Anthropic take.
@@ -60,7 +62,8 @@ class Reply:
 
     @classmethod
     def refused(cls, refusal: errors.Refusal) -> Self:
-        if isinstance(refusal, errors.Timeout | errors.CapabilityCrashed | errors.Cancelled):
+        # The limit may be the one on the size of a result, which is checked after the tool has run.
+        if isinstance(refusal, errors.Timeout | errors.CapabilityCrashed | errors.Cancelled | errors.LimitExceeded):
             return cls(f"{refusal}\n{_MAY_HAVE_RUN}", True)
         return cls(str(refusal), True)
 

@@ -26,7 +26,7 @@ DIALECTS: dict[Dialect | None, pb.Dialect.ValueType] = {
 class SessionArgs(TypedDict, total=False):
     """The fields of OpenSessionRequest and of its SessionOptions, which session.proto describes."""
 
-    tenant: str
+    tenant: str | None
     subject: str
     roles: Sequence[str]
     owner: bool
@@ -35,7 +35,7 @@ class SessionArgs(TypedDict, total=False):
     visitor: Visitor
     ttl: timedelta
     #: By capability id, and then by the setting's key.
-    secrets: Mapping[str, Mapping[str, str]]
+    secrets: Mapping[str, Mapping[str, str]] | None
     capabilities: Sequence[str]
     search: bool
     pinned_tools: Sequence[str]
@@ -57,7 +57,7 @@ def open_request(**given: Unpack[SessionArgs]) -> pb.OpenSessionRequest:
     fields["dialect"] = DIALECTS[fields.get("dialect")]
     fields["secrets"] = [
         pb.SessionSecret(capability_id=capability, key=key, value=value)
-        for capability, secrets in given.get("secrets", {}).items()
+        for capability, secrets in (given.get("secrets") or {}).items()
         for key, value in secrets.items()
     ]
     options = {name: fields.pop(name) for name in pb.SessionOptions.DESCRIPTOR.fields_by_name if name in fields}
@@ -92,6 +92,7 @@ class Tool:
     strict: bool = False
     spent: bool = False
     long_running: bool = False
+    declared_name: str = ""
 
     @classmethod
     def of(cls, tool: pb.Tool) -> Self:

@@ -137,6 +137,8 @@ class Conflict(Refusal):
 
 
 class LimitExceeded(Refusal):
+    """Something is too large or too many. If it is the result, the tool has run."""
+
     reason = "LIMIT_EXCEEDED"
 
 

@@ -71,6 +71,11 @@ def card_only(request):
     return data(card=True)
 
 
+# A name that the mesh lists in another form.
+TOOLS.append({**TOOLS[-1], "name": "card.dotted"})
+HANDLERS["card.dotted"] = card_only
+
+
 @tool()
 def fail(request):
     """Report a failure."""

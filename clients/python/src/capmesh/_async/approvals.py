@@ -34,7 +34,7 @@ class AsyncApprovals:
         request = pb.DenyCallRequest(call_id=call_id, decider=_decider(user_id), note=note)
         await self._link.ask(self._link.stub(ApprovalServiceStub).DenyCall, request, repeatable=False)
 
-    async def list(self, *, tenant: str = "", subject: str = "", decided: bool = False) -> list[pb.Approval]:
+    async def list(self, *, tenant: str | None = None, subject: str = "", decided: bool = False) -> list[pb.Approval]:
         """The pending calls, newest first. With `decided`, the others too."""
-        request = pb.ListApprovalsRequest(tenant=tenant, subject=subject, all=decided)
+        request = pb.ListApprovalsRequest(tenant=self._link.tenant(tenant), subject=subject, all=decided)
         return await self._link.pages(self._link.stub(ApprovalServiceStub).ListApprovals, request, "approvals")

@@ -59,6 +59,8 @@ class AsyncCalls:
         The idempotency key is random unless you give one. With "" the call has none, and is not sent again after a
         broken connection. After the outcome "input_required", call again with `input_responses` and `request_state`.
         """
+        if not timeout > 0:
+            raise ValueError(f"`timeout` must be more than 0 seconds, and not {timeout}")
         fields = self._fields(tool, arguments, idempotency_key, client_capabilities)
         fields |= {"input_responses_json": to_json(input_responses), "request_state": request_state}
         key = fields["idempotency_key"]

@@ -30,7 +30,8 @@ class AsyncClient:
 
     `address` is host:port, https://host:port or unix:PATH. `addresses` has those of the services that run apart from
     the registry, such as {"config": "config:7400"}. `timeout` is in seconds, for each attempt of a request that runs no
-    tool and moves no file. `retries` is how often a request is sent again, where that is safe.
+    tool and moves no file. `retries` is how often a request is sent again, where that is safe. `tenant` is for the
+    requests that name none, and its default is CAPMESH_TENANT.
     """
 
     def __init__(
@@ -41,13 +42,17 @@ class AsyncClient:
         ca_file: StrPath | None = None,
         state_dir: StrPath | None = None,
         addresses: Mapping[str, str] | None = None,
+        tenant: str | None = None,
         timeout: float = 90,
         retries: int = 5,
     ) -> None:
         if addresses is None and not (address or state_dir):
             variables = {name: f"CAPMESH_{name.upper()}_ADDRESS" for name in ("config", "quota", "store", "providers")}
             addresses = {name: os.environ[each] for name, each in variables.items() if os.environ.get(each)}
-        self._link = AsyncLink(_endpoint.find(address, key, state_dir, ca_file), addresses or {}, timeout, retries)
+        if tenant is None:
+            tenant = os.environ.get("CAPMESH_TENANT", "")
+        endpoint = _endpoint.find(address, key, state_dir, ca_file)
+        self._link = AsyncLink(endpoint, addresses or {}, tenant, timeout, retries)
         self.approvals = AsyncApprovals(self._link)
         self.connections = AsyncConnections(self._link)
 
@@ -56,6 +61,7 @@ class AsyncClient:
         return self._link.stub(kind)
 
     async def open_session(self, **options: Unpack[SessionArgs]) -> AsyncSession:
+        options["tenant"] = self._link.tenant(options.get("tenant"))
         # If the answer is lost, the session that it names stays unused until it expires.
         opened = await self._link.ask(self.stub(SessionServiceStub).OpenSession, open_request(**options))
         return AsyncSession(self._link, opened)
@@ -65,9 +71,9 @@ class AsyncClient:
         request = session_pb2.GetSessionRequest(session_id=session_id)
         return AsyncSession(self._link, await self._link.ask(self.stub(SessionServiceStub).GetSession, request))
 
-    async def close_sessions(self, *, tenant: str = "", subject: str = "", role: str = "") -> int:
+    async def close_sessions(self, *, tenant: str | None = None, subject: str = "", role: str = "") -> int:
         """Closes every session of a subject or a role, and gives their number."""
-        request = session_pb2.CloseSessionsRequest(tenant=tenant, subject=subject, role=role)
+        request = session_pb2.CloseSessionsRequest(tenant=self._link.tenant(tenant), subject=subject, role=role)
         return (await self._link.ask(self.stub(SessionServiceStub).CloseSessions, request)).closed
 
     async def apply(self, tenant: Mapping[str, Any], *, prune: bool = False, dry_run: bool = False) -> list[str]:
@@ -95,11 +101,13 @@ class AsyncClient:
         self,
         kind: Literal["admin", "viewer", "backend", "owner", "subject"],
         *,
-        tenant: str = "",
+        tenant: str | None = None,
         subject: str = "",
         label: str = "",
     ) -> access_pb2.CreateKeyResponse:
         """Store its `secret` now: the mesh keeps only a hash. `key.id` is for `revoke_key`."""
+        # An admin key has no tenant.
+        tenant = (tenant or "") if kind == "admin" else self._link.tenant(tenant)
         number = access_pb2.KeyKind.Value(f"KEY_KIND_{kind.upper()}")
         request = access_pb2.CreateKeyRequest(kind=number, tenant=tenant, subject=subject, label=label)
         return await self._link.ask(self.stub(AccessServiceStub).CreateKey, request, repeatable=False)
@@ -111,18 +119,22 @@ class AsyncClient:
     async def usage(
         self,
         *,
-        tenant: str = "",
+        tenant: str | None = None,
         first_day: date | None = None,
         last_day: date | None = None,
         group_by: Sequence[Literal["tenant", "day", "subject", "capability", "tool"]] = (),
     ) -> list[usage_pb2.UsageRow]:
         """Calls and credits. Days are UTC, and both are included."""
         first, last = (f"{day:%Y-%m-%d}" if day else "" for day in (first_day, last_day))
+        tenant = self._link.tenant(tenant)
         request = usage_pb2.GetUsageRequest(tenant=tenant, first_day=first, last_day=last, group_by=group_by)
         return await self._link.pages(self.stub(UsageServiceStub).GetUsage, request, "rows")
 
-    async def budgets(self, *, tenant: str = "", subject: str = "", conversation_id: str = "") -> list[BudgetState]:
+    async def budgets(
+        self, *, tenant: str | None = None, subject: str = "", conversation_id: str = ""
+    ) -> list[BudgetState]:
         """The budgets that hold for a spender. Without a subject, that is an anonymous visitor."""
+        tenant = self._link.tenant(tenant)
         request = usage_pb2.GetBudgetsRequest(tenant=tenant, subject=subject, conversation_id=conversation_id)
         return list((await self._link.ask(self.stub(UsageServiceStub).GetBudgets, request)).budgets)
 

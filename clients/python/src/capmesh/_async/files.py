@@ -13,7 +13,7 @@ import grpc
 
 from .. import errors
 from .._endpoint import StrPath
-from .._io import async_on_disk
+from .._io import AsyncChunks, async_iterate, async_on_disk
 from ..registry.v1 import files_pb2 as pb
 from ..registry.v1.files_pb2_grpc import FileServiceStub
 from .link import AsyncLink
@@ -21,6 +21,11 @@ from .link import AsyncLink
 CHUNK_BYTES = 1 << 20
 #: The mesh gives an upload 15 minutes.
 TRANSFER_TIMEOUT_S = 16 * 60
+
+
+def _bare(name: str) -> str:
+    """A file may also be named by its `path`, at which tools find it."""
+    return name.removeprefix("/files/")
 
 
 async def _chunks_of(file: IO[bytes]) -> AsyncIterator[bytes]:
@@ -45,7 +50,7 @@ class AsyncFiles:
 
         return await self._link.retry(attempt, True)
 
-    async def put(self, name: str, source: bytes | IO[bytes] | AsyncIterable[bytes]) -> pb.File:
+    async def put(self, name: str, source: bytes | IO[bytes] | AsyncChunks) -> pb.File:
         """Stores bytes, an open file or a stream of chunks. The last two can be read only once, so are not retried."""
         if isinstance(source, str | os.PathLike):
             raise TypeError("`put` takes bytes: encode a text, or give a path to `upload`")
@@ -56,7 +61,7 @@ class AsyncFiles:
         is_file = hasattr(source, "read") and not inspect.iscoroutinefunction(source.read)
         chunks: Any = source
         try:
-            return await self._send(name, _chunks_of(chunks) if is_file else chunks, None)
+            return await self._send(name, _chunks_of(chunks) if is_file else async_iterate(chunks), None)
         except grpc.RpcError as failure:
             raise errors.from_rpc_error(failure) from None
 
@@ -89,11 +94,11 @@ class AsyncFiles:
         return await self._read(self._named(name))
 
     async def delete(self, name: str) -> None:
-        request = pb.DeleteFileRequest(session_id=self._session_id, name=name)
+        request = pb.DeleteFileRequest(session_id=self._session_id, name=_bare(name))
         await self._link.ask(self._rpcs.DeleteFile, request, repeatable=False)
 
     def _named(self, name: str) -> pb.GetFileRequest:
-        return pb.GetFileRequest(session_id=self._session_id, name=name)
+        return pb.GetFileRequest(session_id=self._session_id, name=_bare(name))
 
     async def _read(self, request: pb.GetFileRequest) -> bytes:
         async def attempt() -> bytes:
@@ -115,7 +120,7 @@ class AsyncFiles:
 
         async def messages() -> AsyncIterator[pb.PutFileRequest]:
             try:
-                yield pb.PutFileRequest(session_id=self._session_id, name=name, size=size)
+                yield pb.PutFileRequest(session_id=self._session_id, name=_bare(name), size=size)
                 sent = 0
                 async for chunk in chunks:
                     sent += len(chunk)

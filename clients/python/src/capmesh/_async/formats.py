@@ -64,7 +64,7 @@ class AsyncAnthropicToolkit(AsyncToolkit):
     """For Anthropic's Messages API."""
 
     dialect = "anthropic"
-    #: The names of the tools to mark as strict. Anthropic refuses a request whose strict tools are too much together.
+    #: The names of the tools to mark as strict. Anthropic limits their number and the size of their schemas.
     strict_tools: Collection[str] = ()
 
     @property

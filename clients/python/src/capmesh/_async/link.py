@@ -37,13 +37,19 @@ class _KeyedChannel:
 
 
 class AsyncLink:
-    def __init__(self, endpoint: Endpoint, addresses: Mapping[str, str], timeout: float, retries: int) -> None:
+    def __init__(
+        self, endpoint: Endpoint, addresses: Mapping[str, str], tenant: str, timeout: float, retries: int
+    ) -> None:
         self.endpoint = endpoint
         self.addresses = addresses
+        self.default_tenant = tenant
         self.timeout = timeout
         self.retries = retries
         self.channels: dict[str, AsyncChannel] = {}
         self.stubs: dict[object, Any] = {}
+
+    def tenant(self, named: str | None) -> str:
+        return self.default_tenant if named is None else named
 
     def stub(self, kind: Callable[[AsyncChannel], T]) -> T:
         # Channels open at their first use, since one of grpc.aio belongs to the event loop that it was made in.

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import ClassVar, Self, Unpack
+from typing import ClassVar, NamedTuple, Self, Unpack
 
 from .. import errors
 from .._io import AsyncHookResult, async_settle
-from .._model import CONNECT_TOOL, NOT_FOR_MODELS, Keys, Reply, ToolCall, connect_tool
+from .._model import CALL_TOOL, CONNECT_TOOL, NOT_FOR_MODELS, Keys, Reply, ToolCall, connect_tool
 from .._types import Dialect, Judgement, Result, SessionArgs, Tool, from_json, to_json
 from .client import AsyncClient
 from .session import AsyncSession
@@ -15,6 +15,11 @@ from .session import AsyncSession
 AsyncApprovalHook = Callable[[AsyncSession, Result], AsyncHookResult[Result | str | None]]
 #: Gets a capability's id and the link for connecting its account. It may give other words for the model.
 AsyncConnectHook = Callable[[AsyncSession, str, str], AsyncHookResult[str | None]]
+
+
+class _AccountLink(NamedTuple):
+    capability_id: str
+    url: str
 
 
 class AsyncToolkit:
@@ -82,41 +87,57 @@ class AsyncToolkit:
 
     async def run(self, calls: Sequence[ToolCall]) -> list[Reply]:
         """Runs the calls of one message, in order. A refusal that the model can act on becomes its reply."""
-        replies = []
-        for call, key in zip(calls, self._keys.derive(calls, self.session.turn_id), strict=True):
-            try:
-                replies.append(await self._reply(call, key))
-            except NOT_FOR_MODELS:
-                raise
-            except errors.Refusal as refusal:
-                replies.append(Reply.refused(refusal))
+        keys = self._keys.derive(calls, self.session.turn_id)
+        replies = [await self._reply(call, key) for call, key in zip(calls, keys, strict=True)]
         self._keys.mark_answered(calls)
         return replies
 
     async def _reply(self, call: ToolCall, key: str) -> Reply:
+        # The hooks run outside the `try`, so that what they raise reaches the application.
+        try:
+            answer = await self._ask_mesh(call, key)
+        except NOT_FOR_MODELS:
+            raise
+        except errors.Refusal as refusal:
+            return Reply.refused(refusal)
+        if isinstance(answer, _AccountLink):
+            return await self._offer_link(answer.capability_id, answer.url, is_error=call.name != CONNECT_TOOL)
+        if answer.outcome == "pending" and self._on_approval:
+            instead = await async_settle(self._on_approval(self.session, answer))
+            if isinstance(instead, str):
+                return Reply(instead, result=answer)
+            if instead is not None and instead.done:
+                answer = instead
+        return Reply.of(answer)
+
+    async def _ask_mesh(self, call: ToolCall, key: str) -> Result | _AccountLink:
         if call.name == CONNECT_TOOL:
-            return await self._offer_link(_capability_in(call), is_error=False)
-        tool = next((tool for tool in self.session.tools if tool.name == call.name), None)
-        if tool and tool.app_only:
-            raise errors.UnknownTool(f"there is no tool {call.name}")
+            return await self._account_link(_capability_in(call))
+        tool = self._listed(call.name)
         send = self.session.start if tool and tool.long_running else self.session.call
         try:
             # No capabilities, so that a server knows that nobody can answer its questions.
             result = await send(call.name, call.arguments, idempotency_key=key, client_capabilities={})
-            if result.outcome == "running":
-                result = await self.session.wait(result.call_id)
+            return await self.session.wait(result.call_id) if result.outcome == "running" else result
         except errors.AuthRequired as refusal:
-            return await self._offer_link(refusal.capability_id, is_error=True)
-        if result.outcome == "pending" and self._on_approval:
-            instead = await async_settle(self._on_approval(self.session, result))
-            if isinstance(instead, str):
-                return Reply(instead, result=result)
-            if instead is not None and instead.done:
-                result = instead
-        return Reply.of(result)
+            return await self._account_link(refusal.capability_id)
 
-    async def _offer_link(self, capability_id: str, is_error: bool) -> Reply:
-        url = await self.session.connect_link(capability_id)
+    def _listed(self, name: str) -> Tool | None:
+        """Raises UnknownTool for a name that a model must not call."""
+        # The mesh takes a tool's declared name too.
+        tools = self.session.tools
+        tool = ({each.declared_name: each for each in tools} | {each.name: each for each in tools}).get(name)
+        if tool and tool.app_only:
+            raise errors.UnknownTool(f"there is no tool {name}")
+        # In search mode only the mesh knows whether an unlisted tool is for cards, and it checks that in CALL_TOOL.
+        if not tool and any(each.name == CALL_TOOL for each in tools):
+            raise errors.UnknownTool(f"{name} is not listed: call it through {CALL_TOOL}")
+        return tool
+
+    async def _account_link(self, capability_id: str) -> _AccountLink:
+        return _AccountLink(capability_id, await self.session.connect_link(capability_id))
+
+    async def _offer_link(self, capability_id: str, url: str, is_error: bool) -> Reply:
         instead = await async_settle(self._on_connect(self.session, capability_id, url)) if self._on_connect else None
         usual = f"The user must first connect their {capability_id} account. Ask them to open this link: {url}"
         return Reply(instead or usual, is_error)
