@@ -3,6 +3,7 @@
 import type { Client as Stub } from "@connectrpc/connect";
 import type { Channel, RequestOptions } from "./channel.js";
 import * as wire from "./generated/capmesh/registry/v1/approvals_pb.js";
+import { checkRequest } from "./options.js";
 import { paged, type Plain, plain, present } from "./plain.js";
 import { Result, type Outcome, outcomeOf } from "./result.js";
 
@@ -46,22 +47,26 @@ export class Approvals {
 
   /** Newest first. */
   list(query: ApprovalQuery = {}): AsyncGenerator<Approval> {
+    checkRequest("approvals.list", query, "tenant", "subject", "decided");
     const { tenant = this.#tenant, subject, decided: all } = query;
     const page = (pageToken: string) => this.#stub.listApprovals({ tenant, subject, all, pageToken }, query);
     return paged(page, ({ approvals }) => approvals.map(approvalOf));
   }
 
   async get(callId: string, options?: RequestOptions): Promise<Approval> {
+    checkRequest("approvals.get", options);
     return approvalOf(present((await this.#stub.getApproval({ callId }, options)).approval));
   }
 
   /** Runs the call, and waits for it. */
   async approve(callId: string, decision: Decision = {}): Promise<Result> {
+    checkRequest("approvals.approve", decision, "userId", "note");
     const { approval, resultJson } = await this.#stub.approveCall(request(callId, decision), decision);
     return new Result({ callId, outcome: present(approval).outcome, resultJson });
   }
 
   async deny(callId: string, decision: Decision = {}): Promise<Approval> {
+    checkRequest("approvals.deny", decision, "userId", "note");
     return approvalOf(present((await this.#stub.denyCall(request(callId, decision), decision)).approval));
   }
 }

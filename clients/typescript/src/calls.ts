@@ -4,11 +4,13 @@ import { randomUUID } from "node:crypto";
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import type { Client as Stub } from "@connectrpc/connect";
 import { type Channel, LONG_TIMEOUT_MS, reading, type RequestOptions } from "./channel.js";
-import { CapmeshError, refusal, Unreachable } from "./errors.js";
+import { AbortError, CapmeshError, refusal, Unreachable } from "./errors.js";
 import { Outcome, SessionService } from "./generated/capmesh/registry/v1/session_pb.js";
+import { checkRequest } from "./options.js";
 import { plain, present } from "./plain.js";
 import { Result, type Progress } from "./result.js";
 
+const WAIT_MS = 600_000;
 const LONGEST_POLL_MS = 30_000;
 /** The mesh ends a poll early for a new outcome, and not for progress. */
 const PROGRESS_POLL_MS = 500;
@@ -25,6 +27,8 @@ interface CommonOptions extends RequestOptions {
   clientCapabilities?: Record<string, unknown>;
 }
 
+const COMMON = ["idempotencyKey", "capabilityId", "clientCapabilities"] as const;
+
 export interface CallOptions extends CommonOptions {
   onProgress?: (progress: Progress) => void;
   /** With `requestState`, these go on after the outcome "input_required". */
@@ -38,7 +42,7 @@ export interface StartOptions extends CommonOptions {
 }
 
 export interface WaitOptions extends RequestOptions {
-  /** After this long, the call is given as it stands. By default the wait ends only when the call does. */
+  /** After this long, the call is given as it stands. The default is 10 minutes. */
   timeoutMs?: number;
   onProgress?: (progress: Progress) => void;
 }
@@ -63,6 +67,7 @@ export class Calls {
 
   /** Runs a tool once. A refusal is thrown; whatever the tool answers, even an error, is a result. */
   async call(tool: string, args: Arguments = {}, options: CallOptions = {}): Promise<Result> {
+    checkRequest("call", options, ...COMMON, "onProgress", "inputResponses", "requestState");
     const { onProgress, requestState, signal, timeoutMs = LONG_TIMEOUT_MS } = options;
     const inputResponsesJson = JSON.stringify(options.inputResponses);
     const request = { ...this.#request(tool, args, options), inputResponsesJson, requestState };
@@ -79,24 +84,28 @@ export class Calls {
     const answer = onProgress
       ? this.#channel.retrying(true, { signal, timeoutMs }, stream)
       : this.#stub.callTool(request, { signal, timeoutMs });
-    return new Result(await answer.catch(naming(request)));
+    return new Result(await answer.catch(naming(request, signal)));
   }
 
   /** Starts a call in the background. It is usually still running when this returns: see `wait`. */
   async start(tool: string, args: Arguments = {}, options: StartOptions = {}): Promise<Result> {
+    checkRequest("start", options, ...COMMON, "runTimeoutMs");
     const timeout = options.runTimeoutMs === undefined ? undefined : durationFromMs(options.runTimeoutMs);
     const request = { ...this.#request(tool, args, options), timeout };
-    return new Result(present((await this.#stub.startCall(request, options).catch(naming(request))).call));
+    const { call } = await this.#stub.startCall(request, options).catch(naming(request, options.signal));
+    return new Result(present(call));
   }
 
   /** A call as it stands now. If it ended in a refusal, that is thrown. */
-  getCall(callId: string, options: RequestOptions = {}): Promise<Result> {
+  async getCall(callId: string, options: RequestOptions = {}): Promise<Result> {
+    checkRequest("getCall", options);
     return this.#poll(callId, 0, options);
   }
 
   /** Waits for a call that runs in the background, or needs approval. */
   async wait(callId: string, options: WaitOptions = {}): Promise<Result> {
-    const { onProgress, signal, timeoutMs = Infinity } = options;
+    checkRequest("wait", options, "onProgress");
+    const { onProgress, signal, timeoutMs = WAIT_MS } = options;
     const deadline = performance.now() + timeoutMs;
     for (let reported; ; ) {
       const left = Math.max(0, Math.ceil(deadline - performance.now()));
@@ -111,12 +120,14 @@ export class Calls {
 
   /** Gives the answers to a background call whose outcome is "input_required". It goes on under the same id. */
   async resume(callId: string, inputResponses: Record<string, unknown>, options?: RequestOptions): Promise<Result> {
+    checkRequest("resume", options);
     const request = { sessionId: this.id, callId, inputResponsesJson: JSON.stringify(inputResponses) };
     return new Result(present((await this.#stub.resumeCall(request, options)).call));
   }
 
   /** Asks a background call to stop. */
   async cancel(callId: string, options?: RequestOptions): Promise<void> {
+    checkRequest("cancel", options);
     await this.#stub.cancelCall({ sessionId: this.id, callId }, options);
   }
 
@@ -143,8 +154,11 @@ export class Calls {
 }
 
 /** Tells the error which key its call had. */
-function naming({ idempotencyKey }: { idempotencyKey: string }): (error: unknown) => never {
-  return (error) => {
+function naming({ idempotencyKey }: { idempotencyKey: string }, signal?: AbortSignal): (error: unknown) => never {
+  return (cause) => {
+    // Many calls may share a signal, so its reason cannot carry the key.
+    const aborted = signal?.aborted && cause === signal.reason;
+    const error = aborted ? new AbortError("the wait for the call was aborted; it may run on", { cause }) : cause;
     if (error instanceof CapmeshError) error.idempotencyKey = idempotencyKey;
     throw error;
   };

@@ -9,7 +9,7 @@ import { dialing, type Endpoint } from "./endpoint.js";
 import { fromStatus, Refusal, Unreachable } from "./errors.js";
 
 export interface RequestOptions {
-  /** Stops the waiting. The promise then rejects with the signal's reason. */
+  /** Stops the waiting. The promise then rejects with the signal's reason, or for a call with an AbortError. */
   signal?: AbortSignal;
   /** For the request together with its retries. */
   timeoutMs?: number;
@@ -17,8 +17,8 @@ export interface RequestOptions {
 
 const MAX_MESSAGE_BYTES = 20 << 20;
 const TIMEOUT_MS = 90_000;
-/** Above the mesh's own limits for a tool and for a file, so that its more exact error comes first. */
-export const LONG_TIMEOUT_MS = 16 * 60_000;
+/** Above the mesh's own bounds together: 670 s for a quota hold, 60 s for a child, and 600 s for the tool. */
+export const LONG_TIMEOUT_MS = 1_350_000;
 const FIRST_PAUSE_MS = 200;
 const LONGEST_PAUSE_MS = 5000;
 
@@ -30,7 +30,10 @@ const REPEATABLE = /^(Get|List|Check|Search)|^(Explain|ReadResource|OpenSession|
 const NOT_RUN = new Set(["OVERLOADED", "CAPABILITY_UNAVAILABLE", "CHECK_FAILED", "SERVICE_UNAVAILABLE"]);
 
 class Connection extends Http2SessionManager {
+  verifyAddress?: () => void;
+
   async request(...args: Parameters<Http2SessionManager["request"]>): Promise<ClientHttp2Stream> {
+    if (!["open", "idle", "connecting"].includes(this.state())) this.verifyAddress?.();
     const stream = await super.request(...args);
     const close = stream.close.bind(stream);
     // When the mesh refuses a large request early, Node's `close` waits forever for the write that is under way.
@@ -55,6 +58,7 @@ export class Channel {
       // In MB. With Node's default of 10, one large request makes the others on its connection fail.
       { ...options, maxSessionMemory: 512 },
     );
+    this.#connection.verifyAddress = endpoint.verify;
     const limits = { readMaxBytes: MAX_MESSAGE_BYTES, writeMaxBytes: MAX_MESSAGE_BYTES };
     this.#grpc = createGrpcTransport({ baseUrl, sessionManager: this.#connection, ...limits });
   }

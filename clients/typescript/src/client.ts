@@ -10,6 +10,7 @@ import { ConnectorService } from "./generated/capmesh/providers/v1/connectors_pb
 import { AccessService, KeyKind } from "./generated/capmesh/registry/v1/access_pb.js";
 import { SessionService } from "./generated/capmesh/registry/v1/session_pb.js";
 import { openRequest, type SessionOptions } from "./listing.js";
+import { checkOptions, checkRequest } from "./options.js";
 import { present } from "./plain.js";
 import { Session } from "./session.js";
 import { applyRequest, type TenantFile } from "./tenant-file.js";
@@ -56,7 +57,9 @@ export class Client {
   readonly #apart = new Map<string, Channel>();
 
   constructor(options: ClientOptions = {}) {
+    checkOptions("Client", options, "address", "key", "stateDir", "caFile", "tenant", "addresses", "retries");
     const { retries = 5, addresses } = options;
+    checkOptions("addresses", addresses, ...SERVICES);
     if (!Number.isInteger(retries) || retries < 0) throw new RangeError(`retries is ${retries}, not a whole number`);
     const endpoint = findEndpoint(options);
     this.#tenant = options.tenant ?? variable("CAPMESH_TENANT");
@@ -72,22 +75,26 @@ export class Client {
   }
 
   async openSession(session: SessionOptions = {}, options?: RequestOptions): Promise<Session> {
+    checkRequest("openSession", options);
     const request = openRequest({ ...session, tenant: session.tenant ?? this.#tenant });
     return new Session(this.#registry, await this.stub(SessionService).openSession(request, options));
   }
 
   /** A session that is still open, with the options that it was opened with. */
   async resumeSession(sessionId: string, options?: RequestOptions): Promise<Session> {
+    checkRequest("resumeSession", options);
     return new Session(this.#registry, await this.stub(SessionService).getSession({ sessionId }, options));
   }
 
   /** Closes every session of a subject or of a role, and gives their number. */
   async closeSessions(of: { tenant?: string; subject?: string; role?: string } & RequestOptions): Promise<number> {
+    checkRequest("closeSessions", of, "tenant", "subject", "role");
     return Number((await this.stub(SessionService).closeSessions({ tenant: this.#tenant, ...of }, of)).closed);
   }
 
   /** Makes a tenant match a tenant file's contents, and creates it if need be. Gives a line for each change. */
   async apply(file: TenantFile, options: ApplyOptions = {}): Promise<string[]> {
+    checkRequest("apply", options, "prune", "dryRun");
     const { prune = false, dryRun = false } = options;
     const request = { ...applyRequest(file), prune, dryRun };
     const setConnectors = async (validateOnly: boolean) => {
@@ -104,6 +111,7 @@ export class Client {
 
   /** The mesh keeps only a hash of the secret. */
   async createKey(kind: keyof typeof KEY_KINDS, options: KeyOptions = {}): Promise<{ id: string; secret: string }> {
+    checkRequest("createKey", options, "tenant", "subject", "label");
     const { subject, label, tenant = kind === "admin" ? undefined : this.#tenant } = options;
     const request = { kind: KEY_KINDS[kind], tenant, subject, label };
     const { key, secret } = await this.stub(AccessService).createKey(request, options);
@@ -112,16 +120,19 @@ export class Client {
 
   /** Also closes the sessions that the key opened. */
   async revokeKey(keyId: string, options?: RequestOptions): Promise<void> {
+    checkRequest("revokeKey", options);
     await this.stub(AccessService).revokeKey({ keyId }, options);
   }
 
   /** Calls and credits. */
   usage(query?: UsageQuery): AsyncGenerator<UsageRow> {
+    checkRequest("usage", query, "tenant", "firstDay", "lastDay", "groupBy");
     return new Usage(this.#registry, this.#tenant).rows(query);
   }
 
   /** The budgets that hold for a spender. Without a subject, that is an anonymous visitor. */
-  budgets(spender?: Spender & RequestOptions): Promise<Budget[]> {
+  async budgets(spender?: Spender & RequestOptions): Promise<Budget[]> {
+    checkRequest("budgets", spender, "sessionId", "tenant", "subject", "conversationId");
     return new Usage(this.#registry, this.#tenant).budgets(spender);
   }
 

@@ -1,16 +1,21 @@
 // Finds the mesh and the key in the same places as the command line.
 
-import { readFileSync } from "node:fs";
+import { spawnSync } from "node:child_process";
+import { closeSync, existsSync, openSync, readFileSync } from "node:fs";
 import type { SecureClientSessionOptions } from "node:http2";
 import { connect } from "node:net";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { NotConfigured } from "./errors.js";
 
+/** What `flock` is told to exit with when another process holds the lock. */
+const HELD = 100;
+const FLOCK_TIMEOUT_MS = 10_000;
+
 export interface EndpointOptions {
   /** `host:port`, `https://host:port` or `unix:PATH`. The default is CAPMESH_SERVER, or else the state directory's. */
   address?: string;
-  /** The default is CAPMESH_KEY, or else, where the address is a state directory's, its admin key. */
+  /** The default is CAPMESH_KEY. If that is unset, a mesh found by its state directory gets the admin key there. */
   key?: string;
   /** The state directory of a `capmesh up` on this machine. It wins over `address`. */
   stateDir?: string;
@@ -22,6 +27,8 @@ export interface Endpoint {
   address: string;
   key: string;
   caFile?: string;
+  /** Throws if the address may no longer be the mesh's. It runs before each new connection. */
+  verify?: () => void;
 }
 
 export function variable(name: string): string | undefined {
@@ -39,7 +46,34 @@ export function findEndpoint(options: EndpointOptions): Endpoint {
   const stateDir = options.stateDir ?? variable("CAPMESH_STATE_DIR") ?? join(home(), "capmesh");
   const advice = "start `capmesh up`, or set CAPMESH_SERVER and CAPMESH_KEY";
   const stored = (name: string) => read(join(stateDir, name), advice);
-  return { address: stored("address"), key: key ?? stored("admin.key") };
+  // A mesh that was killed leaves its address behind, and whoever has that port now must not get the key.
+  const running = () => {
+    if (!isLocked(join(stateDir, "lock"))) throw new NotConfigured(`no mesh is running in ${stateDir}: ${advice}`);
+    return stored("address");
+  };
+  const found = running();
+  const verify = () => {
+    if (running() !== found) throw new NotConfigured(`the mesh in ${stateDir} has a new address: make a new Client`);
+  };
+  return { address: found, key: key ?? stored("admin.key"), verify };
+}
+
+/** Node has no flock(2), so util-linux's program tries the lock. Throws if that gives no clear answer. */
+function isLocked(path: string): boolean {
+  if (!existsSync(path)) return false;
+  let file;
+  try {
+    file = openSync(path, "r");
+    const args = ["--shared", "--nonblock", `--conflict-exit-code=${HELD}`, "0"];
+    const { status, error, stderr } = spawnSync("flock", args, { stdio: [file], timeout: FLOCK_TIMEOUT_MS });
+    if (status !== 0 && status !== HELD) throw error ?? new Error(`flock: ${String(stderr).trim()}`);
+    return status === HELD;
+  } catch (cause) {
+    const advice = "That needs util-linux's `flock`. Or set CAPMESH_SERVER and CAPMESH_KEY";
+    throw new NotConfigured(`cannot tell whether a mesh holds ${path} (${String(cause)}). ${advice}`, { cause });
+  } finally {
+    if (file !== undefined) closeSync(file);
+  }
 }
 
 /** The arguments of `http2.connect` for an endpoint. */

@@ -25,7 +25,8 @@ export class NotConfigured extends CapmeshError {}
 /** The mesh gave no answer. The request may have had its effect. */
 export class TransportError extends CapmeshError {}
 export class Unreachable extends TransportError {}
-export class DeadlineExceeded extends TransportError {}
+/** A signal has ended the wait for a call, which may run on. `cause` is the signal's reason. */
+export class AbortError extends CapmeshError {}
 
 /** An error that the mesh has answered with. */
 export class Refusal extends CapmeshError {
@@ -53,7 +54,7 @@ export class DependencyUnmet extends Refusal { static readonly reason = "DEPENDE
 export class InvalidInput extends Refusal { static readonly reason = "INVALID_INPUT"; }
 export class CapabilityUnavailable extends Refusal { static readonly reason = "CAPABILITY_UNAVAILABLE"; }
 export class Overloaded extends Refusal { static readonly reason = "OVERLOADED"; }
-/** The tool may have had its effect. */
+/** The mesh's time limit or the client's has passed. The request may have had its effect. */
 export class Timeout extends Refusal { static readonly reason = "TIMEOUT"; }
 /** The tool may have had its effect. */
 export class CapabilityCrashed extends Refusal { static readonly reason = "CAPABILITY_CRASHED"; }
@@ -109,7 +110,8 @@ export function fromStatus(status: ConnectError, address: string): CapmeshError 
   if (!info) {
     // Every error of the mesh has an ErrorInfo, so this one comes from the gRPC library or a proxy.
     const options = { cause: status };
-    if (status.code === Code.DeadlineExceeded) return new DeadlineExceeded(`${address} took too long`, options);
+    // The mesh knows the deadline too, and it is chance which side reports it.
+    if (status.code === Code.DeadlineExceeded) return new Timeout(`${address} took too long`, options);
     if (/(read|write)MaxBytes/.test(status.rawMessage)) return new LimitExceeded(status.rawMessage, options);
     return new Unreachable(`no answer from ${address}: ${status.rawMessage}`, options);
   }

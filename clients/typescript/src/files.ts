@@ -7,6 +7,7 @@ import { pipeline } from "node:stream/promises";
 import type { Client as Stub } from "@connectrpc/connect";
 import { type Channel, reading, type RequestOptions } from "./channel.js";
 import { type File, FileService } from "./generated/capmesh/registry/v1/files_pb.js";
+import { checkRequest } from "./options.js";
 import { type Plain, plain, present } from "./plain.js";
 
 const CHUNK_BYTES = 1 << 20;
@@ -20,6 +21,7 @@ export interface PutOptions extends RequestOptions {
   size?: number;
 }
 
+/** Wherever a method takes a file's name, its `path`, "/files/NAME", does as well. */
 export class Files {
   readonly #stub: Stub<typeof FileService>;
   readonly #sessionId: string;
@@ -31,9 +33,10 @@ export class Files {
 
   /** Stores a file, in place of any of that name. If the content's stream fails, nothing is stored. */
   async put(name: string, content: FileContent, options: PutOptions = {}): Promise<FileInfo> {
+    checkRequest("files.put", options, "size");
     const [source, knownSize] = sourceOf(content);
     const size = options.size ?? knownSize;
-    const first = { sessionId: this.#sessionId, name, size: size === undefined ? undefined : BigInt(size) };
+    const first = { ...this.#named(name), size: size === undefined ? undefined : BigInt(size) };
     // Aborting with the source's error hands that very error to the caller.
     const failed = new AbortController();
     async function* pieces() {
@@ -61,6 +64,7 @@ export class Files {
 
   /** Stores a local file. */
   async upload(path: string, name: string = basename(path), options: RequestOptions = {}): Promise<FileInfo> {
+    checkRequest("files.upload", options);
     const file = await open(path);
     try {
       const { size } = await file.stat();
@@ -73,12 +77,14 @@ export class Files {
 
   /** A file's bytes, in chunks of at most 1 MiB. */
   async *stream(name: string, options: RequestOptions = {}): AsyncGenerator<Uint8Array> {
-    const request = { sessionId: this.#sessionId, name };
+    checkRequest("files.stream", options);
+    const request = this.#named(name);
     for await (const { chunk } of reading(options, (each) => this.#stub.getFile(request, each))) yield chunk;
   }
 
   /** Writes a file to a local path, which changes only once the last byte has come. */
   async download(name: string, path: string, options: RequestOptions = {}): Promise<void> {
+    checkRequest("files.download", options);
     const partial = join(dirname(path), `.capmesh-${randomUUID()}`);
     const file = await open(partial, "wx");
     try {
@@ -90,11 +96,17 @@ export class Files {
   }
 
   async list(options?: RequestOptions): Promise<FileInfo[]> {
+    checkRequest("files.list", options);
     return plain((await this.#stub.listFiles({ sessionId: this.#sessionId }, options)).files);
   }
 
   async delete(name: string, options?: RequestOptions): Promise<void> {
-    await this.#stub.deleteFile({ sessionId: this.#sessionId, name }, options);
+    checkRequest("files.delete", options);
+    await this.#stub.deleteFile(this.#named(name), options);
+  }
+
+  #named(name: string): { sessionId: string; name: string } {
+    return { sessionId: this.#sessionId, name: name.replace(/^\/files\//, "") };
   }
 }
 

@@ -7,8 +7,8 @@ export type { Arguments, CallOptions, StartOptions, WaitOptions } from "./calls.
 export type { RequestOptions } from "./channel.js";
 export type { Connection, Connections, Holder } from "./connections.js";
 export {
-  AuthRequired, CallCycle, Cancelled, CapabilityCrashed, CapabilityDisabled, CapabilityUnavailable, CapmeshError,
-  CheckFailed, Conflict, CredentialsRejected, DeadlineExceeded, DependencyUnmet, type FieldViolation,
+  AbortError, AuthRequired, CallCycle, Cancelled, CapabilityCrashed, CapabilityDisabled, CapabilityUnavailable,
+  CapmeshError, CheckFailed, Conflict, CredentialsRejected, DependencyUnmet, type FieldViolation,
   IdempotencyMismatch, Internal, InvalidInput, LimitExceeded, NotConfigured, NotDeclared, NotFound, Overloaded,
   PermissionDenied, QuotaExhausted, Refusal, RuleDenied, ServiceUnavailable, SessionExpired, Timeout, ToolWithheld,
   TransportError, Unauthenticated, UnknownTool, Unreachable,

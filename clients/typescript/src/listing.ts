@@ -3,6 +3,7 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import * as wire from "./generated/capmesh/registry/v1/session_pb.js";
+import { checkOptions } from "./options.js";
 import { type Plain, plain } from "./plain.js";
 
 const DIALECTS = { openai: wire.Dialect.OPENAI, anthropic: wire.Dialect.ANTHROPIC, gemini: wire.Dialect.GEMINI };
@@ -69,12 +70,15 @@ export function dialectOf(dialect: wire.Dialect | undefined): Dialect | undefine
 }
 
 export function openRequest(options: SessionOptions): MessageInitShape<typeof wire.OpenSessionRequestSchema> {
-  const { tenant, subject, roles, owner, conversationId, caller, visitor, ttlMs, secrets = {}, ...shown } = options;
-  const { capabilities, search, pinnedTools, dialect, maxResultBytes, ...more } = shown;
-  const { omitHiddenTools, keepSpentTools, ...rest } = more;
-  // A misspelt `capabilities` would give the session every tool.
-  const [unknown] = Object.keys(rest);
-  if (unknown) throw new TypeError(`a session has no option \`${unknown}\``);
+  checkOptions(
+    "a session", options, "tenant", "subject", "roles", "owner", "conversationId", "caller", "visitor", "ttlMs",
+    "secrets", "capabilities", "search", "pinnedTools", "dialect", "maxResultBytes", "omitHiddenTools",
+    "keepSpentTools",
+  );
+  const { tenant, subject, roles, owner, conversationId, caller, visitor, ttlMs, secrets = {} } = options;
+  const { capabilities, search, pinnedTools, dialect, maxResultBytes, omitHiddenTools, keepSpentTools } = options;
+  checkOptions("caller", caller, "kind", "userId");
+  checkOptions("visitor", visitor, "name", "email");
   if (dialect !== undefined && !Object.hasOwn(DIALECTS, dialect)) {
     throw new TypeError(`the dialect \`${dialect}\` is none of ${Object.keys(DIALECTS).join(", ")}`);
   }

@@ -107,9 +107,11 @@ export class Result {
     return Array.isArray(this.result.content) ? this.result.content : [];
   }
 
-  /** The text blocks, one to a line. */
+  /** The text blocks, one to a line, or else the structured content as JSON. */
   get text(): string {
-    return this.content.flatMap((block) => (block.type === "text" ? [block.text] : [])).join("\n");
+    const text = this.content.flatMap((block) => (block.type === "text" ? [block.text] : [])).join("\n");
+    const { structuredContent } = this.result;
+    return text.trim() || structuredContent === undefined ? text : JSON.stringify(structuredContent);
   }
 
   /** The structured content, or else the text if that is JSON. */

@@ -8,6 +8,7 @@ import { Files } from "./files.js";
 import { FileService } from "./generated/capmesh/registry/v1/files_pb.js";
 import * as wire from "./generated/capmesh/registry/v1/session_pb.js";
 import { type CapabilityState, type Dialect, dialectOf, type HiddenTool, type Tool, toolOf } from "./listing.js";
+import { checkRequest } from "./options.js";
 import { type Plain, plain, present } from "./plain.js";
 import type { McpResult } from "./result.js";
 import { type Budget, type ChargeOptions, Usage } from "./usage.js";
@@ -50,6 +51,7 @@ export class Session extends Calls {
 
   /** Lists again if the tools or the prompt have changed, and says whether they have. With `force`, always. */
   async refresh(options: RequestOptions & { force?: boolean } = {}): Promise<boolean> {
+    checkRequest("refresh", options, "force");
     const known = { sessionId: this.id, listingHash: this.#listingHash };
     if (!options.force && !(await this.#stub.checkListing(known, options)).changed) return false;
     this.#show(await this.#stub.getSession({ sessionId: this.id }, options));
@@ -58,12 +60,14 @@ export class Session extends Calls {
 
   /** The tools that fit a query, the best first. The default limit is 5. */
   async search(query: string, options: RequestOptions & { limit?: number } = {}): Promise<Tool[]> {
+    checkRequest("search", options, "limit");
     const { tools } = await this.#stub.searchTools({ sessionId: this.id, query, limit: options.limit }, options);
     return tools.map(toolOf);
   }
 
   /** Checks a model's final answer against the calls that succeeded in this turn. */
   async judge(answer: string, options?: RequestOptions): Promise<Judgement> {
+    checkRequest("judge", options);
     const request = { sessionId: this.id, turnId: this.turnId, answer };
     const { verdict, violations } = await this.#stub.judgeTurn(request, options);
     const correction = [...new Set(violations.map((each) => each.correction))].join("\n");
@@ -72,11 +76,13 @@ export class Session extends Calls {
 
   /** A link at which the session's person connects an account. It ends on a page of the gateway. */
   async connectLink(capabilityId: string, options?: RequestOptions): Promise<string> {
+    checkRequest("connectLink", options);
     return (await this.#stub.requestConnection({ sessionId: this.id, capabilityId }, options)).url;
   }
 
   /** The whole of a result that was over `maxResultBytes`. It holds at most 16 MiB. */
   async storedResult(storedResultId: string, options: RequestOptions = {}): Promise<McpResult> {
+    checkRequest("storedResult", options);
     const [stub, request] = [this.#channel.stub(FileService), { sessionId: this.id, storedResultId }];
     async function* chunks() {
       for await (const { chunk } of reading(options, (each) => stub.getFile(request, each))) yield chunk;
@@ -85,16 +91,19 @@ export class Session extends Calls {
   }
 
   /** The budgets that hold for this session. */
-  budgets(options?: RequestOptions): Promise<Budget[]> {
+  async budgets(options?: RequestOptions): Promise<Budget[]> {
+    checkRequest("budgets", options);
     return new Usage(this.#channel).budgets({ ...options, sessionId: this.id });
   }
 
   /** Charges this session's budgets for what the mesh does not see, such as a model's tokens. */
-  charge(credits: number, options?: ChargeOptions): Promise<Budget[]> {
+  async charge(credits: number, options?: ChargeOptions): Promise<Budget[]> {
+    checkRequest("charge", options, "idempotencyKey", "label", "budget", "alreadySpent");
     return new Usage(this.#channel).charge(credits, { ...options, sessionId: this.id });
   }
 
   async close(options?: RequestOptions): Promise<void> {
+    checkRequest("close", options);
     await this.#stub.closeSession({ sessionId: this.id }, options);
   }
 

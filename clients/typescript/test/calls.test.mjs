@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { CapabilityCrashed, Client, Conflict, DeadlineExceeded, LimitExceeded, PermissionDenied } from "capmesh";
+import { CapabilityCrashed, Client, Conflict, LimitExceeded, PermissionDenied, Timeout } from "capmesh";
 import { all, newTenant, orders, until } from "./support/mesh.mjs";
 
 const tea = { item: "tea" };
@@ -51,10 +51,14 @@ test("progress comes before the result", async () => {
 test("a call that is given up runs on, and its key fetches the result", async () => {
   const session = await (await newTenant()).open();
   const [stop, reason] = [new AbortController(), new Error("enough")];
-  const options = { idempotencyKey: "k", signal: stop.signal, onProgress: () => stop.abort(reason) };
-  await assert.rejects(session.call("shop_held", tea, options), (error) => error === reason);
-  const late = await session.call("shop_held", tea, { idempotencyKey: "k", timeoutMs: 200 }).catch((error) => error);
-  assert.ok(late instanceof DeadlineExceeded || late.reason === "TIMEOUT", late);
+  const options = { signal: stop.signal, onProgress: () => stop.abort(reason) };
+  const { name, cause, idempotencyKey } = await session.call("shop_held", tea, options).catch((error) => error);
+  assert.deepEqual([name, cause, reason.idempotencyKey], ["AbortError", reason, undefined]);
+  let late;
+  for (let n = 0; n < 20; n++) {
+    late = await session.call("shop_held", tea, { idempotencyKey, timeoutMs: 50 }).catch((error) => error);
+    assert.ok(late instanceof Timeout, late);
+  }
   await session.call("shop_release");
   const result = await session.call("shop_held", tea, { idempotencyKey: late.idempotencyKey });
   assert.deepEqual([result.replayed, await orders(session)], [true, 1]);

@@ -25,7 +25,7 @@ test("the environment names the mesh, the key and the tenant", async () => {
 test("a missing or malformed setting is named", () => {
   const refused = (options, message) => assert.throws(() => new Client(options), { name: "NotConfigured", message });
   refused({ address: stateFile("address") }, /CAPMESH_KEY/);
-  refused({ stateDir: "no-such-folder" }, /no-such-folder\/address/);
+  refused({ stateDir: "no-such-folder" }, /no mesh is running in no-such-folder/);
   refused({ address: "ftp://127.0.0.1", key: "k" }, /host:port/);
   refused({ address: stateFile("address"), key: "two\nlines" }, /key/);
   refused({ address: stateFile("address"), key: "k", caFile: "no-such.pem" }, /no-such.pem/);

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { readFileSync, writeFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { run } from "./support/mesh.mjs";
 import { startModel } from "./support/model.mjs";
@@ -25,12 +25,12 @@ test("examples/ai-sdk saves a note in the demo tenant", async (t) => {
 });
 
 test("the README's examples run, one after the other", async (t) => {
-  const order = [["shop_order", { item: "tea" }]];
-  const model = await startModel(t, order, "I have ordered tea.", order, "Second.", order, "Third.");
-  writeFileSync("quiet.txt", "hello");
+  await run(process.env.CAPMESH_BIN, ["apply", "-f", "demo.yaml"]);
+  const note = [["note_add", { text: "Buy tea" }]];
+  const model = await startModel(t, note, "I've saved your note.", note, "Second.", note, "Third.");
   const { stdout } = await runWith(model, "compiled/readme.js");
-  for (const line of ["I have ordered tea.", "Second.", "Third.", "/item", "succeeded"]) {
+  for (const line of ["Buy milk", "I've saved your note.", "Second.", "Third.", "/text", "succeeded"]) {
     assert.ok(stdout.includes(line), `${line} is not in:\n${stdout}`);
   }
-  assert.equal(readFileSync("loud.txt", "utf8"), "HELLO");
+  assert.equal(readFileSync("list.txt", "utf8"), "milk, tea");
 });

@@ -26,6 +26,17 @@ test("a file goes up, through a tool, and down", async () => {
   assert.deepEqual(readdirSync(folder).sort(), ["loud.txt", "quiet.txt"]);
 });
 
+test("a file's path does as well as its name", async () => {
+  const { files } = await (await newTenant()).open();
+  const { path } = await files.put("a.txt", "old");
+  assert.equal((await files.put(path, "new")).name, "a.txt");
+  assert.equal(await text(files.stream(path)), "new");
+  const local = `${mkdtempSync("files-")}/a.txt`;
+  await files.download(path, local);
+  await files.delete(path);
+  assert.deepEqual([readFileSync(local, "utf8"), await files.list()], ["new", []]);
+});
+
 test("put takes text, bytes, blobs and streams", async () => {
   const { files } = await (await newTenant()).open();
   const sources = ["é!", Buffer.from("é!"), new Blob(["é", "!"]), Readable.from(["é", "!"]), new Response("é!").body];

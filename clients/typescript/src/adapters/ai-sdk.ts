@@ -16,7 +16,7 @@ export interface AiSdkOptions extends ToolkitOptions {
 export class AiSdkToolkit extends Toolkit {
   /** Opens a session in the dialect of the model's vendor. */
   static async open(client: Client, { model, ...options }: AiSdkOptions = {}): Promise<AiSdkToolkit> {
-    return new AiSdkToolkit(await openFor(client, model ? dialectFor(model) : undefined, options), options);
+    return new AiSdkToolkit(...(await openFor(client, model ? dialectFor(model) : undefined, options)));
   }
 
   /** The `tools` of `generateText`, `streamText` or an agent. Each one's output is a Reply. */

@@ -37,7 +37,7 @@ export interface ToolResult {
 
 export class AnthropicToolkit extends Toolkit {
   static async open(client: Client, options: ToolkitOptions = {}): Promise<AnthropicToolkit> {
-    return new AnthropicToolkit(await openFor(client, "anthropic", options), options);
+    return new AnthropicToolkit(...(await openFor(client, "anthropic", options)));
   }
 
   tools(): ToolDefinition[] {
@@ -48,17 +48,15 @@ export class AnthropicToolkit extends Toolkit {
     }));
   }
 
-  /** Runs a message's tool uses, all at once, and gives the content of the next user message. Empty if it has none. */
-  answer(message: Message, signal?: AbortSignal): Promise<ToolResult[]> {
+  /** Runs a message's tool uses in order, and gives the content of the next user message. Empty if it has none. */
+  async answer(message: Message, signal?: AbortSignal): Promise<ToolResult[]> {
     const uses = message.content.filter((block): block is ToolUse => block.type === "tool_use");
-    return Promise.all(
-      uses.map(async ({ id, name, input }): Promise<ToolResult> => {
-        const reply = await this.run({ id, name, arguments: input, step: message.id }, signal);
-        // Anthropic takes only text in an error.
-        const content = reply.isError ? [{ type: "text" as const, text: textOf(reply) }] : reply.parts.map(blockOf);
-        return { type: "tool_result", tool_use_id: id, content, is_error: reply.isError };
-      }),
-    );
+    const calls = uses.map(({ id, name, input }) => ({ id, name, arguments: input, step: message.id }));
+    return (await this.runAll(calls, signal)).map(({ id, reply }) => {
+      // Anthropic takes only text in an error.
+      const content = reply.isError ? [{ type: "text" as const, text: textOf(reply) }] : reply.parts.map(blockOf);
+      return { type: "tool_result", tool_use_id: id, content, is_error: reply.isError };
+    });
   }
 }
 

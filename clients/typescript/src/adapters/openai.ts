@@ -45,45 +45,41 @@ export interface FunctionCallOutput {
 
 export class OpenAIResponsesToolkit extends Toolkit {
   static async open(client: Client, options: ToolkitOptions = {}): Promise<OpenAIResponsesToolkit> {
-    return new OpenAIResponsesToolkit(await openFor(client, "openai", options), options);
+    return new OpenAIResponsesToolkit(...(await openFor(client, "openai", options)));
   }
 
   tools(): ({ type: "function" } & FunctionDefinition)[] {
     return functions(this).map((definition) => ({ type: "function", ...definition }));
   }
 
-  /** Runs a response's function calls, all at once, and gives the next request's input. Empty if it has none. */
-  answer(response: Response, signal?: AbortSignal): Promise<FunctionCallOutput[]> {
-    const calls = response.output.filter((item): item is FunctionCall => item.type === "function_call");
-    return Promise.all(
-      calls.map(async ({ call_id, name, arguments: args }): Promise<FunctionCallOutput> => {
-        const reply = await this.run({ id: call_id, name, arguments: args, step: response.id }, signal);
-        const output = hasImages(reply) ? reply.parts.map(inputOf) : textOf(reply);
-        return { type: "function_call_output", call_id, output };
-      }),
-    );
+  /** Runs a response's function calls in order, and gives the next request's input. Empty if it has none. */
+  async answer(response: Response, signal?: AbortSignal): Promise<FunctionCallOutput[]> {
+    const calls = response.output
+      .filter((item): item is FunctionCall => item.type === "function_call")
+      .map(({ call_id, name, arguments: args }) => ({ id: call_id, name, arguments: args, step: response.id }));
+    return (await this.runAll(calls, signal)).map(({ id, reply }) => {
+      const output = hasImages(reply) ? reply.parts.map(inputOf) : textOf(reply);
+      return { type: "function_call_output", call_id: id, output };
+    });
   }
 }
 
 export class OpenAIChatToolkit extends Toolkit {
   static async open(client: Client, options: ToolkitOptions = {}): Promise<OpenAIChatToolkit> {
-    return new OpenAIChatToolkit(await openFor(client, "openai", options), options);
+    return new OpenAIChatToolkit(...(await openFor(client, "openai", options)));
   }
 
   tools(): { type: "function"; function: FunctionDefinition }[] {
     return functions(this).map((definition) => ({ type: "function", function: definition }));
   }
 
-  /** Runs the function calls of a completion's first choice, all at once, and gives the messages to add. */
-  answer(completion: ChatCompletion, signal?: AbortSignal): Promise<ToolMessage[]> {
+  /** Runs the function calls of a completion's first choice in order, and gives the messages to add. */
+  async answer(completion: ChatCompletion, signal?: AbortSignal): Promise<ToolMessage[]> {
     const calls = (completion.choices[0]?.message.tool_calls ?? []).flatMap(({ id, function: called }) =>
       called ? [{ id, name: called.name, arguments: called.arguments, step: completion.id }] : [],
     );
-    return Promise.all(
-      calls.map(async (call): Promise<ToolMessage> => {
-        return { role: "tool", tool_call_id: call.id, content: textOf(await this.run(call, signal)) };
-      }),
-    );
+    const answered = await this.runAll(calls, signal);
+    return answered.map(({ id, reply }) => ({ role: "tool", tool_call_id: id, content: textOf(reply) }));
   }
 }
 

@@ -8,11 +8,13 @@ const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"] as co
 
 /** A model can change its call, choose another tool or tell the person. The other reasons are the application's. */
 const FOR_THE_MODEL = new Set([
-  "INVALID_INPUT", "LIMIT_EXCEEDED", "UNKNOWN_TOOL", "PERMISSION_DENIED", "RULE_DENIED", "QUOTA_EXHAUSTED",
+  "INVALID_INPUT", "UNKNOWN_TOOL", "PERMISSION_DENIED", "RULE_DENIED", "QUOTA_EXHAUSTED",
   "CAPABILITY_DISABLED", "CAPABILITY_UNAVAILABLE", "DEPENDENCY_UNMET", "CREDENTIALS_REJECTED", "TOOL_WITHHELD",
 ]);
-const MAY_HAVE_RUN = new Set(["TIMEOUT", "CAPABILITY_CRASHED"]);
+/** LIMIT_EXCEEDED is also the reason for a result that is too large. */
+const MAY_HAVE_RUN = new Set(["TIMEOUT", "CAPABILITY_CRASHED", "LIMIT_EXCEEDED"]);
 const UNCERTAIN = "The tool gave no result, and may have had its effect. Check that before you call it again.";
+const RUNNING = "The call is still running in the background. Tell the user so, and do not start it again.";
 
 export type Part =
   | { type: "text"; text: string }
@@ -38,12 +40,13 @@ export function hasImages({ parts }: Reply): boolean {
 
 export function replyTo(call: Result): Reply {
   if (call.outcome === "unknown") return say(UNCERTAIN, true);
+  if (call.outcome === "running") return say(RUNNING, false);
   if (call.outcome === "input_required") return say("The tool needs an answer that cannot be given here.", true);
   // Anthropic refuses an empty text block.
   const parts = call.content.map(partOf).filter((part) => part.type !== "text" || part.text.trim());
   const tell = (text: string) => parts.push({ type: "text", text });
-  const { structuredContent } = call.result;
-  if (!call.text.trim() && structuredContent !== undefined) tell(JSON.stringify(structuredContent));
+  // Without a text block, `text` is the structured content.
+  if (call.text.trim() && !call.content.some(({ type, text }) => type === "text" && text?.trim())) tell(call.text);
   const { filesWritten: written, filesSkipped: skipped } = call;
   if (written.length) tell(`Files written: ${written.map((name) => `/files/${name}`).join(", ")}`);
   for (const { name, problem } of skipped) tell(`The file /files/${name} was not kept: ${problem}`);

@@ -1,12 +1,13 @@
 // A session's tools for a model: what all adapters share.
 
-import { createHash } from "node:crypto";
 import type { Arguments } from "../calls.js";
 import { AuthRequired } from "../errors.js";
 import type { Dialect, InputSchema, SessionOptions } from "../listing.js";
 import type { Client } from "../client.js";
+import { checkOptions } from "../options.js";
 import { type Progress, Result } from "../result.js";
 import type { Judgement, Session } from "../session.js";
+import { Keys } from "./keys.js";
 import { type Reply, replyTo, replyToRefusal, say } from "./reply.js";
 
 /** The gateway's MCP endpoint lists a tool of the same name. */
@@ -26,7 +27,7 @@ export interface ToolCall {
   id: string;
   name: string;
   arguments: Arguments;
-  /** Tells this step from the turn's others, such as the id of the model's response. */
+  /** Tells this step from the turn's others, such as the id of the model's response. See `Keys`. */
   step?: string;
 }
 
@@ -46,19 +47,25 @@ export interface ToolkitSettings {
 
 export interface ToolkitOptions extends SessionOptions, ToolkitSettings {}
 
+/** Carries an error of `onProgress` out of the call, so that it is not taken for the mesh's refusal. */
+class HookFailed extends Error {}
+
 /** One conversation's, one turn at a time. */
 export class Toolkit {
   readonly session: Session;
   readonly #settings: ToolkitSettings;
+  #keys: Keys;
 
   constructor(session: Session, settings: ToolkitSettings = {}) {
+    checkOptions("a toolkit", settings, "strictTools", "onApproval", "onConnect", "onProgress", "onResult");
+    this.#keys = new Keys(session.conversationId);
     this.session = session;
     this.#settings = settings;
   }
 
   /** Opens a session for a model, in the dialect that the options name. */
   static async open(client: Client, options: ToolkitOptions = {}): Promise<Toolkit> {
-    return new Toolkit(await openFor(client, undefined, options), options);
+    return new Toolkit(...(await openFor(client, undefined, options)));
   }
 
   /** The servers' instructions, for the system prompt. */
@@ -69,6 +76,7 @@ export class Toolkit {
   /** Call this for each message of the person. It also takes up any change in the tools. */
   async newTurn(turnId?: string): Promise<void> {
     this.session.newTurn(turnId);
+    this.#keys = new Keys(this.session.conversationId);
     // The listing's hash does not cover why a capability is hidden.
     await this.session.refresh({ force: this.#unconnected().length > 0 });
   }
@@ -93,38 +101,60 @@ export class Toolkit {
     return tools;
   }
 
-  /** Runs a model's call. Throws only what a model can do nothing about, such as an expired session. */
+  /** Runs a model's call. Throws a hook's error, and what a model can do nothing about, such as an expired session. */
   async run(call: ToolCall, signal?: AbortSignal): Promise<Reply> {
-    try {
-      const listed = this.session.tools.find(({ name, declaredName }) => [name, declaredName].includes(call.name));
-      if (listed?.appOnly) return say(`The tool did not run. There is no tool ${call.name}.`, true);
-      if (!listed && call.name === CONNECT_TOOL) return await this.#connect(call.arguments);
-      // An unlisted tool might be a card's, which only the mesh can tell.
-      if (!listed && this.session.tools.some(({ name }) => name === CALL_TOOL)) {
-        return say(`The tool did not run. ${call.name} is not listed: call it through ${CALL_TOOL}.`, true);
-      }
-      let result = await this.#call(call, listed?.longRunning ?? false, signal);
-      const { onApproval, onResult } = this.#settings;
-      const instead = result.outcome === "pending" && (await onApproval?.(this.session, result, signal));
-      if (instead instanceof Result) result = instead;
-      await onResult?.(result, call);
-      return typeof instead === "string" ? say(instead, false) : replyTo(result);
-    } catch (error) {
-      if (!(error instanceof AuthRequired)) return replyToRefusal(error);
-      return say(await this.#invitation(error.capabilityId), true);
-    }
+    const [answered] = await this.runAll([call], signal);
+    return answered!.reply;
   }
 
-  async #call(call: ToolCall, inBackground: boolean, signal?: AbortSignal): Promise<Result> {
+  /** Runs the calls of one message in order, each once the one before has ended. */
+  async runAll(calls: ToolCall[], signal?: AbortSignal): Promise<{ id: string; reply: Reply }[]> {
+    const [keys, answered] = [this.#keys, [] as { id: string; reply: Reply }[]];
+    for (const [call, key] of keys.derive(calls, this.session.turnId)) {
+      answered.push({ id: call.id, reply: await this.#reply(call, key, signal) });
+    }
+    keys.markAnswered(calls);
+    return answered;
+  }
+
+  async #reply(call: ToolCall, key: string, signal?: AbortSignal): Promise<Reply> {
+    const listed = this.session.tools.find(({ name, declaredName }) => [name, declaredName].includes(call.name));
+    if (listed?.appOnly) return say(`The tool did not run. There is no tool ${call.name}.`, true);
+    if (!listed && call.name === CONNECT_TOOL) return this.#connect(call.arguments);
+    // An unlisted tool might be a card's, which only the mesh can tell.
+    if (!listed && this.session.tools.some(({ name }) => name === CALL_TOOL)) {
+      return say(`The tool did not run. ${call.name} is not listed: call it through ${CALL_TOOL}.`, true);
+    }
+    let result: Result;
+    try {
+      result = await this.#call(call, key, listed?.longRunning ?? false, signal);
+    } catch (error) {
+      if (error instanceof HookFailed) throw error.cause;
+      return error instanceof AuthRequired ? this.#invite(error.capabilityId, true) : replyToRefusal(error);
+    }
+    const { onApproval, onResult } = this.#settings;
+    const instead = result.outcome === "pending" && (await onApproval?.(this.session, result, signal));
+    if (instead instanceof Result) result = instead;
+    await onResult?.(result, call);
+    return typeof instead === "string" ? say(instead, false) : replyTo(result);
+  }
+
+  async #call(call: ToolCall, idempotencyKey: string, inBackground: boolean, signal?: AbortSignal): Promise<Result> {
     const { session } = this;
-    const report = this.#settings.onProgress;
-    const waiting = { signal, onProgress: report && ((progress: Progress) => report(progress, call)) };
-    // Some models number their calls from 0 in every response, so the id alone would replay another call's result.
-    const identity = [session.conversationId, session.turnId, call.step, call.id, call.name, call.arguments];
-    const idempotencyKey = call.id ? createHash("sha256").update(JSON.stringify(identity)).digest("hex") : undefined;
+    const { onProgress } = this.#settings;
+    const report = (progress: Progress) => {
+      try {
+        onProgress?.(progress, call);
+      } catch (cause) {
+        throw new HookFailed("onProgress has failed", { cause });
+      }
+    };
+    const waiting = { signal, onProgress: onProgress && report };
     // Nobody is there to answer a server's questions.
-    const options = { ...waiting, idempotencyKey, clientCapabilities: {} };
-    const first = await session[inBackground ? "start" : "call"](call.name, call.arguments, options);
+    const options = { signal, idempotencyKey, clientCapabilities: {} };
+    const first = inBackground
+      ? await session.start(call.name, call.arguments, options)
+      : await session.call(call.name, call.arguments, { ...options, ...waiting });
     if (first.outcome !== "running") return first;
     try {
       return await session.wait(first.callId, waiting);
@@ -142,21 +172,26 @@ export class Toolkit {
     const unconnected = this.#unconnected();
     const id = unconnected.find((each) => each === capabilityIn(args));
     if (id === undefined) return say(`\`capability\` must be one of ${JSON.stringify(unconnected)}.`, true);
-    return say(await this.#invitation(id), false);
+    return this.#invite(id, false);
   }
 
-  async #invitation(capabilityId: string): Promise<string> {
-    const url = await this.session.connectLink(capabilityId);
+  async #invite(capabilityId: string, isError: boolean): Promise<Reply> {
+    const url = await this.session.connectLink(capabilityId).catch(replyToRefusal);
+    if (typeof url !== "string") return url;
     const instead = await this.#settings.onConnect?.(this.session, capabilityId, url);
-    return instead || `The user must connect an account for ${capabilityId} first. Give them this link: ${url}`;
+    const usual = `The user must connect an account for ${capabilityId} first. Give them this link: ${url}`;
+    return say(instead || usual, isError);
   }
 }
 
-/** Opens a session as an adapter wants it. The options win over these defaults. */
-export function openFor(client: Client, dialect: Dialect | undefined, options: ToolkitOptions): Promise<Session> {
-  const { strictTools, onApproval, onConnect, onProgress, onResult, ...session } = options;
+/** Opens a session as an adapter wants it, and gives a toolkit's arguments. The options win over these defaults. */
+export async function openFor(
+  client: Client, dialect: Dialect | undefined, options: ToolkitOptions,
+): Promise<[Session, ToolkitSettings]> {
+  const { strictTools, onApproval, onConnect, onProgress, onResult, ...rest } = options;
   // Frameworks raise on a tool that has left the list, and a model can tell the person of a spent quota.
-  return client.openSession({ dialect, keepSpentTools: true, omitHiddenTools: true, ...session });
+  const session = await client.openSession({ dialect, keepSpentTools: true, omitHiddenTools: true, ...rest });
+  return [session, { strictTools, onApproval, onConnect, onProgress, onResult }];
 }
 
 function connectTool(ids: string[]): ModelTool {

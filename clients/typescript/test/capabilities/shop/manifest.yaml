@@ -1,7 +1,7 @@
 id: shop
 visitor_tools:
   [{name: refund, approval: required}, order, held, report, release, count, coupon, echo, picture, fail, crash, card,
-    ask, storage, pages, who]
+    ask, storage, pages, who, slow, bare]
 config:
   - {key: coupons, type: int, default: 1}
 role_config:

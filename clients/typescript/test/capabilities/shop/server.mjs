@@ -59,6 +59,8 @@ function shop(tool) {
   const item = { item: z.string(), note: z.string().optional() };
   tool("order", item, order, { description: "Order an item." });
   tool("refund", item, order, { description: "Give a customer their money back." });
+  tool("slow", item, (args, context) => sleep(300).then(() => order(args, context)));
+  tool("bare", {}, () => ({ content: [], structuredContent: { price: 3 } }));
   tool("held", item, held);
   tool("report", item, held, { _meta: { long_running: true } });
   tool("release", {}, async (_, context) => text(await new Call(context).collection("releases").insert({})));
