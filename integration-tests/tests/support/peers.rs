@@ -286,7 +286,7 @@ impl Mailpit {
             .await
     }
 
-    async fn get(&self, path: &str) -> Value {
+    pub async fn get(&self, path: &str) -> Value {
         let url = format!("http://{}/api/v1/{path}", self.server.ports[1].address());
         http().get(url).send().await.unwrap().error_for_status().unwrap().json().await.unwrap()
     }

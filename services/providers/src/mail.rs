@@ -12,6 +12,7 @@ use lettre::{
         self,
         authentication::{Credentials, DEFAULT_MECHANISMS},
         client::{AsyncSmtpConnection, Certificate, CertificateStore, TlsParameters},
+        commands::{Mail, Rcpt},
         extension::ClientId,
     },
 };
@@ -93,7 +94,17 @@ pub fn address(field: &str, text: &str) -> Result<Address, Fault> {
 }
 
 pub async fn test(guard: &NetGuard, account: &Smtp) -> Result<Findings, Fault> {
-    connect(guard, account).await?.quit().await.map_err(Fault::outage)?;
+    let mut connection = connect(guard, account).await?;
+    // A server that needs a sign-in says so only once a mail is begun. Some say it only for its recipient.
+    if account.username.is_none() {
+        let own = &account.from.email;
+        let sender = connection.command(Mail::new(Some(own.clone()), Vec::new())).await;
+        let begun = if sender.is_ok() { connection.command(Rcpt::new(own.clone(), Vec::new())).await } else { sender };
+        if let Err(needed @ Fault::NotConfigured(_)) = begun.map_err(refusal) {
+            return Err(needed);
+        }
+    }
+    connection.quit().await.map_err(Fault::outage)?;
     Ok(Findings::of(&[SEND]))
 }
 
@@ -108,7 +119,8 @@ pub async fn send(guard: &NetGuard, account: &Smtp, letter: &Letter, id: Uuid) -
 
 async fn connect(guard: &NetGuard, account: &Smtp) -> Result<AsyncSmtpConnection, Fault> {
     let addresses = guard.resolve(&account.host, account.port()).await?;
-    let hello = ClientId::default();
+    // Google's relay refuses the default, which is a loopback address.
+    let hello = ClientId::Domain(url::Host::parse(account.from.email.domain()).map_err(Fault::outage)?.to_string());
     let implicit = if account.tls() == Tls::Implicit { Some(tls(account)?) } else { None };
     let connecting = AsyncSmtpConnection::connect_tokio1(addresses.as_slice(), None, &hello, implicit, None);
     let mut connection = connecting.await.map_err(Fault::outage)?;

@@ -43,6 +43,9 @@ async fn a_call_is_charged_what_it_cost_or_all_that_it_may_have() {
     model.answer(200, json!({"choices": [{"message": {"content": "Uncounted"}}]}));
     assert_eq!(op(&session, hello()).await["output"], "Uncounted");
     assert_eq!(usage(&mesh, "acme").await, (Model::TOKENS + 1000, 0));
+    let parts = json!([{"type": "thinking", "text": "Hm."}, {"type": "text", "text": "In "}, {"type": "text", "text": "parts"}]);
+    model.answer(200, json!({"choices": [{"message": {"content": parts}}]}));
+    assert_eq!(op(&session, hello()).await["output"], "In parts");
 }
 
 #[tokio::test]

@@ -25,7 +25,10 @@ async fn mail_goes_out_over_each_kind_of_tls_and_only_to_a_trusted_server() {
         assert_eq!((&*mail.from, &*mail.subject, &*mail.text), ("sales@acme.example", tls, "Hello"));
 
         let refusals = match tls {
-            "none" => vec![(json!({"tls": null}), "STARTTLS is not supported")],
+            "none" => vec![
+                (json!({"tls": null}), "STARTTLS is not supported"),
+                (json!({"username": null, "password": null}), "cannot sign in"),
+            ],
             _ => vec![
                 (json!({"ca_certificate": foreign_authority}), "invalid peer certificate"),
                 (json!({"ca_certificate": null}), "invalid peer certificate"),
@@ -39,6 +42,15 @@ async fn mail_goes_out_over_each_kind_of_tls_and_only_to_a_trusted_server() {
         }
         foreign_authority = mailpit.connector()["ca_certificate"].clone();
     }
+}
+
+#[tokio::test]
+async fn the_greeting_names_the_sender_s_domain() {
+    let (mesh, mailpit) = (mesh(Shape::Up).start().await, Mailpit::start().await);
+    let session = connect(&mesh, "acme", json!({"mail": mailpit.connector()})).await;
+    verb(&session, "mail", "send", letter(VISITOR, "Hi")).await;
+    let received = mailpit.get("message/latest/headers").await["Received"].to_string();
+    assert!(received.contains("from acme.example"), "{received}");
 }
 
 #[tokio::test]

@@ -11,7 +11,6 @@ use calcard::{
 };
 use capmesh_platform::{cipher::sha256_hex, identity::Scope};
 use chrono::{DateTime, TimeDelta, Utc};
-use chrono_tz::Tz;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{
     Method, RequestBuilder, Response, StatusCode,
@@ -20,7 +19,10 @@ use reqwest::{
 use roxmltree::{Document, Node};
 use url::Url;
 
-use super::{Busy, Dav, Event, EventId, Insertion, MAX_BUSY, Window, occurrences::occurrences};
+use super::{
+    Busy, Dav, Event, EventId, Insertion, MAX_BUSY, Window,
+    occurrences::{Owner, occurrences},
+};
 use crate::{
     Providers,
     connectors::account::CalDav,
@@ -49,7 +51,8 @@ pub struct Collection<'a> {
 }
 
 impl Collection<'_> {
-    pub async fn busy(&self, window: Window, owner_zone: Tz) -> Result<Vec<Busy>, Fault> {
+    pub async fn busy(&self, window: Window, mut owner: Owner) -> Result<Vec<Busy>, Fault> {
+        owner.addresses.extend(self.account.username.clone());
         let (start, end) = (window.time_min - ZONE_MARGIN, window.time_max + ZONE_MARGIN);
         // Radicale takes a DURATION of whole days for none, and would leave out a holiday that began earlier.
         let earlier = self.query(start - LONGEST_DURATION, start, r#"<prop-filter name="DURATION"/>"#);
@@ -63,7 +66,7 @@ impl Collection<'_> {
             }
             answers.push(http::text(response).await?);
         }
-        computed(move || busy_in(&answers, window, owner_zone)).await?
+        computed(move || busy_in(&answers, window, &owner)).await?
     }
 
     async fn query(&self, start: DateTime<Utc>, end: DateTime<Utc>, filter: &str) -> Result<Response, Fault> {
@@ -155,7 +158,7 @@ pub fn href<'a>(node: Node<'a, '_>) -> Option<&'a str> {
     node.children().find(|child| child.has_tag_name((DAV, "href")))?.text().map(str::trim)
 }
 
-fn busy_in(answers: &[String], window: Window, owner_zone: Tz) -> Result<Vec<Busy>, Fault> {
+fn busy_in(answers: &[String], window: Window, owner: &Owner) -> Result<Vec<Busy>, Fault> {
     let documents = answers.iter().map(|xml| multistatus(xml)).collect::<Result<Vec<_>, _>>()?;
     let deadline = Instant::now() + EXPANSION_TIME;
     let (mut busy, mut seen) = (Vec::new(), HashSet::new());
@@ -173,7 +176,7 @@ fn busy_in(answers: &[String], window: Window, owner_zone: Tz) -> Result<Vec<Bus
         if !seen.insert((href, data)) {
             continue;
         }
-        let found = occurrences(data, window, owner_zone, deadline).map_err(unreadable)?;
+        let found = occurrences(data, window, owner, deadline).map_err(unreadable)?;
         let event_id = event_id(href);
         busy.extend(found.into_iter().map(|(start, end)| Busy { start, end, event_id: event_id.clone() }));
         if busy.len() > MAX_BUSY {
@@ -226,10 +229,11 @@ mod tests {
             let response = format!("<response><href>{href}</href><status>HTTP/1.1 {status}</status></response>");
             format!(r#"<multistatus xmlns="DAV:">{response}</multistatus>"#)
         };
-        assert!(busy_in(&[listing("/work/", "200 OK")], window, Tz::UTC).unwrap().is_empty());
+        let owner = Owner { zone: chrono_tz::Tz::UTC, addresses: Vec::new() };
+        assert!(busy_in(&[listing("/work/", "200 OK")], window, &owner).unwrap().is_empty());
         let cut = listing("/work/", "507 Insufficient Storage");
         for xml in [&cut, &listing("/work/a.ics", "403 Forbidden"), "<html>Sign in</html>", ""] {
-            assert!(matches!(busy_in(&[xml.to_owned()], window, Tz::UTC), Err(Fault::Unavailable(_))), "{xml}");
+            assert!(matches!(busy_in(&[xml.to_owned()], window, &owner), Err(Fault::Unavailable(_))), "{xml}");
         }
     }
 }

@@ -142,7 +142,7 @@ impl<'a> Calendar<'a> {
         check_span(("time_min", window.time_min), ("time_max", window.time_max))?;
         let mut busy = builtin::busy(&self.providers.pool, self.tenant, window, self.location()).await?;
         if let Some(collection) = &self.remote {
-            let found = collection.busy(window, self.owner_zone().await?).await?;
+            let found = collection.busy(window, self.owner().await?).await?;
             // The same calendar may have been connected again under another URL.
             let ids: HashSet<_> = found.iter().map(|event| &event.event_id).collect();
             busy.retain(|event| !ids.contains(&event.event_id));
@@ -215,11 +215,15 @@ impl<'a> Calendar<'a> {
         self.remote.as_ref().map(|collection| collection.url.as_str())
     }
 
-    async fn owner_zone(&self) -> Result<Tz, Fault> {
-        match self.providers.owner(self.tenant).await?.timezone() {
-            "" => Ok(Tz::UTC),
-            name => name.parse().map_err(|_| Fault::NotConfigured(format!("the owner's time zone {name} is unknown"))),
-        }
+    async fn owner(&self) -> Result<occurrences::Owner, Fault> {
+        let owner = self.providers.owner(self.tenant).await?;
+        let zone = match owner.timezone() {
+            "" => Tz::UTC,
+            name => {
+                name.parse().map_err(|_| Fault::NotConfigured(format!("the owner's time zone {name} is unknown")))?
+            }
+        };
+        Ok(occurrences::Owner { zone, addresses: vec![owner.email().into()] })
     }
 }
 

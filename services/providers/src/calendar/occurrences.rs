@@ -26,26 +26,34 @@ type Span = (DateTime<Utc>, DateTime<Utc>);
 /// Keeps every sum of a time and a duration far inside what chrono can hold.
 const MAX_DURATION_SECONDS: i64 = 10_000 * 366 * 86_400;
 
-pub fn occurrences(text: &str, window: Window, owner_zone: Tz, deadline: Instant) -> Result<Vec<Span>, String> {
+/// Whose calendar it is.
+pub struct Owner {
+    pub zone: Tz,
+    /// Those under which an invitation may name them.
+    pub addresses: Vec<String>,
+}
+
+pub fn occurrences(text: &str, window: Window, owner: &Owner, deadline: Instant) -> Result<Vec<Span>, String> {
     let calendar = ICalendar::parse(text.trim_start()).map_err(|_| "it is not iCalendar")?;
     // Past the window's end in every zone.
     let bounds = Bounds { horizon: window.time_max.naive_utc() + TimeDelta::days(2), deadline };
     let reader = Reader {
         calendar: &calendar,
-        owner_zone: Zone::Named(NamedZone::Tz(owner_zone)),
+        owner,
+        owner_zone: Zone::Named(NamedZone::Tz(owner.zone)),
         bounds,
         zones: RefCell::default(),
     };
     let events: Vec<_> = calendar.components.iter().filter(|each| each.component_type.is_event()).collect();
     let (overrides, series): (Vec<_>, Vec<_>) = events.into_iter().partition(|event| event.is_recurrence_override());
     let mut spans = Vec::new();
-    for event in overrides.iter().filter(|event| blocks_time(event)) {
+    for event in overrides.iter().filter(|event| owner.is_busy_in(event)) {
         let (start, length) = reader.timing(event)?;
         spans.push(length.span(start.wall_clock, &start.zone));
     }
     for event in series {
         let own: Vec<_> = overrides.iter().copied().filter(|each| each.uid() == event.uid()).collect();
-        if blocks_time(event) || own.iter().any(|each| blocks_time(each)) {
+        if owner.is_busy_in(event) || own.iter().any(|each| owner.is_busy_in(each)) {
             spans.extend(reader.series(event, &own)?);
         }
     }
@@ -53,13 +61,22 @@ pub fn occurrences(text: &str, window: Window, owner_zone: Tz, deadline: Instant
     Ok(spans)
 }
 
-fn blocks_time(event: &ICalendarComponent) -> bool {
-    event.status() != Some(&ICalendarStatus::Cancelled)
-        && event.transparency() != Some(&ICalendarTransparency::Transparent)
+impl Owner {
+    fn is_busy_in(&self, event: &ICalendarComponent) -> bool {
+        let is_own_refusal = |attendee: &ICalendarEntry| {
+            let answer = attendee.parameter(&ICalendarParameterName::Partstat).and_then(|answer| answer.as_text());
+            let is_own = |address: &str| self.addresses.iter().any(|own| own.eq_ignore_ascii_case(address));
+            answer == Some("DECLINED") && attendee.calendar_address().is_some_and(is_own)
+        };
+        event.status() != Some(&ICalendarStatus::Cancelled)
+            && event.transparency() != Some(&ICalendarTransparency::Transparent)
+            && !event.properties(&Property::Attendee).any(is_own_refusal)
+    }
 }
 
 struct Reader<'a> {
     calendar: &'a ICalendar,
+    owner: &'a Owner,
     /// The zone of all-day and floating events.
     owner_zone: Zone,
     bounds: Bounds,
@@ -142,7 +159,7 @@ impl Reader<'_> {
             if entry.has_parameter(&ICalendarParameterName::Range) {
                 let (start, length) = self.timing(each)?;
                 let shift = zone.wall_clock(start.instant()) - replaced;
-                onward.insert(replaced, Onward { shift, length, blocks_time: blocks_time(each) });
+                onward.insert(replaced, Onward { shift, length, blocks_time: self.owner.is_busy_in(each) });
             }
         }
         let earliest_shift = onward.values().map(|each| each.shift).min().unwrap_or_default().min(TimeDelta::zero());
@@ -162,7 +179,7 @@ impl Reader<'_> {
         starts.retain(|start, _| !removed.contains(start) && !removed.contains(&zone.wall_clock(zone.instant(*start))));
         let spans = starts.into_iter().filter_map(|(start, length)| match onward.range(..start).next_back() {
             Some((_, change)) => change.blocks_time.then(|| change.length.span(start + change.shift, zone)),
-            None => blocks_time(event).then(|| length.span(start, zone)),
+            None => self.owner.is_busy_in(event).then(|| length.span(start, zone)),
         });
         Ok(spans.collect())
     }
@@ -237,7 +254,8 @@ mod tests {
         let text: String = text.split_whitespace().map(|line| line.replace('_', " ") + "\r\n").collect();
         let [time_min, time_max] = ["2030-10-01T00:00:00Z", "2030-11-01T00:00:00Z"].map(|time| time.parse().unwrap());
         let deadline = Instant::now() + std::time::Duration::from_secs(600);
-        let mut spans = occurrences(&text, Window { time_min, time_max }, Tz::Europe__Berlin, deadline)?;
+        let owner = Owner { zone: Tz::Europe__Berlin, addresses: vec!["me@example.com".into()] };
+        let mut spans = occurrences(&text, Window { time_min, time_max }, &owner, deadline)?;
         spans.sort();
         Ok(spans
             .iter()
@@ -249,7 +267,7 @@ mod tests {
 
     #[test]
     fn single_events_are_placed_by_their_own_zone_or_the_owners() {
-        let cases: [(&str, &[&str]); 10] = [
+        let cases: [(&str, &[&str]); 12] = [
             ("DTSTART:20301007T100000Z DTEND:20301007T110000Z", &["07 10:00-07 11:00"]),
             ("DTSTART:20301007T100000 DTEND:20301007T110000", &["07 08:00-07 09:00"]),
             ("DTSTART;TZID=Tokyo_Standard_Time:20301007T100000 DURATION:PT30M", &["07 01:00-07 01:30"]),
@@ -260,6 +278,11 @@ mod tests {
             ("DTSTART:20301007T100000Z DURATION:PT1H STATUS:TENTATIVE", &["07 10:00-07 11:00"]),
             ("DTSTART:20301007T100000Z DURATION:PT1H STATUS:CANCELLED", &[]),
             ("DTSTART:20301007T100000Z DURATION:PT1H TRANSP:TRANSPARENT", &[]),
+            ("DTSTART:20301007T100000Z DURATION:PT1H ATTENDEE;PARTSTAT=DECLINED:MAILTO:Me@example.com", &[]),
+            (
+                "DTSTART:20301007T100000Z DURATION:PT1H ATTENDEE;PARTSTAT=DECLINED:mailto:you@example.com",
+                &["07 10:00-07 11:00"],
+            ),
         ];
         for (event, expected) in cases {
             assert_eq!(busy("", &[event]).unwrap(), expected, "{event}");
@@ -304,6 +327,14 @@ mod tests {
             RRULE:FREQ=YEARLY;BYDAY=-1SU;BYMONTH=3 END:DAYLIGHT END:VTIMEZONE";
         let event = WEEKLY.replace("Europe/Berlin", "Customized_Time_Zone");
         assert_eq!(busy(zone, &[&event]).unwrap()[1..], ["21 13:00-21 14:00", "28 14:00-28 15:00"]);
+    }
+
+    #[test]
+    fn an_outlook_zone_follows_its_definition_and_not_its_name() {
+        let zone = r"BEGIN:VTIMEZONE TZID:(UTC+05:30)_Chennai\,_Kolkata\,_Mumbai\,_New_Delhi
+            BEGIN:STANDARD DTSTART:16010101T000000 TZOFFSETFROM:+0530 TZOFFSETTO:+0530 END:STANDARD END:VTIMEZONE";
+        let event = r#"DTSTART;TZID="(UTC+05:30)_Chennai,_Kolkata,_Mumbai,_New_Delhi":20301007T100000 DURATION:PT1H"#;
+        assert_eq!(busy(zone, &[event]).unwrap(), ["07 04:30-07 05:30"]);
     }
 
     #[test]

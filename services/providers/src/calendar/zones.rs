@@ -31,10 +31,10 @@ pub enum Zone {
 }
 
 impl Zone {
-    /// The zone that a TZID means.
+    /// The zone that a TZID means. Any name but IANA's is only a guess, so the file's own definition comes before it.
     pub fn find(calendar: &ICalendar, id: &str, bounds: Bounds) -> Result<Self, String> {
-        if let Some(zone) = calendar.build_tz_resolver().resolve(id) {
-            return Ok(Self::Named(zone));
+        if let Ok(zone) = id.parse() {
+            return Ok(Self::Named(NamedZone::Tz(zone)));
         }
         let has_id = |zone: &&ICalendarComponent| value(zone, &Property::Tzid).and_then(|id| id.as_text()) == Some(id);
         let parts = calendar.timezones().filter(has_id).flat_map(|zone| &zone.component_ids);
@@ -45,7 +45,8 @@ impl Zone {
         }
         changes.sort();
         if changes.is_empty() {
-            Err(format!("the time zone {id} is unknown"))
+            let guessed = calendar.build_tz_resolver().resolve(id);
+            guessed.map(Self::Named).ok_or_else(|| format!("the time zone {id} is unknown"))
         } else {
             Ok(Self::Defined(changes.into()))
         }

@@ -139,7 +139,13 @@ async fn complete(
     if !choice["message"].is_object() {
         return Err(Fault::Unavailable("the answer is not a chat completion".into()));
     }
-    let text = choice["message"]["content"].as_str().unwrap_or_default().to_owned();
+    let text = match &choice["message"]["content"] {
+        // Parts of other types hold the model's reasoning.
+        Value::Array(parts) => {
+            parts.iter().filter(|part| part["type"] == "text").filter_map(|part| part["text"].as_str()).collect()
+        }
+        text => text.as_str().unwrap_or_default().to_owned(),
+    };
     Ok(Output { text, cut_off: choice["finish_reason"] == "length" })
 }
 
