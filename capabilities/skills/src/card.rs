@@ -2,7 +2,7 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use capmesh_manifest::{Document, Field};
 
 pub const SKILL_FILE: &str = "SKILL.md";
@@ -55,14 +55,10 @@ impl Card {
         let length = lines[line..].iter().position(is_fence);
         let length = length.with_context(|| format!("{file}:{line}: no line of `---` ends the front matter"))?;
         // The blank lines keep the numbers of the others.
-        let yaml = "\n".repeat(line) + &lines[line..line + length].join("\n");
-        let document = match Document::parse(yaml.as_bytes(), MAX_BYTES) {
-            Ok(document) => document,
-            Err(finding) if finding.message.contains("mapping values are not allowed") => {
-                bail!("{}; put quotes around text that holds a colon", finding.render(file))
-            }
-            Err(finding) => bail!("{}", finding.render(file)),
-        };
+        let entries =
+            lines[line..line + length].chunk_by(|_, next| next.is_empty() || next.starts_with([' ', '\t', '-']));
+        let yaml = "\n".repeat(line) + &Vec::from_iter(entries.map(readable)).join("\n");
+        let document = Document::parse(yaml.as_bytes(), MAX_BYTES).map_err(|finding| anyhow!(finding.render(file)))?;
         let root = document.root();
         let (name, description) = (name(&root.get("name")), description(&root.get("description")));
         let allowed_tools = allowed_tools(&root.get("allowed-tools"));
@@ -72,13 +68,26 @@ impl Card {
     }
 }
 
+/// Agents take a value that is no YAML, such as one with a bare colon, as text. It keeps its number of lines.
+fn readable(entry: &[&str]) -> String {
+    let written = entry.join("\n");
+    match written.split_once(": ") {
+        Some((key, value)) if !key.contains('\n') && Document::parse(written.as_bytes(), MAX_BYTES).is_err() => {
+            format!("{key}: {}{}", serde_json::Value::from(value.trim()), "\n".repeat(entry.len() - 1))
+        }
+        _ => written,
+    }
+}
+
+/// A title such as `Box Helper` gives `box-helper`.
 fn name(field: &Field) -> String {
-    let Some(name) = field.required_text("the skill's name, such as `name: pdf-forms`") else { return String::new() };
-    let is_word = |word: &str| !word.is_empty() && word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9'));
-    if name.len() > MAX_NAME_CHARS || !name.split('-').all(is_word) {
+    let Some(title) = field.required_text("the skill's name, such as `name: pdf-forms`") else { return String::new() };
+    let words = title.split(|each: char| !each.is_alphanumeric()).filter(|word| !word.is_empty());
+    let name = Vec::from_iter(words).join("-").to_lowercase();
+    if !(1..=MAX_NAME_CHARS).contains(&name.len()) || !name.is_ascii() {
         field.error(format!("must be at most {MAX_NAME_CHARS} of a-z and 0-9, with single hyphens between words"));
     }
-    name.into()
+    name
 }
 
 fn description(field: &Field) -> String {
@@ -135,13 +144,22 @@ mod tests {
     }
 
     #[test]
+    fn front_matter_that_agents_take_is_read() {
+        let text = "---\nname: Box_Helper 2\nargument-hint: [a] [b]\ndescription: Use when: asked,\n  or: \"told\".\nallowed-tools:\n- x\n---";
+        let Card { name, description, allowed_tools, .. } = Card::parse("f", text.as_bytes()).unwrap();
+        assert_eq!(
+            (&*name, &*description, &*allowed_tools[0]),
+            ("box-helper-2", "Use when: asked, or: \"told\".", "x")
+        );
+    }
+
+    #[test]
     fn an_error_has_the_line_and_the_cause() {
         for (text, cause) in [
             ("", "f:1: it must start with"),
             ("\n---\nname: a", "f:2: no line of `---`"),
             ("---\nname: a\n---", "description: is missing"),
-            ("---\ndescription: b\nname: A--b\n---", "f:3: error: name: must be"),
-            ("---\nname: a\ndescription: Use when: asked\n---", "put quotes around"),
+            ("---\ndescription: b\nname: Größe\n---", "f:3: error: name: must be"),
         ] {
             let said = Card::parse("f", text.as_bytes()).unwrap_err().to_string();
             assert!(said.contains(cause), "{said}");

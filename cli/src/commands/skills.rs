@@ -1,6 +1,9 @@
 //! `capmesh skills`: the owner's tools of `skills` and `marketplace`, as commands.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, bail, ensure};
 use capmesh_marketplace::Checkout;
@@ -74,8 +77,9 @@ struct Row {
 }
 
 pub async fn run(Args { action, tenant, json, connection }: Args) -> anyhow::Result<()> {
+    let mut unreadable = 0;
     let calls = match &action {
-        Action::Add(add) => add.calls().await?,
+        Action::Add(add) => add.calls(&mut unreadable).await?,
         Action::List => vec![("skills", "skills.list", json!({}))],
         Action::Remove { name } => vec![("skills", "skills.remove", json!({"name": name}))],
         Action::Search { words, from } => {
@@ -87,7 +91,7 @@ pub async fn run(Args { action, tenant, json, connection }: Args) -> anyhow::Res
     let request = OpenSessionRequest { tenant, owner: true, ttl, ..Default::default() };
     let session_id = sessions.open_session(request).await?.into_inner().session_id;
     let done = async {
-        let (total, mut failed) = (calls.len(), 0);
+        let (total, mut failed) = (calls.len() + unreadable, unreadable);
         for each in calls {
             let in_marketplace = each.1 == "marketplace.install";
             match (succeed(&mut sessions, &session_id, each).await, &action) {
@@ -116,8 +120,8 @@ pub async fn run(Args { action, tenant, json, connection }: Args) -> anyhow::Res
 type ToolCall = (&'static str, &'static str, Value);
 
 impl Add {
-    /// Reads every local skill first, so that a broken one installs none.
-    async fn calls(&self) -> anyhow::Result<Vec<ToolCall>> {
+    /// A local skill that is broken is named, counted in `unreadable`, and left out.
+    async fn calls(&self, unreadable: &mut usize) -> anyhow::Result<Vec<ToolCall>> {
         let Self { skill: name, from, commit, replace } = self;
         let add = |skill: &Skill, source: Option<Source>| {
             let arguments = json!({"archive": skill.pack()?, "replace": replace, "source": source});
@@ -140,29 +144,32 @@ impl Add {
             let arguments = json!({"name": name, "repository": from, "commit": commit, "replace": replace});
             return Ok(vec![("marketplace", "marketplace.install", arguments)]);
         }
-        read_all(Path::new(name))?.iter().map(|skill| add(skill, None)).collect()
+        let (read, mut calls) = (read_all(Path::new(name))?, Vec::new());
+        for skill in read {
+            match skill.and_then(|skill| add(&skill, None)) {
+                Ok(call) => calls.push(call),
+                Err(error) => {
+                    output::note(format!("{error:#}"));
+                    *unreadable += 1;
+                }
+            }
+        }
+        Ok(calls)
     }
 }
 
-fn read_all(given: &Path) -> anyhow::Result<Vec<Skill>> {
+fn read_all(given: &Path) -> anyhow::Result<Vec<anyhow::Result<Skill>>> {
     let root = if given.ends_with(SKILL_FILE) { Path::new(".").join(given.with_file_name("")) } else { given.into() };
     let folders = capmesh_skills::find(&root).with_context(|| format!("cannot read {}", root.display()))?;
     ensure!(!folders.is_empty(), "there is no {SKILL_FILE} in or below {}", root.display());
-    let (mut skills, mut problems) = (Vec::<(Skill, PathBuf)>::new(), Vec::new());
-    for dir in folders.iter().map(|folder| root.join(folder)) {
-        match Skill::read(&dir, &dir) {
-            Ok(skill) => {
-                if let Some((_, other)) = skills.iter().find(|(other, _)| other.card.name == skill.card.name) {
-                    problems.push(format!("{} and {} are both `{}`", other.display(), dir.display(), skill.card.name));
-                }
-                skills.push((skill, dir));
-            }
-            Err(error) => problems.push(format!("{error:#}")),
-        }
-    }
-    problems.iter().for_each(output::note);
-    ensure!(problems.is_empty(), "no skill was installed");
-    Ok(skills.into_iter().map(|(skill, _)| skill).collect())
+    let mut seen = HashMap::<String, PathBuf>::new();
+    let read = |dir: PathBuf| {
+        let skill = Skill::read(&dir, &dir)?;
+        let first = seen.entry(skill.card.name.clone()).or_insert_with(|| dir.clone());
+        ensure!(*first == dir, "{} is left out, since {} is `{}` too", dir.display(), first.display(), skill.card.name);
+        Ok(skill)
+    };
+    Ok(folders.iter().map(|folder| root.join(folder)).map(read).collect())
 }
 
 async fn succeed(

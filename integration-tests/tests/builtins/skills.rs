@@ -170,18 +170,18 @@ async fn scripts_of_a_large_skill_wait_their_turn() {
 }
 
 #[tokio::test]
-async fn a_broken_skill_is_named_with_its_cause_and_installs_nothing() {
+async fn a_broken_skill_is_named_with_its_cause_and_its_neighbours_are_installed() {
     let mesh = start(Mesh::builder(Shape::Up)).await;
     let dir = mesh.home().join("all");
     write(&dir, "good", "Is fine.", &[]);
-    write(&dir, "Shouting", "Has capitals.", &[]);
+    write(&dir, "größe", "Has an umlaut.", &[]);
     write(&dir, "bare", "", &[("SKILL.md", "# No front matter")]);
     write(&dir, "linked", "Points outside.", &[]);
     symlink("../good/SKILL.md", dir.join("linked/notes.md")).unwrap();
     write(&dir, "large", "Is too large.", &[("data", &"x".repeat(9 << 20))]);
     let said = skills(&mesh, &["add", "all"]).await.failure();
     for cause in [
-        "all/Shouting/SKILL.md:2: error: name: must be",
+        "all/größe/SKILL.md:2: error: name: must be",
         "all/bare/SKILL.md:1: it must start with a line of `---`",
         "all/linked/notes.md: it is neither a file nor a link to a file of this skill",
         "all/large/data: the skill is over the limit of 8 MiB",
@@ -191,7 +191,7 @@ async fn a_broken_skill_is_named_with_its_cause_and_installs_nothing() {
     assert!(skills(&mesh, &["add", "./absent"]).await.failure().contains("cannot read ./absent"));
     let bad = failure(&mesh.owner_session("acme").await, "skills.add", json!({"archive": "AAAA"})).await;
     assert!(bad["detail"].as_str().unwrap().contains("not a whole tar.gz"), "{bad}");
-    assert!(installed(&mesh).await.is_empty());
+    assert_eq!(installed(&mesh).await, ["good"]);
     assert!(skills(&mesh, &["add", "absent"]).await.failure().contains("there is no folder `absent`"));
 
     skills(&mesh, &["add", "all/good"]).await.success();
