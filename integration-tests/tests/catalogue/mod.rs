@@ -2,6 +2,7 @@
 
 pub mod files;
 mod install;
+mod leniency;
 mod loading;
 mod openapi;
 mod settings;

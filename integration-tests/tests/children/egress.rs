@@ -20,6 +20,7 @@ impl Sites {
         let mut openssl = std::process::Command::new("openssl");
         let make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -keyout key -out certificate";
         openssl.args(make.split(' ')).args(["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"]);
+        openssl.args(["-addext", "basicConstraints=critical,CA:FALSE"]);
         openssl.current_dir(dir.path());
         Output::of(openssl).await.success();
         let mut node = Command::new("node");
@@ -98,6 +99,21 @@ async fn the_proxy_asks_for_the_host_that_it_checked() {
     let request = format!("Request('http://localhost:{}/', headers={{'Host': 'other.example'}})", sites.plain);
     let code = format!("from urllib.request import *\nvalue = urlopen({request}).read().decode()");
     assert_eq!(run(&session, "u", &code).await["value"], format!("localhost:{}/", sites.plain));
+}
+
+#[tokio::test]
+async fn the_proxy_makes_the_tls_connection_for_an_absolute_https_url_and_checks_its_certificate() {
+    let (sites, dir) = (Sites::start().await, scratch_dir());
+    fs::write(dir.path().join("roots"), &sites.certificate).unwrap();
+    let (page, trusting) = (format!("localhost:{}/page", sites.secure), dir.path().join("roots"));
+    let code = format!(
+        "import http.client\nproxy = http.client.HTTPConnection(os.environ['http_proxy'][7:])\n\
+         proxy.request('GET', 'https://{page}')\nvalue = proxy.getresponse().read().decode()"
+    );
+    let (_mesh, session) = sites.mesh(allowing_loopback().env("SSL_CERT_FILE", trusting.display())).await;
+    assert_eq!(run(&session, "u", &code).await["value"], page);
+    let (_mesh, session) = sites.mesh(allowing_loopback()).await;
+    assert!(run(&session, "u", &code).await["value"].as_str().unwrap().contains("no TLS with localhost"));
 }
 
 #[tokio::test]

@@ -8,8 +8,15 @@ use tonic::Status;
 
 use crate::{harness::*, unruly::*};
 
-const KINDS: [(&str, &str); 5] =
-    [("json", "old"), ("stream", "old"), ("sse", "old"), ("json", "new"), ("stream", "new")];
+const KINDS: [(&str, &str); 7] = [
+    ("json", "old"),
+    ("stream", "old"),
+    ("sse", "old"),
+    ("json", "new"),
+    ("stream", "new"),
+    ("gzip", "old"),
+    ("mislabelled", "old"),
+];
 
 /// The server, and a `transport` that leads to it.
 async fn serve(style: &str, era: &str) -> (Child, Value) {
@@ -104,9 +111,29 @@ async fn a_lost_session_is_opened_again_and_a_lost_server_is_unavailable() {
 }
 
 #[tokio::test]
+async fn a_redirect_on_the_same_origin_is_followed_and_a_400_can_mean_a_lost_session() {
+    let (_server, mut transport) = serve("400", "old").await;
+    transport["url"] = transport["url"].as_str().unwrap().replace("/mcp", "/moved").into();
+    let (_mesh, session) = alone(transport).await;
+    session.ok("u_forget", json!({})).await;
+    assert_eq!(session.ok("u_whoami", json!({})).await["headers"][":path"], "/mcp");
+}
+
+#[tokio::test]
+async fn a_secret_can_go_in_the_query() {
+    let (_server, mut transport) = serve("json", "old").await;
+    transport["url"] = format!("{}?v=1", transport["url"].as_str().unwrap()).into();
+    transport["secrets"] = json!({"?apiKey": "{token}"});
+    let (mesh, _) = alone(transport).await;
+    set_token(&mesh, "acme", "u", "a&b=c").await;
+    let seen = mesh.session("acme", "user:a").await.ok("u_whoami", json!({})).await;
+    assert_eq!(seen["headers"][":path"], "/mcp?v=1&apiKey=a%26b%3Dc");
+}
+
+#[tokio::test]
 async fn a_server_cannot_send_its_client_elsewhere() {
     let ((_first, elsewhere), (_second, mut moved)) = (serve("elsewhere", "old").await, serve("json", "old").await);
-    moved["url"] = moved["url"].as_str().unwrap().replace("/mcp", "/moved").into();
+    moved["url"] = moved["url"].as_str().unwrap().replace("/mcp", "/away").into();
     let mesh = start(add(add(Mesh::builder(Shape::Up), "elsewhere", elsewhere), "moved", moved)).await;
     for (id, cause) in [("elsewhere", "another origin"), ("moved", "HTTP 307")] {
         let problem = info(&mesh, id).await.problem;

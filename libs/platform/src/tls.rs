@@ -266,6 +266,6 @@ fn private_key(pem: &str) -> Result<PrivateKeyDer<'static>, Failure> {
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but it is the one crypto library we build")]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

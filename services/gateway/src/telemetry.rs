@@ -19,7 +19,7 @@ const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OP
 /// Empty for all but the routes that serve tools.
 fn route(path: &str) -> &'static str {
     match path {
-        "/mcp" => "/mcp",
+        "/mcp" | "/mcp/" => "/mcp",
         "/api/openapi.json" => "/api/openapi.json",
         _ if path.starts_with("/mcp/") => "/mcp/{capability}",
         _ if path.starts_with("/api/plugins/") => "/api/plugins/{capability}/capabilities/{tool}",

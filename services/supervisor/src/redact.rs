@@ -16,13 +16,18 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    /// Covers each line of a secret, since logs are split into lines, and its spelling inside a JSON string.
+    /// Covers each line of a secret, since logs are split into lines, and its spellings inside a JSON string and a query.
     pub fn new<'a>(secrets: impl Iterator<Item = &'a String>) -> Self {
         let escaped = |text: &str| {
             let quoted = Value::from(text).to_string();
             quoted[1..quoted.len() - 1].to_owned()
         };
-        let spellings = |secret: &'a String| secret.lines().map(|line| line.trim().to_owned()).chain([escaped(secret)]);
+        let spellings = |secret: &'a String| {
+            secret
+                .lines()
+                .map(|line| line.trim().to_owned())
+                .chain([escaped(secret), url::form_urlencoded::byte_serialize(secret.as_bytes()).collect()])
+        };
         let needles = secrets.flat_map(spellings).filter(|needle| !needle.is_empty()).collect();
         Self { needles, finder: OnceLock::new() }
     }

@@ -22,10 +22,11 @@ impl Entry {
         let keys = server.as_object().context("it must be an object with `command` or `url`")?.keys();
         let mut remarks: Vec<_> =
             keys.filter(|key| !READ_KEYS.contains(&key.as_str())).map(|key| format!("`{key}` is ignored")).collect();
+        let mut in_query = Vec::new();
         let (kind, pairs) = match (server["command"].as_str(), server["url"].as_str().or(server["serverUrl"].as_str()))
         {
             (Some(command), None) => (local(command, &server["args"])?, "env"),
-            (None, Some(url)) => (remote(url)?, "headers"),
+            (None, Some(url)) => (remote(url, &mut in_query)?, "headers"),
             _ => bail!("it must have either `command` or `url`"),
         };
         let id = id(name)?;
@@ -48,6 +49,14 @@ impl Entry {
                 remarks.push(format!("the file has no value for {name}, so it is a secret for you to set"));
             } else {
                 tokens.insert(name.clone(), value[scheme.len()..].to_owned());
+            }
+        }
+        for (name, value) in in_query {
+            secrets.insert(name.clone(), String::new());
+            if is_placeholder(&value) || value.is_empty() {
+                remarks.push(format!("the file has no value for {name}, so it is a secret for you to set"));
+            } else {
+                tokens.insert(name, value);
             }
         }
         let mut recipe = Recipe { id, server: kind, plain, secrets, reach: reach.clone() };
@@ -98,7 +107,15 @@ fn is_placeholder(text: &str) -> bool {
     text.contains("${") || (text.starts_with('<') && text.ends_with('>'))
 }
 
-fn remote(url: &str) -> anyhow::Result<Server> {
+/// Moves the parameters that are named like secrets to `in_query`, each name with a `?` before it.
+fn remote(url: &str, in_query: &mut Vec<(String, String)>) -> anyhow::Result<Server> {
+    let (address, query) = url.split_once('?').unwrap_or((url, ""));
+    let (secret, plain): (Vec<_>, Vec<_>) =
+        query.split('&').partition(|pair| is_secret_name(pair.split('=').next().unwrap_or_default()));
+    let pairs = secret.iter().flat_map(|pair| url::form_urlencoded::parse(pair.as_bytes()));
+    in_query.extend(pairs.map(|(name, value)| (format!("?{name}"), value.into())));
+    let url = format!("{address}?{}", plain.join("&"));
+    let url = url.trim_end_matches('?');
     ensure!(!is_placeholder(url), "its URL has a placeholder that only its client can fill in; write the value");
     ensure!(!holds_token(url), "its URL seems to hold a token, which a manifest must not; send it in `headers`");
     Ok(Server::Remote { url: url.into(), oauth: false })
@@ -169,6 +186,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_key_in_a_url_s_query_becomes_a_secret() {
+        let server = json!({"url": "https://example.com/mcp?apiKey=a%2Bb&profile=x&token=${TOKEN}"});
+        let Entry { recipe, tokens, .. } = Entry::read("x", &server, &Reach::default()).unwrap();
+        assert_eq!(json!(tokens), json!({"?apiKey": "a+b"}));
+        let manifest = recipe.manifest(None).unwrap();
+        assert!(
+            manifest.contains("url: https://example.com/mcp?profile=x\n") && manifest.contains("?token"),
+            "{manifest}"
+        );
+    }
+
+    #[test]
     fn each_way_to_start_a_package_gives_its_name_program_and_arguments() {
         for (command, args, expected) in [
             ("npx", json!(["-y", "@a/b@1", "--port", 80]), "npm:@a/b@1 None [\"--port\", \"80\"]"),
@@ -196,7 +225,7 @@ mod tests {
                 json!({"command": "uvx", "args": ["--from", "git+https://tiger@example.com/x", "b"]}),
                 "not in a registry",
             ),
-            (json!({"url": "https://example.com/mcp?key=tiger"}), "send it in `headers`"),
+            (json!({"url": "https://me:tiger@example.com/mcp"}), "send it in `headers`"),
             (json!({"url": "https://example.com", "headers": {"A": "Bearer\u{a0}tiger"}}), "no-break space"),
             (json!({}), "either `command` or `url`"),
         ] {

@@ -114,7 +114,7 @@ fn secrets(transport: &Field, server: &Server, manifest: &Manifest) -> BTreeMap<
                 Some(api) => openapi::header_or_query(name, template).map(|()| has_header(&api.headers))?,
                 None => variable(name, template).map(|()| process.env.contains_key(name))?,
             },
-            Server::Remote(remote) => header(name, template).map(|()| has_header(&remote.headers))?,
+            Server::Remote(remote) => openapi::header_or_query(name, template).map(|()| has_header(&remote.headers))?,
         };
         if taken {
             return Err("is also given a plain value; keep one".into());

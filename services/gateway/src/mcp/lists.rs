@@ -73,15 +73,29 @@ impl Exchange {
         if tool.long_running && !self.stateless {
             definition = definition.with("execution", json!({"taskSupport": "optional"}));
         }
+        // Before 2026-07-28 only an object's schema is allowed, and a strict client rejects the whole list for another.
+        let has_output_schema = self.stateless || describes_object(&tool.output_schema_json);
         let parts = [
             ("inputSchema", tool.input_schema_json),
-            ("outputSchema", tool.output_schema_json),
+            ("outputSchema", if has_output_schema { tool.output_schema_json } else { String::new() }),
             ("annotations", tool.annotations_json),
             ("_meta", tool.meta_json),
         ];
         let given = parts.into_iter().filter_map(|(field, text)| Some((field, RawValue::from_string(text).ok()?)));
         given.fold(definition, |definition, (field, value)| definition.with(field, value))
     }
+}
+
+fn describes_object(schema_json: &str) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Shape {
+        r#type: String,
+        #[serde(default, rename = "properties")]
+        _properties: std::collections::HashMap<String, Object>,
+        #[serde(default, rename = "required")]
+        _required: Vec<String>,
+    }
+    serde_json::from_str(schema_json).is_ok_and(|shape: Shape| shape.r#type == "object")
 }
 
 async fn all_pages(mut client: Client, session_id: String, field: &str) -> Result<Vec<Offer>> {

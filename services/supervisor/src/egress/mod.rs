@@ -1,6 +1,11 @@
 //! The proxy behind `sandbox.egress`. It listens inside one child's empty network namespace, and connects from outside.
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use capmesh_manifest::EgressRule;
 use capmesh_platform::netguard::{GuardError, NetGuard};
@@ -12,12 +17,14 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
+use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
 };
-use tokio_util::sync::CancellationToken;
+use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_util::{either::Either as Stream, sync::CancellationToken};
 use url::Host;
 
 use crate::{logs::Journal, sandbox::PROXY_PORT};
@@ -110,10 +117,15 @@ impl Proxy {
     async fn forward(&self, mut request: Request<Incoming>) -> Result<Answer, Refusal> {
         let uri = request.uri().clone();
         let host = uri.authority().and_then(|authority| authority.as_str().rsplit('@').next()?.parse().ok());
-        let (Some("http"), Some(host)) = (uri.scheme_str(), host) else {
-            return Err((StatusCode::BAD_REQUEST, "the proxy takes an absolute http:// URL, or CONNECT".into()));
+        let (Some(scheme @ ("http" | "https")), Some(host)) = (uri.scheme_str(), host) else {
+            return Err((StatusCode::BAD_REQUEST, "the proxy takes an absolute http or https URL, or CONNECT".into()));
         };
-        let upstream = self.connect(&request, 80).await?;
+        let upstream = match scheme {
+            "https" => {
+                Stream::Right(secured(self.connect(&request, 443).await?, uri.host().unwrap_or_default()).await?)
+            }
+            _ => Stream::Left(self.connect(&request, 80).await?),
+        };
         // The name that was checked is the one that is asked for, since many sites may share an address.
         request.headers_mut().insert(header::HOST, host);
         request.headers_mut().remove(header::PROXY_AUTHORIZATION);
@@ -144,6 +156,21 @@ impl Proxy {
         let _ = stream.set_nodelay(true);
         Ok(stream)
     }
+}
+
+/// Some clients, such as axios, send an https URL as a plain request, and leave TLS to the proxy.
+async fn secured(stream: TcpStream, host: &str) -> Result<TlsStream<TcpStream>, Refusal> {
+    static CONFIG: LazyLock<Result<Arc<ClientConfig>, rustls::Error>> = LazyLock::new(|| {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        let builder = ClientConfig::builder_with_provider(capmesh_platform::tls::provider());
+        Ok(builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth().into())
+    });
+    let connect = async {
+        let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())?;
+        anyhow::Ok(timeout(CONNECT_WAIT, TlsConnector::from(CONFIG.clone()?).connect(name, stream)).await??)
+    };
+    connect.await.map_err(|error| (StatusCode::BAD_GATEWAY, format!("no TLS with {host}: {error}")))
 }
 
 /// A host as an [`EgressRule`] spells it.

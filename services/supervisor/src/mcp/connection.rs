@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::{Agreed, MAX_MESSAGE_BYTES, handshake, headers::Mirrored, task};
+use super::{Agreed, MAX_MESSAGE_BYTES, handshake, headers::Mirrored, loose_json, task};
 use crate::logs::Journal;
 
 /// The fuzz seeds answer the ids that follow from this one.
@@ -257,8 +257,11 @@ impl Connection {
     }
 
     async fn take_message(&self, text: &str) -> bool {
+        let (text, finite) = (&*loose_json::with_whole_characters(text), OnceLock::new());
+        let mended = |_| serde_json::from_str(finite.get_or_init(|| loose_json::with_finite_numbers(text)));
         // serde would also fill the fields from an array, in their order.
-        let envelope = serde_json::from_str::<Envelope>(text).ok().filter(|_| text.trim_start().starts_with('{'));
+        let is_object = text.trim_start().starts_with('{');
+        let envelope = is_object.then(|| serde_json::from_str::<Envelope>(text).or_else(mended).ok()).flatten();
         let Some(envelope) = envelope.filter(|envelope| envelope.jsonrpc == "2.0") else {
             self.journal.write("stdout", text);
             return false;

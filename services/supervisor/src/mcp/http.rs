@@ -1,30 +1,30 @@
 //! Messages to a remote server: Streamable HTTP, or the older HTTP+SSE where the server refuses that.
 
 use std::{
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use capmesh_oauth::Challenge;
 use capmesh_platform::error::Reason;
-use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures::TryStreamExt;
 use reqwest::{
     Client, Method, RequestBuilder, Response, StatusCode,
     header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue},
 };
 use serde_json::{Value, json};
-use sse_stream::{Sse, SseStream};
 use tokio::{sync::mpsc, task::JoinSet, time::timeout};
 use url::Url;
 
-use super::{Connection, Fault, MAX_MESSAGE_BYTES, Outgoing, Reply, connection::Ticket, headers};
+use super::{
+    Connection, Fault, Outgoing, Reply,
+    body::{self, Body, EVENT_STREAM, Events, broken, events, is_event_stream},
+    connection::Ticket,
+    headers,
+};
 use crate::logs::Pace;
 
 const SESSION: &str = "mcp-session-id";
-const EVENT_STREAM: &str = "text/event-stream";
 /// For a message that has no reply.
 const NOTIFY_WAIT: Duration = Duration::from_secs(10);
 const GOODBYE_WAIT: Duration = Duration::from_secs(1);
@@ -32,8 +32,6 @@ const QUOTED_BYTES: usize = 300;
 /// What a server answers when the address or the message is of a kind that it does not know.
 const NOT_UNDERSTOOD: [StatusCode; 3] =
     [StatusCode::BAD_REQUEST, StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED];
-
-type Events = BoxStream<'static, Result<Sse, Fault>>;
 
 pub struct Http {
     client: Client,
@@ -104,19 +102,24 @@ impl Http {
         }
 
         let rejection = rejection(&response);
-        let target =
-            response.headers().get("location").and_then(|url| url.to_str().ok()).map(|url| format!("see {url}"));
-        let body = if let Some(target) = target { target } else { whole_body(response).await? };
+        // Its query may hold a secret.
+        let target = response.headers().get("location").and_then(|url| url.to_str().ok()?.split('?').next());
+        let body = if let Some(target) = target { format!("see {target}") } else { body::whole(response).await? };
         let quoted = self.connection.journal.redactor().text(body.trim());
         let refusal =
             format!("the server answered HTTP {status}: {}", &quoted[..quoted.floor_char_boundary(QUOTED_BYTES)]);
         let reply: Value = serde_json::from_str(&body).unwrap_or_default();
-        let session_lost = self.session.get().is_some() && status == StatusCode::NOT_FOUND;
+        let session_lost =
+            self.session.get().is_some() && (status == StatusCode::NOT_FOUND || is_about_session(&reply["error"]));
         if reply["id"] == message["id"]
             && reply["error"].is_object()
             && !session_lost
             && NOT_UNDERSTOOD.contains(&status)
         {
+            // The session may be lost, in other words than the usual ones.
+            if self.session.get().is_some() {
+                self.connection.outdated.cancel();
+            }
             self.connection.receive(&body).await;
             return Ok(());
         }
@@ -143,9 +146,9 @@ impl Http {
     }
 
     async fn read_reply(&self, response: Response) -> Result<(), Fault> {
-        let answered = match is_event_stream(&response) {
-            true => self.follow(&mut events(response)).await?,
-            false => self.connection.receive(&whole_body(response).await?).await,
+        let answered = match Body::of(response).await? {
+            Body::Events(mut events) => self.follow(&mut events).await?,
+            Body::Whole(text) => self.connection.receive(&text).await,
         };
         if answered { Ok(()) } else { Err(Fault::crashed("the server's response ended without an MCP reply")) }
     }
@@ -220,11 +223,6 @@ impl Http {
     }
 }
 
-/// Leaves the URL out, which may hold a token.
-fn broken(error: reqwest::Error) -> Fault {
-    Fault::crashed(format!("cannot talk to the server: {:#}", anyhow::Error::from(error.without_url())))
-}
-
 /// `Some` if the server refuses the credentials, with the scopes that it wants if the token is only too weak.
 fn rejection(response: &Response) -> Option<String> {
     let Challenge { error, scope, .. } = Challenge::of(response.headers());
@@ -237,33 +235,8 @@ fn rejection(response: &Response) -> Option<String> {
     }
 }
 
-fn is_event_stream(response: &Response) -> bool {
-    response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(EVENT_STREAM.as_bytes()))
-}
-
-async fn whole_body(mut response: Response) -> Result<String, Fault> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(broken)? {
-        if body.len() + chunk.len() > MAX_MESSAGE_BYTES {
-            return Err(Fault::oversized());
-        }
-        body.extend_from_slice(&chunk);
-    }
-    Ok(String::from_utf8_lossy(&body).into_owned())
-}
-
-/// The parser has no bound of its own, so the bytes since its last event are counted on their way in.
-fn events(response: Response) -> Events {
-    let pending = Arc::new(AtomicUsize::new(0));
-    let counted = pending.clone();
-    let chunks = response.bytes_stream().map(move |chunk| {
-        let chunk = chunk.map_err(broken)?;
-        let bytes = counted.fetch_add(chunk.len(), Ordering::Relaxed) + chunk.len();
-        if bytes > MAX_MESSAGE_BYTES { Err(Fault::oversized()) } else { Ok(chunk) }
-    });
-    let fault = |error| match error {
-        sse_stream::Error::Body(cause) => cause.downcast().map_or_else(Fault::crashed, |fault| *fault),
-        other => Fault::crashed(format!("the server's event stream is malformed: {other}")),
-    };
-    SseStream::from_bytes_stream(chunks).inspect(move |_| pending.store(0, Ordering::Relaxed)).map_err(fault).boxed()
+/// Whether a JSON-RPC error is one with which the SDKs' transports refuse a session that they do not know.
+fn is_about_session(error: &Value) -> bool {
+    matches!(error["code"].as_i64(), Some(-32000 | -32001 | -32600))
+        && error["message"].as_str().is_some_and(|message| message.to_lowercase().contains("session"))
 }

@@ -2,11 +2,13 @@
 //!
 //! Users' data stays JSON text. rmcp's typed model would drop unknown fields and round numbers past 64 bits.
 
+mod body;
 mod connection;
 mod handshake;
 mod headers;
 mod http;
 pub mod listing;
+mod loose_json;
 pub mod stdio;
 pub mod task;
 

@@ -292,6 +292,10 @@ pub fn drift(manifest: &Manifest, offer: &Offer) -> Vec<String> {
         if !listed.is_empty() && !listed.contains(&tool.name) && !internal.contains(&tool.name) {
             lines.push(format!("the server offers `{}`, which the manifest does not list", tool.name));
         }
+        let unread = tool.schema.iter().filter_map(|schema| schema.unread.as_ref());
+        lines.extend(
+            unread.map(|why| format!("part of the input schema of `{}` is left to the server: {why:.200}", tool.name)),
+        );
         lines.extend(tool.fault().map(|fault| format!("`{}` is unavailable: {fault}", tool.name)));
     }
     let fields = |schema: &Value| -> BTreeSet<String> {

@@ -4,12 +4,14 @@ mod effort;
 mod entry;
 mod grant;
 mod index;
+mod loosen;
 mod names;
 mod offer;
 mod pattern;
 pub(super) mod read;
 mod role;
 mod schema;
+mod shape;
 
 use std::{collections::BTreeMap, sync::Arc};
 

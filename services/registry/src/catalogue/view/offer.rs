@@ -132,7 +132,7 @@ impl LiveTool {
         let text = |key: &str| definition[key].as_str().unwrap_or_default().to_owned();
         let json =
             |key: &str| definition.get(key).filter(|value| !value.is_null()).map(Value::to_string).unwrap_or_default();
-        let meta = &definition["_meta"];
+        let (meta, input_schema) = (&definition["_meta"], super::shape::input_schema(&definition["inputSchema"]));
         let visibility = meta["ui"]["visibility"].as_array();
         let task_support = match definition["execution"]["taskSupport"].as_str() {
             Some("required") => TaskSupport::Required,
@@ -144,17 +144,17 @@ impl LiveTool {
             long_running: is_slow || task_support == TaskSupport::Optional,
             description: text("description"),
             title: text("title"),
-            input_schema_json: json("inputSchema"),
+            input_schema_json: input_schema.to_string(),
             output_schema_json: json("outputSchema"),
-            annotations_json: json("annotations"),
-            meta_json: json("_meta"),
+            annotations_json: super::shape::annotations(&definition["annotations"]),
+            meta_json: if meta.is_object() { meta.to_string() } else { String::new() },
             app_only: visibility.is_some_and(|audiences| !audiences.iter().any(|audience| audience == "model")),
             ..Default::default()
         };
         let schema = if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
             Err(format!("its name must be 1 to {MAX_NAME_BYTES} printable bytes"))
         } else {
-            let checked = || InputSchema::new(&definition["inputSchema"]).map(Arc::new);
+            let checked = || InputSchema::new(&input_schema).map(Arc::new);
             schemas.entry(shown.input_schema_json.clone()).or_insert_with(checked).clone()
         };
         let read_only = definition["annotations"]["readOnlyHint"] == true;

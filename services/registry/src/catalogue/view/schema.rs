@@ -9,10 +9,13 @@ use capmesh_platform::{
     error::{exceeded, internal, invalid_fields},
     heavy,
 };
-use jsonschema::{Draft, PatternOptions, Validator, error::ValidationErrorKind};
+use jsonschema::{Draft, PatternOptions, ValidationOptions, Validator, error::ValidationErrorKind};
 use serde_json::Value;
 
-use super::effort::{Effort, MAX_STEPS};
+use super::{
+    effort::{Effort, MAX_STEPS},
+    loosen::loosened,
+};
 use crate::Result;
 
 /// A check of up to this many steps is shorter than the call itself, and stays on the async workers.
@@ -34,6 +37,8 @@ static COMPILED: LazyLock<Cache<Arc<Compiled>>> = LazyLock::new(|| Cache::new(8 
 pub struct InputSchema {
     json: String,
     digest: String,
+    /// Why it is only a part of the schema that the server wrote.
+    pub unread: Option<String>,
 }
 
 pub struct Compiled {
@@ -50,8 +55,14 @@ impl InputSchema {
             let limit = MAX_COMPILED_BYTES >> 20;
             return Err(format!("its input schema, once compiled, is over the limit of {limit} MiB"));
         }
-        compile(schema, MAX_BACKTRACKS).map_err(|error| format!("its input schema cannot be used: {error}"))?;
-        Ok(Self { digest: sha256_hex(&json), json })
+        let Err(why) = compile(schema, MAX_BACKTRACKS) else {
+            return Ok(Self { digest: sha256_hex(&json), json, unread: None });
+        };
+        let compiles = |schema: &Value| options(MAX_BACKTRACKS).build(schema).is_ok();
+        let loose = loosened(schema, &compiles);
+        compile(&loose, MAX_BACKTRACKS).map_err(|error| format!("its input schema cannot be used: {error}"))?;
+        let json = loose.to_string();
+        Ok(Self { digest: sha256_hex(&json), json, unread: Some(why) })
     }
 
     /// The error gives each field's path, and never its value.
@@ -95,8 +106,14 @@ impl InputSchema {
     }
 }
 
+/// Formats are left to the server, since validators differ in what they take: one refuses a URL with an umlaut.
+fn options(backtracks: usize) -> ValidationOptions<'static> {
+    let patterns = PatternOptions::fancy_regex().backtrack_limit(backtracks);
+    jsonschema::options().with_pattern_options(patterns).should_validate_formats(false)
+}
+
 fn compile(schema: &Value, backtracks: usize) -> Result<Validator, String> {
-    let options = jsonschema::options().with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(backtracks));
+    let options = options(backtracks);
     // Generators for OpenAPI 3.0 write draft 4, with its boolean `exclusiveMinimum`, and do not say so.
     let as_draft_4 = || options.clone().with_draft(Draft::Draft4).build(schema).ok();
     let fallback = || schema.get("$schema").is_none().then(as_draft_4).flatten();
@@ -153,6 +170,30 @@ mod tests {
     async fn a_schema_of_draft_4_need_not_say_so() {
         let schema = InputSchema::new(&json!({"minimum": 0, "exclusiveMinimum": true})).unwrap();
         assert!(schema.check(&json!(1)).await.is_ok() && schema.check(&json!(0)).await.is_err());
+    }
+
+    #[tokio::test]
+    async fn what_cannot_be_read_is_left_out_and_refuses_nothing() {
+        let foreign = json!({"type": "string", "pattern": "^[^]*$"});
+        for (property, taken, refused) in [
+            (foreign.clone(), json!("a"), json!(1)),
+            (json!({"type": "array", "items": {"not": foreign}}), json!([1]), json!(1)),
+            (json!({"oneOf": [foreign, {"type": "string"}]}), json!("a"), json!(1)),
+            (json!({"type": "string", "required": true, "maxLength": "9"}), json!("a"), json!(1)),
+            (
+                json!({"type": "object", "patternProperties": {"[^]": {}}, "additionalProperties": false}),
+                json!({"a": 1}),
+                json!(1),
+            ),
+            (json!({"type": "number", "$ref": "#/nowhere"}), json!(1), json!("a")),
+            (json!({"type": "number", "$ref": "#/elsewhere"}), json!(1), json!("a")),
+            (json!({"$ref": "#/$defs/word"}), json!("a"), json!(1)),
+        ] {
+            let whole = json!({"properties": {"v": property}, "$defs": {"word": foreign}, "elsewhere": {}});
+            let schema = InputSchema::new(&whole).unwrap();
+            assert!(schema.unread.is_some() && schema.check(&json!({"v": taken})).await.is_ok(), "{property}");
+            assert!(schema.check(&json!({"v": refused})).await.is_err(), "{property}");
+        }
     }
 
     #[test]
