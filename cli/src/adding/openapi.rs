@@ -38,6 +38,11 @@ impl Spec {
             [] => asked.clone(),
             given => given.iter().map(|name| (name.clone(), before(name))).collect(),
         };
+        for scheme in api.unserved_schemes(&secrets) {
+            crate::output::note(format!(
+                "warning: some operations need the security scheme `{scheme}`, which is not sent; name every credential with --secret"
+            ));
+        }
         let credentials = secrets.keys().cloned().collect();
         let settings = OpenApi { url, operations, credentials, ..OpenApi::default() };
         api.tools(&settings).map_err(|why| anyhow!("{name}: {why}"))?;

@@ -13,6 +13,8 @@ use crate::output;
 
 /// Below the manifest, so that install scripts cannot touch it.
 pub const PACKAGE_DIR: &str = "package";
+/// As long as MCP clients usually wait, which is what other people's servers count on.
+const TIMEOUT_S: u16 = 60;
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "What the server gets")]
@@ -35,6 +37,9 @@ pub struct Reach {
     /// The conversation's files in /files, where it can also write new ones
     #[arg(long)]
     pub files: bool,
+    /// The longest that a call may take [default: 60]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u16).range(1..=600))]
+    pub timeout: Option<u16>,
     /// Who sees its tools [default: role_granted]
     #[arg(long, value_parser = ["role_granted", "always"])]
     pub acl: Option<String>,
@@ -76,7 +81,7 @@ impl Recipe {
             }
             Server::OpenApi(Spec { file, url, operations, .. }) => (
                 "an OpenAPI document".into(),
-                json!({"kind": "openapi", "spec": file, "url": url, "operations": operations, "timeout_s": 60}),
+                json!({"kind": "openapi", "spec": file, "url": url, "operations": operations}),
             ),
             Server::Package { package, args, .. } => (
                 installed.map_or_else(|| package.to_string(), |installed| package.pinned(&installed.version)),
@@ -87,6 +92,7 @@ impl Recipe {
         if !matches!(self.server, Server::OpenApi(_)) {
             transport["outcome"] = "is_error".into();
         }
+        transport["timeout_s"] = self.reach.timeout.unwrap_or(TIMEOUT_S).into();
         transport["secrets"] = json!(self.secrets.iter().map(template).collect::<BTreeMap<_, _>>());
         let mut manifest = json!({
             "id": self.id,

@@ -229,7 +229,12 @@ impl<'a> Source<'a> {
         let body = resolve(self.root, &own["requestBody"])?;
         let Some((first, _)) = fields(&body["content"]).next() else { return Ok(None) };
         let offers = fields(&body["content"]).filter_map(|(name, media)| Some((encoding(name)?, name, media)));
-        let Some((encoding, name, media)) = offers.min_by_key(|(encoding, name, _)| (*encoding, name.contains('*')))
+        // A JSON Patch is a list, but Kubernetes offers it with the schema of a merge patch.
+        let misfits = |name: &str, media: &Value| {
+            name.contains("json-patch") && resolve(self.root, &media["schema"]).is_ok_and(|it| it["type"] == "object")
+        };
+        let Some((encoding, name, media)) =
+            offers.min_by_key(|(encoding, name, media)| (*encoding, misfits(name, media), name.contains('*')))
         else {
             return Err(format!("its body is {first}; only JSON, URL-encoded forms and text can be sent"));
         };

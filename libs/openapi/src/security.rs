@@ -17,6 +17,17 @@ impl Api {
         served.find(|way| !way.is_empty()).unwrap_or_default()
     }
 
+    /// The schemes of operations that cannot sign in with `sent`, which are named as by [`Self::credentials`].
+    pub fn unserved_schemes(&self, sent: &BTreeMap<String, String>) -> BTreeSet<&str> {
+        let is_served = |name: &String| {
+            let scheme = resolve(&self.root, &self.root["components"]["securitySchemes"][name]).ok();
+            scheme.and_then(credential).is_some_and(|(own, _)| sent.keys().any(|name| name.eq_ignore_ascii_case(&own)))
+        };
+        let has_no_way = |ways: &&[Value]| !ways.iter().any(|way| fields(way).all(|(name, _)| is_served(name)));
+        let schemes = self.requirements().filter(has_no_way).flatten().flat_map(fields);
+        schemes.filter(|(name, _)| !is_served(name)).map(|(name, _)| name.as_str()).collect()
+    }
+
     /// A manifest's `auth` for the first OAuth flow that the host can run, with every scope that operations name.
     pub fn oauth(&self) -> Option<Value> {
         self.ways().flat_map(fields).find_map(|(name, _)| {
@@ -35,9 +46,14 @@ impl Api {
 
     /// The document's own ways to sign in, and then each operation's.
     fn ways(&self) -> impl Iterator<Item = &Value> {
+        self.requirements().flatten()
+    }
+
+    /// Each is a list of ways, of which one is enough.
+    fn requirements(&self) -> impl Iterator<Item = &[Value]> {
         let paths = fields(&self.root["paths"]).filter_map(|(_, item)| resolve(&self.root, item).ok());
         let operations = paths.flat_map(|item| METHODS.map(|method| &item[method]));
-        [&self.root].into_iter().chain(operations).flat_map(|holder| items(&holder["security"]))
+        [&self.root].into_iter().chain(operations).map(|holder| items(&holder["security"]))
     }
 }
 

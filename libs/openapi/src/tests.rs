@@ -99,6 +99,26 @@ components:
 }
 
 #[test]
+fn a_scheme_that_is_needed_and_not_sent_is_named() {
+    let needs = |ways: Value| json!({"get": {"security": ways}});
+    let paths = json!({"/a": needs(json!([{"token": []}])), "/b": needs(json!([{"key": []}])), "/c": needs(json!([{"tls": []}, {}]))});
+    let schemes = json!({"token": {"type": "http", "scheme": "bearer"}, "key": {"type": "apiKey", "in": "header", "name": "X-Key"}});
+    let root = json!({"openapi": "3.0.3", "paths": paths, "components": {"securitySchemes": schemes}});
+    let api = Api::read("api.json", root.to_string().as_bytes()).unwrap();
+    assert_eq!(Vec::from_iter(api.unserved_schemes(&api.credentials())), ["key"]);
+}
+
+#[test]
+fn an_object_is_not_sent_as_a_json_patch() {
+    for (kind, sent) in [("object", "application/merge-patch+json"), ("array", "application/json-patch+json")] {
+        let content =
+            json!({"application/json-patch+json": {"schema": {"type": kind}}, "application/merge-patch+json": {}});
+        let api = api(json!({"/a": {"patch": {"requestBody": {"content": content}}}}), json!({}));
+        assert_eq!(api.tools(&OpenApi::default()).unwrap().operations[0].body.as_ref().unwrap().media_type, sent);
+    }
+}
+
+#[test]
 fn an_oauth_flow_gives_its_endpoints_and_the_scopes_that_are_used() {
     let text = "
 openapi: 3.1

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::tokens::{holds_token, is_plain, is_secret_name};
 use crate::adding::{Package, Reach, Recipe, Server};
 
-const READ_KEYS: [&str; 9] = ["type", "transport", "command", "args", "env", "url", "serverUrl", "headers", "disabled"];
+const READ_KEYS: [&str; 10] =
+    ["type", "transport", "command", "args", "env", "url", "serverUrl", "httpUrl", "headers", "disabled"];
 
 pub struct Entry {
     pub recipe: Recipe,
@@ -23,8 +24,7 @@ impl Entry {
         let mut remarks: Vec<_> =
             keys.filter(|key| !READ_KEYS.contains(&key.as_str())).map(|key| format!("`{key}` is ignored")).collect();
         let mut in_query = Vec::new();
-        let (kind, pairs) = match (server["command"].as_str(), server["url"].as_str().or(server["serverUrl"].as_str()))
-        {
+        let (kind, pairs) = match (server["command"].as_str(), url_of(server)) {
             (Some(command), None) => (local(command, &server["args"])?, "env"),
             (None, Some(url)) => (remote(url, &mut in_query)?, "headers"),
             _ => bail!("it must have either `command` or `url`"),
@@ -103,6 +103,11 @@ fn text(value: &Value) -> Option<String> {
 }
 
 /// `${input:x}` and `${env:X}` are filled in by the client, and `<YOUR_TOKEN>` was never filled in.
+/// Each client has its own key for it.
+pub fn url_of(server: &Value) -> Option<&str> {
+    ["url", "serverUrl", "httpUrl"].into_iter().find_map(|key| server[key].as_str())
+}
+
 fn is_placeholder(text: &str) -> bool {
     text.contains("${") || (text.starts_with('<') && text.ends_with('>'))
 }

@@ -72,6 +72,11 @@ fn servers(bytes: &[u8]) -> anyhow::Result<Map<String, Value>> {
     for (name, server) in LISTS.iter().filter_map(|list| root.pointer(list)?.as_object()).flatten() {
         ensure!(servers.insert(name.clone(), server.clone()).is_none(), "it has two servers named `{name}`");
     }
+    // A plugin's .mcp.json has them at its top.
+    if servers.is_empty() {
+        let is_server = |(_, each): &(String, Value)| each["command"].is_string() || entry::url_of(each).is_some();
+        servers.extend(root.as_object().cloned().into_iter().flatten().filter(is_server));
+    }
     ensure!(!servers.is_empty(), "it has no servers under `mcpServers` or `servers`");
     Ok(servers)
 }
@@ -114,4 +119,17 @@ async fn import(args: &Args, name: &str, server: &Value, ids: &mut HashSet<Strin
     }
     let unset = recipe.secrets.keys().filter(|name| keeper.is_none() || !tokens.contains_key(*name));
     recipe.explain_secrets(unset, args.keeper())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flat_file_and_an_http_url_are_read_and_get_a_minute() {
+        let found = servers(br#"{"notes": {"httpUrl": "https://example.com/mcp"}, "theme": {"dark": true}}"#).unwrap();
+        assert_eq!(Vec::from_iter(found.keys()), ["notes"]);
+        let manifest = Entry::read("notes", &found["notes"], &Reach::default()).unwrap().recipe.manifest(None).unwrap();
+        assert!(manifest.contains("url: https://example.com/mcp") && manifest.contains("timeout_s: 60"), "{manifest}");
+    }
 }

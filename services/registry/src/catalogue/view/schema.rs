@@ -189,7 +189,8 @@ mod tests {
             (json!({"type": "number", "$ref": "#/elsewhere"}), json!(1), json!("a")),
             (json!({"$ref": "#/$defs/word"}), json!("a"), json!(1)),
         ] {
-            let whole = json!({"properties": {"v": property}, "$defs": {"word": foreign}, "elsewhere": {}});
+            let whole =
+                json!({"properties": {"v": property, "w": foreign}, "$defs": {"word": foreign}, "elsewhere": {}});
             let schema = InputSchema::new(&whole).unwrap();
             assert!(schema.unread.is_some() && schema.check(&json!({"v": taken})).await.is_ok(), "{property}");
             assert!(schema.check(&json!({"v": refused})).await.is_err(), "{property}");
