@@ -57,8 +57,10 @@ impl Card {
         // The blank lines keep the numbers of the others.
         let entries =
             lines[line..line + length].chunk_by(|_, next| next.is_empty() || next.starts_with([' ', '\t', '-']));
-        let yaml = "\n".repeat(line) + &Vec::from_iter(entries.map(readable)).join("\n");
-        let document = Document::parse(yaml.as_bytes(), MAX_BYTES).map_err(|finding| anyhow!(finding.render(file)))?;
+        let parse = |yaml: String| Document::parse(("\n".repeat(line) + &yaml).as_bytes(), MAX_BYTES);
+        let document = parse(lines[line..line + length].join("\n"))
+            .or_else(|first| parse(Vec::from_iter(entries.map(readable)).join("\n")).map_err(|_| first))
+            .map_err(|finding| anyhow!(finding.render(file)))?;
         let root = document.root();
         let (name, description) = (name(&root.get("name")), description(&root.get("description")));
         let allowed_tools = allowed_tools(&root.get("allowed-tools"));
@@ -71,7 +73,7 @@ impl Card {
 /// Agents take a value that is no YAML, such as one with a bare colon, as text. It keeps its number of lines.
 fn readable(entry: &[&str]) -> String {
     let written = entry.join("\n");
-    match written.split_once(": ") {
+    match written.split_once(':') {
         Some((key, value)) if !key.contains('\n') && Document::parse(written.as_bytes(), MAX_BYTES).is_err() => {
             format!("{key}: {}{}", serde_json::Value::from(value.trim()), "\n".repeat(entry.len() - 1))
         }
@@ -145,6 +147,8 @@ mod tests {
 
     #[test]
     fn front_matter_that_agents_take_is_read() {
+        let valid = "---\nname: &s a\ndescription: *s\nallowed-tools: [\n  x\n]\n---";
+        assert_eq!(Card::parse("f", valid.as_bytes()).unwrap().description, "a");
         let text = "---\nname: Box_Helper 2\nargument-hint: [a] [b]\ndescription: Use when: asked,\n  or: \"told\".\nallowed-tools:\n- x\n---";
         let Card { name, description, allowed_tools, .. } = Card::parse("f", text.as_bytes()).unwrap();
         assert_eq!(

@@ -116,6 +116,7 @@ async fn a_redirect_on_the_same_origin_is_followed_and_a_400_can_mean_a_lost_ses
     transport["url"] = transport["url"].as_str().unwrap().replace("/mcp", "/moved").into();
     let (_mesh, session) = alone(transport).await;
     session.ok("u_forget", json!({})).await;
+    assert_eq!(session.call("u_whoami", json!({})).await.unwrap().outcome(), Outcome::Failed);
     assert_eq!(session.ok("u_whoami", json!({})).await["headers"][":path"], "/mcp");
 }
 

@@ -81,7 +81,8 @@ pub fn http_client() -> reqwest::ClientBuilder {
     // An error means that it is installed already.
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but it is the one crypto library we build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    reqwest::Client::builder().http1_only().redirect(reqwest::redirect::Policy::none()).connect_timeout(LOOKUP_WAIT)
+    let client = reqwest::Client::builder().http1_only().no_gzip().no_deflate();
+    client.redirect(reqwest::redirect::Policy::none()).connect_timeout(LOOKUP_WAIT)
 }
 
 /// Whether nobody on the way can read or change a request to this URL.

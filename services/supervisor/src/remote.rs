@@ -34,7 +34,7 @@ pub async fn connect(
     let mut url = Url::parse(&remote.url).context("`transport.url` is no URL")?;
     let client =
         if spec.capability.key.origin == Origin::Owner { guard.http_client(&url).await? } else { http_client() };
-    let client = client.redirect(within(url.origin())).referer(false);
+    let client = client.redirect(within(url.origin())).referer(false).gzip(true).deflate(true);
     let client =
         client.pool_idle_timeout(KEEP_ALIVE).user_agent(concat!("capmesh/", env!("CARGO_PKG_VERSION"))).build()?;
     let mut headers = HeaderMap::new();

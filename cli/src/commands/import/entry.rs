@@ -114,9 +114,10 @@ fn is_placeholder(text: &str) -> bool {
 
 /// Moves the parameters that are named like secrets to `in_query`, each name with a `?` before it.
 fn remote(url: &str, in_query: &mut Vec<(String, String)>) -> anyhow::Result<Server> {
+    let url = url.split('#').next().unwrap_or_default();
     let (address, query) = url.split_once('?').unwrap_or((url, ""));
     let (secret, plain): (Vec<_>, Vec<_>) =
-        query.split('&').partition(|pair| is_secret_name(pair.split('=').next().unwrap_or_default()));
+        query.split('&').partition(|pair| pair.split_once('=').is_some_and(|(name, _)| is_secret_name(name)));
     let pairs = secret.iter().flat_map(|pair| url::form_urlencoded::parse(pair.as_bytes()));
     in_query.extend(pairs.map(|(name, value)| (format!("?{name}"), value.into())));
     let url = format!("{address}?{}", plain.join("&"));

@@ -17,7 +17,8 @@ use super::{Fault, MAX_MESSAGE_BYTES};
 
 pub const EVENT_STREAM: &str = "text/event-stream";
 
-pub type Events = BoxStream<'static, Result<Sse, Fault>>;
+/// Each with the bytes that were read for it, comments included.
+pub type Events = BoxStream<'static, Result<(Sse, usize), Fault>>;
 type Chunks = BoxStream<'static, Result<Bytes, Fault>>;
 
 pub enum Body {
@@ -32,7 +33,10 @@ impl Body {
             return whole(response).await.map(Self::Whole);
         }
         let mut rest = chunks(response);
-        let first = rest.try_next().await?.unwrap_or_default();
+        let mut first = rest.try_next().await?.unwrap_or_default();
+        if first.trim_ascii().is_empty() {
+            first = rest.try_next().await?.unwrap_or_default();
+        }
         let is_json = first.trim_ascii_start().starts_with(b"{");
         let all = stream::iter([Ok(first)]).chain(rest).boxed();
         if is_json { joined(all).await.map(Self::Whole) } else { Ok(Self::Events(parsed(all))) }
@@ -85,5 +89,8 @@ fn parsed(chunks: Chunks) -> Events {
         sse_stream::Error::Body(cause) => cause.downcast().map_or_else(Fault::crashed, |fault| *fault),
         other => Fault::crashed(format!("the server's event stream is malformed: {other}")),
     };
-    SseStream::from_bytes_stream(chunks).inspect(move |_| pending.store(0, Ordering::Relaxed)).map_err(fault).boxed()
+    SseStream::from_bytes_stream(chunks)
+        .map_ok(move |event| (event, pending.swap(0, Ordering::Relaxed)))
+        .map_err(fault)
+        .boxed()
 }

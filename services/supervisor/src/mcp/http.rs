@@ -109,15 +109,14 @@ impl Http {
         let refusal =
             format!("the server answered HTTP {status}: {}", &quoted[..quoted.floor_char_boundary(QUOTED_BYTES)]);
         let reply: Value = serde_json::from_str(&body).unwrap_or_default();
-        let session_lost =
-            self.session.get().is_some() && (status == StatusCode::NOT_FOUND || is_about_session(&reply["error"]));
+        let session_lost = self.session.get().is_some() && status == StatusCode::NOT_FOUND;
         if reply["id"] == message["id"]
             && reply["error"].is_object()
             && !session_lost
             && NOT_UNDERSTOOD.contains(&status)
         {
-            // The session may be lost, in other words than the usual ones.
-            if self.session.get().is_some() {
+            // The tool may have said this itself, so only the next call gets a new session.
+            if self.session.get().is_some() && is_about_session(&reply["error"]) {
                 self.connection.outdated.cancel();
             }
             self.connection.receive(&body).await;
@@ -156,12 +155,12 @@ impl Http {
     /// Hands on messages up to the next reply. False if the stream ends first.
     async fn follow(&self, events: &mut Events) -> Result<bool, Fault> {
         let mut pace = Pace::default();
-        while let Some(event) = events.try_next().await? {
+        while let Some((event, bytes)) = events.try_next().await? {
             let data = event.data.unwrap_or_default();
             if event.event.is_none_or(|name| name == "message") && self.connection.receive(&data).await {
                 return Ok(true);
             }
-            pace.after(data.len()).await;
+            pace.after(bytes).await;
         }
         Ok(false)
     }
@@ -178,7 +177,7 @@ impl Http {
             return Ok(false);
         }
         let mut events = events(response);
-        let first = timeout(NOTIFY_WAIT, events.try_next()).await.unwrap_or(Ok(None))?;
+        let first = timeout(NOTIFY_WAIT, events.try_next()).await.unwrap_or(Ok(None))?.map(|(event, _)| event);
         let named = first.filter(|event| event.event.as_deref() == Some("endpoint")).and_then(|event| event.data);
         let Some(endpoint) = named.and_then(|path| self.url.join(path.trim()).ok()) else { return Ok(false) };
         // The credentials, and the check of the address, hold for this origin only.

@@ -44,6 +44,8 @@ fn part(schema: &Value, root: &Value, compiles: &impl Fn(&Value) -> bool) -> Val
     for (keyword, value) in keywords {
         let keyword = if keyword == "oneOf" && !keywords.contains_key("anyOf") { "anyOf" } else { keyword };
         let loose = match value {
+            // Older drafts ignore what stands beside a reference.
+            _ if keywords.contains_key("$ref") && !["$ref", "$defs", "definitions"].contains(&keyword) => continue,
             _ if keyword == "additionalProperties" && keywords.contains_key("patternProperties") => continue,
             _ if ONE.contains(&keyword) => within(value),
             Value::Array(all) if LIST.contains(&keyword) && !all.is_empty() => all.iter().map(within).collect(),

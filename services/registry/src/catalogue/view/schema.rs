@@ -1,6 +1,10 @@
 //! Checks a call's arguments against the input schema that a server wrote.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+};
 
 use capmesh_platform::{
     account::Account,
@@ -58,7 +62,13 @@ impl InputSchema {
         let Err(why) = compile(schema, MAX_BACKTRACKS) else {
             return Ok(Self { digest: sha256_hex(&json), json, unread: None });
         };
-        let compiles = |schema: &Value| options(MAX_BACKTRACKS).build(schema).is_ok();
+        let tried = RefCell::new(HashMap::new());
+        let compiles = |schema: &Value| {
+            *tried
+                .borrow_mut()
+                .entry(schema.to_string())
+                .or_insert_with(|| options(MAX_BACKTRACKS).build(schema).is_ok())
+        };
         let loose = loosened(schema, &compiles);
         compile(&loose, MAX_BACKTRACKS).map_err(|error| format!("its input schema cannot be used: {error}"))?;
         let json = loose.to_string();
@@ -185,9 +195,9 @@ mod tests {
                 json!({"a": 1}),
                 json!(1),
             ),
-            (json!({"type": "number", "$ref": "#/nowhere"}), json!(1), json!("a")),
-            (json!({"type": "number", "$ref": "#/elsewhere"}), json!(1), json!("a")),
-            (json!({"$ref": "#/$defs/word"}), json!("a"), json!(1)),
+            (json!({"type": "number", "allOf": [{"$ref": "#/nowhere"}]}), json!(1), json!("a")),
+            (json!({"type": "number", "allOf": [{"$ref": "#/elsewhere"}]}), json!(1), json!("a")),
+            (json!({"$ref": "#/$defs/word", "type": "object"}), json!("a"), json!(1)),
         ] {
             let whole =
                 json!({"properties": {"v": property, "w": foreign}, "$defs": {"word": foreign}, "elsewhere": {}});
