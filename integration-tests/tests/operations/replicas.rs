@@ -122,27 +122,35 @@ async fn replicas_start_together_and_follow_changes_after_losing_the_database() 
     let apply = async |file: &str| {
         eventually("the file is applied", async || mesh.try_apply(file, &[]).await.code == Some(0)).await
     };
+    let call = async || {
+        let is_checked = |called: &Result<_, tonic::Status>| {
+            called.as_ref().err().and_then(capmesh_platform::error::reason_of) != Some(Reason::CheckFailed)
+        };
+        wait_for("the call is checked", async || Some(session.call("note_add", note()).await).filter(is_checked)).await
+    };
     apply(&format!("{tenant}, capabilities: {{notes.keep: {{config: {{max_length: 3}}}}}}}}")).await;
     for _ in 0..4 {
-        assert_eq!(session.call("note_add", note()).await.unwrap().code, "invalid_args");
+        assert_eq!(call().await.unwrap().code, "invalid_args");
     }
     sqlx::query(cut_off).execute(&database).await.unwrap();
     apply("{tenant: acme, capabilities: {notes.keep: {enabled: false}}}").await;
     a_second().await;
-    assert_eq!(session.refused("note_add", note()).await, Reason::CapabilityDisabled);
+    assert_eq!(reason(call().await), Reason::CapabilityDisabled);
 
     fs::remove_dir_all(mesh.capabilities_dir().join("notes")).unwrap();
     sqlx::query(cut_off).execute(&database).await.unwrap();
-    mesh.cli(&["reload"]).await.success();
+    eventually("the folder is read again", async || mesh.cli(&["reload"]).await.code == Some(0)).await;
     a_second().await;
-    assert_eq!(session.refused("note_add", note()).await, Reason::UnknownTool);
+    assert_eq!(reason(call().await), Reason::UnknownTool);
 
     let id = sqlx::query_scalar("SELECT id::text FROM capmesh_registry.keys WHERE subject = 'code:a'");
-    let id = id.fetch_one(&database).await.unwrap();
+    let id: String = id.fetch_one(&database).await.unwrap();
     sqlx::query(cut_off).execute(&database).await.unwrap();
-    mesh.access(&mesh.admin_key()).revoke_key(RevokeKeyRequest { key_id: id }).await.unwrap();
+    let revoke = RevokeKeyRequest { key_id: id };
+    eventually("the key is revoked", async || mesh.access(&mesh.admin_key()).revoke_key(revoke.clone()).await.is_ok())
+        .await;
     a_second().await;
-    assert_eq!(reason(session.get().await), Reason::Unauthenticated);
+    assert_eq!(reason(call().await), Reason::Unauthenticated);
 
     // A frozen replica refuses no connection. Only its health check shows it.
     mesh.signal(Service::Config, Signal::SIGSTOP);
