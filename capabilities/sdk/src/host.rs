@@ -82,7 +82,10 @@ impl Host {
         fields: impl Serialize,
         name: &str,
     ) -> Result<T, HostError> {
-        read(op, self.reply(op, fields).await?.get_mut(name).map(Value::take).unwrap_or_default())
+        let value = self.reply(op, fields).await?.get_mut(name).map(Value::take).unwrap_or_default();
+        serde_json::from_value(value).map_err(|error| {
+            HostError::new(Code::Unavailable, format!("cannot read `{name}` in the answer to `{op}`: {error}"))
+        })
     }
 
     pub(crate) async fn reply(&self, op: &str, fields: impl Serialize) -> Result<Value, HostError> {
