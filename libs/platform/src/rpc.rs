@@ -42,6 +42,9 @@ static METHODS: LazyLock<HashSet<String>> = LazyLock::new(|| {
     methods
 });
 
+/// The pipeline opens a span for the call.
+const CALL_TOOL: &str = "/capmesh.registry.v1.SessionService/CallTool";
+
 /// By number.
 const CODES: [&str; 17] = [
     "OK",
@@ -99,6 +102,8 @@ impl Rpc {
         rpc.span = match rpc.is_traced {
             true => info_span!("rpc", method = path, trace_id = Empty, otel.kind = "server", otel.name = name(request))
                 .under(parent),
+            // For the log alone, one span around a line is enough. Two cost a twentieth of a call.
+            false if path == CALL_TOOL || !Span::current().is_none() => Span::none(),
             false => info_span!("rpc", method = path),
         };
         rpc.describe(request);

@@ -1,13 +1,18 @@
 //! Reads a call's outcome from its MCP result.
 
+use std::{borrow::Cow, collections::BTreeMap};
+
 use capmesh_platform::{
     error::{Reason, fail, reason_name, reason_of},
     json::parse,
 };
 use capmesh_proto::registry::v1::{CallToolResponse, Outcome};
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use crate::Result;
+
+/// An object whose values stay text, since most of a result says nothing of its outcome.
+type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
 /// How a call ended.
 #[expect(clippy::large_enum_variant, reason = "one lives per call, and the large variant is the usual one")]
@@ -53,17 +58,9 @@ impl End {
 
 /// A response with `outcome`, `code`, `message` and `result_json` filled in.
 pub fn judge(result_json: String, by_is_error: bool) -> CallToolResponse {
-    let result = parse(&result_json).unwrap_or_default();
-    let data = if by_is_error { Value::Null } else { data(&result) };
-    let (outcome, code, message) = if result["resultType"] == "input_required" {
-        (Outcome::InputRequired, None, None)
-    } else if let Some(code) = word(&data["conflict"]) {
-        (Outcome::Conflict, Some(code.clone()), word(&data["detail"]).or(Some(code)))
-    } else if data["ok"] == false || word(&data["error"]).is_some() || result["isError"] == true || !result.is_object()
-    {
-        (Outcome::Failed, word(&data["error"]), None)
-    } else {
-        (Outcome::Succeeded, None, None)
+    let (outcome, code, message) = match serde_json::from_str(&result_json) {
+        Ok(result) => verdict(&result, by_is_error),
+        Err(_) => (Outcome::Failed, None, None),
     };
     CallToolResponse {
         outcome: outcome.into(),
@@ -72,6 +69,21 @@ pub fn judge(result_json: String, by_is_error: bool) -> CallToolResponse {
         result_json,
         ..CallToolResponse::default()
     }
+}
+
+/// With its code and message.
+fn verdict(result: &Fields, by_is_error: bool) -> (Outcome, Option<String>, Option<String>) {
+    if field(result, "resultType") == "input_required" {
+        return (Outcome::InputRequired, None, None);
+    }
+    let text = if by_is_error { None } else { data(result) };
+    let data: Fields = text.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    if let Some(code) = word(&field(&data, "conflict")) {
+        return (Outcome::Conflict, Some(code.clone()), word(&field(&data, "detail")).or(Some(code)));
+    }
+    let error = word(&field(&data, "error"));
+    let has_failed = error.is_some() || field(&data, "ok") == false || field(result, "isError") == true;
+    (if has_failed { Outcome::Failed } else { Outcome::Succeeded }, error, None)
 }
 
 /// An MCP result in the host's own words.
@@ -98,12 +110,17 @@ pub fn unrecorded() -> tonic::Status {
     fail(Reason::Internal, "the tool ran, but the database did not take the record of it")
 }
 
-/// The structured content, or else the sole text part if that is JSON.
-fn data(result: &Value) -> Value {
-    match (&result["structuredContent"], result["content"].as_array().map(Vec::as_slice)) {
-        (Value::Null, Some([part])) => parse(part["text"].as_str().unwrap_or_default()).unwrap_or_default(),
-        (structured, _) => structured.clone(),
+/// The structured content, or else the text of the sole part.
+fn data<'a>(result: &Fields<'a>) -> Option<Cow<'a, str>> {
+    if let Some(structured) = result.get("structuredContent").filter(|structured| structured.get() != "null") {
+        return Some(structured.get().into());
     }
+    let [part]: [Fields; 1] = serde_json::from_str(result.get("content")?.get()).ok()?;
+    serde_json::from_str(part.get("text")?.get()).ok()
+}
+
+fn field(object: &Fields, name: &str) -> Value {
+    object.get(name).and_then(|value| parse(value.get()).ok()).unwrap_or_default()
 }
 
 /// A field's text, unless it is empty in any of JSON's ways. Only the start, since the whole is in the result.
@@ -134,6 +151,9 @@ mod tests {
             (text(json!({"conflict": "", "error": null, "ok": true})), Outcome::Succeeded, "", ""),
             (text(json!([{"error": "data"}])), Outcome::Succeeded, "", ""),
             (json!({"content": [{"type": "text", "text": "error"}]}), Outcome::Succeeded, "", ""),
+            (json!({"structuredContent": null, "content": [{"text": "{\"ok\":false}"}]}), Outcome::Failed, "", ""),
+            (json!({"content": [{"text": "{\"ok\":false}"}, {"text": ""}]}), Outcome::Succeeded, "", ""),
+            (json!([]), Outcome::Failed, "", ""),
             (json!({"resultType": "input_required"}), Outcome::InputRequired, "", ""),
         ];
         for (result, outcome, code, message) in cases {

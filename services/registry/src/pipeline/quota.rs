@@ -15,7 +15,7 @@ use capmesh_platform::{
     time::{datetime, wire_duration},
 };
 use capmesh_proto::{
-    common::v1::{CallContext, QuotaState},
+    common::v1::{CallContext, QuotaLimit, QuotaState},
     quota::v1::{ChargeRequest, Charged, ReserveRequest, SettleRequest, hold_service_client::HoldServiceClient},
     supervisor::v1::{InvokeResponse, invoke_response::Event},
 };
@@ -64,17 +64,17 @@ impl Admitted<'_> {
         if consume.is_empty() && require.is_empty() {
             return Ok(Taken::Nothing);
         }
-        let context = self.context().await?;
+        let limits = self.gate.limits().await?;
         let request = ReserveRequest {
             consume: consume.iter().map(|quota| quota.name.clone()).collect(),
             require: require.iter().map(|quota| quota.name.clone()).collect(),
             ttl: wire_duration(self.lifetime() + WIND_DOWN),
             ..Default::default()
         };
-        let is_limited = |quota: &Quota| context.limits.iter().any(|limit| limit.name == quota.name);
+        let is_limited = |quota: &Quota| limits.iter().any(|limit| limit.name == quota.name);
         let taken = match consume.iter().any(|quota| counts_rows(quota) && is_limited(quota)) {
-            true => Box::pin(self.reserve_alone(&context, request, false)).await.map(|()| Taken::Holds)?,
-            false => Box::pin(self.charge(&context, request)).await?,
+            true => Box::pin(self.reserve_alone(request, false)).await.map(|()| Taken::Holds)?,
+            false => Box::pin(self.charge(limits, request)).await?,
         };
         Ok(if consume.is_empty() { Taken::Nothing } else { taken })
     }
@@ -132,30 +132,28 @@ impl Admitted<'_> {
         }
     }
 
-    async fn charge(&self, context: &CallContext, request: ReserveRequest) -> Result<Taken> {
-        let (tenant, subject, call_id) = (context.tenant.clone(), context.subject.clone(), context.call_id.clone());
+    async fn charge(&self, limits: &[QuotaLimit], request: ReserveRequest) -> Result<Taken> {
+        let session = &self.call.session;
         let brief = CallContext {
-            tenant,
-            subject,
-            call_id,
-            limits: context.limits.clone(),
+            tenant: session.tenant.to_string(),
+            subject: session.subject.to_string(),
+            call_id: self.call.id.to_string(),
+            limits: limits.into(),
             limits_known: true,
             ..Default::default()
         };
         let (shared, lane) =
             (ReserveRequest { context: Some(brief), ..request.clone() }, self.gate.entry.declared.clone());
-        match self.call.pipeline.charges.submit(lane, &context.tenant, shared).await {
+        match self.call.pipeline.charges.submit(lane, &session.tenant, shared).await {
             Ok(Charged { charged: true, quotas, .. }) => Ok(Taken::Charges(Some((quotas, Instant::now())))),
             Ok(Charged { refusal, .. }) if !refusal.is_empty() => Err(fail(Reason::QuotaExhausted, refusal)),
-            other => {
-                Box::pin(self.reserve_alone(context, request, other.is_err())).await.map(|()| Taken::Charges(None))
-            }
+            other => Box::pin(self.reserve_alone(request, other.is_err())).await.map(|()| Taken::Charges(None)),
         }
     }
 
     /// `in_doubt` says that a batch may have charged the call, or may yet. It is charged only once either way.
-    async fn reserve_alone(&self, context: &CallContext, request: ReserveRequest, in_doubt: bool) -> Result<()> {
-        let (entry, patience) = (self.gate.entry, self.patience());
+    async fn reserve_alone(&self, request: ReserveRequest, in_doubt: bool) -> Result<()> {
+        let (entry, patience, context) = (self.gate.entry, self.patience(), self.context().await?);
         let (capability, wait) = (entry.declared.wire(), wire_duration(self.call.terms.at_most(patience)));
         let request = ReserveRequest { capability, context: Some(context.clone()), wait, ..request };
         let mut quota = self.call.pipeline.base.peers.quota_line(&context.tenant, entry.id());
@@ -163,7 +161,7 @@ impl Admitted<'_> {
         let is_refusal = matches!(reason_of(&cause), Some(Reason::QuotaExhausted | Reason::Overloaded));
         // The units may have been taken all the same.
         if in_doubt || !is_refusal {
-            self.settlement(context.clone(), true).await;
+            self.settlement(context, true).await;
         }
         Err(if is_refusal { cause } else { self.gate.unreadable("quota", &cause) })
     }

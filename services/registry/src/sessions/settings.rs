@@ -30,7 +30,7 @@ impl Gate<'_> {
         Ok(CallContext { limits: self.limits().await?.to_vec(), limits_known: true, ..self.context() })
     }
 
-    pub(super) async fn limits(&self) -> Result<&[QuotaLimit]> {
+    pub async fn limits(&self) -> Result<&[QuotaLimit]> {
         if self.entry.manifest().quotas.is_empty() {
             return Ok(&[]);
         }

@@ -24,7 +24,8 @@ impl Pool {
     pub(super) fn add_spares(self: &Arc<Self>, state: &mut State, spec: &Spec) {
         let Some(spare) = spec.spare().filter(|_| !self.closing.is_cancelled()).map(Arc::new) else { return };
         let kept = state.slots.like(&spare).filter(|slot| !slot.retiring).count();
-        let room = self.settings.max_children.saturating_sub(state.slots.len());
+        let taken = state.slots.values().filter(|slot| !slot.is_background()).count();
+        let room = self.settings.max_children.saturating_sub(taken);
         for _ in 0..self.settings.spares.saturating_sub(kept).min(room) {
             self.start(state, &spare);
         }
