@@ -33,7 +33,7 @@ pub struct Replica {
 
 impl Mesh {
     pub fn http(&self, key: &str) -> Http {
-        let client = http_client().no_proxy().timeout(PATIENCE).build().unwrap();
+        let client = http_client().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap();
         Http { url: self.url(), client, headers: HeaderMap::new() }.with("authorization", &format!("Bearer {key}"))
     }
 

@@ -17,7 +17,15 @@ impl Metrics {
     }
 
     pub async fn get(&self, path: &str) -> Answer {
-        Answer::to(http_client().no_proxy().build().unwrap().get(format!("http://{}{path}", self.address()))).await
+        Answer::to(
+            http_client()
+                .no_proxy()
+                .tls_certs_only([])
+                .build()
+                .unwrap()
+                .get(format!("http://{}{path}", self.address())),
+        )
+        .await
     }
 
     /// The sum of a metric's samples that have all of these `name="value"` labels.

@@ -51,7 +51,9 @@ static SERVER: LazyLock<runtime::Handle> = LazyLock::new(|| {
     thread::spawn(move || {
         runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
             let sockets = format!("unix_socket_directories=/proc/self/cwd,{}", sockets.display());
-            let settings = [&sockets, "fsync=off", "max_connections=1000", "log_min_messages=warning"];
+            // The tests that crash PostgreSQL have a server of their own.
+            let unlogged = ["fsync=off", "full_page_writes=off", "wal_level=minimal", "max_wal_senders=0"];
+            let settings = [&unlogged[..], &[&sockets, "max_connections=1000", "log_min_messages=warning"]].concat();
             let _server = Postgres::start(&Binaries::default(), &DIR.0.join("postgres"), &settings).await.unwrap();
             started.send(runtime::Handle::current()).unwrap();
             std::future::pending::<()>().await;

@@ -89,7 +89,7 @@ impl Accounts {
 }
 
 pub fn web() -> reqwest::Client {
-    http_client().no_proxy().timeout(PATIENCE).build().unwrap()
+    http_client().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap()
 }
 
 pub fn query(url: &str) -> HashMap<String, String> {
