@@ -35,7 +35,7 @@ use walkdir::WalkDir;
 
 /// PostgreSQL refuses to run as root. No account has this id, so no other process can reach the data.
 const UID: u32 = 64990;
-const OLDEST_VERSION: u32 = 14;
+pub const OLDEST_VERSION: u32 = 14;
 /// Recovery after a crash replays the log first.
 const START_WAIT: Duration = Duration::from_secs(300);
 const STOP_WAIT: Duration = Duration::from_secs(60);

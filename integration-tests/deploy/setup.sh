@@ -14,7 +14,7 @@ install "$(command -v cargo)" "$root/usr/local/bin/"
 unshare --mount --pid --fork --root "$root" --mount-proc env -i HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin bash -ec '
 /capmesh/dev setup
 for program in cc c++ bwrap setpriv flock find tar gzip git curl psql pg_dump pg_restore pgbouncer node npm chromium \
-  /usr/lib/postgresql/*/bin/initdb; do
+  docker-registry java /usr/lib/postgresql/*/bin/initdb; do
   "$program" --version >/dev/null
 done
 openssl version >/dev/null

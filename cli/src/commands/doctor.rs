@@ -2,11 +2,18 @@
 
 use std::process::ExitCode;
 
-use capmesh_supervisor::Finding;
+use capmesh_supervisor::{Finding, Needed};
 
 use crate::{
     output::{self, Format},
-    postgres::Binaries,
+    postgres::{Binaries, OLDEST_VERSION},
+};
+
+const POSTGRESQL: Needed = Needed {
+    package: "postgresql",
+    oldest: &[OLDEST_VERSION],
+    releases: "Debian 12, Ubuntu 22.04",
+    source: "https://www.postgresql.org/download/",
 };
 
 #[derive(clap::Args)]
@@ -23,7 +30,7 @@ pub async fn run(Args { postgres, format }: Args) -> anyhow::Result<ExitCode> {
     let code = if findings.iter().all(|finding| finding.ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     let (ok, detail, remedy) = match postgres.find(None) {
         Ok(found) => (true, format!("version {} in {}", found.version, found.dir.display()), None),
-        Err(error) => (false, error.to_string(), Some("On Debian or Ubuntu: `apt install postgresql`.".into())),
+        Err(error) => (false, error.to_string(), Some(POSTGRESQL.advice(false))),
     };
     findings.push(Finding { check: "postgresql", ok, detail, remedy });
 

@@ -5,4 +5,5 @@ mod install;
 mod leniency;
 mod loading;
 mod openapi;
+mod pulling;
 mod settings;

@@ -1,8 +1,11 @@
 //! Sandboxed and remote servers.
 
+mod cwd;
 mod egress;
 mod leaks;
 mod quotes;
 mod remote;
+mod root;
 mod sandbox;
 mod servers;
+mod tcp;

@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod errand;
+pub mod images;
 pub mod mirror;
 pub mod peers;
 pub mod unruly;

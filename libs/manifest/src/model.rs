@@ -307,6 +307,9 @@ pub struct Process {
     pub command: String,
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
+    /// An absolute path in the sandbox. `None` is the package, read-only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<String>,
     pub sandbox: Sandbox,
     /// For `kind: openapi`, whose `command` is capmesh itself.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -350,6 +353,9 @@ pub const FILES_PATH: &str = "/files";
 pub struct Sandbox {
     /// As written: relative to the manifest, or absolute. Empty means the manifest's folder.
     pub plugin_dir: String,
+    /// The package is the whole file system, in the place of the machine's /usr and of /plugin.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub root: bool,
     pub host_ops: Vec<String>,
     pub allow_net: bool,
     pub workspace: bool,
@@ -373,6 +379,9 @@ pub struct EgressRule {
     pub subdomains: bool,
     /// `None` means 80 and 443.
     pub port: Option<u16>,
+    /// Written with `tcp://`: also open to clients that know no proxy. It has a port, and no `subdomains`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub tcp: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use capmesh_manifest::{Document, Field, MAX_MANIFEST_BYTES, Manifest, Report, Server, Trust};
 use ring::digest::{Context, SHA256};
 
-use crate::{PackageError, openapi, tree};
+use crate::{Bounds, PackageError, has_folder, openapi, tree};
 
 pub const MANIFEST_FILE: &str = "manifest.yaml";
 /// A document keeps 100 warnings, and the last counts the rest.
@@ -19,8 +19,9 @@ pub struct Folder {
     pub manifest_bytes: Vec<u8>,
     /// The folder that holds the manifest, with links resolved.
     pub root: PathBuf,
-    /// What the child sees as `/plugin`. `None` for a remote server, and for a manifest with errors.
+    /// What the child sees as `/plugin`, or as `/`. `None` for a remote server, and for a manifest with errors.
     pub plugin_dir: Option<PathBuf>,
+    trust: Trust,
 }
 
 impl Folder {
@@ -29,7 +30,7 @@ impl Folder {
         let root = dir.canonicalize().map_err(PackageError::at(dir))?;
         let manifest_bytes = read_manifest(&root, trust)?;
         let report = capmesh_manifest::load(&manifest_bytes, trust);
-        let mut folder = Self { report, manifest_bytes, root, plugin_dir: None };
+        let mut folder = Self { report, manifest_bytes, root, plugin_dir: None, trust };
         if let Some(process) = folder.report.manifest.as_ref().and_then(Manifest::process) {
             let written = &process.sandbox.plugin_dir;
             match folder.root.join(written).canonicalize() {
@@ -46,6 +47,7 @@ impl Folder {
                 )),
             }
         }
+        folder.check_cwd();
         folder.read_spec();
         Ok(folder)
     }
@@ -87,8 +89,24 @@ impl Folder {
     }
 
     fn entries(&self) -> Result<Vec<tree::Entry>, PackageError> {
-        self.manifest()?;
-        self.plugin_dir.as_deref().map_or(Ok(Vec::new()), tree::list)
+        let is_root = self.manifest()?.process().is_some_and(|process| process.sandbox.root);
+        let bounds = if is_root && self.trust == Trust::Operator { Bounds::ROOT } else { Bounds::USUAL };
+        self.plugin_dir.as_deref().map_or(Ok(Vec::new()), |dir| tree::list(dir, is_root, bounds))
+    }
+
+    fn check_cwd(&mut self) {
+        let server = self.report.manifest.as_mut().map(|manifest| &mut manifest.transport.server);
+        let (Some(Server::Process(process)), Some(dir)) = (server, &self.plugin_dir) else { return };
+        if process.cwd_in_package().is_none_or(|cwd| has_folder(dir, cwd)) {
+            return;
+        }
+        process.cwd = None;
+        let sandbox = process.sandbox.clone();
+        if sandbox.root {
+            (self.report.manifest, self.plugin_dir) = (None, None);
+        }
+        let problem = "is not a folder of the package, or leads through a symbolic link";
+        self.find("/transport/cwd", |cwd| sandbox.refuse_cwd(&cwd, problem));
     }
 
     fn read_spec(&mut self) {

@@ -45,7 +45,7 @@ fn surroundings(scratch: &Path, package: &Path) -> Vec<(PathBuf, u32, u64, u64)>
 
 fn digest(dir: &Path) -> Vec<u8> {
     let mut digest = Context::new(&SHA256);
-    tree::digest(&tree::list(dir).unwrap(), &mut digest).unwrap();
+    tree::digest(&tree::list(dir, false, Bounds::USUAL).unwrap(), &mut digest).unwrap();
     digest.finish().as_ref().to_vec()
 }
 
@@ -67,7 +67,7 @@ fn unpacked(bytes: &[u8], scratch: &Path) -> Option<Vec<u8>> {
     if digest.is_some() {
         // The registry packs what it has unpacked, and each supervisor unpacks that.
         let (mut packed, copy) = (Vec::new(), tempdir().unwrap());
-        tree::pack(&tree::list(&package).unwrap(), &mut packed).unwrap();
+        tree::pack(&tree::list(&package, false, Bounds::USUAL).unwrap(), &mut packed).unwrap();
         unpack(&packed[..], copy.path()).unwrap();
         assert_eq!(Some(self::digest(copy.path())), digest, "the supervisor gets another package");
     }

@@ -153,8 +153,8 @@ fn size_and_count_are_bounded_both_ways() {
     let dir = folder(".");
     File::create(dir.path().join("sparse")).unwrap().set_len(MAX_BYTES).unwrap();
     let folder = Folder::read(dir.path(), Trust::Operator).unwrap();
-    assert!(matches!(folder.version(), Err(PackageError::TooLarge)));
-    assert!(matches!(folder.pack(io::sink()), Err(PackageError::TooLarge)));
+    assert!(matches!(folder.version(), Err(PackageError::TooLarge(MAX_BYTES))));
+    assert!(matches!(folder.pack(io::sink()), Err(PackageError::TooLarge(MAX_BYTES))));
 }
 
 #[test]

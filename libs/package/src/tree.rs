@@ -1,5 +1,6 @@
 //! The files of a package. One listing feeds both the digest and the archive, so they cover the same things.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -10,7 +11,7 @@ use ring::digest::Context;
 use tar::{Builder, EntryType, Header};
 use walkdir::WalkDir;
 
-use crate::{PackageError, Tally, plain_mode};
+use crate::{Bounds, PackageError, Tally, plain_mode};
 
 pub(crate) struct Entry {
     pub(crate) path: PathBuf,
@@ -22,8 +23,13 @@ pub(crate) struct Entry {
 
 enum Kind {
     Folder,
-    File { size: u64, mode: u32 },
+    File {
+        size: u64,
+        mode: u32,
+    },
     Link(PathBuf),
+    /// Another name of an earlier file.
+    HardLink(PathBuf),
 }
 
 impl Entry {
@@ -32,7 +38,11 @@ impl Entry {
     }
 
     pub(crate) fn below(self, folder: &Path) -> Self {
-        Self { name: folder.join(self.name), ..self }
+        let kind = match self.kind {
+            Kind::HardLink(original) => Kind::HardLink(folder.join(original)),
+            other => other,
+        };
+        Self { name: folder.join(self.name), kind, ..self }
     }
 
     pub(crate) fn folder(name: &Path) -> Self {
@@ -41,20 +51,26 @@ impl Entry {
 }
 
 /// In a fixed order, without `.git`, sockets, pipes and devices.
-pub(crate) fn list(dir: &Path) -> Result<Vec<Entry>, PackageError> {
+///
+/// A root keeps its hard links, since BusyBox is one file with 400 names, and each `.git` below its top.
+pub(crate) fn list(dir: &Path, is_root: bool, bounds: Bounds) -> Result<Vec<Entry>, PackageError> {
     let unreadable = |error: walkdir::Error| PackageError::Io {
         path: error.path().unwrap_or(dir).into(),
         cause: error.into_io_error().unwrap_or_else(|| io::Error::other("links form a loop")),
     };
-    let (mut entries, mut tally) = (Vec::new(), Tally::default());
-    for found in
-        WalkDir::new(dir).min_depth(1).sort_by_file_name().into_iter().filter_entry(|it| it.file_name() != ".git")
-    {
+    let (mut entries, mut tally, mut first_names) = (Vec::new(), Tally::new(bounds), HashMap::new());
+    let is_kept = |found: &walkdir::DirEntry| found.file_name() != ".git" || is_root && found.depth() > 1;
+    for found in WalkDir::new(dir).min_depth(1).sort_by_file_name().into_iter().filter_entry(is_kept) {
         let found = found.map_err(unreadable)?;
         let metadata = found.metadata().map_err(unreadable)?;
         let path = found.into_path();
+        let name = path.strip_prefix(dir).unwrap_or(&path).to_owned();
+        let first_name = (is_root && metadata.is_file() && metadata.nlink() > 1)
+            .then(|| first_names.entry((metadata.dev(), metadata.ino())).or_insert_with(|| name.clone()));
         let kind = if metadata.is_dir() {
             Kind::Folder
+        } else if let Some(original) = first_name.filter(|first| **first != name) {
+            Kind::HardLink(original.clone())
         } else if metadata.is_file() {
             Kind::File { size: metadata.len(), mode: plain_mode(metadata.mode()) }
         } else if metadata.is_symlink() {
@@ -62,8 +78,7 @@ pub(crate) fn list(dir: &Path) -> Result<Vec<Entry>, PackageError> {
         } else {
             continue;
         };
-        let name = path.strip_prefix(dir).unwrap_or(&path).to_owned();
-        tally.add(&name, if metadata.is_file() { metadata.len() } else { 0 })?;
+        tally.add(&name, if let Kind::File { size, .. } = kind { size } else { 0 })?;
         entries.push(Entry { path, name, mtime: metadata.mtime().try_into().unwrap_or(0), kind });
     }
     Ok(entries)
@@ -82,6 +97,7 @@ pub(crate) fn digest(entries: &[Entry], digest: &mut Context) -> Result<(), Pack
         match &entry.kind {
             Kind::Folder => digest_part(digest, b"folder"),
             Kind::Link(target) => digest_part(digest, &[b"link ", target.as_os_str().as_bytes()].concat()),
+            Kind::HardLink(original) => digest_part(digest, &[b"same ", original.as_os_str().as_bytes()].concat()),
             Kind::File { size, mode } => {
                 digest_part(digest, format!("file {mode:o} {size}").as_bytes());
                 let mut file = Listed::open(&entry.path, *size)?;
@@ -115,6 +131,10 @@ pub(crate) fn pack(entries: &[Entry], out: impl Write) -> Result<(), PackageErro
                     Ok(()) => archive.append_data(&mut header, &entry.name, io::empty()),
                     Err(_) => archive.append_link(&mut header, &entry.name, target),
                 }
+            }
+            Kind::HardLink(original) => {
+                header.set_entry_type(EntryType::Link);
+                archive.append_link(&mut header, &entry.name, original)
             }
             Kind::File { size, mode } => {
                 header.set_entry_type(EntryType::Regular);

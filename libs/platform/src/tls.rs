@@ -145,20 +145,7 @@ enum Trust {
 impl Dial {
     /// TLS to every address but a unix socket, trusting the authorities in `ca`, or else the system's.
     pub fn secure(ca: Option<&Path>) -> Result<Self, String> {
-        let roots = match ca {
-            Some(path) => {
-                let name = path.display().to_string();
-                Watched::files([path.into()], move |[text]| roots(text).map_err(about(&name)))?.get()
-            }
-            None => {
-                let mut roots = RootCertStore::empty();
-                roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-                Arc::new(roots)
-            }
-        };
-        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        let mut config =
-            builder.map_err(|error| error.to_string())?.with_root_certificates(roots).with_no_client_auth();
+        let mut config = client(ca)?;
         config.alpn_protocols = vec![H2.into()];
         Ok(Self(Some(Trust::Host(Arc::new(config)))))
     }
@@ -206,6 +193,23 @@ impl Trust {
         stream.set_nodelay(true)?;
         TlsConnector::from(config).connect(name, stream).await
     }
+}
+
+/// A client without a certificate of its own, which trusts the authorities in `ca`, or else the system's.
+pub fn client(ca: Option<&Path>) -> Result<ClientConfig, String> {
+    let roots = match ca {
+        Some(path) => {
+            let name = path.display().to_string();
+            Watched::files([path.into()], move |[text]| roots(text).map_err(about(&name)))?.get()
+        }
+        None => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            Arc::new(roots)
+        }
+    };
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    Ok(builder.map_err(|error| error.to_string())?.with_root_certificates(roots).with_no_client_auth())
 }
 
 fn host(uri: &Uri) -> &str {

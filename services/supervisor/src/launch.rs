@@ -159,7 +159,7 @@ impl Launcher {
         let sizes =
             spec.folders().chain(&copy).map(|name| self.disk.most_mb(name)).collect::<anyhow::Result<Vec<_>>>()?;
         limits.folder_mb = sizes.into_iter().flatten().max().unwrap_or(u64::MAX).min(limits.folder_mb);
-        let (mut mounts, held) = self.mounts(spec, process).await?;
+        let (mut mounts, held) = self.mounts(spec, process, &handle.connection.journal).await?;
         let copy = match copy {
             Some(name) => Some(self.disk.folders.writable(&name).await.context("cannot make its folder of files")?),
             None => None,
@@ -189,6 +189,7 @@ impl Launcher {
         let mut plan = Plan {
             command: [&process.command].into_iter().chain(&process.args).cloned().collect(),
             env,
+            cwd: process.cwd.as_ref().map(Into::into),
             mounts,
             network: if process.sandbox.allow_net { Network::Host } else { Network::None },
             limits,
@@ -196,8 +197,9 @@ impl Launcher {
             ..Plan::default()
         };
         let rules = &spec.egress;
+        let doors = egress::doors(rules)?;
         if !rules.is_empty() {
-            plan.network = Network::Proxied;
+            (plan.network, plan.doors) = (Network::Proxied, doors.clone());
             plan.files.push(egress::NODE_PRELOAD);
             egress::announce(rules, &mut plan.env);
         }
@@ -206,9 +208,10 @@ impl Launcher {
         let mut running = tokio::spawn(async move { starter.start(plan).await }).await??;
 
         let (connection, mut readers) = (&handle.connection, JoinSet::new());
-        if let Some(listener) = running.proxy.take() {
+        if !running.listeners.is_empty() {
             let (journal, closed) = (connection.journal.clone(), connection.closed.clone());
-            Proxy { rules: rules.clone(), guard: self.guard.clone(), journal, closed }.serve(listener);
+            Proxy { rules: rules.clone(), guard: self.guard.clone(), journal, closed }
+                .serve(std::mem::take(&mut running.listeners), doors);
         }
         let (stdin, stdout, stderr) = running.pipes().context("the child has no pipes")?;
         tokio::spawn(connection.hang_up.clone().run_until_cancelled_owned(stdio::write(queue, stdin)));
@@ -225,19 +228,30 @@ impl Launcher {
         Ok(())
     }
 
-    async fn mounts(&self, spec: &Spec, process: &Process) -> anyhow::Result<(Vec<Mount>, Vec<Held>)> {
-        let mut mounts: Vec<_> = process.sandbox.mounts.iter().map(|path| Mount::read_only(path, path)).collect();
-        let mut held = Vec::new();
+    async fn mounts(
+        &self,
+        spec: &Spec,
+        process: &Process,
+        journal: &Journal,
+    ) -> anyhow::Result<(Vec<Mount>, Vec<Held>)> {
+        let (mut mounts, mut held) = (Vec::new(), Vec::new());
         let executable = || self.executable.as_ref().map_err(|error| anyhow!("cannot find capmesh itself: {error}"));
-        if process.openapi.is_some() {
-            mounts.push(Mount::read_only(executable()?, OpenApi::COMMAND));
-        }
         if spec.capability.key.origin == Origin::Builtin {
             mounts.push(Mount::read_only(executable()?, "/plugin/capmesh"));
         } else {
             let package = self.packages.get(spec.capability.version()).await.context("cannot get the package")?;
-            mounts.push(Mount::read_only(&package.data, "/plugin"));
+            mounts.push(Mount::read_only(&package.data, process.sandbox.package_path()));
+            if let Some((folder, cwd)) = process.cwd_in_package().zip(process.cwd.as_ref()) {
+                match Mount::layered(&package.data, folder, cwd.as_ref())? {
+                    Some(layered) => mounts.push(layered),
+                    None => journal.write("host", &format!("{cwd} has too many entries, and stays read-only")),
+                }
+            }
             held.push(package);
+        }
+        mounts.extend(process.sandbox.mounts.iter().map(|path| Mount::read_only(path, path)));
+        if process.openapi.is_some() {
+            mounts.push(Mount::read_only(executable()?, OpenApi::COMMAND));
         }
         let writable = [
             ("/state", process.sandbox.state, &spec.state),

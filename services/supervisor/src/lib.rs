@@ -34,7 +34,7 @@ use capmesh_platform::{Mesh, Routes, neighbours::Invoker, netguard::NetGuard, ro
 use capmesh_proto::supervisor::v1::{
     supervisor_service_server::SupervisorServiceServer, upkeep_service_server::UpkeepServiceServer,
 };
-pub use sandbox::{Confined, Finding, doctor, run_confined};
+pub use sandbox::{Confined, Finding, Needed, doctor, run_confined};
 pub use settings::Settings;
 
 use crate::{folders::Folders, launch::Launcher, logs::Logs, pool::Pool};

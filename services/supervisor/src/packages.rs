@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use capmesh_package::unpack_within;
 use capmesh_platform::{
     Link, client,
     shares::{Bounds, Shares},
@@ -51,7 +52,8 @@ impl Packages {
         let unpack = move || {
             let tree = scratch.path().join("tree");
             fs::create_dir(&tree)?;
-            capmesh_package::unpack(BufReader::new(File::open(archive)?), &tree)?;
+            // The registry has held the package to its own bounds.
+            unpack_within(BufReader::new(File::open(archive)?), &tree, capmesh_package::Bounds::ROOT)?;
             fs::set_permissions(&tree, Permissions::from_mode(0o755))?;
             match fs::rename(tree, &place) {
                 // Another supervisor on the same volume may have been first.

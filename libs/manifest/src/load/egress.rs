@@ -1,5 +1,7 @@
 //! `transport.sandbox.egress`: hosts, and settings that list hosts.
 
+use std::{fmt, net::IpAddr};
+
 use url::Host;
 
 use super::is_id;
@@ -7,10 +9,19 @@ use crate::finding::excerpt;
 use crate::{EgressRule, Field, Manifest, SettingType};
 
 impl EgressRule {
-    pub(crate) const WANTED: &str =
-        "a host such as api.example.com, *.example.com or example.com:8443, with no scheme or path";
+    pub(crate) const WANTED: &str = "a host such as api.example.com, *.example.com or example.com:8443, with no scheme or path, \
+        or tcp:// with one host and its port";
+    /// For one child. Each takes a listening socket.
+    pub const MAX_TCP: usize = 32;
 
     pub fn parse(text: &str) -> Option<Self> {
+        let Some(address) = text.strip_prefix("tcp://") else { return Self::host_and_port(text) };
+        let rule = Self::host_and_port(address).filter(|rule| rule.port.is_some() && !rule.subdomains)?;
+        let is_no_host = rule.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified() || ip.is_multicast());
+        (!is_no_host).then_some(Self { tcp: true, ..rule })
+    }
+
+    fn host_and_port(text: &str) -> Option<Self> {
         let (host, port) = match text.rsplit_once(':') {
             Some((host, port)) if !text.ends_with(']') => (host, Some(port.parse().ok().filter(|port| *port != 0)?)),
             _ => (text, None),
@@ -22,7 +33,20 @@ impl EgressRule {
             Host::Ipv6(address) if below.is_none() => address.to_string(),
             _ => return None,
         };
-        Some(Self { host, subdomains: below.is_some(), port })
+        Some(Self { host, subdomains: below.is_some(), port, tcp: false })
+    }
+}
+
+/// As a manifest writes it.
+impl fmt::Display for EgressRule {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let (scheme, host) = (if self.tcp { "tcp://" } else { "" }, &self.host);
+        match (self.subdomains, host.contains(':')) {
+            (true, _) => write!(formatter, "*.{host}"),
+            (_, true) => write!(formatter, "{scheme}[{host}]"),
+            _ => write!(formatter, "{scheme}{host}"),
+        }?;
+        self.port.map_or(Ok(()), |port| write!(formatter, ":{port}"))
     }
 }
 

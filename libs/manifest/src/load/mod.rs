@@ -2,6 +2,7 @@
 
 mod auth;
 mod commands;
+mod cwd;
 mod egress;
 mod gates;
 mod guards;

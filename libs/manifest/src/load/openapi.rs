@@ -8,7 +8,7 @@ use super::{Trust, sandbox, transport};
 use crate::{EgressRule, Field, OpenApi, Process};
 
 /// The server has no use for these, and reaches only the API.
-const FOREIGN_SANDBOX_KEYS: [&str; 6] = ["host_ops", "allow_net", "egress", "workspace", "state", "files"];
+const FOREIGN_SANDBOX_KEYS: [&str; 7] = ["root", "host_ops", "allow_net", "egress", "workspace", "state", "files"];
 
 pub(super) fn read(field: &Field, trust: Trust) -> Process {
     let spec =
@@ -32,6 +32,7 @@ pub(super) fn read(field: &Field, trust: Trust) -> Process {
         command: OpenApi::COMMAND.into(),
         args: vec!["openapi-server".into()],
         env: transport::pairs(&field.get("env"), transport::variable),
+        cwd: None,
         sandbox: sandbox::read(&field.get("sandbox"), trust),
         openapi: Some(OpenApi {
             spec: spec.into(),
@@ -77,6 +78,7 @@ impl Process {
             Some(Host::Ipv6(address)) => address.to_string(),
             _ => url.host_str().unwrap_or_default().trim_end_matches('.').into(),
         };
-        self.sandbox.egress = vec![EgressRule { host, subdomains: false, port: url.port_or_known_default() }];
+        self.sandbox.egress =
+            vec![EgressRule { host, subdomains: false, port: url.port_or_known_default(), tcp: false }];
     }
 }

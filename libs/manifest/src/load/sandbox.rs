@@ -4,10 +4,21 @@ use std::path::{Component, Path};
 
 use super::guards::{Level, check_keys};
 use super::{Trust, egress, is_id, list_of};
-use crate::{FILES_PATH, Field, Limits, Sandbox};
+use crate::{EgressRule, FILES_PATH, Field, Limits, Sandbox};
 
-const KEYS: [&str; 10] =
-    ["plugin_dir", "host_ops", "allow_net", "workspace", "state", "files", "isolation", "egress", "limits", "mounts"];
+const KEYS: [&str; 11] = [
+    "plugin_dir",
+    "root",
+    "host_ops",
+    "allow_net",
+    "workspace",
+    "state",
+    "files",
+    "isolation",
+    "egress",
+    "limits",
+    "mounts",
+];
 /// The sandbox makes these itself.
 const OWN_PATHS: [&str; 5] = ["/plugin", "/workspace", "/state", "/proc", "/dev"];
 /// Far above any ceiling, and low enough that megabytes convert to bytes without overflow.
@@ -18,6 +29,7 @@ pub(super) fn read(field: &Field, trust: Trust) -> Sandbox {
     let flag = |key| field.get(key).flag().unwrap_or_default();
     let sandbox = Sandbox {
         plugin_dir: field.get("plugin_dir").text().unwrap_or_default().into(),
+        root: flag("root"),
         host_ops: list_of(&field.get("host_ops"), "the name of an op, such as capstore.query", is_id),
         allow_net: flag("allow_net"),
         workspace: flag("workspace"),
@@ -34,6 +46,9 @@ pub(super) fn read(field: &Field, trust: Trust) -> Sandbox {
     };
     if sandbox.allow_net && !field.get("egress").items().is_empty() {
         field.get("egress").error("limits nothing while `allow_net` opens the whole network; keep one");
+    }
+    if sandbox.egress.iter().filter(|rule| rule.tcp).count() > EgressRule::MAX_TCP {
+        field.get("egress").error(format!("may have at most {} items with tcp://", EgressRule::MAX_TCP));
     }
     if sandbox.files && sandbox.mounts.iter().any(|path| Path::new(path).starts_with(FILES_PATH)) {
         field.get("mounts").error(format!("cannot be below {FILES_PATH}, where `files` puts a conversation's files"));

@@ -6,7 +6,7 @@ use http::{HeaderName, HeaderValue};
 use url::Url;
 
 use super::guards::{Level, check_keys};
-use super::{MAX_TIMEOUT_S, Trust, openapi, sandbox};
+use super::{MAX_TIMEOUT_S, Trust, cwd, openapi, sandbox};
 use crate::{Auth, Field, Manifest, Process, Remote, Server, SettingType, Transport, nearest, template_keys};
 
 const COMMON_KEYS: [&str; 7] = ["kind", "timeout_s", "background_timeout_s", "outcome", "multiplex", "secrets", "auth"];
@@ -26,7 +26,7 @@ enum Kind {
 
 pub(super) fn read(field: &Field, manifest: &Manifest, trust: Trust) -> Transport {
     let of_some_kind = [&PROCESS_KEYS[..], &REMOTE_KEYS, &OPENAPI_KEYS].concat();
-    check_keys(field, &[&COMMON_KEYS[..], &of_some_kind].concat(), Level::Transport);
+    check_keys(field, &[&COMMON_KEYS[..], &of_some_kind, &["cwd"]].concat(), Level::Transport);
     if !field.is_set() {
         field.error("is missing; write `transport: {kind: sandbox_stdio, command: ...}` or `{kind: http, url: ...}`");
     }
@@ -38,6 +38,9 @@ pub(super) fn read(field: &Field, manifest: &Manifest, trust: Trust) -> Transpor
     };
     for stray in of_some_kind.iter().filter(|key| !own.contains(key)) {
         field.get(stray).forbid("does not apply to this `kind` of transport; remove it");
+    }
+    if !matches!(kind, Kind::Process) && field.get("cwd").is_set() {
+        field.get("cwd").warn("has no effect on this `kind` of transport; remove it");
     }
     let seconds = |key: &str, most: f64| {
         let seconds = field.get(key).number();
@@ -73,13 +76,11 @@ fn process(field: &Field, trust: Trust) -> Process {
     if command.is_some_and(|command| command.contains(' ')) && !field.get("args").is_set() {
         field.get("command").warn("is run as one program, without a shell; put its arguments in `args`");
     }
-    Process {
-        command: command.unwrap_or_default().into(),
-        args: field.get("args").items().iter().map(|arg| literal(arg).into()).collect(),
-        env: pairs(&field.get("env"), variable),
-        sandbox: sandbox::read(&field.get("sandbox"), trust),
-        openapi: None,
-    }
+    let args = field.get("args").items().iter().map(|arg| literal(arg).into()).collect();
+    let env = pairs(&field.get("env"), variable);
+    let sandbox = sandbox::read(&field.get("sandbox"), trust);
+    let cwd = cwd::read(&field.get("cwd"), &sandbox);
+    Process { command: command.unwrap_or_default().into(), args, env, cwd, sandbox, openapi: None }
 }
 
 fn remote(field: &Field, trust: Trust) -> Remote {

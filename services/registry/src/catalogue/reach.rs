@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use capmesh_manifest::{EgressRule, Manifest, Server, template_keys};
+use capmesh_manifest::{Manifest, Server, template_keys};
 use capmesh_proto::registry::v1::Reach;
 use url::Url;
 
@@ -24,7 +24,7 @@ pub fn of(manifest: &Manifest) -> Reach {
         }
         Server::Process(process) => Reach {
             host_ops: process.sandbox.host_ops.clone(),
-            egress: process.sandbox.egress.iter().map(spelled).collect(),
+            egress: process.sandbox.egress.iter().map(ToString::to_string).collect(),
             allow_net: process.sandbox.allow_net,
             workspace: process.sandbox.workspace,
             state: process.sandbox.state,
@@ -32,13 +32,4 @@ pub fn of(manifest: &Manifest) -> Reach {
             ..reach
         },
     }
-}
-
-fn spelled(EgressRule { host, subdomains, port }: &EgressRule) -> String {
-    let (before, after) = match (subdomains, host.contains(':')) {
-        (true, _) => ("*.", ""),
-        (_, true) => ("[", "]"),
-        _ => ("", ""),
-    };
-    format!("{before}{host}{after}{}", port.map(|port| format!(":{port}")).unwrap_or_default())
 }

@@ -1,5 +1,7 @@
 //! The proxy behind `sandbox.egress`. It listens inside one child's empty network namespace, and connects from outside.
 
+mod tcp;
+
 use std::{
     collections::BTreeMap,
     convert::Infallible,
@@ -8,7 +10,10 @@ use std::{
 };
 
 use capmesh_manifest::EgressRule;
-use capmesh_platform::netguard::{GuardError, NetGuard};
+use capmesh_platform::{
+    netguard::{GuardError, NetGuard},
+    tls,
+};
 use http_body_util::{Either, Full};
 use hyper::{
     Method, Request, Response, StatusCode,
@@ -17,7 +22,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
-use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
+use rustls::{ClientConfig, pki_types::ServerName};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -27,9 +32,13 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::{either::Either as Stream, sync::CancellationToken};
 use url::Host;
 
-use crate::{logs::Journal, sandbox::PROXY_PORT};
+pub use self::tcp::doors;
+use crate::{
+    logs::Journal,
+    sandbox::{Door, PROXY_ADDRESS},
+};
 
-/// For one child. Further ones wait to be accepted.
+/// For one child, over all of its listeners. Further ones wait.
 const MAX_CONNECTIONS: usize = 64;
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -41,7 +50,7 @@ type Refusal = (StatusCode, String);
 
 /// Points the usual HTTP clients at the proxy. One that ignores this has no network at all.
 pub fn announce(rules: &[EgressRule], env: &mut BTreeMap<String, String>) {
-    let proxy = format!("http://127.0.0.1:{PROXY_PORT}");
+    let proxy = format!("http://{PROXY_ADDRESS}");
     // A server may talk to itself, unless the manifest means the host's loopback by these names.
     let own = ["localhost", "127.0.0.1"].into_iter().filter(|name| rules.iter().all(|rule| rule.host != *name));
     let own = own.collect::<Vec<_>>().join(",");
@@ -62,23 +71,34 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn serve(self, listener: TcpListener) {
-        let proxy = Arc::new(self);
-        proxy.spawn(proxy.clone().accept(listener));
+    /// The first listener is the proxy's own, and each further one is a door's.
+    pub fn serve(self, listeners: Vec<TcpListener>, doors: Vec<Door>) {
+        let (proxy, places) = (Arc::new(self), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        for (listener, door) in listeners.into_iter().zip([None].into_iter().chain(doors.into_iter().map(Some))) {
+            proxy.spawn(proxy.clone().accept(listener, door, places.clone()));
+        }
     }
 
     fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
         tokio::spawn(self.closed.clone().run_until_cancelled_owned(task));
     }
 
-    async fn accept(self: Arc<Self>, listener: TcpListener) {
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(place) = places.clone().acquire_owned().await {
+    fn log(&self, refusal: &str) {
+        self.journal.write("host", &format!("egress: {refusal}"));
+    }
+
+    async fn accept(self: Arc<Self>, listener: TcpListener, door: Option<Door>, places: Arc<Semaphore>) {
+        loop {
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(ACCEPT_RETRY).await;
                 continue;
             };
+            let Ok(place) = places.clone().acquire_owned().await else { return };
             let _ = stream.set_nodelay(true);
+            if let Some(door) = &door {
+                self.spawn(self.clone().relay(door.clone(), stream, place));
+                continue;
+            }
             let (proxy, place) = (self.clone(), Arc::new(place));
             let service = service_fn(move |request| proxy.clone().answer(request, place.clone()));
             self.spawn(
@@ -97,7 +117,7 @@ impl Proxy {
             _ => self.forward(request).await,
         };
         Ok(answer.unwrap_or_else(|(status, why)| {
-            self.journal.write("host", &format!("egress: {why}"));
+            self.log(&why);
             let mut answer = Response::new(Either::Right(format!("capmesh: {why}\n").into()));
             *answer.status_mut() = status;
             answer
@@ -145,7 +165,12 @@ impl Proxy {
         let host = canonical(written).filter(|host| allows(&self.rules, host, port));
         let host =
             host.ok_or_else(|| (StatusCode::FORBIDDEN, format!("{written}:{port} is not in `sandbox.egress`")))?;
-        let addresses = self.guard.resolve(&host, port).await.map_err(|error| match error {
+        self.dial(&host, port).await
+    }
+
+    /// For a host and port that a rule allows.
+    async fn dial(&self, host: &str, port: u16) -> Result<TcpStream, Refusal> {
+        let addresses = self.guard.resolve(host, port).await.map_err(|error| match error {
             GuardError::Refused { .. } => (StatusCode::FORBIDDEN, error.to_string()),
             GuardError::Lookup { .. } => (StatusCode::BAD_GATEWAY, error.to_string()),
         })?;
@@ -160,15 +185,11 @@ impl Proxy {
 
 /// Some clients, such as axios, send an https URL as a plain request, and leave TLS to the proxy.
 async fn secured(stream: TcpStream, host: &str) -> Result<TlsStream<TcpStream>, Refusal> {
-    static CONFIG: LazyLock<Result<Arc<ClientConfig>, rustls::Error>> = LazyLock::new(|| {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        let builder = ClientConfig::builder_with_provider(capmesh_platform::tls::provider());
-        Ok(builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth().into())
-    });
+    static CONFIG: LazyLock<Result<Arc<ClientConfig>, String>> = LazyLock::new(|| tls::client(None).map(Arc::new));
     let connect = async {
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())?;
-        anyhow::Ok(timeout(CONNECT_WAIT, TlsConnector::from(CONFIG.clone()?).connect(name, stream)).await??)
+        let config = CONFIG.clone().map_err(anyhow::Error::msg)?;
+        anyhow::Ok(timeout(CONNECT_WAIT, TlsConnector::from(config).connect(name, stream)).await??)
     };
     connect.await.map_err(|error| (StatusCode::BAD_GATEWAY, format!("no TLS with {host}: {error}")))
 }
@@ -197,7 +218,7 @@ mod tests {
 
     #[test]
     fn a_rule_matches_its_host_and_port_and_nothing_that_only_looks_alike() {
-        let rule = |host: &str, subdomains, port| EgressRule { host: host.into(), subdomains, port };
+        let rule = |host: &str, subdomains, port| EgressRule { host: host.into(), subdomains, port, tcp: false };
         let rules =
             [rule("api.example.com", false, None), rule("cdn.example", true, Some(8443)), rule("::1", false, None)];
         let allowed = |host, port| canonical(host).is_some_and(|host| allows(&rules, &host, port));

@@ -2,12 +2,15 @@
 
 use std::path::Path;
 
-use super::{DEFAULT_CHILD_UID, Sandbox, cgroup, spawn::find_bwrap};
+use super::{DEFAULT_CHILD_UID, Needed, Sandbox, cgroup, spawn::find_bwrap};
 
-/// The first with `--disable-userns`.
-const OLDEST_BWRAP: [u32; 2] = [0, 8];
-const INSTALL: &str = "Install bubblewrap 0.8 or newer: `apt install bubblewrap` (Debian 12, Ubuntu 24.04 or later), \
-    `dnf install bubblewrap` or `pacman -S bubblewrap`.";
+const BUBBLEWRAP: Needed = Needed {
+    package: "bubblewrap",
+    // The first with `--disable-userns`.
+    oldest: &[0, 8],
+    releases: "Debian 12, Ubuntu 24.04",
+    source: "https://github.com/containers/bubblewrap/releases",
+};
 const APPARMOR: &str = "AppArmor keeps user namespaces from programs without a profile. Write \
     `profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }` to /etc/apparmor.d/bwrap, below a line \
     `abi <abi/4.0>,`, and run `apparmor_parser -r /etc/apparmor.d/bwrap`.";
@@ -57,17 +60,17 @@ pub async fn doctor() -> Vec<Finding> {
 }
 
 async fn bubblewrap() -> Finding {
+    let bad = |detail: String, has_old| Finding::bad("bubblewrap", detail, &BUBBLEWRAP.advice(has_old));
     let Some(bwrap) = find_bwrap() else {
-        return Finding::bad("bubblewrap", "there is no `bwrap` on the PATH", INSTALL);
+        return bad("there is no `bwrap` on the PATH".into(), false);
     };
     let version = match tokio::process::Command::new(&bwrap).arg("--version").output().await {
         Ok(output) => String::from_utf8_lossy(&output.stdout).trim().to_owned(),
-        Err(error) => return Finding::bad("bubblewrap", format!("cannot run {}: {error}", bwrap.display()), INSTALL),
+        Err(error) => return bad(format!("cannot run {}: {error}", bwrap.display()), false),
     };
-    let numbers: Vec<u32> = version.split([' ', '.']).filter_map(|part| part.parse().ok()).collect();
-    match numbers.as_slice() >= OLDEST_BWRAP.as_slice() {
+    match BUBBLEWRAP.accepts(&version) {
         true => Finding::good("bubblewrap", format!("{version} at {}", bwrap.display())),
-        false => Finding::bad("bubblewrap", format!("{} is too old: {version}", bwrap.display()), INSTALL),
+        false => bad(format!("{} is too old: {version}", bwrap.display()), true),
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
     ffi::{CStr, CString},
     fs::File,
     io,
-    net::TcpListener,
+    net::{IpAddr, SocketAddr, TcpListener},
     os::{
         fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd},
         unix::ffi::OsStrExt,
@@ -24,12 +24,14 @@ use nix::{
     },
     unistd::Pid,
 };
+use socket2::SockAddr;
 use tokio::{io::unix::AsyncFd, process::Command};
 
 /// Covered by a tmpfs that only bwrap's own mount namespace has.
 const STAGE: &CStr = c"/tmp";
 /// Makes a child the kernel's first choice when the machine runs out of memory.
 const OOM_SCORE: &[u8] = b"1000";
+const LOOPBACK_INDEX: libc::c_int = 1;
 
 fn check<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
     if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -177,18 +179,18 @@ impl Drop for Init {
     }
 }
 
-/// Sets a waiting sandbox's resource limits, and with `port` returns a listener in its network namespace. Blocks.
+/// Sets a waiting sandbox's resource limits, and returns a listener in its network for each address. Blocks.
 ///
 /// The process limit must be set from here: set before the user namespace exists, it would count all of the user's
 /// sandboxes together. Only a process with one thread can join a user namespace, so a helper is forked for it.
-pub fn outfit(pid: i32, limits: &[(libc::c_int, u64)], port: Option<u16>) -> io::Result<Option<TcpListener>> {
+pub fn outfit(pid: i32, limits: &[(libc::c_int, u64)], addresses: &[SocketAddr]) -> io::Result<Vec<TcpListener>> {
     let namespace = |kind: &str| File::open(format!("/proc/{pid}/ns/{kind}"));
     // SAFETY: the call returns a new descriptor.
     let users =
         unsafe { OwnedFd::from_raw_fd(check(libc::ioctl(namespace("pid")?.as_raw_fd(), libc::NS_GET_USERNS))?) };
     let network = namespace("net")?;
-    // The helper shares this process's descriptors, and puts its socket in the place of this one.
-    let socket = OwnedFd::from(network.try_clone()?);
+    // The helper shares this process's descriptors, and puts its sockets in the places of these.
+    let sockets = addresses.iter().map(|_| Ok(network.try_clone()?.into())).collect::<io::Result<Vec<OwnedFd>>>()?;
 
     // SAFETY: the helper has its own copy of memory, makes only system calls, and never returns.
     let helper = unsafe {
@@ -207,16 +209,11 @@ pub fn outfit(pid: i32, limits: &[(libc::c_int, u64)], port: Option<u16>) -> io:
                         null_mut(),
                     ))?;
                 }
-                if port.is_some() {
+                if !addresses.is_empty() {
                     check(libc::setns(network.as_raw_fd(), libc::CLONE_NEWNET))?;
-                    let made = check(libc::socket(
-                        libc::AF_INET,
-                        libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK,
-                        0,
-                    ))?;
-                    let moved = check(libc::dup3(made, socket.as_raw_fd(), libc::O_CLOEXEC));
-                    libc::close(made);
-                    moved?;
+                }
+                for (number, (address, socket)) in (0..).zip(addresses.iter().zip(&sockets)) {
+                    bind_in_sandbox(socket.as_raw_fd(), *address, number)?;
                 }
                 io::Result::Ok(())
             };
@@ -232,12 +229,45 @@ pub fn outfit(pid: i32, limits: &[(libc::c_int, u64)], port: Option<u16>) -> io:
             other => return Err(io::Error::other(format!("the helper ended with {other:?}"))),
         }
     }
-    let Some(port) = port else { return Ok(None) };
-    // The namespace has only its loopback, which may not be up yet.
-    let (sin_family, sin_addr) = (libc::AF_INET as _, libc::in_addr { s_addr: libc::INADDR_ANY });
-    let address = libc::sockaddr_in { sin_family, sin_port: port.to_be(), sin_addr, sin_zero: [0; 8] };
-    // SAFETY: the length is that of the address.
-    check(unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as _) })?;
-    listen(&socket, Backlog::new(128)?)?;
-    Ok(Some(socket.into()))
+    sockets.into_iter().map(|socket| Ok(listen(&socket, Backlog::new(128)?).map(|()| socket.into())?)).collect()
+}
+
+/// Replaces the descriptor `place` with a bound socket, and gives the loopback its address. Does not allocate.
+///
+/// # Safety
+/// Only in a sandbox's network namespace, and with a `place` that the caller owns.
+unsafe fn bind_in_sandbox(place: RawFd, address: SocketAddr, number: u8) -> io::Result<()> {
+    let raw = SockAddr::from(address);
+    // SAFETY: each pointer is to a value of the type and length that the call expects, which outlives it.
+    unsafe {
+        let made =
+            check(libc::socket(raw.family().into(), libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK, 0))?;
+        let moved = check(libc::dup3(made, place, libc::O_CLOEXEC));
+        libc::close(made);
+        moved?;
+        // The loopback may not be up yet.
+        let on: libc::c_int = 1;
+        check(libc::setsockopt(place, libc::SOL_IP, libc::IP_FREEBIND, (&raw const on).cast(), size_of_val(&on) as _))?;
+        check(libc::bind(place, raw.as_ptr().cast(), raw.len()))?;
+        let added = match address.ip() {
+            own if own.is_loopback() => 0,
+            IpAddr::V4(_) => {
+                // Each further address needs a name of its own.
+                let mut request: libc::ifreq = std::mem::zeroed();
+                let name = [b'l', b'o', b':', b'a' + number / 16, b'a' + number % 16];
+                request.ifr_name[..name.len()].copy_from_slice(&name.map(|letter| letter as _));
+                request.ifr_ifru.ifru_addr = *raw.as_ptr().cast();
+                libc::ioctl(place, libc::SIOCSIFADDR as _, &raw const request)
+            }
+            IpAddr::V6(ip) => {
+                let ifr6_addr = libc::in6_addr { s6_addr: ip.octets() };
+                let request = libc::in6_ifreq { ifr6_addr, ifr6_prefixlen: 128, ifr6_ifindex: LOOPBACK_INDEX };
+                libc::ioctl(place, libc::SIOCSIFADDR as _, &raw const request)
+            }
+        };
+        // Another port of the same host has added it.
+        check(added)
+            .map(drop)
+            .or_else(|error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
+    }
 }

@@ -32,13 +32,13 @@ use tokio::{
 };
 
 use super::{
-    Mount, Network, PROXY_PORT, Plan,
+    Mount, Network, PROXY_ADDRESS, Plan,
     arguments::{self, Descriptors},
     bytes,
     cgroup::{Cgroup, Cgroups},
     cpu,
     kernel::{self, Descent, Init},
-    orphans, seccomp,
+    orphans, root, seccomp,
     watch::Watch,
 };
 
@@ -56,7 +56,7 @@ const NICENESS: i32 = 10;
 pub struct Sandbox {
     bwrap: PathBuf,
     mark: String,
-    layout: Vec<(&'static str, Option<PathBuf>)>,
+    layout: Vec<(PathBuf, Option<PathBuf>)>,
     filters: Vec<Vec<u8>>,
     /// The user that sandboxes run as, when this process is root.
     pub(super) other_user: Option<u32>,
@@ -69,8 +69,8 @@ pub struct Running {
     bwrap: Child,
     pub watch: Watch,
     cgroup: Option<Cgroup>,
-    /// For [`Network::Proxied`].
-    pub proxy: Option<TcpListener>,
+    /// For [`Network::Proxied`]: the proxy's, and then one for each door.
+    pub listeners: Vec<TcpListener>,
 }
 
 pub fn find_bwrap() -> Option<PathBuf> {
@@ -120,10 +120,12 @@ impl Sandbox {
 
     pub async fn start(&self, mut plan: Plan) -> anyhow::Result<Running> {
         let (mut plan, watch) = spawn_blocking(move || {
+            root::make_mount_points(&plan)?;
+            root::list_layered(&mut plan)?;
             let watch = Watch::prepare(&mut plan);
-            (plan, watch)
+            anyhow::Ok((plan, watch))
         })
-        .await?;
+        .await??;
         let descent = self.reach_sources(&mut plan)?;
         let (info, info_writer) = io::pipe()?;
         // Open for both reading and writing, it never ends: if this process dies, the command is never started.
@@ -136,13 +138,13 @@ impl Sandbox {
         })?;
 
         let outfitted = timeout(SETUP_WAIT, self.outfit(&plan, info.into(), watch.largest_file())).await;
-        let (init, cgroup, proxy) = match outfitted.context("bwrap did not start in time").flatten() {
+        let (init, cgroup, listeners) = match outfitted.context("bwrap did not start in time").flatten() {
             Ok(outfitted) => outfitted,
             // If bwrap gave up, it knows the cause better.
             Err(error) => return Err(complaint(&mut bwrap).await.map_or(error, anyhow::Error::msg)),
         };
         gate.write_all(b"\n")?;
-        Ok(Running { watch: watch.of(init.pid), init, bwrap, cgroup, proxy })
+        Ok(Running { watch: watch.of(init.pid), init, bwrap, cgroup, listeners })
     }
 
     /// Moves a sandbox to a tenant's share of the processor.
@@ -161,7 +163,11 @@ impl Sandbox {
             {
                 hand_over(source, uid, uid)?;
             }
-            let (Mount::ReadOnly { source, .. } | Mount::Writable { source, .. }) = mount else { continue };
+            let (Mount::ReadOnly { source, .. } | Mount::Writable { source, .. } | Mount::Layered { source, .. }) =
+                mount
+            else {
+                continue;
+            };
             source.metadata().with_context(|| format!("cannot mount {}", source.display()))?;
             if let Some(descent) = &mut descent {
                 *source = descent.stage(source)?;
@@ -217,7 +223,7 @@ impl Sandbox {
         plan: &Plan,
         info: OwnedFd,
         largest_file: u64,
-    ) -> anyhow::Result<(Init, Option<Cgroup>, Option<TcpListener>)> {
+    ) -> anyhow::Result<(Init, Option<Cgroup>, Vec<TcpListener>)> {
         let mut report = Vec::new();
         BufReader::new(pipe::Receiver::from_owned_fd(info)?).read_until(b'}', &mut report).await?;
         let pid =
@@ -234,11 +240,12 @@ impl Sandbox {
             (libc::RLIMIT_NOFILE as _, OPEN_FILES),
             (libc::RLIMIT_CORE as _, 0),
         ];
-        let port = (plan.network == Network::Proxied).then_some(PROXY_PORT);
-        let proxy = spawn_blocking(move || kernel::outfit(pid, &limits, port))
+        let proxy = (plan.network == Network::Proxied).then_some(PROXY_ADDRESS);
+        let addresses: Vec<_> = proxy.into_iter().chain(plan.doors.iter().map(|door| door.address)).collect();
+        let listeners = spawn_blocking(move || kernel::outfit(pid, &limits, &addresses))
             .await?
-            .context("cannot set the sandbox's limits")?;
-        Ok((init, cgroup, proxy.map(TcpListener::from_std).transpose()?))
+            .context("cannot set the sandbox's limits and addresses")?;
+        Ok((init, cgroup, listeners.into_iter().map(TcpListener::from_std).collect::<io::Result<_>>()?))
     }
 }
 
@@ -303,4 +310,31 @@ async fn spawn(mut command: Command, inherited: Vec<OwnedFd>) -> io::Result<Chil
         let _ = done.send(child);
     }));
     spawned.await.map_err(io::Error::other)?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sandbox::{DEFAULT_CHILD_UID, Door};
+
+    /// The addresses exist only in the sandbox's own network, and the test itself answers at them.
+    #[tokio::test]
+    async fn a_door_opens_at_any_address_and_port() {
+        let doors = [("db.test", "198.18.0.1:25"), ("192.0.2.7", "192.0.2.7:5432"), ("2001:db8::7", "[2001:db8::7]:1")];
+        let has_ipv6 = Path::new("/proc/net/if_inet6").exists();
+        let doors = doors.map(|(host, address)| Door { host: host.into(), address: address.parse().unwrap() });
+        let doors: Vec<_> = doors.into_iter().filter(|door| has_ipv6 || door.address.is_ipv4()).collect();
+        let greet = |door: &Door| format!("printf {0} > /dev/tcp/{0}/{1}", door.host, door.address.port());
+        let script = doors.iter().map(greet).collect::<Vec<_>>().join(" && ");
+        let command = vec!["bash".into(), "-c".into(), script];
+        let plan = Plan { command, network: Network::Proxied, doors: doors.clone(), ..Plan::default() };
+        let mut running = Sandbox::new(DEFAULT_CHILD_UID).unwrap().start(plan).await.unwrap();
+        assert!(running.wait().await.unwrap().success(), "{:?}", complaint(&mut running.bwrap).await);
+        for (door, listener) in doors.iter().zip(&running.listeners[1..]) {
+            let mut said = String::new();
+            listener.accept().await.unwrap().0.read_to_string(&mut said).await.unwrap();
+            assert_eq!(said, door.host);
+        }
+        running.end().await;
+    }
 }
