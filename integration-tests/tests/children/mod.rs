@@ -3,6 +3,7 @@
 mod cwd;
 mod egress;
 mod leaks;
+mod programs;
 mod quotes;
 mod remote;
 mod root;

@@ -26,6 +26,7 @@ use crate::{
     egress::{self, Proxy},
     files::Files,
     folders::{self, FolderName, Held},
+    java,
     logs::{Journal, Logs},
     mcp::{Connection, Era, Fault, Outgoing, stdio},
     once::Runner,
@@ -203,6 +204,7 @@ impl Launcher {
             plan.files.push(egress::NODE_PRELOAD);
             egress::announce(rules, &mut plan.env);
         }
+        java::announce(process, &mut plan);
         // A start that is dropped halfway would leave a process that waits for ever and that nothing can name.
         let starter = sandbox.clone();
         let mut running = tokio::spawn(async move { starter.start(plan).await }).await??;

@@ -11,6 +11,7 @@ mod egress;
 mod files;
 mod folders;
 mod grpc;
+mod java;
 mod launch;
 mod logs;
 mod mcp;
