@@ -55,18 +55,19 @@ const MAX_LEVELS: usize = 15;
 
 /// Rewrites a tool's input schema for a vendor. Any value is accepted, and the work and the output are bounded.
 pub fn convert(schema: &Value, dialect: Dialect) -> Converted {
-    if let Ok(written) = Writer::run(schema, Rules::strict(dialect), MAX_LEVELS)
-        && written.complete
-        && rules::within_limits(dialect, &written.schema, written.levels)
-    {
-        return Converted { schema: written.schema.to_string(), strict: true, plans: written.plans };
-    }
+    let (strict, loose) = (Rules::strict(dialect), Rules::loose(dialect));
+    let whole = match Writer::run(schema, strict, MAX_LEVELS).ok() {
+        Some(written) if written.complete && rules::within_limits(dialect, &written.schema, written.levels) => {
+            return Converted { schema: written.schema.to_string(), strict: true, plans: written.plans };
+        }
+        written if loose == strict => written,
+        _ => Writer::run(schema, loose, MAX_LEVELS).ok(),
+    };
     // A schema that is too large loses its deeper levels first. With no levels, the arguments are a free-form object.
-    let rules = Rules::loose(dialect);
-    let attempts = [(schema, MAX_LEVELS), (schema, 4), (schema, 2), (schema, 1)];
     let free_form = json!({"additionalProperties": true});
-    let (schema, plans) = (attempts.into_iter().chain([(&free_form, 1)]))
-        .find_map(|(schema, levels)| Writer::run(schema, rules, levels).ok())
+    let smaller = [(schema, 4), (schema, 2), (schema, 1), (&free_form, 1)];
+    let (schema, plans) = whole
+        .or_else(|| smaller.into_iter().find_map(|(schema, levels)| Writer::run(schema, loose, levels).ok()))
         .map(|written| (written.schema.to_string(), written.plans))
         .expect("the free-form schema is within the budget");
     Converted { schema, strict: false, plans }

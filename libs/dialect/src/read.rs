@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
 pub type Keywords = Map<String, Value>;
@@ -135,7 +136,7 @@ impl<'a> Reader<'a> {
             return self.named.get(&format!("#{fragment}")).copied();
         }
         let document = if base.is_empty() { self.root } else { self.named.get(base)? };
-        document.pointer(&percent_decoded(fragment)?)
+        document.pointer(&percent_decode_str(fragment).decode_utf8().ok()?)
     }
 }
 
@@ -150,15 +151,4 @@ pub fn accepts_all(schema: &Value) -> bool {
 /// A union such as "`id` or `name` is required" is said in words, which is shorter than a copy of the object for each.
 pub fn only_requires(members: &[Value]) -> bool {
     members.iter().all(|member| member.as_object().is_some_and(|only| only.len() == 1 && only.contains_key("required")))
-}
-
-fn percent_decoded(text: &str) -> Option<String> {
-    let mut pieces = text.split('%');
-    let mut bytes = pieces.next()?.as_bytes().to_vec();
-    for piece in pieces {
-        let (hex, rest) = piece.split_at_checked(2)?;
-        bytes.push(u8::from_str_radix(hex, 16).ok()?);
-        bytes.extend(rest.bytes());
-    }
-    String::from_utf8(bytes).ok()
 }

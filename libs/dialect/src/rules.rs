@@ -10,7 +10,7 @@ const OPENAI_FORMATS: [&str; 9] =
     ["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"];
 const MAX_NAME: usize = 64;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Rules {
     /// Whose subset of JSON Schema is kept to. `None` is all of draft 2020-12.
     pub subset: Option<Dialect>,
