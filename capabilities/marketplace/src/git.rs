@@ -66,10 +66,10 @@ impl Checkout {
     }
 
     pub fn skills(&self) -> anyhow::Result<Vec<Listed>> {
-        let folders = capmesh_skills::find(&self.dir)?;
+        let folders = capmesh_skills::find(&self.dir, false)?;
         ensure!(folders.len() <= MAX_SKILLS, "it is over the limit of {MAX_SKILLS} skills");
         let list = |folder: PathBuf| Listed {
-            card: Card::of_folder(&self.dir.join(&folder), &folder),
+            card: Card::of_folder(&self.dir.join(&folder), &folder, self.name_of(&folder)),
             source: Source {
                 repository: self.repository.clone(),
                 path: folder.display().to_string(),
@@ -93,7 +93,14 @@ impl Checkout {
         let paths: Vec<_> = found.iter().map(|listed| listed.source.path.as_str()).collect();
         ensure!(paths.len() < 2, "several skills are called `{name}`; name one by its path: {}", paths.join(", "));
         let Some(Listed { source, .. }) = found.pop() else { return Ok(None) };
-        Ok(Some((Skill::read(&self.dir.join(&source.path), Path::new(&source.path))?, source)))
+        let folder = Path::new(&source.path);
+        Ok(Some((Skill::read(&self.dir.join(folder), folder, self.name_of(folder))?, source)))
+    }
+
+    /// The top folder has the name that a clone would get.
+    fn name_of<'a>(&'a self, folder: &'a Path) -> &'a str {
+        let clone = self.repository.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/');
+        folder.file_name().or(Path::new(clone).file_name()).and_then(|name| name.to_str()).unwrap_or_default()
     }
 
     /// No setting of the user's or the system's applies, so a checkout runs no hook and no filter.

@@ -100,7 +100,9 @@ async fn install(call: Call, Install { name, repository, commit, replace }: Inst
             call.unless_cancelled(async { fetch(&repository, commit.as_deref()).await.map_err(failed) }).await?;
         let invalid = |error: anyhow::Error| Error::invalid_args(format!("{error:#}"));
         if let Some((skill, source)) = checkout.skill(&name).map_err(invalid)? {
-            let arguments = json!({"archive": skill.pack().map_err(invalid)?, "replace": replace, "source": source});
+            let archive = skill.pack().map_err(invalid)?;
+            let arguments =
+                json!({"archive": archive, "folder": skill.card.name, "replace": replace, "source": source});
             return call.host().invoke("skills/skills_add", arguments).await?.data();
         }
     }

@@ -1,11 +1,17 @@
 //! `SKILL.md`: YAML front matter, then instructions.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, anyhow, ensure};
 use capmesh_manifest::{Document, Field};
 
 pub const SKILL_FILE: &str = "SKILL.md";
+/// Agents on file systems that ignore case find these too.
+pub(crate) const SKILL_FILES: [&str; 3] = [SKILL_FILE, "skill.md", "Skill.md"];
 const MAX_BYTES: usize = 512 << 10;
 const MAX_NAME_CHARS: usize = 64;
 /// Room for the specification's 1024 characters in any script. Some published skills have more.
@@ -30,18 +36,23 @@ pub(crate) fn text(bytes: &[u8]) -> Option<String> {
     (!malformed && !text.contains('\0')).then(|| text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
+/// The folder's `SKILL.md`.
+pub(crate) fn file_in(dir: &Path) -> Option<PathBuf> {
+    SKILL_FILES.iter().map(|name| dir.join(name)).find(|path| path.is_file())
+}
+
 impl Card {
-    /// Reads the card of a skill's folder. Errors call that folder `shown`.
-    pub fn of_folder(dir: &Path, shown: &Path) -> anyhow::Result<Self> {
-        let (path, file) = (dir.join(SKILL_FILE), shown.join(SKILL_FILE).display().to_string());
+    /// Reads the card of a skill's folder, whose name is `folder`. Errors call that folder `shown`.
+    pub fn of_folder(dir: &Path, shown: &Path, folder: &str) -> anyhow::Result<Self> {
+        let (path, file) = (file_in(dir).unwrap_or(dir.join(SKILL_FILE)), shown.join(SKILL_FILE).display().to_string());
         let mut bytes = Vec::new();
         let read = File::open(path).and_then(|opened| opened.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
         read.with_context(|| format!("cannot read {file}"))?;
-        Self::parse(&file, &bytes)
+        Self::parse(&file, &bytes, folder)
     }
 
     /// Keys that capmesh has no use for are ignored, since each agent adds its own.
-    pub fn parse(file: &str, bytes: &[u8]) -> anyhow::Result<Self> {
+    pub fn parse(file: &str, bytes: &[u8], folder: &str) -> anyhow::Result<Self> {
         ensure!(bytes.len() <= MAX_BYTES, "{file}: the file is over the limit of {} KiB", MAX_BYTES >> 10);
         let text = text(bytes).with_context(|| format!("{file}: this is not UTF-8 text; save the file as UTF-8"))?;
         let lines: Vec<_> = text.lines().collect();
@@ -62,7 +73,7 @@ impl Card {
             .or_else(|first| parse(Vec::from_iter(entries.map(readable)).join("\n")).map_err(|_| first))
             .map_err(|finding| anyhow!(finding.render(file)))?;
         let root = document.root();
-        let (name, description) = (name(&root.get("name")), description(&root.get("description")));
+        let (name, description) = (name(&root.get("name"), folder), description(&root.get("description")));
         let allowed_tools = allowed_tools(&root.get("allowed-tools"));
         let findings: Vec<_> = document.take_findings().iter().map(|finding| finding.render(file)).collect();
         ensure!(findings.is_empty(), "{}", findings.join("\n"));
@@ -81,15 +92,21 @@ fn readable(entry: &[&str]) -> String {
     }
 }
 
-/// A title such as `Box Helper` gives `box-helper`.
-fn name(field: &Field) -> String {
-    let Some(title) = field.required_text("the skill's name, such as `name: pdf-forms`") else { return String::new() };
-    let words = title.split(|each: char| !each.is_alphanumeric()).filter(|word| !word.is_empty());
-    let name = Vec::from_iter(words).join("-").to_lowercase();
-    if !(1..=MAX_NAME_CHARS).contains(&name.len()) || !name.is_ascii() {
-        field.error(format!("must be at most {MAX_NAME_CHARS} of a-z and 0-9, with single hyphens between words"));
-    }
-    name
+/// A title such as `Box Helper` gives `box-helper`. Without a title that gives one, the skill goes by its folder.
+fn name(field: &Field, folder: &str) -> String {
+    let plain = |title: &str| {
+        let words = title.split(|each: char| !each.is_alphanumeric()).filter(|word| !word.is_empty());
+        let name = Vec::from_iter(words).join("-").to_lowercase();
+        Some(name).filter(|name| (1..=MAX_NAME_CHARS).contains(&name.len()) && name.is_ascii())
+    };
+    let title = if field.is_list() || field.is_mapping() { None } else { field.text() };
+    title.and_then(plain).or_else(|| plain(folder)).unwrap_or_else(|| {
+        field.error(match title {
+            Some(_) => format!("must be at most {MAX_NAME_CHARS} of a-z and 0-9, with single hyphens between words"),
+            None => "is missing; write the skill's name, such as `name: pdf-forms`".into(),
+        });
+        String::new()
+    })
 }
 
 fn description(field: &Field) -> String {
@@ -136,25 +153,33 @@ mod tests {
 
     #[test]
     fn a_file_reads_the_same_however_it_was_saved() {
-        let clean = Card::parse("f", CLEAN.as_bytes()).unwrap();
+        let clean = Card::parse("f", CLEAN.as_bytes(), "").unwrap();
         assert_eq!((&*clean.name, &*clean.description, &*clean.text), ("a-1", "Größe counts.", CLEAN));
         assert_eq!(clean.allowed_tools, ["Bash", "x", "y"]);
         let utf16 = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         for bytes in [format!("\u{feff}\n{CLEAN}").into_bytes(), CLEAN.replace('\n', "\r\n").into_bytes(), utf16] {
-            assert_eq!(Card::parse("f", &bytes).unwrap(), clean);
+            assert_eq!(Card::parse("f", &bytes, "").unwrap(), clean);
         }
     }
 
     #[test]
     fn front_matter_that_agents_take_is_read() {
         let valid = "---\nname: &s a\ndescription: *s\nallowed-tools: [\n  x\n]\n---";
-        assert_eq!(Card::parse("f", valid.as_bytes()).unwrap().description, "a");
+        assert_eq!(Card::parse("f", valid.as_bytes(), "").unwrap().description, "a");
         let text = "---\nname: Box_Helper 2\nargument-hint: [a] [b]\ndescription: Use when: asked,\n  or: \"told\".\nallowed-tools:\n- x\n---";
-        let Card { name, description, allowed_tools, .. } = Card::parse("f", text.as_bytes()).unwrap();
+        let Card { name, description, allowed_tools, .. } = Card::parse("f", text.as_bytes(), "").unwrap();
         assert_eq!(
             (&*name, &*description, &*allowed_tools[0]),
             ("box-helper-2", "Use when: asked, or: \"told\".", "x")
         );
+    }
+
+    #[test]
+    fn a_skill_without_a_usable_name_goes_by_its_folder() {
+        for name in ["", "name:\n", "name: 翻译\n", "name: [TODO]\n", &format!("name: {}\n", "a".repeat(65))] {
+            let text = format!("---\n{name}description: b\n---");
+            assert_eq!(Card::parse("f", text.as_bytes(), "My_Tool").unwrap().name, "my-tool", "{name}");
+        }
     }
 
     #[test]
@@ -165,7 +190,7 @@ mod tests {
             ("---\nname: a\n---", "description: is missing"),
             ("---\ndescription: b\nname: Größe\n---", "f:3: error: name: must be"),
         ] {
-            let said = Card::parse("f", text.as_bytes()).unwrap_err().to_string();
+            let said = Card::parse("f", text.as_bytes(), "").unwrap_err().to_string();
             assert!(said.contains(cause), "{said}");
         }
     }

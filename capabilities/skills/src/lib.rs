@@ -4,6 +4,7 @@
 mod card;
 mod manage;
 mod run;
+mod script;
 mod skill;
 
 use capmesh_sdk::{Call, Code, Error, Result, Server, Tool};
@@ -20,8 +21,9 @@ pub const MANIFEST: &str = include_str!("../manifest.yaml");
 const INSTRUCTIONS: &str = "A skill holds instructions for one kind of task. When a task fits a skill's description, \
     read the skill with skill_use first, and follow it. Your skills, if you have any:";
 const USE: &str = "Read a skill's instructions and the names of its files, or one of those files.";
-const RUN: &str =
-    "Run one of a skill's scripts once. It has no network, and can write only to /tmp, which is not kept.";
+const RUN: &str = "Run one of a skill's scripts once, without network, in a copy of the skill's folder. The result \
+    shows the files that it wrote there, which are not kept. Paths in `args` below /files are the conversation's files: \
+    read uploads from there, and write there what the user or a later run needs.";
 const MAX_FILE_BYTES: usize = 1 << 20;
 
 /// Each reader holds a whole skill in memory.
@@ -76,5 +78,5 @@ async fn load(call: &Call, name: &str) -> Result<Skill> {
         Code::NotFound => Error::not_found(format!("there is no skill `{name}`")),
         _ => error.into(),
     })?;
-    Skill::unpack(&item.content).map_err(|error| Error::failed("internal", format!("{error:#}")))
+    Skill::unpack(&item.content, name).map_err(|error| Error::failed("internal", format!("{error:#}")))
 }

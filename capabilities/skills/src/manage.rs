@@ -28,6 +28,10 @@ struct Meta {
 pub struct Add {
     /// A tar.gz in base64, with SKILL.md at its top.
     archive: String,
+    /// Its name, if SKILL.md gives none.
+    #[serde(default)]
+    #[schemars(length(max = 255))]
+    folder: String,
     /// Replace another skill of the same name. Its grants stay.
     #[serde(default)]
     replace: bool,
@@ -40,9 +44,9 @@ pub struct Remove {
     name: String,
 }
 
-pub async fn add(call: Call, Add { archive, replace, source }: Add) -> Result<Value> {
+pub async fn add(call: Call, Add { archive, folder, replace, source }: Add) -> Result<Value> {
     let invalid = |error: anyhow::Error| Error::invalid_args(format!("{error:#}"));
-    let skill = Skill::unpack(&archive).map_err(invalid)?;
+    let skill = Skill::unpack(&archive, &folder).map_err(invalid)?;
     let (content, card) = (skill.pack().map_err(invalid)?, skill.card);
     let mut row = row(&call, &card.name, &card.description, &card.allowed_tools, source.as_ref()).await?;
     let meta = Meta { allowed_tools: card.allowed_tools, source };

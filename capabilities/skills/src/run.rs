@@ -1,15 +1,28 @@
 //! `skill_run_script`.
 
+use std::collections::BTreeMap;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
+use capmesh_manifest::FILES_PATH;
 use capmesh_sdk::{Call, Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio::sync::Semaphore;
 
-use crate::{Skill, card, load, turn};
+use crate::{
+    load,
+    script::{self, FALLBACK_PROGRAMS, ROOT},
+    skill::File,
+    turn,
+};
 
 const MEMORY_MB: u64 = 256;
+/// A folder of their own, so that none of them takes the place of a module that a script imports.
+const INPUTS: &str = "inputs";
+const MAX_INPUTS: usize = 100;
+/// Of `stdin` and `inputs` together.
+const MAX_INPUT_BYTES: usize = 1 << 20;
 
 /// Calls that hold a skill and have no room for it yet.
 static LOADING: Semaphore = Semaphore::const_new(2);
@@ -21,11 +34,16 @@ pub struct Run {
     /// The skill's name.
     #[schemars(length(min = 1, max = 64))]
     name: String,
-    /// The script's path in the skill, such as scripts/convert.py.
+    /// The script's path in the skill, such as scripts/convert.py, or a Python module, such as scripts.convert.
     #[schemars(length(min = 1, max = 512))]
     script: String,
-    /// The script gets this as JSON in the variable ARGS. A list is also its command line.
+    /// A list is the script's command line, such as ["--format", "json", "/files/a.csv"]. A list or an object is also
+    /// JSON in the variable ARGS.
     args: Option<Arguments>,
+    /// Its standard input.
+    stdin: Option<String>,
+    /// Text files for this run, by name. The script finds `a.json` as inputs/a.json.
+    inputs: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -35,11 +53,25 @@ enum Arguments {
     Listed(Vec<Value>),
 }
 
-pub async fn run(call: Call, Run { name, script, args }: Run) -> Result<Value> {
+pub async fn run(call: Call, Run { name, script, args, stdin, inputs }: Run) -> Result<Value> {
+    let (stdin, inputs) = (stdin.unwrap_or_default(), inputs.unwrap_or_default());
+    let input_bytes = stdin.len() + inputs.iter().map(|(name, text)| name.len() + text.len()).sum::<usize>();
+    if input_bytes > MAX_INPUT_BYTES || inputs.len() > MAX_INPUTS {
+        let limit = format!("{} MiB in {MAX_INPUTS} files", MAX_INPUT_BYTES >> 20);
+        return Err(Error::invalid_args(format!("`stdin` and `inputs` are over the limit of {limit}")));
+    }
     let loading = turn(&call, &LOADING, 1).await?;
     let mut skill = load(&call, &name).await?;
-    let mut command = command(&mut skill, script.trim_start_matches("./"))?;
-    let bytes: usize = skill.files.values().map(|file| file.bytes.len()).sum();
+    script::prepare(&mut skill);
+    let mut command = script::command(&skill, script.trim())?;
+    for (name, text) in inputs {
+        let path = format!("{INPUTS}/{}", name.strip_prefix(&format!("{INPUTS}/")).unwrap_or(&name));
+        if skill.files.insert(path.clone(), File { bytes: text.into(), executable: false }).is_some() {
+            return Err(Error::invalid_args(format!("there is a file `{path:.200}` already")));
+        }
+    }
+    // JSON writes a byte of `stdin` as up to six.
+    let bytes = 6 * stdin.len() + skill.files.values().map(|file| file.bytes.len()).sum::<usize>();
     let _room = turn(&call, &ROOM, 1 + (bytes >> 20) as u32).await?;
     drop(loading);
     let args = args.map_or(json!({}), |args| json!(args));
@@ -52,39 +84,36 @@ pub async fn run(call: Call, Run { name, script, args }: Run) -> Result<Value> {
     drop(skill);
     let job = json!({
         "command": command,
-        "env": {"ARGS": args.to_string()},
+        "env": environment(&args),
         "files": files,
+        "stdin": stdin,
+        "writable": true,
+        "conversation_files": names_files(&args),
         "timeout_s": call.host().setting::<u64>("script_timeout_s").await?,
         "memory_mb": MEMORY_MB,
     });
     Ok(call.host().op("sandbox.run", job).await?)
 }
 
-/// Also readies the script, which a shell cannot read as Windows saves it.
-fn command(skill: &mut Skill, script: &str) -> Result<Vec<String>> {
-    let paths = [script.to_owned(), format!("scripts/{script}")];
-    let Some((path, file)) = skill.files.iter_mut().find(|(path, _)| paths.contains(path)) else {
-        let scripts: Vec<_> = skill.files.keys().filter(|path| interpreter(path).is_some()).take(20).collect();
-        let name = &skill.card.name;
-        return Err(Error::not_found(format!("`{name}` has no script `{script}`; it has {}", json!(scripts))));
-    };
-    let (interpreter, text) = (interpreter(path), card::text(&file.bytes));
-    if interpreter.is_none() && !text.as_ref().is_some_and(|text| text.starts_with("#!")) {
-        return Err(Error::invalid_args(format!("`{path}` is not a Python, Bash or JavaScript script")));
-    }
-    if let Some(text) = text {
-        (file.bytes, file.executable) = (text.into(), true);
-    }
-    let program = interpreter.into_iter().flat_map(|words| words.split(' ')).map(str::to_owned);
-    Ok(program.chain([format!("/plugin/{path}")]).collect())
+fn environment(args: &Value) -> Value {
+    json!({
+        "ARGS": args.to_string(),
+        "PATH": format!("/usr/local/bin:/usr/bin:/bin:{ROOT}/{FALLBACK_PROGRAMS}"),
+        "SKILL_DIR": ROOT,
+        "CLAUDE_SKILL_DIR": ROOT,
+        "PYTHONPATH": ROOT,
+        "PYTHONDONTWRITEBYTECODE": "1",
+        // So that a script which is stopped keeps what it has printed.
+        "PYTHONUNBUFFERED": "1",
+    })
 }
 
-/// Python writes unbuffered, so that a script which is stopped keeps what it has printed.
-fn interpreter(path: &str) -> Option<&'static str> {
-    match path.rsplit_once('.')?.1 {
-        "py" => Some("python3 -u"),
-        "sh" | "bash" => Some("bash"),
-        "js" | "mjs" | "cjs" => Some("node"),
-        _ => None,
+/// Only a run that names the conversation's folder gets it, and waits for it to be copied.
+fn names_files(args: &Value) -> bool {
+    match args {
+        Value::String(text) => text.split(['=', ',']).any(|path| std::path::Path::new(path).starts_with(FILES_PATH)),
+        Value::Array(items) => items.iter().any(names_files),
+        Value::Object(fields) => fields.values().any(names_files),
+        _ => false,
     }
 }

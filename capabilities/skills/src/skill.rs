@@ -13,7 +13,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use walkdir::WalkDir;
 
-use crate::{Card, SKILL_FILE};
+use crate::{
+    Card, SKILL_FILE,
+    card::{SKILL_FILES, file_in},
+};
 
 const MAX_FILES: usize = 1000;
 const MAX_BYTES: usize = 8 << 20;
@@ -61,10 +64,13 @@ impl Files {
         Ok(())
     }
 
-    fn into_skill(self, shown: &Path) -> anyhow::Result<Skill> {
+    fn into_skill(mut self, shown: &Path, folder: &str) -> anyhow::Result<Skill> {
         let file = shown.join(SKILL_FILE).display().to_string();
-        let bytes = &self.files.get(SKILL_FILE).with_context(|| format!("{file} is missing"))?.bytes;
-        Ok(Skill { card: Card::parse(&file, bytes)?, files: self.files })
+        let found = SKILL_FILES.iter().find_map(|name| self.files.remove(*name));
+        let found = found.with_context(|| format!("{file} is missing"))?;
+        let card = Card::parse(&file, &found.bytes, folder)?;
+        self.files.insert(SKILL_FILE.into(), found);
+        Ok(Skill { card, files: self.files })
     }
 }
 
@@ -74,8 +80,8 @@ fn is_left_out(name: &str) -> bool {
 }
 
 impl Skill {
-    /// Errors call the folder `shown`. A link counts as its file, which must be in the folder too.
-    pub fn read(dir: &Path, shown: &Path) -> anyhow::Result<Self> {
+    /// `folder` is its name, and errors call it `shown`. A link counts as its file, which must be in the folder too.
+    pub fn read(dir: &Path, shown: &Path, folder: &str) -> anyhow::Result<Self> {
         let root = dir.canonicalize().with_context(|| format!("cannot read {}", shown.display()))?;
         let mut files = Files::default();
         let walk = WalkDir::new(&root).min_depth(1).into_iter();
@@ -91,11 +97,11 @@ impl Skill {
                 add().with_context(|| shown.join(path).display().to_string())?;
             }
         }
-        files.into_skill(shown)
+        files.into_skill(shown, folder)
     }
 
-    /// Reads a tar.gz in base64, with `SKILL.md` at its top.
-    pub fn unpack(archive: &str) -> anyhow::Result<Self> {
+    /// Reads a tar.gz in base64, with `SKILL.md` at its top. `folder` names a skill that does not name itself.
+    pub fn unpack(archive: &str, folder: &str) -> anyhow::Result<Self> {
         const BROKEN: &str = "the archive is not a whole tar.gz";
         let bytes = BASE64_STANDARD.decode(archive).context("the archive is not base64")?;
         // Headers, and files that are left out, count too.
@@ -113,7 +119,7 @@ impl Skill {
         let mut rest = archive.into_inner();
         std::io::copy(&mut rest, &mut std::io::sink()).context(BROKEN)?;
         ensure!(rest.limit() > 0, "the skill is over the limit of {} MiB", MAX_BYTES >> 20);
-        files.into_skill(Path::new(""))
+        files.into_skill(Path::new(""), folder)
     }
 
     /// The same files always give the same text.
@@ -131,19 +137,39 @@ impl Skill {
     }
 }
 
-/// The folders at or below `root` that hold a skill, relative to it. A skill's own folders are not searched.
-pub fn find(root: &Path) -> anyhow::Result<Vec<PathBuf>> {
+/// The folders at or below `root` that hold a skill or cannot be read, relative to it. A skill's own folders are not
+/// searched. A link to a skill counts only with `outside`, and if it leads out of `root`: others repeat a skill.
+pub fn find(root: &Path, outside: bool) -> anyhow::Result<Vec<PathBuf>> {
+    let real_root = root.canonicalize()?;
     let (mut found, mut walk) = (Vec::new(), WalkDir::new(root).sort_by_file_name().into_iter());
     while let Some(entry) = walk.next() {
-        let entry = entry?;
-        if !entry.file_type().is_dir() && entry.depth() > 0 {
+        let entry = match entry {
+            Ok(entry) => entry,
+            Err(error) => {
+                found.push(error.path().context("a folder cannot be listed")?.strip_prefix(root)?.to_owned());
+                continue;
+            }
+        };
+        let (path, is_top) = (entry.path(), entry.depth() == 0);
+        let is_inside = |path: &Path| path.canonicalize().is_ok_and(|real| real.starts_with(&real_root));
+        let is_entered = is_top || entry.file_type().is_dir();
+        let leads_out = outside && entry.path_is_symlink() && !is_inside(path);
+        if !is_entered && !leads_out {
             continue;
         }
-        let is_skill = entry.path().join(SKILL_FILE).is_file();
-        if is_skill {
-            found.push(entry.path().strip_prefix(root)?.to_owned());
+        let card = file_in(path);
+        // Repositories link one skill's card into a folder for each agent.
+        let is_copy = |card: &PathBuf| {
+            !is_top
+                && card.is_symlink()
+                && is_inside(card)
+                && card.canonicalize().is_ok_and(|it| it.ends_with(SKILL_FILE))
+        };
+        if card.as_ref().is_some_and(|card| !is_copy(card)) {
+            found.push(path.strip_prefix(root)?.to_owned());
         }
-        if is_skill || entry.depth() > 0 && [".git", "node_modules"].iter().any(|name| entry.file_name() == *name) {
+        let is_foreign = !is_top && [".git", "node_modules"].iter().any(|name| entry.file_name() == *name);
+        if is_entered && (card.is_some() || is_foreign) {
             walk.skip_current_dir();
         }
     }

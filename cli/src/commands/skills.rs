@@ -124,7 +124,8 @@ impl Add {
     async fn calls(&self, unreadable: &mut usize) -> anyhow::Result<Vec<ToolCall>> {
         let Self { skill: name, from, commit, replace } = self;
         let add = |skill: &Skill, source: Option<Source>| {
-            let arguments = json!({"archive": skill.pack()?, "replace": replace, "source": source});
+            let arguments =
+                json!({"archive": skill.pack()?, "folder": skill.card.name, "replace": replace, "source": source});
             anyhow::Ok(("skills", "skills.add", arguments))
         };
         let local = from.as_deref().map(|from| Path::new(from.strip_prefix("file://").unwrap_or(from)));
@@ -160,11 +161,13 @@ impl Add {
 
 fn read_all(given: &Path) -> anyhow::Result<Vec<anyhow::Result<Skill>>> {
     let root = if given.ends_with(SKILL_FILE) { Path::new(".").join(given.with_file_name("")) } else { given.into() };
-    let folders = capmesh_skills::find(&root).with_context(|| format!("cannot read {}", root.display()))?;
+    let folders = capmesh_skills::find(&root, true).with_context(|| format!("cannot read {}", root.display()))?;
     ensure!(!folders.is_empty(), "there is no {SKILL_FILE} in or below {}", root.display());
     let mut seen = HashMap::<String, PathBuf>::new();
     let read = |dir: PathBuf| {
-        let skill = Skill::read(&dir, &dir)?;
+        // The path may end in `.` or `..`.
+        let named = if dir.file_name().is_some() { dir.clone() } else { dir.canonicalize()? };
+        let skill = Skill::read(&dir, &dir, &named.file_name().unwrap_or_default().to_string_lossy())?;
         let first = seen.entry(skill.card.name.clone()).or_insert_with(|| dir.clone());
         ensure!(*first == dir, "{} is left out, since {} is `{}` too", dir.display(), first.display(), skill.card.name);
         Ok(skill)

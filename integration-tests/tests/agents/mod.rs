@@ -1,7 +1,7 @@
 //! What makes a session fit for a model: its options, search, files and background calls.
 
 mod background;
-mod files;
+pub mod files;
 mod options;
 mod results;
 mod search;

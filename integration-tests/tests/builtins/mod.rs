@@ -3,5 +3,6 @@
 mod booking;
 mod job_loop;
 mod others;
+mod skill_scripts;
 mod skills;
 mod tenant_user;

@@ -134,10 +134,12 @@ async fn a_script_runs_alone_without_network_and_stops_at_its_limits() {
     let refused = python(&format!("socket.create_connection(('127.0.0.1', {port}))")).await;
     assert!(refused["stderr"].as_str().unwrap().contains("ConnectionRefusedError"), "{refused}");
     assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
-    let look = "print([name for _, name in socket.if_nameindex()], sorted(os.environ), os.listdir('/tmp'), \
-                os.path.exists('/run/capmesh'), os.access('.', os.W_OK)); open('/tmp/left', 'w')";
+    let look = "print([name for _, name in socket.if_nameindex()], *sorted(os.environ), os.listdir('/tmp'), \
+                os.path.exists('/run/capmesh'), os.access('/usr', os.W_OK)); open('/tmp/left', 'w')";
+    let variables =
+        "ARGS CLAUDE_SKILL_DIR HOME LANG PATH PWD PYTHONDONTWRITEBYTECODE PYTHONPATH PYTHONUNBUFFERED SKILL_DIR";
     for _ in 0..2 {
-        assert_eq!(python(look).await["stdout"], "['lo'] ['ARGS', 'HOME', 'LANG', 'PATH', 'PWD'] [] False False\n");
+        assert_eq!(python(look).await["stdout"], format!("['lo'] {variables} [] False False\n"));
     }
 
     assert_eq!(python("held = b'x' * (150 << 20); time.sleep(0.6)").await["exit_code"], 0);
@@ -330,5 +332,9 @@ async fn any_capability_that_declares_the_ops_can_keep_items_and_run_commands() 
     let run = |path: &str| json!({"op": "sandbox.run", "command": ["cat", path], "files": [{"path": path, "base64": "aGk="}]});
     assert_eq!(op(&guest, "a_op", run("in/file")).await["stdout"], "hi");
     assert_eq!(op(&guest, "a_op", run("../file")).await["code"], "invalid");
+    let sharing = json!({"op": "sandbox.run", "command": ["ls", "/files"], "conversation_files": true});
+    assert_eq!(op(&guest, "a_op", sharing).await["code"], "invalid");
+    let writing = json!({"op": "sandbox.run", "command": ["touch", "new"]});
+    assert_eq!(op(&guest, "a_op", writing).await["exit_code"], 1);
     assert_eq!(op(&owner, "b_op", run("in/file")).await["code"], "not_declared");
 }

@@ -181,6 +181,8 @@ impl Launcher {
                 limits: self.settings.limits(process.sandbox.limits),
                 own_places: Semaphore::new(self.settings.pool_size),
                 places: self.run_places.clone(),
+                capability: spec.capability.key.clone(),
+                registry: self.registry.clone(),
             };
             let relay = Relay::open(dir, spec.capability.clone(), self.hostdesk.clone(), runner, closed)?;
             mounts.push(Mount::read_only(relay.path(), HOST_SOCKET));

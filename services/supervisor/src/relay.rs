@@ -285,7 +285,7 @@ impl Relay {
         let runner = self.runner.clone();
         let running = tokio::spawn(async move {
             let _in_flight = in_flight;
-            runner.run(job, &call.over).await
+            runner.run(job, &call.context, &call.over).await
         });
         match running.await.unwrap_or_else(|panic| Err(NotRun::Failed(panic.into()))) {
             Ok(ran) => json!(ran).to_string(),

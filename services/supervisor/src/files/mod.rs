@@ -2,7 +2,7 @@
 //! is stored before its result goes out. So the next call finds the same files on any supervisor.
 
 mod changes;
-mod tree;
+pub mod tree;
 
 use std::{
     collections::{HashMap, HashSet},

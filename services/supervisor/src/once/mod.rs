@@ -1,29 +1,32 @@
 //! The host op `sandbox.run`: one command on a child's files, in a fresh sandbox that has no network and no host ops.
 
+mod folder;
+
 use std::{
     collections::BTreeMap,
-    fs::{self, File, Permissions},
     io,
-    os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::Context;
-use base64::{Engine, prelude::BASE64_STANDARD};
-use capmesh_platform::shares::Shares;
+use capmesh_manifest::FILES_PATH;
+use capmesh_platform::{Link, capability::CapabilityKey, shares::Shares};
+use capmesh_proto::common::v1::{CallContext, Origin};
 use serde::{Deserialize, Serialize};
 use tokio::{
-    io::{AsyncRead, AsyncReadExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     sync::Semaphore,
     task::spawn_blocking,
     time::sleep,
 };
 use tokio_util::sync::CancellationToken;
 
+use self::folder::{Given, Output};
 use crate::{
-    folders::Folders,
+    files::Files,
+    folders::{FolderName, Folders, Held},
     logs::Journal,
     sandbox::{Alarm, Limits, Mount, Plan, Running, Sandbox},
 };
@@ -35,6 +38,7 @@ const MAX_DEPTH: usize = 16;
 const MAX_WORD_BYTES: usize = 120 << 10;
 const MAX_WORDS: usize = 1000;
 const MAX_STREAM_BYTES: usize = 1 << 20;
+const MAX_UNSAVED: usize = 32;
 const DEFAULT_TIMEOUT_S: u64 = 30;
 const DEFAULT_MEMORY_MB: u64 = 256;
 /// As a shell reports SIGKILL.
@@ -47,19 +51,18 @@ pub struct Job {
     env: BTreeMap<String, String>,
     #[serde(default)]
     files: Vec<Given>,
+    #[serde(default)]
+    stdin: String,
+    /// The command can write beside its files, and the reply has what it wrote.
+    #[serde(default)]
+    writable: bool,
+    #[serde(default)]
+    conversation_files: bool,
     timeout_s: Option<u64>,
     memory_mb: Option<u64>,
 }
 
-#[derive(Deserialize)]
-struct Given {
-    path: PathBuf,
-    base64: String,
-    #[serde(default)]
-    executable: bool,
-}
-
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Ran {
     stdout: String,
     stderr: String,
@@ -68,6 +71,14 @@ pub struct Ran {
     /// The limit that ended it.
     #[serde(skip_serializing_if = "Option::is_none")]
     stopped: Option<String>,
+    #[serde(flatten)]
+    output: Output,
+    /// The paths of the conversation's files that it wrote.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    saved: Vec<String>,
+    /// Why others were not stored.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unsaved: Vec<String>,
 }
 
 pub enum NotRun {
@@ -87,30 +98,88 @@ pub struct Runner {
     pub own_places: Semaphore,
     /// Shared by all children.
     pub places: Shares,
+    pub capability: CapabilityKey,
+    pub registry: Link,
 }
 
 impl Runner {
     /// Await this to its end, and stop it with `over`: a sandbox that is dropped while it starts would be left behind.
-    pub async fn run(&self, job: Job, over: &CancellationToken) -> Result<Ran, NotRun> {
+    pub async fn run(&self, job: Job, call: &CallContext, over: &CancellationToken) -> Result<Ran, NotRun> {
         job.check().map_err(NotRun::Invalid)?;
+        if job.conversation_files && self.capability.origin != Origin::Builtin {
+            return Err(NotRun::Invalid("`conversation_files` is for built-ins; declare `sandbox.files`".into()));
+        }
         let tenant = self.journal.tenant().borrow().clone();
         let turn = async { (self.own_places.acquire().await, self.places.wait(&tenant, Duration::MAX).await) };
         let (_own, shared) = over.run_until_cancelled(turn).await.ok_or(NotRun::Cancelled)?;
         let _shared = shared.map_err(|refusal| NotRun::Failed(refusal.into()))?;
-        let failed = |error: io::Error| NotRun::Failed(error.into());
-        let dir = self.folders.socket_dir().map_err(failed)?;
-        let (root, files) = (dir.path().join("files"), job.files);
-        let mounts = vec![Mount::read_only(&root, "/plugin")];
-        spawn_blocking(move || write(&root, files)).await.map_err(|error| NotRun::Failed(error.into()))??;
+        let mut held = Vec::new();
+        let ran = self.run_in_folders(job, call, tenant, &mut held, over).await;
+        for folder in held {
+            // The sweep removes what is left.
+            let _ = folder.remove().await;
+        }
+        ran
+    }
+
+    /// The caller removes the folders that this adds to `held`.
+    async fn run_in_folders(
+        &self,
+        job: Job,
+        call: &CallContext,
+        tenant: String,
+        held: &mut Vec<Held>,
+        over: &CancellationToken,
+    ) -> Result<Ran, NotRun> {
+        let root = self.new_folder(&tenant, held).await?;
+        let (source, target, files) = (root.clone(), PathBuf::from("/plugin"), job.files);
+        let mut mounts =
+            vec![if job.writable { Mount::Writable { source, target } } else { Mount::ReadOnly { source, target } }];
+        let given = spawn_blocking(move || folder::write(&root, files).map(|times| (root, times)));
+        let (root, times) = given.await.map_err(|error| NotRun::Failed(error.into()))??;
+        let mut shared = None;
+        if job.conversation_files {
+            let source = self.new_folder(&tenant, held).await?;
+            let files = Files::new(&source, self.limits.folder_mb, self.registry.clone()).map_err(failed)?;
+            let fetched = over.run_until_cancelled(files.fetch(call)).await.ok_or(NotRun::Cancelled)?;
+            fetched.map_err(|fault| NotRun::Invalid(fault.message))?;
+            mounts.push(Mount::Writable { source, target: FILES_PATH.into() });
+            shared = Some(files);
+        }
 
         let memory_mb = job.memory_mb.unwrap_or(DEFAULT_MEMORY_MB).min(self.limits.memory_mb);
         let limits = Limits { memory_mb, ..self.limits };
         let plan = Plan { command: job.command, env: job.env, mounts, limits, tenant, ..Plan::default() };
         let running = self.sandbox.start(plan).await.map_err(NotRun::Failed)?;
-        let ran = follow(running, job.timeout_s.unwrap_or(DEFAULT_TIMEOUT_S), over).await;
-        let _ = spawn_blocking(move || drop(dir)).await;
-        ran
+        let mut ran = follow(running, &job.stdin, job.timeout_s.unwrap_or(DEFAULT_TIMEOUT_S), over).await?;
+        if job.writable {
+            let output = spawn_blocking(move || folder::output(&root, &times));
+            ran.output = output.await.map_err(|error| NotRun::Failed(error.into()))?;
+        }
+        match shared {
+            Some(_) if ran.stopped.is_some() => ran.unsaved.push("a command that is stopped stores nothing".into()),
+            Some(files) => {
+                let stored = over.run_until_cancelled(files.store(call, &self.capability.id));
+                let changes = stored.await.ok_or(NotRun::Cancelled)?;
+                ran.saved = changes.written.iter().map(|name| format!("{FILES_PATH}/{name}")).collect();
+                let skipped = changes.skipped.iter().take(MAX_UNSAVED).map(|(name, why)| format!("`{name}`: {why}"));
+                ran.unsaved = skipped.chain(changes.failure).collect();
+            }
+            None => {}
+        }
+        Ok(ran)
     }
+
+    async fn new_folder(&self, tenant: &str, held: &mut Vec<Held>) -> Result<PathBuf, NotRun> {
+        let folder = self.folders.writable(&FolderName::for_copy(&self.capability, tenant)).await.map_err(failed)?;
+        let path = folder.data.clone();
+        held.push(folder);
+        Ok(path)
+    }
+}
+
+fn failed(error: io::Error) -> NotRun {
+    NotRun::Failed(error.into())
 }
 
 impl Job {
@@ -138,31 +207,10 @@ impl Job {
     }
 }
 
-/// Modes are set by hand, since the sandbox may run as another user whatever the umask is. Blocks.
-fn write(root: &Path, files: Vec<Given>) -> Result<(), NotRun> {
-    let set_mode = |path: &Path, mode| fs::set_permissions(path, Permissions::from_mode(mode));
-    fs::create_dir(root).and_then(|()| set_mode(root, 0o755)).map_err(|error| NotRun::Failed(error.into()))?;
-    for Given { path, base64, executable } in files {
-        let invalid = |why: &str| NotRun::Invalid(format!("the file `{}` {why}", path.display()));
-        let bytes = BASE64_STANDARD.decode(base64).map_err(|_| invalid("is not base64"))?;
-        let place = root.join(&path);
-        let written = (|| {
-            fs::create_dir_all(place.parent().unwrap_or(root))?;
-            place.ancestors().skip(1).take_while(|dir| *dir != root).try_for_each(|dir| set_mode(dir, 0o755))?;
-            io::Write::write_all(&mut File::create_new(&place)?, &bytes)?;
-            set_mode(&place, if executable { 0o755 } else { 0o644 })
-        })();
-        written.map_err(|error| match error.kind() {
-            io::ErrorKind::AlreadyExists | io::ErrorKind::NotADirectory => invalid("has the place of another"),
-            io::ErrorKind::InvalidInput | io::ErrorKind::InvalidFilename => invalid("has a name that cannot be used"),
-            _ => NotRun::Failed(error.into()),
-        })?;
-    }
-    Ok(())
-}
-
-async fn follow(mut running: Running, timeout_s: u64, over: &CancellationToken) -> Result<Ran, NotRun> {
-    let (_, stdout, stderr) = running.pipes().context("the sandbox has no pipes").map_err(NotRun::Failed)?;
+async fn follow(mut running: Running, input: &str, timeout_s: u64, over: &CancellationToken) -> Result<Ran, NotRun> {
+    let (mut stdin, stdout, stderr) = running.pipes().context("the sandbox has no pipes").map_err(NotRun::Failed)?;
+    // A command need not read it.
+    let feed = async move { drop(stdin.write_all(input.as_bytes()).await) };
     let (flooded, mut watch) = (CancellationToken::new(), running.watch.clone());
     let flood = || format!("its output is over the limit of {} MiB", MAX_STREAM_BYTES >> 20);
     let wait = async {
@@ -181,10 +229,11 @@ async fn follow(mut running: Running, timeout_s: u64, over: &CancellationToken) 
         // This ends whatever the command left behind, and so closes the pipes.
         (end, running.end().await)
     };
-    let ((end, killed_for), stdout, stderr) = tokio::join!(wait, collect(stdout, &flooded), collect(stderr, &flooded));
+    let ((end, killed_for), (), stdout, stderr) =
+        tokio::join!(wait, feed, collect(stdout, &flooded), collect(stderr, &flooded));
     let (exit_code, timed_out, stopped) = end?;
     let stopped = killed_for.or(stopped).or_else(|| flooded.is_cancelled().then(flood));
-    Ok(Ran { stdout, stderr, exit_code, timed_out, stopped })
+    Ok(Ran { stdout, stderr, exit_code, timed_out, stopped, ..Ran::default() })
 }
 
 async fn collect(stream: impl AsyncRead + Unpin, flooded: &CancellationToken) -> String {
@@ -195,6 +244,10 @@ async fn collect(stream: impl AsyncRead + Unpin, flooded: &CancellationToken) ->
         bytes.truncate(MAX_STREAM_BYTES);
         flooded.cancel();
     }
-    // JSON writes these as six bytes each, which could make a result too large to send.
-    String::from_utf8_lossy(&bytes).replace(|each: char| each < ' ' && !"\n\r\t".contains(each), "\u{fffd}")
+    String::from_utf8_lossy(&bytes).replace(is_unprintable, "\u{fffd}")
+}
+
+/// JSON writes these as six bytes each, which could make a result too large to send.
+fn is_unprintable(character: char) -> bool {
+    character < ' ' && !"\n\r\t".contains(character)
 }
