@@ -1,12 +1,15 @@
 //! The MCP server behind `transport.kind: openapi`. It runs in the sandbox, with the document in its package, its
 //! credentials in its environment, and the egress proxy as its only way out.
 
+mod body;
+mod credentials;
+mod file;
 mod request;
 mod response;
 mod scrub;
 mod style;
 
-use std::{collections::BTreeMap, env, fs, sync::Arc};
+use std::{env, fs, sync::Arc};
 
 use anyhow::{Context, anyhow};
 use capmesh_manifest::OpenApi;
@@ -15,14 +18,13 @@ use capmesh_sdk::{Call, Result, Server, Tool};
 use reqwest::{Client, Proxy, redirect::Policy};
 use serde_json::Value;
 
-use crate::scrub::Scrubber;
+use crate::{credentials::Credentials, scrub::Scrubber};
 
 struct Upstream {
     client: Client,
     /// Without a `/` at its end.
     url: String,
-    /// What every request carries: a header's name, or `?name` for a query parameter, to its value.
-    fixed: BTreeMap<String, String>,
+    credentials: Credentials,
     scrubber: Scrubber,
     paths: Vec<String>,
 }
@@ -34,14 +36,12 @@ pub fn server() -> anyhow::Result<Server> {
     let api = Api::read(&settings.spec, &bytes).map_err(anyhow::Error::msg)?;
     let tools = api.tools(&settings).map_err(|why| anyhow!("{}: {why}", settings.spec))?;
 
-    // A child that only lists its tools has no secrets.
-    let secrets = settings.credentials.iter().filter_map(|name| Some((name.clone(), env::var(name).ok()?)));
-    let secrets: BTreeMap<_, _> = secrets.collect();
+    let credentials = Credentials::from_environment(&settings, api.schemes());
     let upstream = Arc::new(Upstream {
-        scrubber: Scrubber::new(secrets.values().map(String::as_str)).ok().context("a secret is too long")?,
+        scrubber: Scrubber::new(credentials.secrets.iter().map(String::as_str)).ok().context("a secret is too long")?,
         client: client()?,
         url: settings.url.trim_end_matches('/').into(),
-        fixed: settings.headers.clone().into_iter().chain(secrets).collect(),
+        credentials,
         paths: api.paths().map(Into::into).collect(),
     });
     let server = Server::new("openapi", env!("CARGO_PKG_VERSION"));
@@ -72,6 +72,7 @@ fn tool(upstream: Arc<Upstream>, mut operation: Operation) -> Tool {
 }
 
 async fn send(call: Call, upstream: Arc<Upstream>, operation: Arc<Operation>, arguments: Value) -> Result<Value> {
-    let request = request::build(&upstream, &operation, &arguments)?;
-    call.unless_cancelled(response::exchange(request, &upstream.scrubber)).await
+    let signed = upstream.credentials.sign(&operation)?;
+    let request = request::build(&upstream, &operation, &arguments, &signed.values).await?;
+    call.unless_cancelled(response::exchange(request, &upstream.scrubber, signed.passes_over_token)).await
 }

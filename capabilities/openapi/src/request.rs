@@ -1,86 +1,82 @@
 //! From a tool's arguments to an HTTP request.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use capmesh_openapi::{Body, Encoding, Operation, Place, Style};
+use capmesh_openapi::{Operation, Place, Style, pair_name};
 use capmesh_sdk::{Error, Result};
 use percent_encoding::percent_decode_str;
 use reqwest::{
     Method, RequestBuilder,
-    header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
+    header::{ACCEPT, HeaderMap, HeaderName, HeaderValue},
 };
 use serde_json::Value;
 
 use crate::{
-    Upstream,
-    style::{escape, plain, write},
+    Upstream, body,
+    credentials::encoded,
+    style::{escape, write},
 };
 
-pub fn build(upstream: &Upstream, operation: &Operation, arguments: &Value) -> Result<RequestBuilder> {
-    let (mut path, mut query, mut headers) = (operation.path.clone(), Vec::new(), HeaderMap::new());
+/// `from_host` has headers, and query parameters as `?name`.
+pub async fn build(
+    upstream: &Upstream,
+    operation: &Operation,
+    arguments: &Value,
+    from_host: &[(String, String)],
+) -> Result<RequestBuilder> {
+    let (mut path, mut query, mut headers) = (operation.path.clone(), operation.query.clone(), HeaderMap::new());
+    let mut given = Vec::new();
     headers.insert(ACCEPT, HeaderValue::from_static("application/json, */*;q=0.5"));
     for parameter in &operation.parameters {
         let (name, value) = (&parameter.name, &arguments[&parameter.argument]);
-        let written = |escape| write(name, value, parameter.style, parameter.explode, escape);
+        let is_named = parameter.place == Place::Query || parameter.style == Style::Matrix;
+        let written =
+            |escape| write(if is_named { name } else { "" }, value, parameter.style, parameter.explode, escape);
         let refused = |why: &str| Error::invalid_args(format!("`{}` {why}", parameter.argument));
         match parameter.place {
             Place::Path if value.is_null() || written(escape).is_empty() => return Err(refused("cannot be empty")),
-            Place::Path => path = path.replace(&format!("{{{name}}}"), &written(escape)),
+            Place::Path => {
+                for part in query.iter_mut().chain([&mut path]) {
+                    *part = part.replace(&format!("{{{name}}}"), &written(escape));
+                }
+            }
             _ if value.is_null() => {}
             Place::Query if parameter.style == Style::Json => {
-                query.push(format!("{}={}", escape(name), written(escape)))
+                given.push(format!("{}={}", escape(name), written(escape)))
             }
-            Place::Query => query.push(written(escape)),
+            Place::Query => given.push(written(escape)),
             Place::Header => {
                 set(&mut headers, name, &written(str::to_owned)).ok_or_else(|| refused("must be one line"))?
             }
         }
     }
     check_path(&path, operation, &upstream.paths)?;
-    query.retain(|pairs| !pairs.is_empty());
+    given.retain(|pairs| !pairs.is_empty());
 
-    let body = operation.body.as_ref().zip(arguments.get(Body::ARGUMENT));
-    let body = body.filter(|(body, value)| body.encoding == Encoding::Json || !value.is_null());
-    if let Some((body, _)) = body {
-        set(&mut headers, CONTENT_TYPE.as_str(), &body.media_type);
-    } else if ["POST", "PUT", "PATCH"].contains(&operation.method.as_str()) {
-        headers.insert(CONTENT_LENGTH, 0.into());
-    }
-    for (name, value) in &upstream.fixed {
+    let mut signing = Vec::new();
+    for (name, value) in from_host {
         if let Some(name) = name.strip_prefix('?') {
-            // An object's keys become names in the query too.
-            let start = format!("{}=", escape(name));
-            if query.iter().flat_map(|pairs| pairs.split('&')).any(|pair| pair.starts_with(&start)) {
-                return Err(Error::invalid_args(format!("the query parameter `{name}` is set by the host")));
-            }
-            query.push(start + &escape(value));
+            signing.push(format!("{}={}", escape(name), escape(value)));
         } else {
             let unfit = || Error::failed("not_configured", format!("the value for `{name}` must be one line"));
-            set(&mut headers, name, &credential(value)).ok_or_else(unfit)?;
+            set(&mut headers, name, &encoded(value)).ok_or_else(unfit)?;
         }
     }
+    // An object's keys become names in the query too.
+    let fixed = Vec::from_iter(query.iter().chain(&signing).map(|pair| pair_name(pair)));
+    if let Some(name) = given.iter().flat_map(|pairs| pairs.split('&')).map(pair_name).find(|it| fixed.contains(it)) {
+        return Err(Error::invalid_args(format!("the query parameter `{name}` is set by the host")));
+    }
+    query.extend(given.into_iter().chain(signing));
 
     let mark = if query.is_empty() { "" } else { "?" };
     let url = format!("{}{path}{mark}{}", upstream.url, query.join("&"));
     let method = Method::from_bytes(operation.method.as_bytes());
     let method = method.map_err(|error| Error::failed("internal", error.to_string()))?;
-    let request = upstream.client.request(method, url).headers(headers);
-    Ok(match body {
-        Some((body, value)) => request.body(content(body, value)?),
-        None => request,
-    })
+    Ok(body::attach(upstream.client.request(method, url), operation, arguments).await?.headers(headers))
 }
 
 fn set(headers: &mut HeaderMap, name: &str, value: &str) -> Option<()> {
     headers.insert(HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?);
     Some(())
-}
-
-/// Base64 has no colon, so `Basic user:password` is yet to be encoded.
-pub fn credential(value: &str) -> String {
-    match value.trim().strip_prefix("Basic ").filter(|pair| pair.contains(':')) {
-        Some(pair) => format!("Basic {}", BASE64_STANDARD.encode(pair)),
-        None => value.trim().into(),
-    }
 }
 
 /// A value is one escaped segment. That is not enough for `.` and `..`, which mean a step in every spelling, nor for a
@@ -126,21 +122,4 @@ fn check_path(path: &str, operation: &Operation, templates: &[String]) -> Result
         ))),
         None => Ok(()),
     }
-}
-
-fn content(body: &Body, value: &Value) -> Result<String> {
-    Ok(match body.encoding {
-        Encoding::Json => value.to_string(),
-        Encoding::Text => plain(value),
-        Encoding::Form => {
-            let fields = value.as_object().ok_or_else(|| Error::invalid_args("`body` must be an object"))?;
-            let field = |(name, value): (&String, &Value)| match value {
-                Value::Null => String::new(),
-                _ if body.deep_fields.contains(name) => write(name, value, Style::DeepObject, true, escape),
-                Value::Object(_) => format!("{}={}", escape(name), escape(&value.to_string())),
-                _ => write(name, value, Style::Form, true, escape),
-            };
-            fields.iter().map(field).filter(|pairs| !pairs.is_empty()).collect::<Vec<_>>().join("&")
-        }
-    })
 }

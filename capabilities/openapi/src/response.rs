@@ -11,7 +11,7 @@ const MAX_BODY_BYTES: usize = 2 << 20;
 /// The headers that a next call may need.
 const SHOWN_HEADERS: [&str; 4] = ["etag", "link", "location", "retry-after"];
 
-pub async fn exchange(request: RequestBuilder, scrubber: &Scrubber) -> Result<Value> {
+pub async fn exchange(request: RequestBuilder, scrubber: &Scrubber, passes_over_token: bool) -> Result<Value> {
     let mut response = request.send().await.map_err(unanswered)?;
     let status = response.status();
     let mut result = Map::from_iter([("status".to_owned(), status.as_u16().into())]);
@@ -52,6 +52,8 @@ pub async fn exchange(request: RequestBuilder, scrubber: &Scrubber) -> Result<Va
     let detail = format!("the API answered {status}");
     let error = match status.as_u16() {
         400 | 422 => Error::invalid_args(detail),
+        // The host takes `http_401` to mean that its token was refused, and would pause the account's connection.
+        401 if passes_over_token => Error::failed("key_refused", detail),
         404 => Error::not_found(detail),
         409 => Error::conflict("conflict", detail),
         other => Error::failed(format!("http_{other}"), detail),

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use regex::bytes::Regex;
 
-use crate::request::credential;
+use crate::credentials::encoded;
 
 /// A shorter one would also match ordinary data.
 const SHORTEST: usize = 8;
@@ -15,7 +15,7 @@ impl Scrubber {
     /// A value may begin with a scheme such as `Bearer`, which is no secret.
     pub fn new<'a>(values: impl Iterator<Item = &'a str>) -> Result<Self, regex::Error> {
         let mut secrets = Vec::new();
-        for value in values.flat_map(|value| [value.trim().to_owned(), credential(value)]) {
+        for value in values.flat_map(|value| [value.trim().to_owned(), encoded(value)]) {
             secrets.extend(value.split_once(' ').map(|(_, token)| token.to_owned()));
             secrets.push(value);
         }

@@ -16,7 +16,7 @@ pub fn plain(value: &Value) -> String {
 }
 
 /// Names and values pass through `escape`, and the style's own punctuation does not. For a query, the text holds whole
-/// `name=value` pairs, or is empty.
+/// `name=value` pairs, or is empty. An empty name is not written.
 pub fn write(name: &str, value: &Value, style: Style, explode: bool, escape: fn(&str) -> String) -> String {
     let (name, word) = (escape(name), |value: &Value| escape(&plain(value)));
     // What comes first, whether the name is written, and what parts stand between: exploded, and not.
@@ -25,11 +25,12 @@ pub fn write(name: &str, value: &Value, style: Style, explode: bool, escape: fn(
         Style::Label => (".", false, ".", ","),
         Style::Matrix => (";", true, ";", ","),
         Style::Form => ("", true, "&", ","),
-        Style::SpaceDelimited => ("", true, "&", "%20"),
-        Style::PipeDelimited => ("", true, "&", "%7C"),
+        Style::SpaceDelimited => ("", true, "&", &*escape(" ")),
+        Style::PipeDelimited => ("", true, "&", &*escape("|")),
+        Style::TabDelimited => ("", true, "&", &*escape("\t")),
         Style::DeepObject => return deep(&name, value).join("&"),
     };
-    let pair = |text: String| if named { format!("{name}={text}") } else { text };
+    let pair = |text: String| if named && !name.is_empty() { format!("{name}={text}") } else { text };
     let text = match value {
         _ if style == Style::Json => escape(&value.to_string()),
         Value::Array(items) if explode => items.iter().map(word).map(pair).collect::<Vec<_>>().join(exploded),

@@ -107,6 +107,7 @@ impl Recipe {
             if let Some(auth) = &spec.oauth {
                 manifest["transport"]["auth"] = auth.clone();
             }
+            spec.complete(&mut manifest["transport"], self.reach.files);
             manifest["title"] = spec.title.as_str().into();
             manifest["role_config"] = json!([{"key": "daily_calls", "label": "Calls a day", "type": "int", "min": 0}]);
             manifest["quotas"] =

@@ -7,7 +7,6 @@ use url::Url;
 
 use crate::{
     adding::{Destination, Package, Reach, Recipe, Server, Spec, remote},
-    output,
     process::Signals,
 };
 
@@ -72,7 +71,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     anyhow::ensure!(!args.oauth || matches!(args.source, Source::OpenApi(_)), "--oauth is for openapi:");
     let Reach { egress, allow_net, mount, state, workspace, files, .. } = &args.reach;
     let runs = args.bin.is_some() || args.runtime.is_some() || args.arguments.len() + args.env.len() > 0;
-    let reaches = *allow_net || *state || *workspace || *files || egress.len() + mount.len() > 0;
+    let reaches = *allow_net || *state || *workspace || egress.len() + mount.len() > 0;
     let (name, secrets, server) = match args.source {
         Source::Package(package) => {
             anyhow::ensure!(args.url.is_none() && args.operation.is_empty(), "--url and --operation are for openapi:");
@@ -81,7 +80,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             (name, secrets, Server::Package { package, bin: args.bin, runtime: args.runtime, args: args.arguments })
         }
         Source::Remote(url) => {
-            let fits = !runs && !reaches && args.url.is_none() && args.operation.is_empty();
+            let fits = !runs && !reaches && !files && args.url.is_none() && args.operation.is_empty();
             anyhow::ensure!(fits, "a remote server runs elsewhere; it takes --id, --acl and --secret");
             let oauth = args.secret.is_empty() && remote::uses_oauth(&url).await.context("cannot ask the server")?;
             let scheme = |name: &str| if name.eq_ignore_ascii_case("authorization") { "Bearer " } else { "" };
@@ -91,18 +90,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Source::OpenApi(path) => {
             anyhow::ensure!(
                 !runs && !reaches,
-                "openapi: runs no program of yours and reaches only its API; it takes --url, --operation and --secret"
+                "openapi: runs no program of yours and reaches only its API; it takes --url, --operation, --secret and --files"
             );
-            let mut spec = Spec::read(&path, args.url, args.operation, &args.secret)?;
-            if args.oauth {
-                anyhow::ensure!(
-                    spec.oauth.is_some(),
-                    "the document uses no authorizationCode or clientCredentials flow"
-                );
-                spec.secrets.retain(|name, _| name != "Authorization");
-            } else if spec.oauth.take().is_some() && args.secret.is_empty() {
-                output::note("The document has an OAuth flow. To use it in place of a fixed secret, add --oauth.");
-            }
+            let spec = Spec::read(&path, args.url, args.operation, &args.secret, args.oauth)?;
             (spec.short_name(&path), spec.secrets.clone(), Server::OpenApi(spec))
         }
     };

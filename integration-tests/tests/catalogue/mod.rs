@@ -5,5 +5,6 @@ mod install;
 mod leniency;
 mod loading;
 mod openapi;
+mod openapi_requests;
 mod pulling;
 mod settings;

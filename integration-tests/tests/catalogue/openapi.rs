@@ -64,7 +64,7 @@ async fn ending(session: &Session, tool: &str, arguments: Value) -> (Outcome, St
 async fn a_real_api_is_called_with_the_tenants_secret_and_a_quota(shape: Shape) {
     let (shop, mesh) = tokio::join!(Shop::start(), allowing_loopback(shape).start());
     let added = shop.add(&mesh, &[]).await;
-    assert!(added.stderr.contains("skipped POST /photos: its body is multipart/form-data"), "{added:?}");
+    assert!(!added.stderr.contains("warning"), "{added:?}");
     mesh.apply("{tenant: acme, roles: {clerk: {capabilities: [shop/op_getItem], config: {shop: {daily_calls: 2}}}}}")
         .await;
     let clerk = mesh.session_as("acme", "user:a", &["clerk"]).await;
@@ -125,6 +125,11 @@ async fn bodies_statuses_and_paths_arrive_as_they_should() {
     assert_eq!(session.refused("op_addCategory", json!({"body": tree("")})).await, Reason::InvalidInput);
     let review = json!({"text": "a+b & c=d", "stars": 5});
     assert_eq!(session.ok("op_review", json!({"body": review})).await["body"], review);
+    let form = json!({"photo": {"filename": "größe.png", "base64": "/wANCg=="}, "tag": ["ä", "b"]});
+    assert_eq!(
+        session.ok("op_upload", json!({"body": form})).await["body"],
+        json!({"name": "größe.png", "type": "image/png", "hex": "ff000d0a", "tags": ["ä", "b"]})
+    );
 
     assert_eq!(ending(&session, "op_addCategory", json!({"body": {"name": "taken"}})).await.0, Outcome::Conflict);
     let (outcome, code, result) = ending(&session, "op_getItem", json!({"item_id": "gone"})).await;
@@ -180,7 +185,7 @@ async fn a_broken_document_is_named_with_its_cause_and_adds_nothing() {
     let cases = [
         ("a.yaml", "openapi: 3.1.0\npaths:\n\t/a: {}", "a.yaml:3: "),
         ("b.json", "{\"openapi\": \"3.1.0\",\n}", "b.json:2: this is not JSON"),
-        ("c.yaml", "swagger: '2.0'\npaths: {}", "c.yaml: this is Swagger 2.0"),
+        ("c.yaml", "swagger: '1.2'\npaths: {}", "c.yaml: `swagger` is 1.2"),
         ("d.yaml", "id: notes", "d.yaml: this is no OpenAPI document"),
         ("e.yaml", good, "e.yaml: `servers` has no whole http or https URL; give --url"),
         ("f.yaml", &format!("{good}\nservers: [url: 'https://api.example']"), "did you mean `listPets`?"),
@@ -196,5 +201,5 @@ async fn a_broken_document_is_named_with_its_cause_and_adds_nothing() {
 
     fs::write(mesh.home().join("manifest.yaml"), "id: api\ntransport: {kind: openapi, spec: c.yaml}").unwrap();
     let said = mesh.cli(&["check", "."]).await.failure();
-    assert!(said.contains("manifest.yaml:2: error: transport.spec: c.yaml: this is Swagger 2.0"), "{said}");
+    assert!(said.contains("manifest.yaml:2: error: transport.spec: c.yaml: `swagger` is 1.2"), "{said}");
 }

@@ -15,14 +15,18 @@ const DOCUMENT: &str = r##"{"openapi":"3.0.3","servers":[{"url":"https://{r}.exa
 "id":{"readOnly":true},"kin":{"oneOf":[{"$ref":"#/components/schemas/Pet"},{"$ref":"#/components/schemas/Tag"}]}}}}}}"##;
 const SHORT: &str = r##"{"openapi":"3.1.0","paths":{"/a":{"$ref":"#/x"}},"A":{"items":{"$ref":"#/B"}},"B":{"not":{"$ref":"#/A"}},
 "x":{"get":{"parameters":[{"name":"p","in":"query","style":"form","schema":{"$ref":"#/A"}}]}}}"##;
+const SWAGGER: &str = r##"{"swagger":"2.0","host":"a.example","paths":{"/a?x={id}&y=1":{"post":{"parameters":[
+{"name":"id","in":"path","type":"array","items":{"type":"integer"}},{"name":"id<","in":"query","type":"string"},
+{"name":"f","in":"formData","type":"file"}]},"put":{"parameters":[{"name":"id","in":"query"},{"name":"b","in":"body",
+"schema":{"required":["id"],"allOf":[{"$ref":"#/A"}]}}]}}},"A":{"properties":{"id":{"readOnly":true}}}}"##;
 
 /// The tool's schema compiles with nothing else at hand, and its arguments are those that the request is built from.
 fn check_operation(operation: &Operation) {
-    let Operation { input_schema, parameters, path, body, .. } = operation;
+    let Operation { input_schema, parameters, path, bodies, .. } = operation;
     if let Err(error) = jsonschema::validator_for(input_schema) {
         panic!("{error}: {input_schema}");
     }
-    let used = parameters.iter().map(|each| each.argument.as_str()).chain(body.as_ref().map(|_| Body::ARGUMENT));
+    let used = parameters.iter().map(|each| each.argument.as_str()).chain(bodies.iter().map(|body| &*body.argument));
     assert!(used.eq(fields(&input_schema["properties"]).map(|(name, _)| name.as_str())), "{operation:?}");
     assert!(path.starts_with('/') && !path.contains(['?', '#']) && !path.split('/').any(|part| part == ".."), "{path}");
     for Parameter { name, place, argument, .. } in parameters {
@@ -52,7 +56,8 @@ fn fuzz_openapi_document() {
         properties required nullable type enum pattern const true null 0 -1 {} [] schema content get post"
         .split(' ')
         .collect();
-    Target { seeds: &[DOCUMENT.as_bytes(), SHORT.as_bytes()], words: &words, cases: 1000 }.run(check_document);
+    Target { seeds: &[DOCUMENT.as_bytes(), SHORT.as_bytes(), SWAGGER.as_bytes()], words: &words, cases: 1000 }
+        .run(check_document);
 }
 
 /// Names that need escapes in a reference, and that are the same once they are made plain.

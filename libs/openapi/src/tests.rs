@@ -60,7 +60,7 @@ fn each_operation_that_cannot_be_a_tool_has_its_reason() {
         ("/away", json!({"get": {"servers": [{"url": "https://other.example"}]}}), "server of its own"),
         ("/cookie", json!({"get": {"parameters": [{"name": "c", "in": "cookie", "required": true}]}}), "cookie `c`"),
     ];
-    let schemas = json!({"schemas": {"Loop": named("Loop"), "Bad": {"type": "file"}}});
+    let schemas = json!({"schemas": {"Loop": named("Loop"), "Bad": {"items": "text"}}});
     for (path, item, reason) in cases {
         let api = api(json!({"/fine": {"get": {"operationId": "fine"}}, path: item}), schemas.clone());
         let Tools { operations, warnings } = api.tools(&OpenApi::default()).unwrap();
@@ -94,18 +94,22 @@ components:
 ";
     let api = Api::read("api.yaml", text.as_bytes()).unwrap();
     assert_eq!(api.server().unwrap().as_str(), "https://eu.example:8443/v1");
-    assert_eq!(json!(api.credentials()), json!({"?k": "", "Authorization": "Bearer "}));
+    let (schemes, mut held) = (api.schemes(), Vec::new());
+    schemes.cover(&api.requirements(&[]), &mut held);
+    let places = Vec::from_iter(held.iter().map(|name| schemes.get(name).unwrap()).map(|it| [&it.place, &it.before]));
+    assert_eq!(json!(places), json!([["?k", ""], ["Authorization", "Bearer "]]));
     assert_eq!(api.oauth(), None);
 }
 
 #[test]
-fn a_scheme_that_is_needed_and_not_sent_is_named() {
-    let needs = |ways: Value| json!({"get": {"security": ways}});
-    let paths = json!({"/a": needs(json!([{"token": []}])), "/b": needs(json!([{"key": []}])), "/c": needs(json!([{"tls": []}, {}]))});
-    let schemes = json!({"token": {"type": "http", "scheme": "bearer"}, "key": {"type": "apiKey", "in": "header", "name": "X-Key"}});
-    let root = json!({"openapi": "3.0.3", "paths": paths, "components": {"securitySchemes": schemes}});
-    let api = Api::read("api.json", root.to_string().as_bytes()).unwrap();
-    assert_eq!(Vec::from_iter(api.unserved_schemes(&api.credentials())), ["key"]);
+fn a_key_is_no_argument_where_the_host_sends_it() {
+    let taking_key = |security| json!({"get": {"security": security, "parameters": [{"name": "k", "in": "query"}]}});
+    let paths =
+        json!({"/a": taking_key(json!([{"key": []}])), "/b": taking_key(json!(null)), "/c": taking_key(json!([]))});
+    let api = api(paths, json!({"securitySchemes": {"key": {"type": "apiKey", "in": "query", "name": "k"}}}));
+    let tools = api.tools(&OpenApi { credentials: vec!["#key".into()], ..OpenApi::default() }).unwrap();
+    let found = Vec::from_iter(tools.operations.iter().map(|each| (each.parameters.len(), &each.security)));
+    assert_eq!(json!(found), json!([[0, [["#key"]]], [0, [["#key"]]], [1, []]]));
 }
 
 #[test]
@@ -114,7 +118,7 @@ fn an_object_is_not_sent_as_a_json_patch() {
         let content =
             json!({"application/json-patch+json": {"schema": {"type": kind}}, "application/merge-patch+json": {}});
         let api = api(json!({"/a": {"patch": {"requestBody": {"content": content}}}}), json!({}));
-        assert_eq!(api.tools(&OpenApi::default()).unwrap().operations[0].body.as_ref().unwrap().media_type, sent);
+        assert_eq!(api.tools(&OpenApi::default()).unwrap().operations[0].bodies[0].media_type, sent);
     }
 }
 
@@ -128,7 +132,7 @@ components:
   securitySchemes:
     login: {type: oauth2, flows: {authorizationCode: {authorizationUrl: 'https://a.example/go', tokenUrl: 'https://a.example/t'}}}
 ";
-    let auth = Api::read("api.yaml", text.as_bytes()).unwrap().oauth().unwrap();
+    let auth = Api::read("api.yaml", text.as_bytes()).unwrap().oauth().unwrap().1;
     let (go, token) = ("https://a.example/go", "https://a.example/t");
     assert_eq!(
         auth,

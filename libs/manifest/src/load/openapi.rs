@@ -8,7 +8,7 @@ use super::{Trust, sandbox, transport};
 use crate::{EgressRule, Field, OpenApi, Process};
 
 /// The server has no use for these, and reaches only the API.
-const FOREIGN_SANDBOX_KEYS: [&str; 7] = ["root", "host_ops", "allow_net", "egress", "workspace", "state", "files"];
+const FOREIGN_SANDBOX_KEYS: [&str; 6] = ["root", "host_ops", "allow_net", "egress", "workspace", "state"];
 
 pub(super) fn read(field: &Field, trust: Trust) -> Process {
     let spec =
