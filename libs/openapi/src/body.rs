@@ -108,12 +108,13 @@ impl Offer<'_> {
             field.style = style.map(|style| (style, explode.unwrap_or(style == Style::Form)));
             field.media_types = text(&written["contentType"]).into();
         }
-        let media_type = match encoding {
+        let media_type: String = match encoding {
             Encoding::File => Vec::from_iter(fields(&body["content"]).map(|(name, _)| name.as_str())).join(","),
             Encoding::Text if name.contains('*') => "text/plain".into(),
             _ if name.contains('*') => "application/json".into(),
             _ => name.into(),
         };
+        schemas.spend_on(&media_type.as_str().into());
         let has_brackets = is_multipart && shows_brackets(&schemas.spend_on(operation));
         Ok((Body { argument, media_type, encoding, fields: own, has_brackets }, checked))
     }

@@ -98,6 +98,8 @@ impl<'a> Source<'a> {
         let (own, mut route) = (&self.item[self.method], Route::of(self.path));
         self.check(id, own, route.path, host.settings)?;
         let mut declared = self.parameters(own)?;
+        // Each is compared with the others, and with the pairs of the path.
+        schemas.spend_on_keywords(declared.len() * (declared.len() + route.pairs.len()) / 16);
         let security = self.ways(&declared, host);
         schemas.spend_on_keywords(security.iter().map(Vec::len).sum());
         let has_bearer = security.iter().flatten().any(|name| host.schemes.get(name).is_some_and(|it| it.is_oauth));
@@ -178,6 +180,7 @@ impl<'a> Source<'a> {
         schemas: &mut Schemas,
     ) -> Result<(Parameter, Argument), String> {
         let Given { place, name, source } = given;
+        schemas.spend_on(&source["name"]);
         let mut required = *place == Place::Path || source["in"] == "path" || source["required"] == true;
         let mut about = source["description"].as_str();
         let (style, explode, schema) = if is_swagger(self.root) {
