@@ -6,14 +6,14 @@ use std::{
 };
 
 use axum::{
-    Router,
+    Json, Router,
     body::Bytes,
     http::{HeaderMap, Method, StatusCode, Uri},
 };
 
 use crate::harness::*;
 
-/// A mesh with one API, `api`, which records each request.
+/// A mesh with one API, `api`, which records each request. It also issues tokens.
 struct Recorded {
     mesh: Mesh,
     url: String,
@@ -48,7 +48,8 @@ impl Recorded {
         let record = async move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
             let body = String::from_utf8_lossy(&body).into();
             log.lock().unwrap().push(Request { line: format!("{method} {uri}"), headers, body });
-            if uri.path() == "/locked" { StatusCode::UNAUTHORIZED } else { StatusCode::OK }
+            let status = if uri.path() == "/locked" { StatusCode::UNAUTHORIZED } else { StatusCode::OK };
+            (status, Json(json!({"access_token": "issued", "token_type": "Bearer", "expires_in": 3600})))
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -132,8 +133,20 @@ async fn each_operation_gets_the_credentials_that_it_asks_for() {
         assert_eq!(api.credentials(id).await, expected);
     }
     assert_eq!(api.unsent("tls", json!({})).await, "not_configured");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_oauth_token_goes_to_its_scheme_and_outlives_a_refused_key() {
+    let api = Recorded::start().await;
+    let flow = format!("{{type: oauth2, flows: {{clientCredentials: {{tokenUrl: '{}/token'}}}}}}", api.url);
+    let flags = ["--oauth", "--operation", "usual", "--operation", "locked"];
+    let config = json!({"oauth_client_id": "app", "oauth_client_secret": "of-app", "x_key": "wrong"});
+    api.add(&SCHEMES.replace("{type: oauth2}", &flow), &flags, config).await;
     let locked = api.mesh.session("acme", "user:a").await.call("op_locked", json!({})).await.unwrap();
     assert_eq!(locked.code, "key_refused");
+    assert_eq!(api.credentials("usual").await, "GET /usual Bearer issued||");
+    let lines = Vec::from_iter(api.seen.lock().unwrap().iter().map(|request| request.line.clone()));
+    assert_eq!(lines.iter().filter(|line| ["POST /token", "GET /locked"].contains(&line.as_str())).count(), 2);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
