@@ -8,16 +8,21 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use capmesh_manifest::Trust;
-use capmesh_package::MANIFEST_FILE;
+use capmesh_package::{Folder, MANIFEST_FILE};
 use capmesh_platform::{Link, client};
 use capmesh_proto::registry::v1::{
     CapabilityInfo, CapabilityStatus, GetCapabilityRequest, GetTenantRequest,
-    access_service_client::AccessServiceClient, catalogue_service_client::CatalogueServiceClient,
+    catalogue_service_client::CatalogueServiceClient,
 };
 use tempfile::TempDir;
 use tonic::Code;
 
-use super::{Recipe, Server, installer, recipe::PACKAGE_DIR};
+use super::{
+    Recipe, Server, installer,
+    known::{self, Known},
+    reach::Isolation,
+    recipe::PACKAGE_DIR,
+};
 use crate::{catalogue, client::Connection, output};
 
 #[derive(clap::Args)]
@@ -29,6 +34,9 @@ pub struct Destination {
     /// Install it as this tenant's own instead, over gRPC
     #[arg(long, value_name = "TENANT")]
     pub tenant: Option<String>,
+    /// Store the given tokens as this tenant's secrets [default: --tenant; without either, they are not stored]
+    #[arg(long, value_name = "TENANT", conflicts_with = "tenant")]
+    secrets_for: Option<String>,
     /// Replace a capability of the same id, and its manifest. Its data stays
     #[arg(long)]
     replace: bool,
@@ -37,7 +45,7 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub async fn add(&self, recipe: &Recipe) -> anyhow::Result<()> {
+    pub async fn add(&self, recipe: &mut Recipe) -> anyhow::Result<()> {
         self.check(recipe)?;
         let capability = match &self.tenant {
             Some(tenant) => self.add_for_tenant(recipe, tenant).await?,
@@ -46,11 +54,25 @@ impl Destination {
         Ok(catalogue::introduce(&capability, self.tenant.as_deref(), recipe.needs_grant())?)
     }
 
+    /// The tenant whose secrets the given tokens become.
+    pub fn keeper(&self) -> Option<&str> {
+        self.secrets_for.as_deref().or(self.tenant.as_deref())
+    }
+
+    /// Before anything is added, so that no token is left without a place.
+    pub async fn check_keeper(&self) -> anyhow::Result<()> {
+        if let Some(tenant) = self.keeper() {
+            self.connection.access()?.get_tenant(GetTenantRequest { tenant: tenant.into() }).await?;
+        }
+        Ok(())
+    }
+
     /// Finds what is wrong with a recipe before anything is fetched.
     pub fn check(&self, recipe: &Recipe) -> anyhow::Result<()> {
         let report = capmesh_manifest::load(recipe.manifest(None)?.as_bytes(), self.trust());
         let errors: Vec<_> = report.errors().map(|error| format!("{}: {}", error.key, error.message)).collect();
         ensure!(errors.is_empty(), "{}", errors.join("; "));
+        known::lack(recipe).iter().for_each(|lack| output::note(format!("warning: {lack}")));
         for path in recipe.unseen_paths() {
             output::note(format!("warning: the sandbox has no {}; --mount shows it read-only", path.display()));
         }
@@ -63,8 +85,16 @@ impl Destination {
 
     async fn add_for_tenant(&self, recipe: &Recipe, tenant: &str) -> anyhow::Result<CapabilityInfo> {
         let registry = self.connection.registry()?;
-        client!(AccessServiceClient, registry.clone()).get_tenant(GetTenantRequest { tenant: tenant.into() }).await?;
-        self.ensure_free(registry.clone(), tenant, &recipe.id).await?;
+        let old = self.replaced(registry.clone(), tenant, &recipe.id).await?;
+        // The mesh does not say how the old one is isolated, and a wrong guess would hide its data.
+        ensure!(
+            !old.and_then(|old| old.reach).is_some_and(|reach| reach.state)
+                || !Known::of(&recipe.server).per_subject
+                || recipe.reach.isolation.is_some(),
+            "give --isolation as `{}` has it now, so that it finds its data: `tenant` if its subjects share them, \
+             and otherwise `subject`",
+            recipe.id
+        );
         let staging = tempfile::tempdir().context("cannot make a temporary directory")?;
         let folder = catalogue::checked(&self.build(recipe, &staging).await?, Trust::Owner)?;
         let capability = catalogue::install(registry, tenant, catalogue::archive(&folder)?).await?;
@@ -72,7 +102,7 @@ impl Destination {
         Ok(capability)
     }
 
-    async fn add_to_directory(&self, recipe: &Recipe) -> anyhow::Result<CapabilityInfo> {
+    async fn add_to_directory(&self, recipe: &mut Recipe) -> anyhow::Result<CapabilityInfo> {
         let state = self.connection.local_state()?;
         let dir = self.capabilities.clone().or_else(|| state.as_ref().map(|state| state.capabilities()));
         let dir = dir.context("with --server, give --tenant, or --capabilities with the directory that it reads")?;
@@ -82,8 +112,9 @@ impl Destination {
         ensure!(!recipe.id.starts_with('.'), "an id that starts with a dot would be a hidden folder: give --id");
         ensure!(self.replace || !target.exists(), "{} exists: give --replace, or another id", target.display());
         if let Some(registry) = &registry {
-            self.ensure_free(registry.clone(), "", &recipe.id).await?;
+            self.replaced(registry.clone(), "", &recipe.id).await?;
         }
+        recipe.reach.isolation = recipe.reach.isolation.or_else(|| kept_isolation(&target, recipe));
 
         // This may make the state directory too, which is private.
         let staging = DirBuilder::new().recursive(true).mode(0o700).create(&dir);
@@ -116,32 +147,54 @@ impl Destination {
         Ok(capability)
     }
 
-    async fn ensure_free(&self, registry: Link, tenant: &str, id: &str) -> anyhow::Result<()> {
+    /// The capability that has this id now, which is an error without `--replace`.
+    async fn replaced(&self, registry: Link, tenant: &str, id: &str) -> anyhow::Result<Option<CapabilityInfo>> {
         let request = GetCapabilityRequest { tenant: tenant.into(), capability_id: id.into() };
         match client!(CatalogueServiceClient, registry).get_capability(request).await {
             Ok(_) if !self.replace => bail!("a capability `{id}` exists: give --replace, or another id"),
             Err(status) if status.code() != Code::NotFound => Err(status.into()),
-            _ => Ok(()),
+            found => Ok(found.ok().and_then(|found| found.into_inner().capability)),
         }
     }
 
     async fn build(&self, recipe: &Recipe, staging: &TempDir) -> anyhow::Result<PathBuf> {
         let folder = staging.path().join("new");
         fs::create_dir(&folder)?;
-        let mut installed = None;
-        if let Server::Package { package, bin, runtime, .. } = &recipe.server {
-            output::note(format!("Installing {package} in a sandbox"));
-            let (into, for_tenant) = (folder.join(PACKAGE_DIR), self.tenant.is_some());
-            let result = installer::install(package, bin.as_deref(), runtime.as_deref(), &into, for_tenant).await;
-            let found = installed.insert(result.with_context(|| format!("cannot install {package}"))?);
-            output::note(format!("Pinned to {}", package.pinned(&found.version)));
-        }
-        if let Server::OpenApi(spec) = &recipe.server {
-            fs::write(folder.join(spec.file), &spec.bytes)?;
-        }
+        let (into, args) = (folder.join(PACKAGE_DIR), recipe.arguments());
+        let installed = match &recipe.server {
+            Server::Package { package, bin, runtime } => {
+                output::note(format!("Installing {package} in a sandbox"));
+                let (bin, runtime, for_tenant) = (bin.as_deref(), runtime.as_deref(), self.tenant.is_some());
+                let installed = installer::install(package, bin, runtime, args, &into, for_tenant).await;
+                Some(installed.with_context(|| format!("cannot install {package}"))?)
+            }
+            Server::Container(container) => {
+                let pulled = container.pull(args, &into).await;
+                Some(pulled.with_context(|| format!("cannot add oci:{}", container.image))?)
+            }
+            Server::OpenApi(spec) => {
+                fs::write(folder.join(spec.file), &spec.bytes)?;
+                None
+            }
+            Server::Remote { .. } => None,
+        };
+        installed.iter().for_each(|installed| output::note(format!("Pinned to {}", installed.pinned)));
         fs::write(folder.join(MANIFEST_FILE), recipe.manifest(installed.as_ref())?)?;
         Ok(folder)
     }
+}
+
+/// The isolation of the capability that is being replaced, since it decides where its /state is kept.
+fn kept_isolation(old: &Path, recipe: &Recipe) -> Option<Isolation> {
+    let manifest = Folder::read(old, Trust::Operator).ok()?.report.manifest?;
+    let sandbox = &manifest.process()?.sandbox;
+    if sandbox.per_subject {
+        return Some(Isolation::Subject);
+    }
+    if sandbox.state && Known::of(&recipe.server).per_subject {
+        output::note("warning: a tenant's subjects still share its data; `--isolation subject` starts each one afresh");
+    }
+    sandbox.state.then_some(Isolation::Tenant)
 }
 
 /// Reloads the mesh, which must then serve this version.

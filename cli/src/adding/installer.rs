@@ -14,35 +14,44 @@ use anyhow::{Context, bail, ensure};
 use capmesh_supervisor::{Confined, run_confined};
 use serde_json::Value;
 
-use super::package::{Package, Registry, is_made_of, is_name};
+use super::{
+    arguments::Argument,
+    local,
+    package::{Origin, Package, Registry, is_made_of, is_name},
+    recipe::Installed,
+};
 
 /// Where the sandbox looks for programs.
 const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
-const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
+pub const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
 const MAX_DESCRIPTION_BYTES: u64 = 4 << 20;
 const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 const CERTIFICATE_VARIABLES: [&str; 4] =
     ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
 /// In the package's folder while the installer runs.
 const CERTIFICATES: &str = ".certificates";
-
-/// What an installed package needs in order to run.
-pub struct Installed {
-    pub version: String,
-    pub command: String,
-    pub env: BTreeMap<String, String>,
-    pub mounts: Vec<PathBuf>,
-}
+/// Where the sandbox has a clone, or the copy of a local project.
+pub const SOURCE: &str = "/plugin/source";
 
 /// `for_tenant` rules out an interpreter that would have to be mounted.
 pub async fn install(
     package: &Package,
     bin: Option<&str>,
     runtime: Option<&Path>,
+    args: Vec<Argument>,
     folder: &Path,
     for_tenant: bool,
 ) -> anyhow::Result<Installed> {
-    let runtime = match package.registry {
+    fs::create_dir_all(folder)?;
+    let (source, mut commit) = (folder.join("source"), None);
+    match &package.origin {
+        Origin::Index => {}
+        Origin::Git(repository) => commit = Some(repository.clone_into(&source).await?),
+        Origin::Path(path) => local::copy(path, &source)?,
+    }
+    let project = package.project();
+    let registry = package.registry.map_or_else(|| registry_of(&folder.join(project.as_deref().unwrap_or("."))), Ok)?;
+    let runtime = match registry {
         Registry::Npm => Runtime::find(runtime, "node", ["-p", "process.execPath"])?,
         Registry::Pypi => Runtime::find(runtime, "python3", ["-Ic", "import sys; print(sys._base_executable)"])?,
     };
@@ -52,20 +61,48 @@ pub async fn install(
         runtime.program.display()
     );
     let mut installer = Installer::new(folder, runtime)?;
-    let (description, programs) = match package.registry {
+    // In the sandbox, so that a repository cannot name another that only the user's login opens.
+    if commit.is_some() && source.join(".gitmodules").exists() {
+        installer.run(&["git", "-C", SOURCE, "submodule", "update", "--init", "--recursive"]).await?;
+    }
+    let (description, programs) = match registry {
         Registry::Npm => super::npm::install(package, &mut installer).await?,
-        Registry::Pypi => super::pypi::install(package, &mut installer).await?,
+        Registry::Pypi => super::pypi::install(package, &args, &mut installer).await?,
     };
     let _ = fs::remove_dir_all(folder.join(CERTIFICATES));
+    // A local project is run where it lies.
+    let runs_source = registry == Registry::Pypi && matches!(package.origin, Origin::Path(_));
+    if project.is_some() && !runs_source {
+        fs::remove_dir_all(&source).context("cannot remove the sources")?;
+    }
 
-    let description = read_description(folder, &description).context("cannot read what was installed")?;
+    let description = installer.read_json(&description).context("cannot read what was installed")?;
     let version = description["version"].as_str().filter(|version| is_made_of(version, ".-+!_"));
+    let version = commit.as_deref().or(version).or(project.as_ref().map(|_| ""));
+    // The program may be a dependency's, such as `mcp` or `python`.
+    let is_installed = |name: &&str| is_name(name) && folder.join(programs).join(name).symlink_metadata().is_ok();
+    let program = bin.filter(is_installed).map_or_else(|| program(package, &description, bin), |bin| Ok(bin.into()))?;
     Ok(Installed {
-        version: version.context("the package states no version")?.into(),
-        command: format!("{programs}/{}", program(package, &description["bin"], bin)?),
+        pinned: Package { registry: Some(registry), ..package.clone() }
+            .pinned(version.context("the package states no version")?),
+        command: format!("/plugin/{programs}/{program}"),
+        args,
         env: installer.runtime.path_variable().into_iter().collect(),
         mounts: installer.runtime.prefix.into_iter().collect(),
+        cwd: runs_source.then(|| SOURCE.into()),
     })
+}
+
+fn registry_of(project: &Path) -> anyhow::Result<Registry> {
+    let has = |name: &str| project.join(name).is_file();
+    match (has("package.json"), has("pyproject.toml") || has("setup.py")) {
+        (true, false) => Ok(Registry::Npm),
+        (false, true) => Ok(Registry::Pypi),
+        (true, true) => bail!("it has both a package.json and a Python project: write npm: or pypi: before its URL"),
+        (false, false) => {
+            bail!("it has no package.json, pyproject.toml or setup.py: name the server's folder with #subdirectory=DIR")
+        }
+    }
 }
 
 pub struct Runtime {
@@ -105,7 +142,7 @@ pub fn ask(command: &mut Command) -> anyhow::Result<String> {
 }
 
 pub struct Installer {
-    folder: PathBuf,
+    pub folder: PathBuf,
     pub runtime: Runtime,
     pub env: BTreeMap<String, String>,
     pub mounts: Vec<PathBuf>,
@@ -151,20 +188,21 @@ impl Installer {
         ensure!(status.success(), "the installer failed ({status}); its output is above");
         Ok(())
     }
+
+    /// Other people's code has written to the folder, so a link in it may point anywhere.
+    pub fn read_json(&self, name: &str) -> anyhow::Result<Value> {
+        let path = self.folder.join(name).canonicalize()?;
+        ensure!(path.starts_with(self.folder.canonicalize()?) && path.is_file(), "{name} is not a file of the package");
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_DESCRIPTION_BYTES).read_to_end(&mut bytes)?;
+        Ok(serde_json::from_slice(&bytes)?)
+    }
 }
 
-/// Install scripts have written to the folder, so a link in it may point anywhere.
-fn read_description(folder: &Path, name: &str) -> anyhow::Result<Value> {
-    let path = folder.join(name).canonicalize()?;
-    ensure!(path.starts_with(folder.canonicalize()?) && path.is_file(), "{name} is not a file of the package");
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_DESCRIPTION_BYTES).read_to_end(&mut bytes)?;
-    Ok(serde_json::from_slice(&bytes)?)
-}
-
-/// Chooses from `programs`, which has the form of `bin` in package.json.
-fn program(package: &Package, programs: &Value, wanted: Option<&str>) -> anyhow::Result<String> {
-    let own = package.unscoped_name();
+/// Chooses from a description in the form of package.json.
+fn program(package: &Package, description: &Value, wanted: Option<&str>) -> anyhow::Result<String> {
+    let own = description["name"].as_str().and_then(|name| name.rsplit('/').next()).unwrap_or(package.unscoped_name());
+    let programs = &description["bin"];
     let named: Vec<_> = match programs {
         Value::Object(programs) => programs.iter().map(|(name, target)| (name.as_str(), target)).collect(),
         Value::String(_) => vec![(own, programs)],
@@ -189,7 +227,9 @@ mod tests {
     #[test]
     fn the_program_is_chosen_only_where_there_is_no_doubt() {
         let package = Package::npm("@scope/tool").unwrap();
-        let chosen = |programs, wanted| program(&package, &programs, wanted).map_err(|error| error.to_string());
+        let chosen = |programs: Value, wanted| {
+            program(&package, &json!({"bin": programs}), wanted).map_err(|error| error.to_string())
+        };
         assert_eq!(chosen(json!("a.js"), None).unwrap(), "tool");
         assert_eq!(chosen(json!({"x": "a.js", "y": "a.js"}), None).unwrap(), "x");
         assert_eq!(chosen(json!({"x": "a.js", "tool": "b.js"}), None).unwrap(), "tool");

@@ -3,10 +3,12 @@
 use std::{collections::BTreeMap, env, path::Path, process::Command};
 
 use anyhow::Context;
+use serde_json::json;
 
 use super::{
+    arguments::Argument,
     installer::{Installer, Runtime, ask},
-    package::Package,
+    package::{Origin, Package},
 };
 
 /// Of the user's configuration, only the way to the index.
@@ -22,17 +24,15 @@ const SETTINGS: [&str; 9] = [
     "default-timeout",
 ];
 const PYTHON: &str = "/plugin/venv/bin/python";
-/// Writes the version and the programs as package.json has them.
-const DESCRIBE: &str = "
-import importlib.metadata, json, sys
-found = importlib.metadata.distribution(sys.argv[1])
-programs = {each.name: each.value for each in found.entry_points if each.group == 'console_scripts'}
-with open('/plugin/installed.json', 'w') as file:
-    json.dump({'name': sys.argv[1], 'version': found.version, 'bin': programs}, file)
-";
+const DESCRIBE: &str = include_str!("pypi_describe.py");
+const PLAN: &str = include_str!("pypi_plan.py");
 
-/// Gives the package's description, and the folder of its programs in the sandbox.
-pub async fn install(package: &Package, installer: &mut Installer) -> anyhow::Result<(String, &'static str)> {
+/// Gives the package's description, and the folder of its programs.
+pub async fn install(
+    package: &Package,
+    args: &[Argument],
+    installer: &mut Installer,
+) -> anyhow::Result<(String, &'static str)> {
     for (key, value) in settings(&installer.runtime) {
         if key == "cert" {
             installer.certificates("PIP_CERT", &value)?;
@@ -45,10 +45,28 @@ pub async fn install(package: &Package, installer: &mut Installer) -> anyhow::Re
     let python = installer.runtime.program.display().to_string();
     let made = installer.run(&[&python, "-m", "venv", "/plugin/venv"]).await;
     made.context("cannot make a virtual environment (Debian and Ubuntu need the package python3-venv)")?;
-    let pip = [PYTHON, "-m", "pip", "--disable-pip-version-check", "--no-input", "--no-cache-dir"];
-    installer.run(&[&pip[..], &["install", &format!("{}{}", package.name, package.wanted)]].concat()).await?;
-    installer.run(&[PYTHON, "-Ic", DESCRIBE, &package.name]).await?;
-    Ok(("installed.json".into(), "/plugin/venv/bin"))
+
+    let mut pip = vec![PYTHON, "-m", "pip", "--disable-pip-version-check", "--no-input", "--no-cache-dir", "install"];
+    let requirement = format!("{}{}", package.name, package.wanted);
+    let project = package.project().map(|project| format!("/plugin/{project}"));
+    if let Some(project) = &project {
+        let script = args.iter().filter_map(|arg| arg.text.split(':').next()).find(|file| file.ends_with(".py"));
+        let plan = json!({
+            "folder": project,
+            "extras": package.wanted,
+            "script": script,
+            "with": package.with,
+            "local": matches!(package.origin, Origin::Path(_)),
+        });
+        installer.run(&[PYTHON, "-Ic", PLAN, &plan.to_string()]).await?;
+        pip.extend(["-r", "/plugin/requirements.txt", "-c", "/plugin/constraints.txt"]);
+    } else {
+        pip.push(&requirement);
+    }
+    pip.extend(package.with.iter().map(String::as_str));
+    installer.run(&pip).await?;
+    installer.run(&[PYTHON, "-Ic", DESCRIBE, project.as_ref().unwrap_or(&package.name)]).await?;
+    Ok(("installed.json".into(), "venv/bin"))
 }
 
 /// In pip's own order: `global`, then `install`, then the environment. A Python without pip has only the last.

@@ -2,13 +2,18 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::{self, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use serde_json::{Value, json};
 
-use super::{Package, Spec, installer::Installed};
+use super::{
+    Container, Origin, Package, Reach, Spec,
+    arguments::{self, Argument},
+    known::{self, Known},
+    reach::Isolation,
+};
 use crate::output;
 
 /// Below the manifest, so that install scripts cannot touch it.
@@ -16,37 +21,9 @@ pub const PACKAGE_DIR: &str = "package";
 /// As long as MCP clients usually wait, which is what other people's servers count on.
 const TIMEOUT_S: u16 = 60;
 
-#[derive(Clone, Default, clap::Args)]
-#[command(next_help_heading = "What the server gets")]
-pub struct Reach {
-    /// A host that it may reach, such as api.example.com or *.example.com:8443; may be repeated [default: none]
-    #[arg(long, value_name = "HOST")]
-    pub egress: Vec<String>,
-    /// The whole network, this machine's own services included
-    #[arg(long, conflicts_with_all = ["egress", "tenant"])]
-    pub allow_net: bool,
-    /// A path of this machine that it may read, for every tenant; may be repeated
-    #[arg(long, value_name = "PATH", conflicts_with = "tenant", value_parser = existing)]
-    pub mount: Vec<PathBuf>,
-    /// A directory /state for each tenant, which is its home and outlives it
-    #[arg(long)]
-    pub state: bool,
-    /// A directory /workspace for each conversation
-    #[arg(long)]
-    pub workspace: bool,
-    /// The conversation's files in /files, where it can also write new ones
-    #[arg(long)]
-    pub files: bool,
-    /// The longest that a call may take [default: 60]
-    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u16).range(1..=600))]
-    pub timeout: Option<u16>,
-    /// Who sees its tools [default: role_granted]
-    #[arg(long, value_parser = ["role_granted", "always"])]
-    pub acl: Option<String>,
-}
-
 pub enum Server {
-    Package { package: Package, bin: Option<String>, runtime: Option<PathBuf>, args: Vec<String> },
+    Package { package: Package, bin: Option<String>, runtime: Option<PathBuf> },
+    Container(Container),
     Remote { url: String, oauth: bool },
     OpenApi(Spec),
 }
@@ -54,11 +31,41 @@ pub enum Server {
 pub struct Recipe {
     pub id: String,
     pub server: Server,
+    pub args: Vec<Argument>,
     /// Variables, or headers.
     pub plain: BTreeMap<String, String>,
     /// Those whose value is a secret, each with the text that goes before it, such as `Bearer `.
     pub secrets: BTreeMap<String, String>,
+    /// The secrets that are no credentials, such as a host. A subject that could set one might redirect the others.
+    pub tenant_only: BTreeSet<String>,
     pub reach: Reach,
+}
+
+/// How to run a server whose files have been fetched.
+#[derive(Default)]
+pub struct Installed {
+    /// As `capmesh add` takes it, with the exact version, commit or digest.
+    pub pinned: String,
+    pub command: String,
+    pub args: Vec<Argument>,
+    pub env: BTreeMap<String, String>,
+    pub mounts: Vec<PathBuf>,
+    pub cwd: Option<String>,
+}
+
+impl Server {
+    pub fn package(package: Package, bin: Option<String>) -> Self {
+        Self::Package { package, bin, runtime: None }
+    }
+
+    /// A package's name, or an image's repository.
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::Package { package, .. } => Some(&package.name),
+            Self::Container(container) => Some(container.image.repository()),
+            Self::Remote { .. } | Self::OpenApi(_) => None,
+        }
+    }
 }
 
 /// The key of the setting that holds the secret of a variable or header.
@@ -83,11 +90,11 @@ impl Recipe {
                 "an OpenAPI document".into(),
                 json!({"kind": "openapi", "spec": file, "url": url, "operations": operations}),
             ),
-            Server::Package { package, args, .. } => (
-                installed.map_or_else(|| package.to_string(), |installed| package.pinned(&installed.version)),
-                self.process(package, args, installed),
-            ),
+            Server::Package { package, .. } => (package.to_string(), self.process(installed)?),
+            Server::Container(container) => (format!("oci:{}", container.image), self.process(installed)?),
         };
+        let origin = installed.map_or(&origin, |installed| &installed.pinned).replace(char::is_control, " ");
+        let personal = self.secrets.keys().filter(|name| !self.tenant_only.contains(*name));
         // Other people's servers know nothing of the `ok` and `error` fields, and may have them in their data.
         if !matches!(self.server, Server::OpenApi(_)) {
             transport["outcome"] = "is_error".into();
@@ -96,11 +103,11 @@ impl Recipe {
         transport["secrets"] = json!(self.secrets.iter().map(template).collect::<BTreeMap<_, _>>());
         let mut manifest = json!({
             "id": self.id,
-            "title": if let Server::Package { package, .. } = &self.server { &package.name } else { &self.id },
+            "title": self.server.name().unwrap_or(&self.id),
             "acl": self.reach.acl.as_deref().unwrap_or("role_granted"),
             // A subject's own secret wins over the tenant's.
             "config": self.secrets.keys().map(declare).collect::<Vec<_>>(),
-            "code_config": self.secrets.keys().map(declare).collect::<Vec<_>>(),
+            "code_config": personal.map(declare).collect::<Vec<_>>(),
             "transport": transport,
         });
         if let Server::OpenApi(spec) = &self.server {
@@ -123,14 +130,13 @@ impl Recipe {
 
     /// The arguments and variables that name a path of this machine which the sandbox lacks.
     pub fn unseen_paths(&self) -> Vec<&Path> {
-        let Server::Package { args, .. } = &self.server else { return Vec::new() };
+        let Server::Package { .. } = &self.server else { return Vec::new() };
         let inside = ["/plugin", "/state", "/workspace", "/files", "/usr", "/bin", "/dev"].map(Path::new);
         let seen = |path: &Path| {
             let mounts = self.reach.mount.iter().map(PathBuf::as_path);
             path == "/tmp" || inside.into_iter().chain(mounts).any(|dir| path.starts_with(dir))
         };
-        let values =
-            args.iter().map(|arg| arg.strip_prefix('-').and_then(|it| it.split_once('=')).map_or(&**arg, |it| it.1));
+        let values = self.args.iter().map(|arg| arguments::split_option(&arg.text).1);
         let paths = values.chain(self.plain.values().map(String::as_str)).map(Path::new);
         paths.filter(|path| path.is_absolute() && !seen(path)).collect()
     }
@@ -164,61 +170,83 @@ impl Recipe {
         Ok(())
     }
 
-    fn process(&self, package: &Package, args: &[String], installed: Option<&Installed>) -> Value {
-        let Reach { egress, allow_net, mount, state, workspace, files, .. } = &self.reach;
-        let (mut args, mut state, mut env) = (args.to_vec(), *state, BTreeMap::<&str, &str>::new());
-        // What the reference servers need to be of use in a sandbox. The user's own flags win.
-        match package.name.as_str() {
-            "@modelcontextprotocol/server-memory" => {
-                state = true;
-                env.insert("MEMORY_FILE_PATH", "/state/memory.jsonl");
-            }
-            "@modelcontextprotocol/server-filesystem" if args.is_empty() => {
-                state |= !workspace && !files && mount.is_empty();
-                let own = [("/state", state), ("/workspace", *workspace), ("/files", *files)];
-                let own = own.into_iter().filter(|(_, given)| *given);
-                args =
-                    own.map(|(dir, _)| dir.into()).chain(mount.iter().map(|dir| dir.display().to_string())).collect();
-            }
-            // A mounted repository belongs to another user, which git otherwise refuses.
-            "mcp-server-git" => env.extend([
-                ("GIT_CONFIG_COUNT", "1"),
-                ("GIT_CONFIG_KEY_0", "safe.directory"),
-                ("GIT_CONFIG_VALUE_0", "*"),
-            ]),
-            _ => {}
+    fn has_state(&self) -> bool {
+        let Reach { mount, state, workspace, files, .. } = &self.reach;
+        let known = Known::of(&self.server);
+        let has_no_folder = self.args.is_empty() && !workspace && !files && mount.is_empty();
+        *state || known.state || known.takes_folders && has_no_folder
+    }
+
+    /// With those that a known server needs.
+    pub fn arguments(&self) -> Vec<Argument> {
+        if !Known::of(&self.server).takes_folders {
+            return self.args.clone();
         }
-        let given = installed.iter().flat_map(|installed| &installed.env).chain(&self.plain);
-        env.extend(given.map(|(name, value)| (name.as_str(), value.as_str())));
-        env.retain(|name, _| !self.secrets.contains_key(*name) || self.plain.contains_key(*name));
-        let mounts = installed.iter().flat_map(|installed| &installed.mounts).chain(mount);
-        json!({
+        if !self.args.is_empty() {
+            // A volume is a link, which such a server follows only to a folder that it is given too.
+            let volumes = if let Server::Container(container) = &self.server { &container.volumes[..] } else { &[] };
+            let allowed = volumes.iter().filter(|it| self.args.iter().any(|arg| it.target.starts_with(&arg.text)));
+            let places = allowed.map(|volume| Argument::plain(volume.place().display().to_string()));
+            return self.args.iter().cloned().chain(places).collect();
+        }
+        let own = [("/state", self.has_state()), ("/workspace", self.reach.workspace), ("/files", self.reach.files)];
+        let own = own.into_iter().filter(|(_, given)| *given).map(|(dir, _)| dir.into());
+        own.chain(self.reach.mount.iter().map(|dir| dir.display().to_string())).map(Argument::plain).collect()
+    }
+
+    /// What a dry run shows in place of an installation.
+    fn planned(&self) -> Installed {
+        let (command, cwd) = match &self.server {
+            Server::Package { package, bin, .. } => {
+                let cwd = matches!(package.origin, Origin::Path(_)).then(|| super::installer::SOURCE.into());
+                (bin.as_deref().unwrap_or(package.unscoped_name()), cwd)
+            }
+            Server::Container(Container { entrypoint, workdir, .. }) => {
+                (entrypoint.as_deref().unwrap_or("ENTRYPOINT"), Some(workdir.as_deref().unwrap_or("/").into()))
+            }
+            Server::Remote { .. } | Server::OpenApi(_) => ("", None),
+        };
+        Installed { command: command.into(), args: self.arguments(), cwd, ..Installed::default() }
+    }
+
+    fn process(&self, installed: Option<&Installed>) -> anyhow::Result<Value> {
+        let Reach { egress, allow_net, mount, workspace, files, isolation, .. } = &self.reach;
+        let (known, state, planned) = (Known::of(&self.server), self.has_state(), self.planned());
+        let installed = installed.unwrap_or(&planned);
+
+        let mut env = installed.env.clone();
+        env.extend(known::variables(self).iter().map(|(name, value)| (name.to_string(), value.to_string())));
+        env.retain(|name, _| !self.secrets.contains_key(name));
+        env.extend(self.plain.clone());
+        let variables = env.keys().chain(self.secrets.keys());
+        let (command, args) = arguments::command_line(&installed.command, &installed.args, variables)?;
+        let per_subject = isolation.map_or(known.per_subject, |given| given == Isolation::Subject);
+        let mounts = installed.mounts.iter().chain(mount);
+        Ok(json!({
             "kind": "sandbox_stdio",
-            "command": installed.map_or(package.unscoped_name(), |installed| &installed.command),
+            "command": command,
             "args": args,
             "env": env,
+            "cwd": installed.cwd.as_deref().unwrap_or(if state { "/state" } else { "/plugin" }),
             "sandbox": {
                 "plugin_dir": PACKAGE_DIR,
+                "root": matches!(self.server, Server::Container(_)),
                 "state": state,
                 "workspace": workspace,
                 "files": files,
+                "isolation": per_subject.then_some("subject"),
                 "allow_net": allow_net,
                 "egress": egress,
+                "limits": BTreeMap::from_iter(known.limits.iter().copied()),
                 "mounts": mounts.map(|path| path.display().to_string()).collect::<Vec<_>>(),
             },
-        })
+        }))
     }
 }
 
 fn drop_unset(value: &mut Value) {
     if let Value::Object(fields) = value {
         fields.values_mut().for_each(drop_unset);
-        fields.retain(|_, value| ![json!(false), json!([]), json!({})].contains(value));
+        fields.retain(|_, value| ![Value::Null, json!(false), json!([]), json!({})].contains(value));
     }
-}
-
-fn existing(text: &str) -> anyhow::Result<PathBuf> {
-    let path = path::absolute(text)?;
-    let real = path.canonicalize().context("it cannot be opened")?;
-    Ok(if path.components().any(|part| part == path::Component::ParentDir) { real } else { path })
 }

@@ -89,9 +89,9 @@ pub enum Command {
     Corpus(Actions<corpus::Action, connectors::TenantProviders>),
     /// Install, list, remove and search for a tenant's skills
     Skills(skills::Args),
-    /// Add an MCP server from npm, PyPI or its URL, or an API from its OpenAPI document
+    /// Add an MCP server from npm, PyPI, Git, an image, the MCP registry or its URL, or an OpenAPI document
     Add(add::Args),
-    /// Add the MCP servers of a Claude Desktop, Cursor or VS Code configuration
+    /// Add the MCP servers of another client's configuration, or of a server.json
     Import(import::Args),
     /// Start a capability of your own
     New(new::Args),

@@ -15,12 +15,12 @@ use tokio::{
 use crate::{catalogue::files::offline, harness::*};
 
 /// `fixtures/install/registry.py`, named in the `.npmrc` of a mesh's home.
-struct Npm {
+pub struct Npm {
     _process: Child,
 }
 
 impl Npm {
-    async fn start(mesh: &Mesh) -> Self {
+    pub async fn start(mesh: &Mesh) -> Self {
         let npmrc = mesh.home().join(".npmrc");
         let mut command = Command::new("/usr/bin/python3");
         command.arg(fixture("install/registry.py")).arg(&npmrc).stdout(Stdio::piped()).kill_on_drop(true);
@@ -38,7 +38,7 @@ async fn run(mesh: &Mesh, words: &str) -> Output {
 }
 
 /// A session of a role that holds these capabilities.
-async fn granted(mesh: &Mesh, tenant: &str, ids: &str) -> Session {
+pub async fn granted(mesh: &Mesh, tenant: &str, ids: &str) -> Session {
     mesh.apply(&format!("{{tenant: {tenant}, roles: {{r: {{capabilities: [{ids}]}}}}}}")).await;
     mesh.session_as(tenant, "user:u", &["r"]).await
 }
@@ -101,6 +101,8 @@ async fn the_reference_servers_from_npm_work_after_one_command_each() {
         for name in ["acme", "zeta"] {
             let session = mesh.session_as(name, "user:u", &["r"]).await;
             assert_eq!(session.ok("memory_read_graph", json!({})).await["entities"], graph(name));
+            let colleague = mesh.session_as(name, "user:other", &["r"]).await;
+            assert_eq!(colleague.ok("memory_read_graph", json!({})).await["entities"], json!([]));
         }
     };
     each_has_its_own_graph(&mesh).await;
@@ -194,7 +196,7 @@ async fn import_turns_tokens_into_secrets_and_names_what_it_leaves_out() {
     let manifest = fs::read_to_string(mesh.capabilities_dir().join("My-Probe/manifest.yaml"));
     assert!(!format!("{imported:?}{}{}", manifest.unwrap(), mesh.logs()).contains("tiger"));
     let said = imported.failure();
-    assert!(said.contains("boxed: only servers that npx or uvx") && said.ends_with("not imported: boxed\n"), "{said}");
+    assert!(said.contains("boxed: of Docker's commands") && said.ends_with("not imported: boxed\n"), "{said}");
     let about = granted(&mesh, "acme", "My-Probe").await.ok("My-Probe_about", json!({})).await;
     assert_eq!((&about["env"]["PROBE_TOKEN"], &about["env"]["LOG_LEVEL"]), (&json!("tiger-4711"), &json!("debug")));
     let without_token = granted(&mesh, "zeta", "My-Probe").await;

@@ -8,3 +8,4 @@ mod openapi;
 mod openapi_requests;
 mod pulling;
 mod settings;
+mod sources;
