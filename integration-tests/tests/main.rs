@@ -16,6 +16,7 @@ mod host_ops;
 mod isolation;
 mod operations;
 mod policy;
+mod protocol;
 mod support;
 
 use support::{accounts, errand, mirror, peers, unruly};

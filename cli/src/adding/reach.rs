@@ -46,7 +46,7 @@ pub enum Isolation {
 impl Reach {
     /// Whether a flag is given that only a sandbox can honour.
     pub fn needs_sandbox(&self) -> bool {
-        let folders = self.state || self.workspace || self.files || !self.mount.is_empty();
+        let folders = self.state || self.workspace || !self.mount.is_empty();
         folders || self.allow_net || !self.egress.is_empty() || self.isolation.is_some()
     }
 }

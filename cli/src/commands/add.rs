@@ -129,7 +129,7 @@ impl Args {
             server_json::read(&answer, &choices, &self.reach).with_context(|| format!("cannot add {name}"))?;
         if let Server::Remote { url, .. } = &draft.recipe.server {
             ensure!(
-                !self.runs_a_program(),
+                !self.runs_a_program() && !self.reach.files,
                 "{name} is a remote server, which has no sandbox; choose a package with --via"
             );
             if let Some((unknown, _)) =
@@ -146,7 +146,7 @@ impl Args {
 
     fn remote(&self) -> anyhow::Result<Draft> {
         ensure!(
-            !self.runs_a_program() && self.env.is_empty(),
+            !self.runs_a_program() && !self.reach.files && self.env.is_empty(),
             "a remote server runs elsewhere; it takes --id, --acl, --timeout and --secret"
         );
         let name = remote::short_name(&self.source.parse().context("this is no URL")?);

@@ -52,7 +52,8 @@ async fn a_spent_tool_stays_listed_and_the_hash_follows_every_change(shape: Shap
     let keeping = open(&mesh, SessionOptions { keep_spent_tools: true, ..Default::default() }).await.unwrap();
     let mut known = usual.opened.listing_hash.clone();
     let mut has_changed = async || {
-        let request = CheckListingRequest { session_id: usual.id.clone(), listing_hash: known.clone() };
+        let request =
+            CheckListingRequest { session_id: usual.id.clone(), listing_hash: known.clone(), ..Default::default() };
         let checked = usual.client.clone().check_listing(request).await.unwrap().into_inner();
         known = usual.get().await.unwrap().listing_hash;
         assert_eq!(checked.listing_hash, known);

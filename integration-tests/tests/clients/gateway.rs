@@ -233,8 +233,10 @@ async fn stdio_answers_every_request_before_it_ends() {
 /// Runs `install` once for each `name`, which holds the version, in a directory of that name.
 pub fn installed(name: &str, install: &str) -> std::path::PathBuf {
     let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    fs::create_dir_all(&dir).unwrap();
+    let lock = fs::File::create(dir.join("lock")).unwrap();
+    lock.lock().unwrap();
     if !dir.join("done").exists() {
-        fs::create_dir_all(&dir).unwrap();
         let output =
             Command::new("sh").args(["-ec", &format!("{install}; touch done")]).current_dir(&dir).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -12,9 +12,9 @@ use capmesh_platform::{
     time::wire_duration,
 };
 use capmesh_proto::registry::v1::{
-    CallToolRequest, CallToolResponse, CancelCallRequest, GetCallRequest, GetCallResponse, GetSessionRequest,
-    GetSessionResponse, Key, OpenSessionRequest, Outcome, RequestConnectionRequest, StartCallRequest,
-    file_service_client::FileServiceClient, session_service_client::SessionServiceClient,
+    CallToolRequest, CallToolResponse, CancelCallRequest, CheckListingRequest, GetCallRequest, GetCallResponse,
+    GetSessionRequest, GetSessionResponse, Key, ListHashes, OpenSessionRequest, Outcome, RequestConnectionRequest,
+    StartCallRequest, file_service_client::FileServiceClient, session_service_client::SessionServiceClient,
 };
 use parking_lot::Mutex;
 use prost::Message;
@@ -29,6 +29,7 @@ pub type Client = SessionServiceClient<Link>;
 const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
 /// How long a session stays open after the last request that may start in it.
 const SPARE: Duration = Duration::from_secs(15 * 60);
+const CHECK_WAIT: Duration = Duration::from_secs(30);
 const CACHE_BYTES: usize = 128 << 20;
 /// What a [`Kept`] takes in memory.
 const KEPT_BYTES: usize = 1024;
@@ -100,10 +101,10 @@ impl Kept {
         Arc::new(Self { request, age, current: tokio::sync::Mutex::default() })
     }
 
-    /// A session other than `ended`.
-    async fn id(&self, mut client: Client, ended: &str) -> Result<String> {
+    /// A session other than `ended`, and younger than `age`.
+    async fn id(&self, mut client: Client, ended: &str, age: Duration) -> Result<String> {
         let mut current = self.current.lock().await;
-        if let Some((id, _)) = current.as_ref().filter(|(id, opened)| id != ended && opened.elapsed() < self.age) {
+        if let Some((id, _)) = current.as_ref().filter(|(id, opened)| id != ended && opened.elapsed() < age) {
             return Ok(id.clone());
         }
         let id = Box::pin(client.open_session(patient(self.request.clone()))).await?.into_inner().session_id;
@@ -128,17 +129,49 @@ impl Access {
 
     /// Runs an RPC in the session; again in a new one if that has ended, which the registry says before anything runs.
     pub async fn run<T, F: Future<Output = Result<T>>>(&self, rpc: impl Fn(Client, String) -> F) -> Result<T> {
+        self.run_within(Duration::ZERO, rpc).await
+    }
+
+    /// `beyond` is how much older than usual the session may be.
+    async fn run_within<T, F: Future<Output = Result<T>>>(
+        &self,
+        beyond: Duration,
+        rpc: impl Fn(Client, String) -> F,
+    ) -> Result<T> {
         let kept = match &self.session {
             Session::Given(id) => return rpc(self.client(), id.clone()).await,
             Session::Kept(kept) => kept,
         };
-        let id = kept.id(self.client(), "").await?;
+        let id = kept.id(self.client(), "", kept.age + beyond).await?;
         match rpc(self.client(), id.clone()).await {
             Err(status) if reason_of(&status) == Some(Reason::SessionExpired) => {
-                Box::pin(rpc(self.client(), kept.id(self.client(), &id).await?)).await
+                Box::pin(rpc(self.client(), kept.id(self.client(), &id, kept.age).await?)).await
             }
             answer => answer,
         }
+    }
+
+    /// How long a changed role may take to show.
+    pub fn session_age(&self) -> Duration {
+        match &self.session {
+            Session::Given(_) => Duration::ZERO,
+            Session::Kept(kept) => kept.age,
+        }
+    }
+
+    /// Unless `renew` is set, an old session will do, so that a client which only waits fills no table with new ones.
+    pub async fn list_hashes(&self, capability_id: &str, renew: bool) -> Result<ListHashes> {
+        let check = |mut client: Client, session_id| async move {
+            let request = CheckListingRequest {
+                session_id,
+                with_lists: true,
+                capability_id: capability_id.into(),
+                ..Default::default()
+            };
+            client.check_listing(capmesh_platform::patient(request, CHECK_WAIT)).await
+        };
+        let checked = self.run_within(if renew { Duration::ZERO } else { SPARE }, check).await?;
+        Ok(checked.into_inner().lists.unwrap_or_default())
     }
 
     /// False also for a session that somebody else has opened.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     Router,
-    extract::{Path, RawQuery, Request, State},
+    extract::{RawQuery, Request, State},
     http::{StatusCode, header::*},
     response::{Html, IntoResponse, Redirect, Response},
     routing::{get, post},
@@ -17,7 +17,7 @@ use html_escape::encode_safe;
 use tonic::Status;
 use url::form_urlencoded;
 
-use crate::{Gateway, load::BODY_WAIT, problem::Problem};
+use crate::{Gateway, load::BODY_WAIT, path::Path, problem::Problem};
 
 const MAX_FORM_BYTES: usize = 1024;
 /// No other page may frame this one, and so trick a person into the click.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    extract::{Path, Request, State},
+    extract::{Request, State},
     http::{StatusCode, header::*},
     response::{IntoResponse, Redirect, Response},
     routing::{get, post},
@@ -13,7 +13,7 @@ use capmesh_platform::error::invalid;
 use capmesh_proto::registry::v1::RedeemSignInCodeRequest;
 use serde_json::{Value, json};
 
-use crate::{Gateway, load::BODY_WAIT, problem::Problem};
+use crate::{Gateway, load::BODY_WAIT, path::Path, problem::Problem};
 
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/console.rs"));
 const CARD: &str = "card.html";

@@ -14,6 +14,7 @@ mod load;
 mod mcp;
 mod openapi;
 mod options;
+mod path;
 mod problem;
 mod raw;
 mod rest;
@@ -88,6 +89,7 @@ struct Gateway {
     bearers: Cache<Arc<sign_in::Known>>,
     sessions: access::Sessions,
     signals: Arc<signals::Signals>,
+    watches: Arc<mcp::Watches>,
     load: Load,
 }
 
@@ -97,6 +99,7 @@ pub async fn start(settings: Settings, tls: Tls, mesh: &Mesh, providers: &Link) 
     let socket = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
     let address = socket.local_addr()?;
     let scheme = if tls.is_public() { "https" } else { "http" };
+    let (watches, lifecycle) = (Arc::<mcp::Watches>::default(), mesh.lifecycle.clone());
     let gateway = Arc::new(Gateway {
         scheme,
         mesh: client!(MeshServiceClient, mesh.registry),
@@ -106,17 +109,24 @@ pub async fn start(settings: Settings, tls: Tls, mesh: &Mesh, providers: &Link) 
         bearers: Cache::new(32 << 20),
         sessions: access::Sessions::new(settings.http_session_age, settings.http_sessions_per_key),
         signals: signals::Signals::shared(client!(MeshServiceClient, mesh.registry), &mesh.lifecycle),
+        watches: watches.clone(),
         load: mesh.load.clone(),
         settings,
     });
+    // Shutdown waits for every open response.
+    mesh.lifecycle.spawn_background(async move {
+        lifecycle.draining().await;
+        watches.closing.cancel();
+    });
+    let endpoint = post(mcp::http::post).get(mcp::http::get);
     let management = console::routes().route("/api/rpc/{service}/{method}", post(rpc::call));
     let routes = Router::new()
         .merge(if gateway.settings.no_console { Router::new() } else { management })
         .merge(callback::routes())
-        .route("/mcp", post(mcp::http::post))
-        .route("/mcp/", post(mcp::http::post))
-        .route("/mcp/{capability}", post(mcp::http::post))
-        .route("/mcp/{capability}/", post(mcp::http::post))
+        .route("/mcp", endpoint.clone())
+        .route("/mcp/", endpoint.clone())
+        .route("/mcp/{capability}", endpoint.clone())
+        .route("/mcp/{capability}/", endpoint)
         .merge(rest::routes())
         .route("/api/openapi.json", get(openapi::document))
         .route(sign_in::METADATA_PATH, get(sign_in::metadata))

@@ -21,6 +21,12 @@ fn route(path: &str) -> &'static str {
     match path {
         "/mcp" | "/mcp/" => "/mcp",
         "/api/openapi.json" => "/api/openapi.json",
+        "/api/tools" => "/api/tools",
+        "/api/files" => "/api/files",
+        _ if path.starts_with("/api/tools/") => "/api/tools/{tool}",
+        _ if path.starts_with("/api/calls/") => "/api/calls/{id}",
+        _ if path.starts_with("/api/files/") => "/api/files/{name}",
+        _ if path.starts_with("/api/results/") => "/api/results/{id}",
         _ if path.starts_with("/mcp/") => "/mcp/{capability}",
         _ if path.starts_with("/api/plugins/") => "/api/plugins/{capability}/capabilities/{tool}",
         _ => "",

@@ -1,6 +1,6 @@
 //! One tool call, from the wait for a child until that child can no longer act for it.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use capmesh_manifest::Server;
 use capmesh_platform::{
@@ -10,41 +10,39 @@ use capmesh_platform::{
 };
 use capmesh_proto::{
     common::v1::{CallContext, Origin},
-    supervisor::v1::{Ended, Progress, TimedOut, invoke_response::Event},
+    supervisor::v1::{Ended, invoke_response::Event},
 };
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, value::RawValue};
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep_until, timeout, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::{
-    mcp::{
-        Connection, Fault, Params, Reply, Request, listing,
-        task::{self, Task},
-    },
+    child::RELIST_WAIT,
+    mcp::{Fault, Params, Reply, listing},
+    offers,
+    paused::Suspended,
     pool::{Lease, Pool},
-    session,
+    rpc_error, session,
     spec::Spec,
 };
 
 /// After a timeout or a cancellation, the time in which a child can finish or undo its work.
-const GRACE: Duration = Duration::from_secs(2);
+pub const GRACE: Duration = Duration::from_secs(2);
 /// How long a host op may go on after the grace.
 const OP_WAIT: Duration = Duration::from_secs(3);
 /// No op of a call is waited for longer than this after its deadline.
 pub const OVERTIME: Duration = GRACE.saturating_add(OP_WAIT);
-/// How long a result waits for the tool list that its call changed.
-const RELIST_WAIT: Duration = Duration::from_secs(2);
 /// Children that turn out to have ended before they got the request.
 const MAX_ATTEMPTS: usize = 3;
 /// The OpenAPI server's code for a 401.
 const API_REFUSAL: &str = "http_401";
-const PROGRESS_QUEUE: usize = 64;
+pub const PROGRESS_QUEUE: usize = 64;
 /// Places in the queue of events that progress leaves free, so that no other event waits for the caller.
-const RESERVED_EVENTS: usize = 4;
+pub const RESERVED_EVENTS: usize = 4;
 pub const EVENT_QUEUE: usize = PROGRESS_QUEUE + RESERVED_EVENTS;
 
 pub struct Call {
@@ -98,7 +96,11 @@ pub fn ended(fault: Fault, dispatched: bool) -> Event {
 
 impl Call {
     pub async fn run(mut self, pool: &Arc<Pool>) {
-        let last = match self.on_a_live_child(pool).await {
+        let outcome = match self.answers_a_question() {
+            true => Box::pin(self.go_on()).await,
+            false => self.on_a_live_child(pool).await,
+        };
+        let last = match outcome {
             Ok(result) => Event::ResultJson(result),
             Err(Failure { fault, dispatched }) => ended(fault, dispatched),
         };
@@ -110,11 +112,18 @@ impl Call {
         loop {
             attempts += 1;
             let lease = self.unless_given_up(pool.lease(&self.spec, deadline)).await??;
+            let mut suspended = None;
             let outcome = match self.check_listing(&lease, deadline).await {
-                Ok(()) if lease.child.handle.files.is_some() => Box::pin(self.among_files(&lease)).await,
-                Ok(()) => self.traced(&lease).await,
+                Ok(()) if lease.child.handle.files.is_some() => {
+                    Box::pin(self.among_files(&lease, &mut suspended)).await
+                }
+                Ok(()) => self.traced(&lease, &mut suspended).await,
                 Err(fault) => Err(fault.into()),
             };
+            if let Some(suspended) = suspended {
+                self.pause(suspended, lease);
+                return outcome;
+            }
             match outcome {
                 Err(Failure { fault, dispatched: false })
                     if fault.reason == Reason::CapabilityUnavailable
@@ -123,6 +132,19 @@ impl Call {
                 outcome => return outcome,
             }
         }
+    }
+
+    /// With the answers to an older server's questions, on the child that waits for them.
+    async fn go_on(&mut self) -> Result<String, Failure> {
+        let (suspended, lease) = self.take_paused().await?;
+        let mut suspended = Some(suspended);
+        let outcome = self.among_files(&lease, &mut suspended).await;
+        match (suspended, &outcome) {
+            (Some(suspended), Ok(_)) => self.pause(suspended, lease),
+            (Some(suspended), Err(failure)) => suspended.cancel(&lease, &self.spec, &failure.fault.message).await,
+            (None, _) => {}
+        }
+        outcome
     }
 
     async fn check_listing(&mut self, lease: &Lease, deadline: Instant) -> Result<(), Fault> {
@@ -139,12 +161,12 @@ impl Call {
     }
 
     /// After any failure the child goes, and with it a folder that may no longer agree with the conversation's files.
-    async fn among_files(&self, lease: &Lease) -> Result<String, Failure> {
+    async fn among_files(&self, lease: &Lease, suspended: &mut Option<Box<Suspended>>) -> Result<String, Failure> {
         let handle = &lease.child.handle;
-        let Some(files) = &handle.files else { return self.traced(lease).await };
+        let Some(files) = &handle.files else { return self.traced(lease, suspended).await };
         let unless_in_step = handle.connection.outdated.drop_guard_ref();
         self.unless_given_up(files.fetch(&self.context)).await??;
-        let result = self.traced(lease).await?;
+        let result = self.traced(lease, suspended).await?;
         let changes = files.store(&self.context, &self.spec.capability.key.id).await;
         if changes.is_complete() {
             unless_in_step.disarm();
@@ -153,41 +175,46 @@ impl Call {
     }
 
     /// A child cannot reach a collector, so this span stands for its work, and its host ops hang on it.
-    async fn traced(&self, lease: &Lease) -> Result<String, Failure> {
+    async fn traced(&self, lease: &Lease, suspended: &mut Option<Box<Suspended>>) -> Result<String, Failure> {
         let span = trace::mcp_span("client", None, "tools/call", &self.tool);
         span.set("network.transport", if lease.child.handle.remote { "tcp" } else { "pipe" });
-        self.dispatch(lease)
+        self.dispatch(lease, suspended)
             .instrument(span.clone())
             .await
             .inspect_err(|failure| span.fail(reason_name(failure.fault.reason)))
     }
 
-    async fn dispatch(&self, lease: &Lease) -> Result<String, Failure> {
+    /// Goes on with `suspended` if there is one, and leaves one there if the server has questions for the caller.
+    async fn dispatch(&self, lease: &Lease, suspended: &mut Option<Box<Suspended>>) -> Result<String, Failure> {
         let handle = &lease.child.handle;
         let (deadline, resumed) = (Instant::now() + self.timeout, self.resumed_task()?);
-        let binding = handle.relay.as_ref().map(|relay| relay.bind(self.context.clone(), deadline));
+        let binding =
+            handle.relay.as_ref().map(|relay| match suspended.as_ref().and_then(|it| it.call_token.clone()) {
+                Some(token) => relay.bind_as(token, self.context.clone(), deadline),
+                None => relay.bind(self.context.clone(), deadline),
+            });
         let binding = binding.transpose().map_err(|error| {
             lease.retire();
             Fault::unavailable(error)
         })?;
         let token = binding.as_ref().map(|binding| binding.token.as_str());
-        let (answer, mut request, task) = self.exchange(&handle.connection, token, resumed, deadline).await;
+        let mut exchange = suspended.take().map_or_else(|| self.send(lease, token, resumed), |it| it.exchange);
+        self.hand_over_answers(&mut exchange);
+        let Some(answer) = self.follow(&handle.connection, &mut exchange, token, deadline).await.transpose() else {
+            let result = suspended.insert(Suspended::new(exchange, token.map(Into::into))).result();
+            if let Some(binding) = binding {
+                Box::pin(binding.release()).await;
+            }
+            return Ok(result);
+        };
         binding.iter().for_each(|binding| binding.over.cancel());
-        let dispatched = request.abandon();
-        let mut must_end = false;
-        if let (Err(fault), true) = (&answer, dispatched) {
-            match &task {
-                Some(task) => request = task.cancel(),
-                None => request.cancel(&fault.message),
-            }
-            if handle.remote && task.is_some() {
-                let _ = timeout(GRACE, request.reply()).await;
-            } else if !handle.remote {
-                let answered = timeout(GRACE, request.reply()).await.is_ok();
-                // Even a child that has answered may still be at work, and its next op would pass for another call's.
-                must_end = !answered || self.spec.one_call_at_a_time();
-            }
-        }
+        let dispatched = exchange.request.abandon();
+        let gave_roots = exchange.inbox.asked.as_ref().is_some_and(|asked| asked.gave_roots);
+        let must_end = match (&answer, dispatched) {
+            (Err(fault), true) => Box::pin(exchange.cancel(handle, &self.spec, &fault.message)).await,
+            _ => false,
+        };
+        drop(exchange);
         let last = must_end && lease.retire();
         let release = async {
             if let Some(binding) = binding {
@@ -200,6 +227,9 @@ impl Call {
             }
         };
         tokio::join!(release, kill);
+        if gave_roots && self.shares_child() {
+            let _ = Box::pin(timeout(GRACE, handle.connection.take_back_roots())).await;
+        }
 
         let result = match answer {
             Ok(Reply::Result(result)) if self.api_refused_token(&result) => {
@@ -209,11 +239,7 @@ impl Call {
                 heavy::begin_if_large(result.get().len()).await;
                 self.without_secrets(result)
             }
-            Ok(Reply::Error(error)) => {
-                let text = self.spec.redactor.text(&format!("{} (JSON-RPC error {})", error.message, error.code));
-                let meta = json!({"capmesh/rpc_error": error.code});
-                json!({"content": [{"type": "text", "text": text}], "isError": true, "_meta": meta}).to_string()
-            }
+            Ok(Reply::Error(error)) => rpc_error::as_result(&error, &self.spec.redactor),
             Ok(Reply::Lost(fault)) if !dispatched => return Err(fault.before_dispatch().into()),
             Ok(Reply::Lost(fault)) | Err(fault) => return Err(Failure { fault, dispatched }),
         };
@@ -222,65 +248,18 @@ impl Call {
         {
             self.emit(Event::Listing(listing));
         }
+        offers::note(lease, &self.spec, &self.context, &result).await;
         Ok(result)
     }
 
-    /// Gives the answer, the request that has asked for it, and the task if the server has made one.
-    async fn exchange<'a>(
-        &self,
-        connection: &'a Arc<Connection>,
-        call_token: Option<&str>,
-        resumed: Option<&str>,
-        deadline: Instant,
-    ) -> (Result<Reply, Fault>, Request, Option<Task<'a>>) {
-        let (sink, mut progress) = self.progress.then(|| mpsc::channel(PROGRESS_QUEUE)).unzip();
-        let call = |as_task| connection.request("tools/call", self.params(call_token, as_task), sink.clone());
-        let (resumed, update) =
-            resumed.map(|id| Task::resumed(connection, id, self.input_responses.as_deref())).unzip();
-        let mut request = update.unwrap_or_else(|| call(self.as_task));
-        let mut answer = self.attend(request.reply(), &mut progress, deadline).await;
-        if !self.as_task && resumed.is_none() && answer.as_ref().is_ok_and(task::is_demanded) {
-            request = call(true);
-            answer = Box::pin(self.attend(request.reply(), &mut progress, deadline)).await;
-        }
-        let task = match &answer {
-            Ok(reply @ Reply::Result(_)) => resumed.or_else(|| Task::made_by(connection, reply, self.as_task)),
-            _ => None,
-        };
-        if let Some(task) = &task {
-            request.keep_progress(sink.clone());
-            // A status message has no number, and a caller that streams progress counts on those.
-            let result = Box::pin(task.follow(self.state_of(&task.id), sink.filter(|_| self.spec.background)));
-            answer = Box::pin(self.attend(result, &mut progress, deadline)).await;
-        }
-        (answer, request, task)
+    /// Whether other subjects' calls come to the same child.
+    fn shares_child(&self) -> bool {
+        let manifest = &self.spec.capability.manifest;
+        let is_own = manifest.process().is_some_and(|process| process.sandbox.per_subject || process.sandbox.workspace);
+        !(is_own || self.spec.personal || manifest.transport.has_files())
     }
 
-    /// Passes progress on until there is a reply, or no reason to wait for one.
-    async fn attend(
-        &self,
-        reply: impl Future<Output = Reply>,
-        progress: &mut Option<mpsc::Receiver<Progress>>,
-        deadline: Instant,
-    ) -> Result<Reply, Fault> {
-        let mut reply = pin!(reply);
-        loop {
-            tokio::select! {
-                biased;
-                () = sleep_until(deadline) => {
-                    self.emit(Event::TimedOut(TimedOut {}));
-                    return Err(Fault::new(Reason::Timeout, format!("the tool gave no answer within {:?}", self.timeout)));
-                }
-                fault = self.given_up(&self.stop.cancelled) => return Err(fault),
-                Some(step) = async { progress.as_mut()?.recv().await } => if self.events.capacity() > RESERVED_EVENTS {
-                    self.emit(Event::Progress(step));
-                },
-                reply = &mut reply => return Ok(reply),
-            }
-        }
-    }
-
-    fn params(&self, call_token: Option<&str>, as_task: bool) -> Params {
+    pub fn params(&self, call_token: Option<&str>, as_task: bool) -> Params {
         let mut params = Params { as_task, ..Params::default().with("name", &*self.tool) };
         params.verbatim.insert("arguments".into(), self.arguments.clone());
         params.verbatim.extend(self.input_responses.clone().map(|responses| ("inputResponses".into(), responses)));
@@ -322,11 +301,11 @@ impl Call {
         Box::<str>::from(result).into()
     }
 
-    fn emit(&self, event: Event) {
+    pub fn emit(&self, event: Event) {
         let _ = self.events.try_send(event);
     }
 
-    async fn given_up(&self, stop: &CancellationToken) -> Fault {
+    pub async fn given_up(&self, stop: &CancellationToken) -> Fault {
         stop.run_until_cancelled(self.events.closed()).await;
         Fault::new(Reason::Cancelled, "the caller cancelled the call")
     }

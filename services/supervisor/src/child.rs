@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use capmesh_proto::supervisor::v1::Listing;
+use capmesh_platform::account;
+use capmesh_proto::supervisor::v1::{Listing, Offers};
 use tokio::{
     sync::Mutex,
     time::{Instant, timeout},
@@ -18,7 +19,11 @@ use crate::{
 };
 
 /// A remote server can be replaced without a word, so its tool list is read again when it is older than this.
-const REMOTE_LIST_AGE: Duration = Duration::from_secs(5);
+pub const REMOTE_LIST_AGE: Duration = Duration::from_secs(5);
+/// How long a result, or a request for a list, waits for a list that has changed.
+pub const RELIST_WAIT: Duration = Duration::from_secs(2);
+/// The reading of resources and prompts goes on for this long after that.
+const OFFERS_WAIT: Duration = Duration::from_secs(60);
 
 /// The ends of a server that may not have said anything yet. Dropping this ends it.
 pub struct Handle {
@@ -46,6 +51,9 @@ pub struct Child {
     pub agreed: Agreed,
     /// With the time of its reading; `None` after a reading that failed.
     tools: Mutex<Option<(Arc<Tools>, Instant)>>,
+    /// Its resources and prompts, with the time of their reading.
+    offers: parking_lot::Mutex<Option<(Arc<Offers>, Instant)>>,
+    reading_offers: Arc<Mutex<()>>,
 }
 
 pub struct NotStarted {
@@ -68,7 +76,8 @@ impl Child {
         };
         let (cause, refused) = match timeout(wait, greet).await {
             Ok(Ok((tools, agreed))) => {
-                return Ok(Self { handle, agreed, tools: Mutex::new(Some((Arc::new(tools), Instant::now()))) });
+                let (tools, (offers, reading_offers)) = (Some((Arc::new(tools), Instant::now())), Default::default());
+                return Ok(Self { handle, agreed, tools: Mutex::new(tools), offers, reading_offers });
             }
             Ok(Err(cause)) if connection.closed.is_cancelled() => (cause, false),
             Ok(Err(cause)) => (cause.reworded(|cause| connection.journal.with_last_words(cause)), true),
@@ -99,7 +108,43 @@ impl Child {
         if tools.digest == known {
             return Ok(None);
         }
-        Ok(Some(Box::pin(listing::whole(&self.handle.connection, &self.agreed, &tools)).await))
+        let offers = Box::pin(self.read_offers()).await;
+        Ok(Some(listing::whole(&self.agreed, &tools, &offers)))
+    }
+
+    pub fn has_offers(&self) -> bool {
+        ["resources", "prompts"].iter().any(|list| !self.agreed.capabilities[list].is_null())
+    }
+
+    /// As they were last read.
+    pub fn offers(&self) -> Option<Arc<Offers>> {
+        self.offers.lock().as_ref().map(|(offers, _)| offers.clone())
+    }
+
+    /// Reads the resources and prompts if they are unknown, announced as changed, or a remote server's and older than `age`.
+    pub async fn refresh_offers(self: &Arc<Self>, age: Duration) {
+        let refresh = async {
+            let (child, turn) = (self.clone(), self.reading_offers.clone().lock_owned().await);
+            let old = |(_, read): &(_, Instant)| self.handle.remote && read.elapsed() > age;
+            if !listing::offers_changed(&self.handle.connection) && !self.offers.lock().as_ref().is_none_or(old) {
+                return;
+            }
+            // In a task of its own, so that a busy server is not asked again by each who gives up waiting.
+            let reading = tokio::spawn(account::inherit(async move {
+                if timeout(OFFERS_WAIT, child.read_offers()).await.is_err() {
+                    child.offers.lock().take();
+                }
+                drop(turn);
+            }));
+            let _ = reading.await;
+        };
+        let _ = timeout(RELIST_WAIT, refresh).await;
+    }
+
+    async fn read_offers(&self) -> Arc<Offers> {
+        let offers = Arc::new(listing::offers(&self.handle.connection, &self.agreed).await);
+        *self.offers.lock() = Some((offers.clone(), Instant::now()));
+        offers
     }
 
     async fn tools(&self) -> Result<Arc<Tools>, Fault> {

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::HashMap, sync::Arc, time::Duration};
 use capmesh_platform::{
     Lifecycle,
     capability::CapabilityKey,
-    error::{Reason, fail, fail_about, internal, invalid, not_found, reason_of},
+    error::{Reason, fail, fail_about, internal, invalid, reason_of},
     identity::from_mesh,
     json,
     neighbours::{self, CallEvents},
@@ -31,7 +31,9 @@ use crate::{
     folders::Folders,
     logs::Logs,
     mcp::{Fault, MAX_MESSAGE_BYTES, Params, Reply},
+    offers,
     pool::Pool,
+    rpc_error,
     spec::Spec,
 };
 
@@ -41,8 +43,6 @@ const RELAY_TIMEOUT: Duration = Duration::from_secs(15);
 const DESCRIBE_WAIT: Duration = Duration::from_secs(600);
 /// Keeps deadlines within what a clock can hold.
 const LONGEST_TIME: Duration = Duration::from_secs(24 * 3600);
-/// MCP's code for a missing resource, and JSON-RPC's for a missing method.
-const NOT_FOUND_CODES: [i64; 2] = [-32002, -32601];
 
 #[derive(Clone)]
 pub struct Supervisor {
@@ -135,7 +135,8 @@ impl SupervisorService for Supervisor {
         let mut verbatim: HashMap<Cow<str>, _> = serde_json::from_str(&params).map_err(internal)?;
         // A caller must not pass for the host by sending a session object of its own.
         verbatim.remove("_meta");
-        let spec = Arc::new(Spec::serving(request.target, &request.context.unwrap_or_default(), &self.folders)?);
+        let context = request.context.unwrap_or_default();
+        let spec = Arc::new(Spec::serving(request.target, &context, &self.folders)?);
         let lease = self.pool.lease(&spec, Instant::now() + self.pool.settings.start_timeout).await?;
         let Handle { connection, remote, .. } = &lease.child.handle;
         let mut relayed = connection.request(&request.method, Params { verbatim, ..Params::default() }, None);
@@ -148,13 +149,24 @@ impl SupervisorService for Supervisor {
         };
         busy.map(|guard| guard.disarm());
         match reply {
-            Reply::Result(result) => Ok(Response::new(RelayResponse { result_json: Box::<str>::from(result).into() })),
-            Reply::Error(error) if NOT_FOUND_CODES.contains(&error.code) => {
-                Err(not_found(spec.redactor.text(&error.message)))
+            Reply::Result(result) => {
+                offers::note(&lease, &spec, &context, result.get()).await;
+                Ok(Response::new(RelayResponse { result_json: Box::<str>::from(result).into() }))
             }
-            Reply::Error(error) => Err(invalid(spec.redactor.text(&error.message))),
+            Reply::Error(error) => Err(rpc_error::as_status(&error, &spec.redactor)),
             Reply::Lost(fault) => Err(fault.into()),
         }
+    }
+
+    async fn survey(&self, request: Request<SurveyRequest>) -> Result<Response<SurveyResponse>, Status> {
+        let SurveyRequest { context, uri } = from_mesh(request)?;
+        Ok(Response::new(offers::survey(&self.pool, &context.unwrap_or_default(), &uri)))
+    }
+
+    async fn read_lists(&self, request: Request<ReadListsRequest>) -> Result<Response<ReadListsResponse>, Status> {
+        let ReadListsRequest { target, context, listing_digest, offers_digest, polling } = from_mesh(request)?;
+        let spec = Spec::serving(target, &context.unwrap_or_default(), &self.folders)?;
+        Ok(Response::new(offers::read(&self.pool, &spec, [&listing_digest, &offers_digest], polling).await))
     }
 
     async fn inspect(&self, request: Request<InspectRequest>) -> Result<Response<InspectResponse>, Status> {

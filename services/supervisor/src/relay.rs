@@ -165,6 +165,11 @@ impl Relay {
 
     /// Call this before the child is told of the call.
     pub fn bind(self: &Arc<Self>, context: CallContext, deadline: Instant) -> io::Result<Binding> {
+        self.bind_as(uuid::Uuid::new_v4().simple().to_string(), context, deadline)
+    }
+
+    /// For a call that goes on after a question, with the token that the child has for it.
+    pub fn bind_as(self: &Arc<Self>, token: String, context: CallContext, deadline: Instant) -> io::Result<Binding> {
         let mut state = self.state.lock();
         if !self.capability.manifest.transport.multiplex {
             // What the child has written so far may still lie in the kernel, even on a connection not yet accepted.
@@ -174,7 +179,7 @@ impl Relay {
                 offsets.fence = offsets.read + unread_bytes(connection.reader.as_ref())?;
             }
         }
-        let (token, ops) = (uuid::Uuid::new_v4().simple().to_string(), TaskTracker::new());
+        let ops = TaskTracker::new();
         let (over, place) = (CancellationToken::new(), Semaphore::new(1));
         let call = Call { context, deadline, ops: ops.clone(), over: over.clone(), place, trace: Span::current() };
         state.calls.insert(token.clone(), Arc::new(call));

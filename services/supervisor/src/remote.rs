@@ -6,23 +6,18 @@ use anyhow::Context;
 use capmesh_manifest::Remote;
 use capmesh_platform::netguard::{NetGuard, http_client};
 use capmesh_proto::common::v1::Origin;
-use reqwest::{
-    StatusCode,
-    header::{HeaderMap, HeaderName, HeaderValue},
-    redirect::Policy,
-};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use tokio::sync::mpsc;
 use url::Url;
 
 use crate::{
-    mcp::{Connection, Fault, Http, Outgoing},
+    mcp::{Address, Connection, Fault, Http, Outgoing},
     spec::Spec,
 };
 
 /// Below the 5 s after which Node and uvicorn close an idle connection. A request that meets such a closing could
 /// not be sent again, since nobody knows whether it arrived.
 const KEEP_ALIVE: Duration = Duration::from_secs(3);
-const MAX_REDIRECTS: usize = 3;
 
 pub async fn connect(
     spec: &Spec,
@@ -31,16 +26,16 @@ pub async fn connect(
     connection: Arc<Connection>,
     queue: mpsc::Receiver<Outgoing>,
 ) -> anyhow::Result<()> {
-    let mut url = Url::parse(&remote.url).context("`transport.url` is no URL")?;
+    let url = Url::parse(&remote.url).context("`transport.url` is no URL")?;
     let client =
         if spec.capability.key.origin == Origin::Owner { guard.http_client(&url).await? } else { http_client() };
-    let client = client.redirect(within(url.origin())).referer(false).gzip(true).deflate(true);
+    let client = client.gzip(true).deflate(true);
     let client =
         client.pool_idle_timeout(KEEP_ALIVE).user_agent(concat!("capmesh/", env!("CARGO_PKG_VERSION"))).build()?;
-    let mut headers = HeaderMap::new();
+    let (mut headers, mut query) = (HeaderMap::new(), Vec::new());
     for (name, value) in remote.headers.iter().chain(&spec.secrets) {
         if let Some(name) = name.strip_prefix('?') {
-            url.query_pairs_mut().append_pair(name, value);
+            query.push((name.to_owned(), value.clone()));
             continue;
         }
         let mut value =
@@ -48,7 +43,7 @@ pub async fn connect(
         value.set_sensitive(true);
         headers.insert(HeaderName::try_from(name).with_context(|| format!("`{name}` is no header name"))?, value);
     }
-    let http = Http::new(client, url, headers, connection.clone());
+    let http = Http::new(Address::new(client, url, headers, query), connection.clone());
     tokio::spawn(async move {
         tokio::select! {
             () = http.clone().run(queue) => {}
@@ -61,15 +56,4 @@ pub async fn connect(
         connection.gone.cancel();
     });
     Ok(())
-}
-
-/// The credentials, and the check of the address, hold for one origin. Other statuses would turn a POST into a GET.
-fn within(origin: url::Origin) -> Policy {
-    Policy::custom(move |attempt| {
-        let keeps_method = [StatusCode::TEMPORARY_REDIRECT, StatusCode::PERMANENT_REDIRECT].contains(&attempt.status());
-        match keeps_method && attempt.url().origin() == origin && attempt.previous().len() <= MAX_REDIRECTS {
-            true => attempt.follow(),
-            false => attempt.stop(),
-        }
-    })
 }

@@ -6,7 +6,9 @@
 use std::sync::LazyLock;
 
 use capmesh_platform::{cipher::random_token, error::Reason, json};
+use capmesh_proto::common::v1::CallContext;
 use ring::hmac::{self, HMAC_SHA256, Key};
+use serde_json::Value;
 
 use crate::{call::Call, mcp::Fault};
 
@@ -31,11 +33,17 @@ impl Call {
         Ok(Some(task_id))
     }
 
-    fn signed_part(&self, task_id: &str) -> Vec<u8> {
-        let (context, mut arguments) = (&self.context, json::parse(self.arguments.get()).unwrap_or_default());
+    pub fn signed_part(&self, id: &str) -> Vec<u8> {
+        let mut arguments = json::parse(self.arguments.get()).unwrap_or_default();
         arguments.sort_all_objects();
-        let anonymous = (!context.owner && context.subject.is_empty()).then_some(&context.conversation_id);
-        let whose = (&context.tenant, &context.subject, anonymous);
-        serde_json::json!([whose, self.spec.capability.key.id, self.tool, arguments, task_id]).to_string().into()
+        serde_json::json!([whose(&self.context), self.spec.capability.key.id, self.tool, arguments, id])
+            .to_string()
+            .into()
     }
+}
+
+/// Tells one caller from every other. Anonymous callers are told apart by their conversation.
+pub fn whose(context: &CallContext) -> Value {
+    let anonymous = (!context.owner && context.subject.is_empty()).then_some(&context.conversation_id);
+    serde_json::json!([context.tenant, context.subject, anonymous])
 }

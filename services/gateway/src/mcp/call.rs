@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use capmesh_platform::{
-    error::{Reason, internal, reason_name, reason_of},
+    error::{Reason, about, internal, reason_name, reason_of},
     heavy,
 };
 use capmesh_proto::registry::v1::{
@@ -38,6 +38,7 @@ impl Exchange {
             input_responses_json: params.text("inputResponses").unwrap_or_default().into(),
             request_state: text(params, "requestState")?,
             client_capabilities_json: peer.abilities.for_server().to_string(),
+            param_headers: peer.param_headers.clone(),
             ..Default::default()
         };
         // That round was between the client and us.
@@ -63,8 +64,9 @@ impl Exchange {
             // A client that has asked for a task takes nothing else for a result.
             Ok(_) if self.asks_for_task() => Err(Error::new(METHOD_NOT_FOUND, "this tool cannot run as a task")),
             Err(refusal) if self.asks_for_task() => Err(refusal.into()),
-            Ok(call) if self.stateless && request.request_state.is_some() => refuse_bad_state(result(&call)?),
+            Ok(call) if call.outcome() == Outcome::Failed => self.unless_for_the_client(result(&call)?, &request),
             Ok(call) => result(&call),
+            Err(refusal) if about(&refusal, "header").is_some() => Err(Error::new(HEADER_MISMATCH, refusal.message())),
             Err(refusal) => match reason_of(&refusal).filter(is_for_the_model) {
                 Some(reason) => {
                     Ok(failure(refusal.message()).with("_meta", json!({CALL_KEY: {"reason": reason_name(reason)}})))
@@ -72,6 +74,20 @@ impl Exchange {
                 None => Err(refusal.into()),
             },
         }
+    }
+
+    /// A server's JSON-RPC error reaches us as a failed result. One about a `requestState` or a link is not the model's to mend.
+    fn unless_for_the_client(&self, result: Object, request: &CallToolRequest) -> Result<Object, Error> {
+        let meta = result.get::<Object>("_meta").unwrap_or_default();
+        let code = match meta.get(RPC_ERROR_KEY) {
+            Some(INVALID_PARAMS) if self.stateless && request.request_state.is_some() => INVALID_PARAMS,
+            Some(URL_ELICITATION_REQUIRED) if !self.stateless && self.peer.abilities.has("url") => {
+                URL_ELICITATION_REQUIRED
+            }
+            _ => return Ok(result),
+        };
+        let text = result.get::<[Object; 1]>("content").and_then(|[part]| part.get::<String>("text"));
+        Err(Error::new(code, text.unwrap_or_default()).with_servers_data(meta.text(RPC_DATA_KEY)))
     }
 
     pub async fn call_tool(&self, params: &Object, request: &CallToolRequest) -> crate::Result<CallToolResponse> {
@@ -138,15 +154,6 @@ pub fn result(call: &CallToolResponse) -> Result<Object, Error> {
     }
     let meta = result.get::<Object>("_meta").unwrap_or_default().with(CALL_KEY, about);
     Ok(result.with("_meta", meta))
-}
-
-/// A server's JSON-RPC error reaches us as a failed result. One about a `requestState` is not the model's to mend.
-fn refuse_bad_state(result: Object) -> Result<Object, Error> {
-    if result.get::<Object>("_meta").and_then(|meta| meta.get("capmesh/rpc_error")) != Some(INVALID_PARAMS) {
-        return Ok(result);
-    }
-    let text = result.get::<[Object; 1]>("content").and_then(|[part]| part.get::<String>("text"));
-    Err(Error::new(INVALID_PARAMS, text.unwrap_or_default()))
 }
 
 pub fn failure(text: &str) -> Object {

@@ -20,7 +20,8 @@ use crate::{
 impl Exchange {
     /// What `initialize` and `server/discover` have in common.
     pub async fn description(&self) -> Result<Object> {
-        let mut capabilities = json!({"tools": {}, "resources": {}, "prompts": {}, "completions": {}});
+        let list = json!({"listChanged": true});
+        let mut capabilities = json!({"tools": list, "resources": list, "prompts": list, "completions": {}});
         match self.stateless {
             true => capabilities["extensions"] = json!({TASKS_EXTENSION: {}}),
             false => capabilities["tasks"] = json!({"cancel": {}, "requests": {"tools": {"call": {}}}}),
@@ -79,6 +80,7 @@ impl Exchange {
             ("inputSchema", tool.input_schema_json),
             ("outputSchema", if has_output_schema { tool.output_schema_json } else { String::new() }),
             ("annotations", tool.annotations_json),
+            ("icons", tool.icons_json),
             ("_meta", tool.meta_json),
         ];
         let given = parts.into_iter().filter_map(|(field, text)| Some((field, RawValue::from_string(text).ok()?)));

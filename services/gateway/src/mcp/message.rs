@@ -2,7 +2,7 @@
 
 use capmesh_platform::{
     error::{Reason, reason_name, reason_of},
-    json::is_wide,
+    json::{is_wide, parse},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -17,6 +17,10 @@ pub const VERSIONS: [&str; 5] = [STATELESS, "2025-11-25", "2025-06-18", "2025-03
 const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
+const UI_EXTENSION: &str = "io.modelcontextprotocol/ui";
+/// In a failed result's `_meta`: the code and the `data` of the server's JSON-RPC error.
+pub const RPC_ERROR_KEY: &str = "capmesh/rpc_error";
+pub const RPC_DATA_KEY: &str = "capmesh/rpc_error_data";
 const ANSWERS: [&str; 3] = ["elicitation", "sampling", "roots"];
 
 pub const PARSE_ERROR: i32 = -32700;
@@ -142,7 +146,7 @@ impl Abilities {
     pub fn of(capabilities: &Value) -> Self {
         let declared = ANSWERS.into_iter().filter(|name| capabilities[name].is_object());
         let links = capabilities["elicitation"]["url"].is_object().then_some("url");
-        let cards = capabilities["extensions"]["io.modelcontextprotocol/ui"].is_object().then_some("ui");
+        let cards = capabilities["extensions"][UI_EXTENSION].is_object().then_some("ui");
         Self(declared.chain(links).chain(cards).map(Into::into).collect())
     }
 
@@ -154,7 +158,10 @@ impl Abilities {
             capabilities["elicitation"] = json!({"form": {}, "url": {}});
         }
         if self.has("tasks") {
-            capabilities["extensions"] = json!({TASKS_EXTENSION: {}});
+            capabilities["extensions"][TASKS_EXTENSION] = json!({});
+        }
+        if self.has("ui") {
+            capabilities["extensions"][UI_EXTENSION] = json!({"mimeTypes": ["text/html;profile=mcp-app"]});
         }
         capabilities
     }
@@ -211,6 +218,22 @@ impl Error {
     pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.data[field] = value.into();
         self
+    }
+
+    /// Adds the fields of a server's `data`. If it is no object, or would replace one of ours, it stands apart.
+    pub fn with_servers_data(self, text: Option<&str>) -> Self {
+        let is_free = |(name, value): (&String, &Value)| match self.data.get(name) {
+            Some(own) => own == value,
+            // It would be taken for the mesh's own.
+            None => name != "reason",
+        };
+        match text.and_then(|text| parse(text).ok()) {
+            Some(Value::Object(fields)) if fields.iter().all(is_free) => {
+                fields.into_iter().fold(self, |error, (name, value)| error.with(&name, value))
+            }
+            Some(other) => self.with(RPC_DATA_KEY, other),
+            None => self,
+        }
     }
 }
 

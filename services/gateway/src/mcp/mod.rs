@@ -10,21 +10,23 @@ mod message;
 mod questions;
 pub mod stdio;
 mod tasks;
+mod watch;
 
 use std::{future::pending, sync::Arc};
 
 use capmesh_platform::{
     cipher::sha256_hex,
-    error::{Reason, internal, reason_of},
+    error::{Reason, about, internal, reason_of},
     heavy,
     trace::{self, Traced},
 };
-use capmesh_proto::registry::v1::ForwardRequest;
+use capmesh_proto::registry::v1::{ForwardRequest, ParamHeaders};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tracing::{Instrument, Span};
 
 use self::message::*;
+pub use self::watch::Watches;
 use crate::{
     access::{Access, patient},
     raw::Object,
@@ -41,6 +43,9 @@ const CACHEABLE: [&str; 6] =
 struct Peer {
     access: Access,
     signals: Arc<Signals>,
+    watches: Arc<Watches>,
+    /// Empty on stdio.
+    key_id: String,
     /// Tells this client's request ids from every other client's. Without it, no later message can name a request.
     scope: Option<String>,
     abilities: Abilities,
@@ -49,6 +54,8 @@ struct Peer {
     /// What the transport says. A request's `_meta` wins over both.
     turn_id: String,
     idempotency_key: String,
+    /// `None` unless the client must repeat arguments in headers.
+    param_headers: Option<ParamHeaders>,
 }
 
 /// One request being served.
@@ -133,6 +140,7 @@ impl Exchange {
             ("tools/call" | "resources/read" | "prompts/get" | "completion/complete", _) => {
                 self.until_complete().await?
             }
+            ("subscriptions/listen", true) => Box::pin(self.listen()).await?,
             ("tasks/get" | "tasks/cancel", _) | ("tasks/update", true) | ("tasks/result", false) => {
                 Box::pin(self.about_task()).await?
             }
@@ -154,17 +162,22 @@ impl Exchange {
             let request = patient(ForwardRequest { session_id, method, params_json: params.to_text(), capability_id });
             async move { client.forward(request).await }
         });
-        match (forwarded.await, params.get::<String>("uri")) {
-            (Ok(response), _) => {
+        let refusal = match forwarded.await {
+            Ok(response) => {
                 heavy::begin_if_large(response.get_ref().result_json.len()).await;
-                Ok(Object::parse(&response.get_ref().result_json).map_err(internal)?)
+                return Ok(Object::parse(&response.get_ref().result_json).map_err(internal)?);
             }
-            (Err(refusal), Some(uri)) if !self.stateless && reason_of(&refusal) == Some(Reason::NotFound) => {
-                Err(Error { code: RESOURCE_NOT_FOUND, ..Error::from(refusal).with("uri", uri) })
+            Err(refusal) => refusal,
+        };
+        let (is_missing, data) = (reason_of(&refusal) == Some(Reason::NotFound), about(&refusal, "data"));
+        let error = match (Error::from(refusal), params.get::<String>("uri")) {
+            (error, Some(uri)) if is_missing && !self.stateless => {
+                Error { code: RESOURCE_NOT_FOUND, ..error.with("uri", uri) }
             }
-            (Err(refusal), Some(uri)) => Err(Error::from(refusal).with("uri", uri)),
-            (Err(refusal), None) => Err(refusal.into()),
-        }
+            (error, Some(uri)) => error.with("uri", uri),
+            (error, None) => error,
+        };
+        Err(error.with_servers_data(data.as_deref()))
     }
 }
 

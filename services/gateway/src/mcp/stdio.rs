@@ -4,14 +4,18 @@ use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{Link, cipher::random_token};
 use capmesh_proto::registry::v1::OpenSessionRequest;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::{
     io::{self, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     sync::mpsc,
     task::JoinSet,
 };
 
-use super::{BACKLOG, Peer, message::*};
+use super::{
+    BACKLOG, Peer,
+    message::*,
+    watch::{Watch, notification},
+};
 use crate::{MAX_REQUEST_BYTES, access::Access};
 
 const SESSION_AGE: Duration = Duration::from_secs(10);
@@ -35,11 +39,14 @@ pub async fn serve(
     let peer = Peer {
         access,
         signals: Arc::default(),
+        watches: Arc::default(),
+        key_id: String::new(),
         scope: Some(String::new()),
         abilities: Abilities::default(),
         capability_id,
         turn_id: String::new(),
         idempotency_key: String::new(),
+        param_headers: None,
     };
     let (out, messages) = mpsc::channel(BACKLOG);
     tokio::try_join!(read(peer, out), write(messages)).map(drop)
@@ -48,10 +55,11 @@ pub async fn serve(
 async fn read(mut peer: Peer, out: mpsc::Sender<Outgoing>) -> anyhow::Result<()> {
     let (mut stdin, mut running) = (BufReader::new(io::stdin()), JoinSet::new());
     let refuse = async |id: &Value, error| drop(out.send(Outgoing::response(id, Err(error))).await);
-    let mut overlong = false;
+    let (mut overlong, mut watching) = (false, false);
     loop {
         let mut line = Vec::new();
         if (&mut stdin).take(MAX_REQUEST_BYTES as u64).read_until(b'\n', &mut line).await? == 0 {
+            peer.watches.closing.cancel();
             running.join_all().await;
             return Ok(());
         }
@@ -70,11 +78,24 @@ async fn read(mut peer: Peer, out: mpsc::Sender<Outgoing>) -> anyhow::Result<()>
             Ok(Incoming::Request(request)) => {
                 if request.method == "initialize" {
                     peer.abilities = Abilities::of(&request.params.get("capabilities").unwrap_or_default());
+                    // Before the response, so that no change after the client's first list is missed.
+                    if !watching && let Ok(watch) = peer.watch().await {
+                        watching = true;
+                        running.spawn(notify(watch, out.clone()));
+                    }
                 }
                 running.spawn(peer.clone().serve(request, None, out.clone()));
             }
             Ok(other) => peer.notice(other).await?,
             Err(error) => refuse(&Value::Null, error).await,
+        }
+    }
+}
+
+async fn notify(mut watch: Watch, out: mpsc::Sender<Outgoing>) {
+    while let Some(lists) = watch.changes().await {
+        for list in lists {
+            let _ = out.send(notification(list, json!({}))).await;
         }
     }
 }

@@ -96,8 +96,9 @@ impl Exchange {
         let related = json!({"taskId": call.call_id});
         while is_open(&call) {
             if call.outcome() == Outcome::InputRequired {
-                let questions = self.questions(&Object::parse(&call.result_json).map_err(internal)?)?;
-                call.call_id = self.resume(&call.call_id, &self.answers(questions, Instant::now()).await?).await?;
+                let result = Object::parse(&call.result_json).map_err(internal)?;
+                let answers = self.answers(&result, self.questions(&result)?, Instant::now()).await?;
+                call.call_id = self.resume(&call.call_id, &answers).await?;
             }
             call = self.read(&call.call_id, RESULT_WAIT).await?;
         }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json,
-    extract::{Path, Request, State},
+    extract::{Request, State},
     http::{
         HeaderName, HeaderValue, StatusCode,
         header::{CONTENT_TYPE, LOCATION},
@@ -23,6 +23,7 @@ use super::parameter;
 use crate::{
     Gateway,
     access::{as_response, patient, start_call},
+    path::Path,
     problem::Problem,
     raw::Object,
     sign_in::{SignedIn, Surface, header},

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{
     Json,
     body::{Body, HttpBody},
-    extract::{Path, Request, State},
+    extract::{Request, State},
     http::{StatusCode, header::*},
     response::{IntoResponse, Response},
 };
@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use crate::{
     Gateway,
     access::{Access, patient},
+    path::Path,
     problem::Problem,
     sign_in::{SignedIn, Surface},
 };

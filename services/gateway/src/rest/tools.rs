@@ -35,7 +35,7 @@ pub async fn list(State(gateway): State<Arc<Gateway>>, request: Request) -> Resu
     let known = header(&headers, "if-none-match")?;
     if !known.is_empty() {
         let check = |mut client: Client, session_id| async move {
-            client.check_listing(patient(CheckListingRequest { session_id, listing_hash: String::new() })).await
+            client.check_listing(patient(CheckListingRequest { session_id, ..Default::default() })).await
         };
         let tag = format!("\"{}\"", access.run(check).await?.get_ref().listing_hash);
         if known.contains(&tag) {
@@ -62,6 +62,7 @@ fn with_tools(tools: Vec<Tool>) -> Object {
             .with("input_schema", raw(tool.input_schema_json))
             .with("output_schema", raw(tool.output_schema_json))
             .with("annotations", raw(tool.annotations_json))
+            .with("icons", raw(tool.icons_json))
             .with("approval_required", tool.approval_required)
             .with("long_running", tool.long_running)
             .with("spent", tool.spent)

@@ -8,7 +8,7 @@ mod connect;
 use std::sync::Arc;
 
 use axum::{
-    extract::{Path, Request, State},
+    extract::{Request, State},
     http::{StatusCode, header::CONTENT_TYPE, uri::PathAndQuery},
     response::{IntoResponse, Response},
 };
@@ -24,7 +24,7 @@ use prost_reflect::{DescriptorPool, MethodDescriptor};
 use tonic::client::Grpc;
 
 use self::codec::Dynamic;
-use crate::{Gateway, Result, access::patient, load, problem::Problem, sign_in::header};
+use crate::{Gateway, Result, access::patient, load, path::Path, problem::Problem, sign_in::header};
 
 pub struct Bridge {
     descriptors: DescriptorPool,

@@ -69,8 +69,8 @@ impl SessionService for Registry {
     async fn check_listing(&self, request: Request<CheckListingRequest>) -> Reply<CheckListingResponse> {
         let (bearer, request) = from_key(request)?;
         let session = self.sessions.session(&bearer, &request.session_id, Need::Read).await?;
-        let listing_hash = self.sessions.listing_hash(&session).await?;
-        Ok(Response::new(CheckListingResponse { changed: listing_hash != request.listing_hash, listing_hash }))
+        input::names(&[("capability_id", &request.capability_id)])?;
+        self.sessions.check_listing(&session, &request).await.map(Response::new)
     }
 
     async fn search_tools(&self, request: Request<SearchToolsRequest>) -> Reply<SearchToolsResponse> {
@@ -100,6 +100,7 @@ impl SessionService for Registry {
             request_state: request.request_state,
             client_capabilities_json: request.client_capabilities_json,
             capability_id: request.capability_id,
+            param_headers: request.param_headers,
         };
         let (sender, progress) = mpsc::channel(PROGRESS_BACKLOG);
         let result = self.toolbox.call(bearer, request, Some(sender)).await?;

@@ -48,9 +48,20 @@ impl Catalogue {
     }
 
     /// The resources and prompts that a server has with a subject's secrets. They are never stored.
-    pub async fn personal_offer(&self, entry: &Entry, tenant: &str, target: Target) -> Option<Arc<Offer>> {
+    ///
+    /// `polling` starts no child, and gives those that were read last.
+    pub async fn personal_offer(
+        &self,
+        entry: &Entry,
+        tenant: &str,
+        target: Target,
+        polling: bool,
+    ) -> Option<Arc<Offer>> {
         let (offers, key) =
             (&self.personal, sha256_hex(json!([entry.declared.version(), tenant, target.secrets]).to_string()));
+        if polling {
+            return offers.get(&key).map(|(_, offer)| offer);
+        }
         let ask = async {
             let _turn = self.asking.wait(&key, DESCRIBE_WAIT).await?;
             if let Some((_, offer)) = offers.get(&key).filter(|(asked, _)| asked.elapsed() <= PERSONAL_TTL) {
@@ -119,7 +130,8 @@ impl Catalogue {
     ) -> Result<Arc<Offer>> {
         let offer = parse(&listing).await?;
         let Some(known) = &entry.listed else { return Ok(offer) };
-        let noted = if personal { merged(&known.offered, &offer) } else { offer.listing.clone() };
+        let noted =
+            if personal { merged(&known.offered, &offer) } else { tools_of(&offer.listing, &known.offered.listing) };
         if noted != known.offered.listing {
             tracing::info!(capability = entry.id(), %tenant, "the server changed its tools");
             let record = audit::Entry::new("tools.change", tenant, "", json!({"digest": noted.digest}));
@@ -215,6 +227,12 @@ async fn check_size(transaction: &mut PgConnection, tenant: &Scope, version: &st
 pub fn change_digest(listed: &Listed) -> String {
     let listing = &listed.offered.listing;
     sha256_hex(json!([listing.tools_json, listing.instructions]).to_string())
+}
+
+/// A child's resources and prompts may be one subject's, while the whole tenant sees what is stored.
+fn tools_of(seen: &Listing, known: &Listing) -> Listing {
+    let Listing { resources_json, resource_templates_json, prompts_json, .. } = known.clone();
+    Listing { resources_json, resource_templates_json, prompts_json, ..seen.clone() }
 }
 
 /// With each subject's own token a server may show each a part of its tools, so such a child adds and changes tools,

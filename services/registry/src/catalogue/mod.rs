@@ -9,6 +9,7 @@ mod info;
 mod install;
 mod items;
 mod listings;
+mod live;
 mod loader;
 mod packages;
 pub mod policy;
@@ -34,7 +35,10 @@ use tokio::{
 use self::{admit::Candidate, loader::Loader};
 pub use self::{
     changes::unknown_tenant,
-    view::{Audience, Entry, Grant, LiveTool, Offer, Offered, Reach, Role, TaskSupport, Tool, View, is_pinned},
+    view::{
+        Audience, Entry, Grant, LiveTool, Offer, Offered, Offers, Reach, Role, TaskSupport, Tool, View, is_pinned,
+        mirrored,
+    },
 };
 use crate::{Base, Result, audit::Audit, cache::RowCache, events::Events, peers::Peers, stored::Stored};
 
@@ -59,6 +63,8 @@ pub struct Catalogue {
     asking: Shares,
     /// By a digest of the subject's secrets.
     personal: Cache<(Instant, Arc<Offer>)>,
+    /// The resources and prompts of running children, by whom they were read for.
+    live: Cache<Arc<Offers>>,
     /// Recent tries to list a server with someone's secrets.
     tries: Cache<(Instant, Result<()>)>,
 }
@@ -99,6 +105,7 @@ impl Catalogue {
             installs: Shares::new(INSTALLS),
             asking: Shares::new(Bounds::one_at_a_time("requests for a list of tools", "server")),
             personal: Cache::new(128 << 20),
+            live: Cache::new(128 << 20),
             tries: Cache::new(16 << 20),
         });
         let loader = Loader { builtins, dir, requests, loaded: announce, not_ready: Some(lifecycle.not_ready()) };

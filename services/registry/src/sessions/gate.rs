@@ -23,7 +23,7 @@ use tonic::Status;
 use super::{Session, Sessions};
 use crate::{
     Result,
-    catalogue::{Audience, Entry, Grant, Offer, Tool},
+    catalogue::{Audience, Entry, Grant, Tool},
     outcome::reason,
     reader::Reader,
 };
@@ -222,15 +222,6 @@ impl<'a> Gate<'a> {
     pub(super) async fn list_with_secrets(&self) -> Result<()> {
         let (catalogue, declared, tenant) = (&self.sessions.catalogue, &self.entry.declared, &self.session.tenant);
         self.with_token(|| async { catalogue.list_with_secrets(declared, tenant, self.target().await?).await }).await
-    }
-
-    /// The resources and prompts that the session's server has.
-    pub(super) async fn offer(&self) -> Option<Arc<Offer>> {
-        let shared = self.entry.listed.as_ref()?.accepted.clone();
-        let usable = self.admit(None).is_ok() && self.dependencies(None).await.is_ok();
-        let target = if usable { self.target().await.ok() } else { None };
-        let Some(target) = target.filter(|target| target.personal) else { return Some(shared) };
-        self.sessions.catalogue.personal_offer(self.entry, &self.session.tenant, target).await
     }
 
     /// `likely` is tried first, which spares a look at the other tools if it can be used.

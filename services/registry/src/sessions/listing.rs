@@ -1,6 +1,6 @@
 //! What a session is shown.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{borrow::Cow, collections::HashSet, sync::Arc};
 
 use capmesh_platform::{
     cipher::sha256_hex,
@@ -9,7 +9,7 @@ use capmesh_platform::{
 };
 use capmesh_proto::registry::{
     v1 as wire,
-    v1::{HiddenTool, ListToolsResponse},
+    v1::{CheckListingRequest, CheckListingResponse, HiddenTool, ListHashes, ListToolsResponse},
 };
 use futures::future::join_all;
 use ring::digest::{Context, SHA256};
@@ -56,8 +56,21 @@ impl Sessions {
         self.list(session, Detail::Whole).await
     }
 
-    pub async fn listing_hash(&self, session: &Session) -> Result<String> {
-        Ok(self.list(session, Detail::Hash).await?.listing_hash)
+    pub async fn check_listing(&self, session: &Session, asked: &CheckListingRequest) -> Result<CheckListingResponse> {
+        let mut session = Cow::Borrowed(session);
+        if !asked.capability_id.is_empty() {
+            session.to_mut().options.narrow(&asked.capability_id);
+        }
+        let ListToolsResponse { listing_hash, capabilities, .. } = self.list(&session, Detail::Hash).await?;
+        let mut lists = None;
+        if asked.with_lists {
+            let unconnected = capabilities.iter().filter(|state| state.reason == reason_name(Reason::AuthRequired));
+            let tools = sha256_hex(format!("{listing_hash} {:?}", Vec::from_iter(unconnected.map(|state| &state.id))));
+            let view = self.catalogue.view(&session.tenant).await?;
+            let [resources, prompts] = self.offer_hashes(&session, &view).await;
+            lists = Some(ListHashes { tools, resources, prompts, revision: view.revision() });
+        }
+        Ok(CheckListingResponse { changed: listing_hash != asked.listing_hash, listing_hash, lists })
     }
 
     async fn list(&self, session: &Session, detail: Detail) -> Result<ListToolsResponse> {

@@ -7,6 +7,7 @@ mod explain;
 mod gate;
 mod later;
 mod listing;
+mod offers;
 mod open;
 mod options;
 mod own_tools;
@@ -36,10 +37,10 @@ pub use self::{
     dialect::restore,
     gate::{Gate, withheld},
     later::Maker,
+    offers::Kind,
     open::Who,
     options::Options,
     own_tools::OwnTool,
-    resources::Kind,
     rules::{Rules, Ruling, redacted, redacted_failure},
     session::{Need, Session},
 };

@@ -72,6 +72,13 @@ impl Options {
         self.capabilities.is_empty() || self.capabilities.iter().any(|id| id == entry.id())
     }
 
+    /// Leaves only this capability, unless it is left out already.
+    pub(super) fn narrow(&mut self, id: &str) {
+        if self.capabilities.is_empty() || self.capabilities.iter().any(|own| own == id) {
+            self.capabilities = vec![id.into()];
+        }
+    }
+
     /// Whether a tool that is exposed stands in the listing.
     pub fn lists(&self, entry: &Entry, tool: &Tool) -> bool {
         let is_pinned = |name: &String| [entry.id(), &tool.exposed_name, &tool.declared_name].contains(&name.as_str());

@@ -1,23 +1,26 @@
-//! A server's resources and prompts, for the sessions that may use the server.
-//!
-//! They can show anything that the server knows, so they need a grant of the whole capability. A grant of single
-//! tools reaches only those tools' cards. A spent quota hides neither, since the last result still has a card to show.
+//! Sends a request about a resource or prompt to the server that has it.
 
 use std::time::Duration;
 
 use capmesh_platform::{
-    error::{invalid, invalid_fields, not_found},
+    error::{about, fail_about, invalid, invalid_fields, not_found, reason_of},
     identity::Bearer,
     json::Exact,
     patient,
 };
-use capmesh_proto::{registry::v1 as wire, supervisor::v1::RelayRequest};
+use capmesh_proto::supervisor::v1::RelayRequest;
+use capmesh_rules::Redactor;
 use serde_json::{Value, json};
+use tonic::Status;
 
-use super::{Gate, Session, Sessions, redacted, redacted_failure};
+use super::{
+    Gate, Kind, Session, Sessions,
+    offers::{Survey, card},
+    redacted, redacted_failure,
+};
 use crate::{
     Result,
-    catalogue::{Offer, Offered, Tool},
+    catalogue::{Entry, Offered, View},
     input,
     outcome::reason,
     reader::Reader,
@@ -26,50 +29,17 @@ use crate::{
 const RELAY_WAIT: Duration = Duration::from_secs(120);
 const MAX_URI_BYTES: usize = 4096;
 
-#[derive(Clone, Copy, PartialEq, serde::Serialize)]
-pub enum Kind {
-    Resource,
-    Template,
-    Prompt,
-}
-
-impl Kind {
-    fn of(self, offer: &Offer) -> &[Offered] {
-        match self {
-            Self::Resource => &offer.resources,
-            Self::Template => &offer.templates,
-            Self::Prompt => &offer.prompts,
-        }
-    }
-}
-
-/// `uri` is `None` for anything but a resource.
-async fn allow(gate: &Gate<'_>, uri: Option<&str>) -> Result<()> {
-    let has_card = |tool: &&Tool| uri.is_some() && tool.live.as_ref().and_then(|live| live.card.as_deref()) == uri;
-    let tool = gate.tools().iter().filter(has_card).find(|tool| gate.admit(Some(tool)).is_ok());
-    gate.admit(tool)?;
-    gate.dependencies(None).await?;
-    gate.available(None).await
+/// What makes a capability the one for a request.
+#[derive(Clone, Copy, PartialEq)]
+enum Claim {
+    /// The request names it, or it has given out a link to the resource.
+    Given,
+    Listed,
+    ListedOrTemplate,
 }
 
 impl Sessions {
-    pub async fn offers(&self, session: &Session, kind: Kind) -> Result<Vec<wire::Offer>> {
-        let view = self.view_for(session).await?;
-        let mut offers = Vec::new();
-        for entry in &view.entries {
-            let gate = self.gate(session, entry);
-            let Some(offer) = gate.offer().await else { continue };
-            for offered in kind.of(&offer) {
-                if allow(&gate, offered.key.as_deref().filter(|_| kind == Kind::Resource)).await.is_ok() {
-                    offers
-                        .push(wire::Offer { capability_id: entry.id().into(), definition_json: offered.json.clone() });
-                }
-            }
-        }
-        Ok(offers)
-    }
-
-    /// Sends a request about a resource or prompt to the server that offers it. Gives the capability's id and the result.
+    /// Gives the capability's id and the result.
     pub async fn relay(
         &self,
         bearer: &Bearer,
@@ -99,16 +69,16 @@ impl Sessions {
         let relayed = async {
             let view = self.view_for(session).await?;
             let mut refusal = None;
-            for entry in &view.entries {
+            let survey = match capability_id {
+                "" => self.survey(session, uri.unwrap_or_default()).await,
+                _ => Survey::default(),
+            };
+            for (entry, claim) in candidates(&view, capability_id, &survey) {
                 let gate = self.gate(session, entry);
-                let wanted = match capability_id {
-                    "" => gate.offer().await.is_some_and(|offer| serves(&offer, kind, name)),
-                    id => entry.id() == id,
-                };
-                if !wanted {
+                if !has(&gate, &survey, (kind, name), claim).await {
                     continue;
                 }
-                if let Err(status) = allow(&gate, uri).await {
+                if let Err(status) = gate.allow(uri).await {
                     refusal.get_or_insert(status);
                     continue;
                 }
@@ -125,8 +95,7 @@ impl Sessions {
                 let (response, rules) = (gate.with_token(relay).await, gate.rules(None));
                 rules.begin_heavy_if_costly(0).await;
                 let (redactor, origin) = (rules.redactor(None), entry.declared.key.origin);
-                let response =
-                    response.map_err(|it| redacted_failure(&redactor, Reader::of(bearer).refusal(origin, it)))?;
+                let response = response.map_err(|it| masked(&redactor, Reader::of(bearer).refusal(origin, it)))?;
                 let result_json = redacted(&redactor, &response.get_ref().result_json).await?;
                 return Ok((entry.id().to_owned(), result_json));
             }
@@ -139,12 +108,39 @@ impl Sessions {
     }
 }
 
-fn serves(offer: &Offer, kind: Kind, name: &str) -> bool {
-    if kind == Kind::Prompt {
-        return offer.prompts.iter().any(|prompt| prompt.key.as_deref() == Some(name));
+/// A link wins over other capabilities' templates. It cannot take a URI away from one that lists it, unless its own does too.
+fn candidates<'v>(view: &'v View, capability_id: &str, survey: &Survey) -> Vec<(&'v Entry, Claim)> {
+    let all = |claim| view.entries.iter().map(move |entry| (entry, claim));
+    match (capability_id, view.entry(&survey.linked_by)) {
+        ("", None) => all(Claim::ListedOrTemplate).collect(),
+        ("", Some(linker)) => {
+            let first = [(linker, Claim::Listed)].into_iter();
+            first.chain(all(Claim::Listed)).chain([(linker, Claim::Given)]).collect()
+        }
+        (id, _) => view.entry(id).map(|entry| (entry, Claim::Given)).into_iter().collect(),
     }
-    let mut stems = offer.templates.iter().filter_map(|template| template.key.as_ref()?.split('{').next());
-    offer.resources.iter().any(|resource| resource.key.as_deref() == Some(name))
-        || offer.tools.iter().any(|tool| tool.card.as_deref() == Some(name))
-        || stems.any(|stem| !stem.is_empty() && name.starts_with(stem))
+}
+
+async fn has(gate: &Gate<'_>, survey: &Survey, (kind, name): (Kind, &str), claim: Claim) -> bool {
+    if claim == Claim::Given || kind != Kind::Prompt && gate.tools().iter().any(|tool| card(tool) == Some(name)) {
+        return true;
+    }
+    let Some(offers) = gate.offers(survey).await else { return false };
+    let lists = |all: &[Offered]| all.iter().any(|offered| offered.key == name);
+    if kind == Kind::Prompt {
+        return lists(&offers.prompts);
+    }
+    let mut stems = offers.templates.iter().filter_map(|template| template.key.split('{').next());
+    lists(&offers.resources) || claim != Claim::Listed && stems.any(|stem| !stem.is_empty() && name.starts_with(stem))
+}
+
+/// Also masks the `data` of the server's error.
+fn masked(redactor: &Redactor<'_>, failure: Status) -> Status {
+    let failure = redacted_failure(redactor, failure);
+    match reason_of(&failure).zip(about(&failure, "data")) {
+        Some((reason, data)) => {
+            fail_about(reason, failure.message(), "data", &redactor.text(&data).unwrap_or_default())
+        }
+        None => failure,
+    }
 }

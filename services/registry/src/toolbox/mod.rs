@@ -3,6 +3,7 @@
 //! A call of a session without options goes straight to the pipeline.
 
 mod excerpt;
+mod headers;
 mod later;
 mod own;
 mod results;
@@ -52,10 +53,13 @@ impl Toolbox {
     pub async fn call(
         self: &Arc<Self>,
         bearer: Bearer,
-        request: CallToolRequest,
+        mut request: CallToolRequest,
         progress: Option<mpsc::Sender<ToolProgress>>,
     ) -> Result<impl Future<Output = Result<CallToolResponse>> + use<>> {
         let session = self.sessions.session_even_if_ended(&bearer, &request.session_id, Need::Use).await?;
+        if let Some(headers) = request.param_headers.take() {
+            self.check_headers(&session, &request, &headers).await?;
+        }
         if session.options.is_default() && !takes_tasks(&request) {
             return self.pipeline.start_call(bearer, session, request, progress, None).await.map(Either::Left);
         }

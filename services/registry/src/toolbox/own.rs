@@ -31,7 +31,7 @@ pub(super) enum Meant {
 #[derive(Deserialize)]
 struct SearchArguments {
     query: String,
-    limit: Option<u32>,
+    limit: Option<Count>,
 }
 
 #[derive(Deserialize)]
@@ -44,8 +44,22 @@ struct CallArguments {
 #[derive(Deserialize)]
 struct ReadArguments {
     result_id: String,
-    offset: Option<usize>,
+    offset: Option<Count>,
     query: Option<String>,
+}
+
+/// A larger one counts as the largest.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Count(u32);
+
+impl TryFrom<Value> for Count {
+    type Error = &'static str;
+
+    fn try_from(given: Value) -> Result<Self, Self::Error> {
+        let whole = given.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0);
+        whole.map(|number| Self(number as u32)).ok_or("must be a whole number, 0 or more")
+    }
 }
 
 impl Toolbox {
@@ -73,13 +87,23 @@ impl Toolbox {
             OwnTool::Call => return Err(invalid(format!("`{}` cannot call itself; name the tool to run", own.name()))),
             OwnTool::Search => {
                 let SearchArguments { query, limit } = arguments_of(&request)?;
-                let query = Query { text: &query, limit: limit.unwrap_or(0), capability_id: &request.capability_id };
+                let query = Query {
+                    text: &query,
+                    limit: limit.map_or(0, |Count(limit)| limit),
+                    capability_id: &request.capability_id,
+                };
                 found(&self.search.find(bearer, session, query).await?.tools, session.options.max_result_bytes)
                     .to_string()
             }
             OwnTool::ReadResult => {
                 let ReadArguments { result_id, offset, query } = arguments_of(&request)?;
-                self.read_result(session, &result_id, offset.unwrap_or(0), &query.unwrap_or_default()).await?
+                self.read_result(
+                    session,
+                    &result_id,
+                    offset.map_or(0, |Count(at)| at as usize),
+                    &query.unwrap_or_default(),
+                )
+                .await?
             }
         };
         let result_json = json!({"content": [{"type": "text", "text": text}]}).to_string();
@@ -92,7 +116,9 @@ fn arguments_of<T: DeserializeOwned>(request: &CallToolRequest) -> Result<T> {
     let text = Exact::object("arguments_json", &request.arguments_json, MAX_ARGUMENT_BYTES)?.text();
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text)).map_err(|error| {
         let path = format!("/{}", error.path().to_string().trim_start_matches('.'));
-        invalid_fields([(path, error.into_inner().to_string())])
+        // The place in the text means nothing to a model.
+        let problem = error.into_inner().to_string();
+        invalid_fields([(path, problem.rsplit_once(" at line ").map_or(&*problem, |(what, _)| what).to_owned())])
     })
 }
 

@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use capmesh_platform::{error::Reason, heavy, json::parse};
+use capmesh_platform::{error::Reason, heavy};
 use capmesh_proto::supervisor::v1::Progress;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::{Agreed, MAX_MESSAGE_BYTES, handshake, headers::Mirrored, loose_json, task};
+use super::{Agreed, MAX_MESSAGE_BYTES, handshake, headers::Mirrored, loose_json, questions::Listener, task};
 use crate::logs::Journal;
 
 /// The fuzz seeds answer the ids that follow from this one.
@@ -103,6 +103,8 @@ pub struct Params {
     /// Lets the server answer with a task, in the way of its era.
     #[serde(skip)]
     pub as_task: bool,
+    #[serde(skip)]
+    pub listener: Option<Listener>,
 }
 
 impl Params {
@@ -140,18 +142,34 @@ pub struct Outgoing {
     pub ticket: Arc<Ticket>,
 }
 
-struct Waiting {
+pub(super) struct Waiting {
     reply: oneshot::Sender<Reply>,
     progress: Option<mpsc::Sender<Progress>>,
+    pub role: Role,
+    pub listener: Option<Listener>,
+}
+
+/// Whether a request can make its server ask a question.
+#[derive(PartialEq)]
+pub(super) enum Role {
+    /// It is made for a caller.
+    Work,
+    /// It has been answered with the task of this id, which still runs.
+    Task(String),
+    Other,
 }
 
 pub struct Connection {
     outgoing: mpsc::Sender<Outgoing>,
     pub(super) agreed: OnceLock<Agreed>,
-    waiting: Mutex<HashMap<u64, Waiting>>,
+    pub(super) waiting: Mutex<HashMap<u64, Waiting>>,
+    /// Some caller's request may still run in the server, though nobody waits for it.
+    pub(super) has_strays: AtomicBool,
     next_id: AtomicU64,
     pub(super) opening: AtomicBool,
     pub(super) list_changed: AtomicBool,
+    /// The same for resources and prompts.
+    pub(super) offers_changed: AtomicBool,
     pub(super) mirrored: Mutex<Mirrored>,
     fault: OnceLock<Fault>,
     pub closed: CancellationToken,
@@ -186,9 +204,11 @@ impl Connection {
             outgoing,
             agreed: OnceLock::new(),
             waiting: Mutex::default(),
+            has_strays: AtomicBool::new(false),
             next_id: AtomicU64::new(FIRST_ID),
             opening: AtomicBool::new(false),
             list_changed: AtomicBool::new(false),
+            offers_changed: AtomicBool::new(false),
             mirrored: Mutex::default(),
             fault: OnceLock::new(),
             closed: CancellationToken::new(),
@@ -215,9 +235,7 @@ impl Connection {
         }
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         if self.is_sessionless() {
-            // Questions for the user go back to the caller as an `input_required` result, so only here can the client
-            // claim elicitation.
-            let usual = || json!({"elicitation": {"form": {}, "url": {}}});
+            let usual = || handshake::usual_capabilities(method);
             let mut capabilities = params.client_capabilities.take().filter(Value::is_object).unwrap_or_else(usual);
             if params.as_task {
                 task::declare(&mut capabilities);
@@ -230,7 +248,11 @@ impl Connection {
             params.meta.insert("progressToken".into(), id.into());
         }
         let (sender, reply) = oneshot::channel();
-        self.waiting.lock().insert(id, Waiting { reply: sender, progress });
+        let role = match method {
+            "tools/call" | "resources/read" | "prompts/get" | "completion/complete" => Role::Work,
+            _ => Role::Other,
+        };
+        self.waiting.lock().insert(id, Waiting { reply: sender, progress, role, listener: params.listener.take() });
         let ticket = self.send(&Message { jsonrpc: "2.0", id, method, params });
         if let Some(fault) = self.fault() {
             self.settle(id, Reply::Lost(fault));
@@ -249,14 +271,19 @@ impl Connection {
     }
 
     /// Takes one message from the server. True if it answered a request.
-    pub async fn receive(&self, text: &str) -> bool {
-        if text.len() <= heavy::LARGE_BYTES {
-            return self.take_message(text).await;
-        }
-        self.journal.charged(text.len(), self.take_message(text)).await
+    pub async fn receive(self: &Arc<Self>, text: &str) -> bool {
+        self.receive_for(None, text).await
     }
 
-    async fn take_message(&self, text: &str) -> bool {
+    /// `origin` is the request on whose HTTP response the message came.
+    pub(super) async fn receive_for(self: &Arc<Self>, origin: Option<u64>, text: &str) -> bool {
+        if text.len() <= heavy::LARGE_BYTES {
+            return self.take_message(origin, text).await;
+        }
+        self.journal.charged(text.len(), self.take_message(origin, text)).await
+    }
+
+    async fn take_message(self: &Arc<Self>, origin: Option<u64>, text: &str) -> bool {
         let (text, finite) = (&*loose_json::with_whole_characters(text), OnceLock::new());
         let mended = |_| serde_json::from_str(finite.get_or_init(|| loose_json::with_finite_numbers(text)));
         // serde would also fill the fields from an array, in their order.
@@ -273,21 +300,12 @@ impl Connection {
                 return self.settle(self.next_id.load(Ordering::Relaxed) - 1, reply_of(&envelope));
             }
             (Some(method), None) => self.notified(method, envelope.params.map_or("{}", RawValue::get)),
-            (Some(method), Some(id)) if text.len() <= MAX_CONTROL_BYTES => self.asked(method, id),
+            (Some(method), Some(id)) if text.len() <= MAX_CONTROL_BYTES => {
+                self.asked(id, method, envelope.params.map_or("{}", RawValue::get), origin);
+            }
             _ => self.journal.write("stdout", text),
         }
         false
-    }
-
-    /// Never waits: a server that asks without reading loses the answers, and nothing piles up.
-    fn asked(&self, method: &str, id: &RawValue) {
-        let (field, answer) = match method {
-            "ping" => ("result", json!({})),
-            "roots/list" => ("result", json!({"roots": []})),
-            "elicitation/create" => ("result", json!({"action": "decline"})),
-            _ => ("error", json!({"code": -32601, "message": method})),
-        };
-        self.send(&json!({"jsonrpc": "2.0", "id": parse(id.get()).unwrap_or_default(), field: answer}));
     }
 
     fn notified(&self, method: &str, params: &str) {
@@ -306,6 +324,9 @@ impl Connection {
                 let _ = request.and_then(|request| request.progress.as_ref()).map(|sink| sink.try_send(progress));
             }
             "notifications/tools/list_changed" => self.list_changed.store(true, Ordering::Relaxed),
+            "notifications/resources/list_changed" | "notifications/prompts/list_changed" => {
+                self.offers_changed.store(true, Ordering::Relaxed);
+            }
             "notifications/message" => self.journal.write("stdout", &params.to_string()),
             _ => {}
         }
@@ -317,7 +338,22 @@ impl Connection {
     }
 
     pub(super) fn settle(&self, id: u64, reply: Reply) -> bool {
-        self.waiting.lock().remove(&id).is_some_and(|waiting| waiting.reply.send(reply).is_ok())
+        self.remove(id, matches!(reply, Reply::Lost(_))).is_some_and(|waiting| waiting.reply.send(reply).is_ok())
+    }
+
+    fn remove(&self, id: u64, may_run_on: bool) -> Option<Waiting> {
+        let mut all = self.waiting.lock();
+        let waiting = all.remove(&id)?;
+        if may_run_on && waiting.role == Role::Work {
+            self.has_strays.store(true, Ordering::Relaxed);
+        }
+        Some(waiting)
+    }
+
+    /// Tells a server that keeps a caller's roots to ask again, and returns once it has read that.
+    pub async fn take_back_roots(self: &Arc<Self>) {
+        self.send(&json!({"jsonrpc": "2.0", "method": "notifications/roots/list_changed"}));
+        self.request("ping", Params::default(), None).reply().await;
     }
 
     /// Fails every open request, and ends the server. The first fault stays.
@@ -366,8 +402,9 @@ impl Request {
     }
 
     /// After the reply. A task reports its progress under the token of the request that made it.
-    pub fn keep_progress(&self, progress: Option<mpsc::Sender<Progress>>) {
-        self.connection.waiting.lock().insert(self.id, Waiting { reply: oneshot::channel().0, progress });
+    pub fn go_on_as_task(&self, id: &str, progress: Option<mpsc::Sender<Progress>>, listener: Option<Listener>) {
+        let waiting = Waiting { reply: oneshot::channel().0, progress, role: Role::Task(id.into()), listener };
+        self.connection.waiting.lock().insert(self.id, waiting);
     }
 
     /// Keeps the request from leaving if it has not left yet. True if the server may have got it.
@@ -385,8 +422,7 @@ impl Request {
 
 impl Drop for Request {
     fn drop(&mut self) {
-        self.connection.waiting.lock().remove(&self.id);
-        self.abandon();
+        self.connection.remove(self.id, self.abandon());
     }
 }
 

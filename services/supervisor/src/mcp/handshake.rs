@@ -38,6 +38,25 @@ pub struct Agreed {
     pub capabilities: Value,
 }
 
+/// MCP Apps. Some servers list a tool's card only to a client that has it.
+fn cards() -> Value {
+    json!({"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}})
+}
+
+/// For a request of 2026-07-28 whose caller has named none.
+pub(super) fn usual_capabilities(method: &str) -> Value {
+    let mut capabilities = json!({"elicitation": {"form": {}, "url": {}}});
+    if method != "tools/call" {
+        capabilities["extensions"] = cards();
+    }
+    capabilities
+}
+
+/// They hold for all of a child's callers, so they are all that any caller may have. An empty `elicitation` means forms.
+fn session_capabilities() -> Value {
+    json!({"elicitation": {}, "sampling": {}, "roots": {"listChanged": true}, "extensions": cards()})
+}
+
 /// Without a session, each request says who is asking.
 pub(super) fn meta(capabilities: Value) -> Map<String, Value> {
     let fields = [
@@ -57,15 +76,17 @@ impl Connection {
     pub async fn open(self: &Arc<Self>, era: Option<Era>) -> Result<Agreed, Fault> {
         self.opening.store(true, Ordering::Relaxed);
         if era != Some(Era::Initialize) {
-            let mut probe =
-                self.request("server/discover", Params { meta: meta(json!({})), ..Params::default() }, None);
+            let params = Params { meta: meta(json!({"extensions": cards()})), ..Params::default() };
+            let mut probe = self.request("server/discover", params, None);
             match timeout(era.map_or(PROBE_WAIT, |_| Duration::MAX), probe.reply()).await {
                 Ok(Reply::Error(error)) if era.is_none() && !DISCOVER_REFUSALS.contains(&error.code) => {}
                 Ok(reply) => return self.agree(reply, "supportedVersions"),
                 Err(_) => {}
             }
         }
-        let params = Params::default().with("protocolVersion", INITIALIZE_VERSIONS[0]).with("capabilities", json!({}));
+        let params = Params::default()
+            .with("protocolVersion", INITIALIZE_VERSIONS[0])
+            .with("capabilities", session_capabilities());
         let params = params.with("clientInfo", json!({"name": NAME, "version": VERSION}));
         let agreed = self.agree(self.request("initialize", params, None).reply().await, "protocolVersion")?;
         self.send(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));

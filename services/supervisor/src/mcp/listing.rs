@@ -6,8 +6,8 @@ use std::{
 };
 
 use capmesh_platform::heavy;
-use capmesh_proto::supervisor::v1::Listing;
-use serde_json::{Value, json, value::RawValue};
+use capmesh_proto::supervisor::v1::{Listing, Offers};
+use serde_json::{Map, Value, value::RawValue};
 
 use super::{Agreed, Connection, Era, Fault, Params, Reply, headers, task};
 use crate::spec::digest;
@@ -40,32 +40,48 @@ pub fn changed(connection: &Connection) -> bool {
     connection.list_changed.load(Ordering::Relaxed)
 }
 
+/// Whether the server has announced other resources or prompts since [`offers`] began.
+pub fn offers_changed(connection: &Connection) -> bool {
+    connection.offers_changed.load(Ordering::Relaxed)
+}
+
 /// From 2026-07-28, a server announces changes only to a client that has asked.
 pub fn subscribe(connection: &Arc<Connection>, agreed: &Agreed) {
-    if agreed.era == Era::Discover && agreed.capabilities["tools"]["listChanged"] == true {
-        let params = Params::default().with("notifications", json!({"toolsListChanged": true}));
-        let mut request = connection.request("subscriptions/listen", params, None);
+    let announced = |list: &&str| agreed.era == Era::Discover && agreed.capabilities[list]["listChanged"] == true;
+    let lists = ["tools", "resources", "prompts"].into_iter().filter(announced);
+    let wanted: Map<_, _> = lists.map(|list| (format!("{list}ListChanged"), true.into())).collect();
+    if !wanted.is_empty() {
+        let mut request =
+            connection.request("subscriptions/listen", Params::default().with("notifications", wanted), None);
         tokio::spawn(async move { drop(request.reply().await) });
     }
 }
 
-/// Adds resources and prompts. The tools work without them, so a failure here is only logged.
-pub async fn whole(connection: &Arc<Connection>, agreed: &Agreed, tools: &Tools) -> Listing {
+/// The resources and prompts. The tools work without them, so a failure here is only logged.
+pub async fn offers(connection: &Arc<Connection>, agreed: &Agreed) -> Offers {
+    connection.offers_changed.store(false, Ordering::Relaxed);
     let list = async |capability: &str, method: &str, field: &str| {
         if agreed.capabilities[capability].is_null() {
             return "[]".to_owned();
         }
-        all_pages(connection, method, field).await.unwrap_or_else(|cause| {
-            connection.journal.write("host", &cause.message);
-            "[]".to_owned()
-        })
+        let listed = all_pages(connection, method, field).await;
+        listed.inspect_err(|cause| connection.journal.write("host", &cause.message)).unwrap_or_default()
     };
+    let resources_json = list("resources", "resources/list", "resources").await;
+    let resource_templates_json = list("resources", "resources/templates/list", "resourceTemplates").await;
+    let prompts_json = list("prompts", "prompts/list", "prompts").await;
+    let digest = hex::encode(digest([&*resources_json, &resource_templates_json, &prompts_json]));
+    Offers { resources_json, resource_templates_json, prompts_json, digest }
+}
+
+pub fn whole(agreed: &Agreed, tools: &Tools, offers: &Offers) -> Listing {
+    let or_none = |list: &str| if list.is_empty() { "[]" } else { list }.to_owned();
     Listing {
         tools_json: tools.json.clone(),
         instructions: agreed.instructions.clone(),
-        resources_json: list("resources", "resources/list", "resources").await,
-        resource_templates_json: list("resources", "resources/templates/list", "resourceTemplates").await,
-        prompts_json: list("prompts", "prompts/list", "prompts").await,
+        resources_json: or_none(&offers.resources_json),
+        resource_templates_json: or_none(&offers.resource_templates_json),
+        prompts_json: or_none(&offers.prompts_json),
         digest: tools.digest.clone(),
         protocol_version: agreed.version.clone(),
         makes_tasks: agreed.era == Era::Discover && agreed.capabilities["extensions"][task::EXTENSION].is_object(),

@@ -2,6 +2,7 @@
 //!
 //! Users' data stays JSON text. rmcp's typed model would drop unknown fields and round numbers past 64 bits.
 
+mod address;
 mod body;
 mod connection;
 mod handshake;
@@ -9,10 +10,12 @@ mod headers;
 mod http;
 pub mod listing;
 mod loose_json;
+pub mod questions;
 pub mod stdio;
 pub mod task;
 
-pub use connection::{Connection, Fault, Outgoing, Params, Reply, Request};
+pub use address::Address;
+pub use connection::{Connection, Fault, Outgoing, Params, Reply, Request, RpcError};
 pub use handshake::{Agreed, Era};
 pub use http::Http;
 

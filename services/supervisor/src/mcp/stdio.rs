@@ -62,7 +62,11 @@ enum Taken {
 }
 
 /// Reads the rest of a large line. `None` if the connection has ended.
-async fn read_large(connection: &Connection, stdout: &mut BufReader<ChildStdout>, mut line: Vec<u8>) -> Option<Taken> {
+async fn read_large(
+    connection: &Arc<Connection>,
+    stdout: &mut BufReader<ChildStdout>,
+    mut line: Vec<u8>,
+) -> Option<Taken> {
     if !line.ends_with(b"\n") {
         stdout.take((MAX_MESSAGE_BYTES + 1 - line.len()) as u64).read_until(b'\n', &mut line).await.ok()?;
     }
@@ -73,7 +77,7 @@ async fn read_large(connection: &Connection, stdout: &mut BufReader<ChildStdout>
     Some(take(connection, line).await)
 }
 
-async fn take(connection: &Connection, line: Vec<u8>) -> Taken {
+async fn take(connection: &Arc<Connection>, line: Vec<u8>) -> Taken {
     // Checking valid text is many times faster than mending it.
     let text = String::from_utf8(line).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into_owned());
     if connection.receive(&text).await { Taken::Reply } else { Taken::Other(text.len()) }

@@ -4,7 +4,11 @@
 //! result comes with the task's state. There a task's questions end the call as `input_required`, and the call that
 //! brings the answers takes the task up again.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use capmesh_platform::{heavy, json::parse};
 use capmesh_proto::supervisor::v1::Progress;
@@ -26,8 +30,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Polls in a row that may get no answer from a remote server.
 const MAX_LOST_POLLS: u32 = 5;
 
-pub struct Task<'a> {
-    connection: &'a Arc<Connection>,
+#[derive(Clone)]
+pub struct Task {
+    connection: Arc<Connection>,
     pub id: String,
     /// The questions that have been answered. A server may go on showing them for a moment.
     answered: Vec<String>,
@@ -60,9 +65,9 @@ pub fn is_demanded(reply: &Reply) -> bool {
         && parse(data.get()).is_ok_and(|data| data["requiredCapabilities"]["extensions"][EXTENSION].is_object())
 }
 
-impl<'a> Task<'a> {
+impl Task {
     /// The task that a call's reply stands for, if any.
-    pub fn made_by(connection: &'a Arc<Connection>, reply: &Reply, was_asked: bool) -> Option<Self> {
+    pub fn made_by(connection: &Arc<Connection>, reply: &Reply, was_asked: bool) -> Option<Self> {
         let Reply::Result(result) = reply else { return None };
         let (text, is_sessionless) = (result.get(), connection.is_sessionless());
         if !(is_sessionless || was_asked) || text.len() > MAX_CONTROL_BYTES || !text.contains("\"taskId\"") {
@@ -70,21 +75,21 @@ impl<'a> Task<'a> {
         }
         let result = parse(text).ok()?;
         let task = if is_sessionless && result["resultType"] == "task" { &result } else { &result["task"] };
-        Some(Self { connection, id: task["taskId"].as_str()?.into(), answered: Vec::new() })
+        Some(Self { connection: connection.clone(), id: task["taskId"].as_str()?.into(), answered: Vec::new() })
     }
 
     /// The task whose questions a call answers, with the request that hands those answers over.
-    pub fn resumed(connection: &'a Arc<Connection>, id: &str, answers: Option<&RawValue>) -> (Self, Request) {
+    pub fn resumed(connection: &Arc<Connection>, id: &str, answers: Option<&RawValue>) -> (Self, Request) {
         let text = answers.map_or("{}", RawValue::get);
         let names: HashMap<String, IgnoredAny> = serde_json::from_str(text).unwrap_or_default();
-        let task = Self { connection, id: id.into(), answered: names.into_keys().collect() };
+        let task = Self { connection: connection.clone(), id: id.into(), answered: names.into_keys().collect() };
         let mut params = task.params();
         params.verbatim.extend(RawValue::from_string(text.into()).map(|answers| ("inputResponses".into(), answers)));
         (task, connection.request("tasks/update", params, None))
     }
 
     /// Gives what the call itself would have answered. `messages` gets each new status message.
-    pub async fn follow(&self, request_state: String, messages: Option<mpsc::Sender<Progress>>) -> Reply {
+    pub async fn follow(self, request_state: String, messages: Option<mpsc::Sender<Progress>>) -> Reply {
         let (mut pause, mut longest, mut lost, mut said) = (FIRST_PAUSE, USUAL_PAUSE, 0, String::new());
         loop {
             sleep(pause).await;
@@ -116,6 +121,7 @@ impl<'a> Task<'a> {
     }
 
     pub fn cancel(&self) -> Request {
+        self.connection.has_strays.store(true, Ordering::Relaxed);
         self.request("tasks/cancel")
     }
 

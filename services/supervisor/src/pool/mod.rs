@@ -2,6 +2,7 @@
 //!
 //! All decisions are made in [`Pool::schedule`], which walks the waiting calls from the oldest after every change.
 
+mod live;
 mod slots;
 mod spares;
 

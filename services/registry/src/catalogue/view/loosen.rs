@@ -9,7 +9,9 @@ const ONE: [&str; 3] = ["items", "additionalProperties", "propertyNames"];
 const LIST: [&str; 3] = ["allOf", "anyOf", "prefixItems"];
 const NAMED: [&str; 4] = ["properties", "dependentSchemas", "$defs", "definitions"];
 /// Keywords that say the same whatever else is taken out. `not` and `if`, for example, get stricter as their parts get looser.
-const PLAIN: [&str; 19] = [
+const PLAIN: [&str; 21] = [
+    "title",
+    "description",
     "type",
     "enum",
     "const",
@@ -47,6 +49,8 @@ fn part(schema: &Value, root: &Value, compiles: &impl Fn(&Value) -> bool) -> Val
             // Older drafts ignore what stands beside a reference.
             _ if keywords.contains_key("$ref") && !["$ref", "$defs", "definitions"].contains(&keyword) => continue,
             _ if keyword == "additionalProperties" && keywords.contains_key("patternProperties") => continue,
+            // OpenAPI's word for a type that includes null.
+            _ if ["type", "enum"].contains(&keyword) && schema["nullable"] == true => continue,
             _ if ONE.contains(&keyword) => within(value),
             Value::Array(all) if LIST.contains(&keyword) && !all.is_empty() => all.iter().map(within).collect(),
             Value::Object(all) if NAMED.contains(&keyword) => {

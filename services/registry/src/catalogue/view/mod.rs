@@ -3,10 +3,13 @@
 mod effort;
 mod entry;
 mod grant;
+mod headers;
 mod index;
 mod loosen;
 mod names;
 mod offer;
+mod offers;
+mod output;
 mod pattern;
 pub(super) mod read;
 mod role;
@@ -19,7 +22,9 @@ use capmesh_platform::{capability::Declared, error::not_found, heavy, identity::
 use capmesh_proto::common::v1::Origin;
 pub use entry::{Audience, Entry, Listed, Tool, drift, is_pinned};
 pub use grant::Grant;
-pub use offer::{LiveTool, Offer, Offered, TaskSupport};
+pub use headers::mirrored;
+pub use offer::{LiveTool, Offer, TaskSupport};
+pub use offers::{Offered, Offers};
 pub use role::{Reach, Role};
 
 use crate::{Result, cache::Cached, catalogue::policy::Policy, input::did_you_mean};
@@ -72,6 +77,11 @@ impl View {
     pub async fn begin_heavy_if_large(&self) {
         let listings = self.entries.iter().filter_map(|entry| entry.listed.as_ref());
         heavy::begin_if_large(listings.map(|listed| listed.offered.bytes / LISTING_COPIES).sum()).await;
+    }
+
+    /// Changes with anything that it is made from.
+    pub fn revision(&self) -> String {
+        format!("{:?}", self.revisions)
     }
 
     pub fn entry(&self, id: &str) -> Option<&Entry> {

@@ -11,11 +11,11 @@ use parking_lot::Mutex;
 use prost::Message;
 use serde_json::{Value, value::RawValue};
 
-use super::schema::InputSchema;
+use super::{Offers, headers, output, schema::InputSchema, shape};
 use crate::{Result, input::MAX_NAME_BYTES};
 
 /// What a tool, resource or prompt takes in memory beside its text.
-const ITEM_BYTES: usize = 640;
+pub(super) const ITEM_BYTES: usize = 640;
 
 /// Most tenants see the same listings, so each is parsed once. It stays only for as long as some view has it.
 static IN_USE: LazyLock<Mutex<HashMap<String, Weak<Offer>>>> = LazyLock::new(Mutex::default);
@@ -25,19 +25,10 @@ pub struct Offer {
     /// In the server's order, with distinct names.
     pub tools: Vec<Arc<LiveTool>>,
     by_name: HashMap<String, usize>,
-    pub resources: Vec<Offered>,
-    pub templates: Vec<Offered>,
-    pub prompts: Vec<Offered>,
+    pub offers: Arc<Offers>,
     /// About what it keeps in memory.
     pub bytes: usize,
     pub digest: String,
-}
-
-/// A resource, a resource template or a prompt.
-pub struct Offered {
-    /// Its `uri`, `uriTemplate` or `name`.
-    pub key: Option<String>,
-    pub json: String,
 }
 
 pub struct LiveTool {
@@ -54,6 +45,8 @@ pub struct LiveTool {
     pub is_slow: bool,
     /// The URI of the tool's card.
     pub card: Option<String>,
+    /// Its schema has some argument repeated in an HTTP header.
+    pub has_headers: bool,
     /// The error says why no call of this tool can be checked.
     pub schema: Result<Arc<InputSchema>, String>,
 }
@@ -88,17 +81,11 @@ impl Offer {
                 tools.len() - 1
             });
         }
-        let offered = |json: &str, key: &str| -> Vec<Offered> {
-            items(json)
-                .map(|item| Offered { key: item[key].as_str().map(Into::into), json: item.to_string() })
-                .collect()
-        };
-        let resources = offered(&listing.resources_json, "uri");
-        let templates = offered(&listing.resource_templates_json, "uriTemplate");
-        let prompts = offered(&listing.prompts_json, "name");
-        let count = tools.len() + resources.len() + templates.len() + prompts.len();
+        let lists = [&*listing.resources_json, &listing.resource_templates_json, &listing.prompts_json];
+        let offers = Arc::new(Offers::new(lists, String::new()));
+        let count = tools.len() + offers.resources.len() + offers.templates.len() + offers.prompts.len();
         let bytes = super::LISTING_COPIES * listing.encoded_len() + ITEM_BYTES * count;
-        Self { listing, tools, by_name, resources, templates, prompts, bytes, digest }
+        Self { listing, tools, by_name, offers, bytes, digest }
     }
 
     pub fn tool(&self, name: &str) -> Option<&Arc<LiveTool>> {
@@ -116,7 +103,7 @@ impl Drop for Offer {
 }
 
 /// Parses one item at a time.
-fn items(json: &str) -> impl Iterator<Item = Value> {
+pub(super) fn items(json: &str) -> impl Iterator<Item = Value> {
     let items: Vec<&RawValue> = serde_json::from_str(json).unwrap_or_default();
     items.into_iter().filter_map(|item| serde_json::from_str(item.get()).ok()).filter(Value::is_object)
 }
@@ -130,9 +117,8 @@ impl LiveTool {
     ) -> Option<Self> {
         let name = definition["name"].as_str()?.to_owned();
         let text = |key: &str| definition[key].as_str().unwrap_or_default().to_owned();
-        let json =
-            |key: &str| definition.get(key).filter(|value| !value.is_null()).map(Value::to_string).unwrap_or_default();
-        let (meta, input_schema) = (&definition["_meta"], super::shape::input_schema(&definition["inputSchema"]));
+        let (meta, mut input_schema) = (&definition["_meta"], shape::input_schema(&definition["inputSchema"]));
+        let has_headers = headers::keep_valid(&mut input_schema);
         let visibility = meta["ui"]["visibility"].as_array();
         let task_support = match definition["execution"]["taskSupport"].as_str() {
             Some("required") => TaskSupport::Required,
@@ -145,8 +131,12 @@ impl LiveTool {
             description: text("description"),
             title: text("title"),
             input_schema_json: input_schema.to_string(),
-            output_schema_json: json("outputSchema"),
-            annotations_json: super::shape::annotations(&definition["annotations"]),
+            output_schema_json: output::schema(&definition["outputSchema"])
+                .as_ref()
+                .map(Value::to_string)
+                .unwrap_or_default(),
+            icons_json: shape::icons(&definition["icons"]).as_ref().map(Value::to_string).unwrap_or_default(),
+            annotations_json: shape::annotations(&definition["annotations"]),
             meta_json: if meta.is_object() { meta.to_string() } else { String::new() },
             app_only: visibility.is_some_and(|audiences| !audiences.iter().any(|audience| audience == "model")),
             ..Default::default()
@@ -158,11 +148,12 @@ impl LiveTool {
             schemas.entry(shown.input_schema_json.clone()).or_insert_with(checked).clone()
         };
         let read_only = definition["annotations"]["readOnlyHint"] == true;
-        let card = meta["ui"]["resourceUri"].as_str().or(meta["ui_resource"].as_str()).map(Into::into);
+        let card = [&meta["ui"]["resourceUri"], &meta["ui/resourceUri"], &meta["ui_resource"]];
+        let card = card.into_iter().find_map(Value::as_str).map(Into::into);
         let json = definition.to_string();
         definition.sort_all_objects();
         let digest = sha256_hex(definition.to_string());
-        Some(Self { name, json, digest, shown, read_only, task_support, is_slow, card, schema })
+        Some(Self { name, json, digest, shown, read_only, task_support, is_slow, card, has_headers, schema })
     }
 
     pub fn fault(&self) -> Option<&str> {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use capmesh_manifest::Manifest;
-use capmesh_platform::capability::Declared;
+use capmesh_platform::{capability::Declared, json::parse};
 use capmesh_proto::{common::v1::Origin, supervisor::v1::Target};
 use futures::FutureExt;
 
