@@ -48,7 +48,8 @@ async fn headers_must_agree_with_the_arguments_that_they_repeat() {
     for (arguments, headers, passes) in cases {
         let request = stateless(&http, "tools/call", json!({"name": "c_t", "arguments": arguments}), json!({}));
         let answer =
-            Answer::to(headers.iter().fold(request, |request, (name, value)| request.header(*name, *value))).await;
+            Answer::to(headers.iter().fold(request, |request, (name, value)| request.header(*name, value.as_bytes())))
+                .await;
         match passes {
             true => assert_eq!(answer.json()["result"]["structuredContent"], arguments, "{headers:?}"),
             false => assert_eq!((answer.status, &answer.json()["error"]["code"]), (400, &json!(-32020)), "{headers:?}"),

@@ -23,7 +23,8 @@ impl Toolbox {
         call: &CallToolRequest,
         sent: &ParamHeaders,
     ) -> Result<()> {
-        let Ok(view) = self.catalogue.view(&session.tenant).await else { return Ok(()) };
+        let view = self.catalogue.view(&session.tenant).await;
+        let Some(view) = view.ok().filter(|view| view.has_headers) else { return Ok(()) };
         let Ok(Some((gate, Some(tool)))) = self.sessions.named_tool(&view, session, &call.tool, &call.capability_id)
         else {
             return Ok(());

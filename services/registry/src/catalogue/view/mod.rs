@@ -42,6 +42,8 @@ pub struct View {
     /// By origin, then id. The ids are distinct.
     pub entries: Vec<Entry>,
     pub refused: Vec<Refused>,
+    /// Whether any tool has an argument repeated in an HTTP header.
+    pub has_headers: bool,
     /// About what it keeps in memory, without the listings that all tenants share.
     bytes: usize,
 }

@@ -100,10 +100,13 @@ pub async fn current(pool: &Pool, tenant: &Scope, outdated: Option<Arc<View>>) -
         let policy =
             Arc::new(Policy::compile(&tenant, plan.as_deref().and_then(plan_name).unwrap_or_default(), &policies)?);
         let bytes = bytes + policy.bytes;
-        let view = View { tenant, revisions, roles, policy, entries: Vec::new(), refused: Vec::new(), bytes };
+        let (entries, refused) = Default::default();
+        let view = View { tenant, revisions, roles, policy, entries, refused, has_headers: false, bytes };
         fill(view, rows, &switches.into_iter().collect())
     }));
     let mut view = filled.await.map_err(internal)??;
+    let offers = view.entries.iter().flat_map(|entry| &entry.listed).flat_map(|it| [&it.offered, &it.accepted]);
+    view.has_headers = offers.flat_map(|offer| &offer.tools).any(|tool| tool.has_headers);
     for (capability, name, description) in item_rows {
         if let Some(entry) = view.entries.iter_mut().find(|entry| entry.reference == capability) {
             entry.items.insert(name, description);
