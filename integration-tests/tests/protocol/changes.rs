@@ -39,6 +39,26 @@ async fn a_child_s_new_resources_and_prompts_are_shown_to_those_whom_it_serves(e
 }
 
 #[tokio::test]
+async fn a_plain_call_makes_no_request_about_lists_or_links() {
+    let metrics = Metrics::reserve();
+    let builder = Mesh::builder(Shape::Up).gateway().env("CAPMESH_METRICS", metrics.address());
+    let mesh = start(curious(builder, "c", json!({"tools": [{"name": "plain"}]}), json!({}))).await;
+    let (new, abilities) = (client(&mesh, "user:ann").await, json!({"elicitation": {}, "sampling": {}, "roots": {}}));
+    let old = new.initialized(abilities.clone()).await;
+    let requests = async || call(&old, "c_told", json!({})).await["result"]["structuredContent"]["requests"].take();
+    let before = requests().await.as_array().unwrap().len();
+    call(&old, "c_plain", json!({})).await;
+    Answer::to(stateless(&new, "tools/call", json!({"name": "c_plain", "arguments": {}}), abilities)).await;
+    assert_eq!(requests().await.as_array().unwrap()[before..], ["tools/call"; 3]);
+
+    let count = async |method| metrics.value("rpc_server_call_duration_seconds_count", &[method]).await;
+    let counts = async || [count("/Survey").await, count("/ReadLists").await, count("/CheckListing").await];
+    assert_eq!(counts().await, [0.0; 3]);
+    let _events = Events::open(listen(&old)).await;
+    eventually("a client that listens causes them", async || !counts().await.contains(&0.0)).await;
+}
+
+#[tokio::test]
 async fn a_remote_server_s_new_resource_is_listed() {
     let (_server, origin) = remote().await;
     let mesh = start(add_remote(Mesh::builder(Shape::Up).gateway(), "far", format!("{origin}/mcp"))).await;

@@ -75,6 +75,68 @@ async fn a_caller_is_asked_only_what_it_has_said_it_can_answer() {
 }
 
 #[tokio::test]
+async fn the_manifest_chooses_what_an_older_server_is_told_it_can_ask() {
+    let cases = [
+        ("usual", json!({}), json!({"elicitation": {}, "sampling": {}, "roots": {"listChanged": true}})),
+        ("none", json!({"questions": []}), json!({})),
+        (
+            "links",
+            json!({"questions": ["url_elicitation", "elicitation"]}),
+            json!({"elicitation": {"form": {}, "url": {}}}),
+        ),
+    ];
+    let add = |builder, (id, keys, _): &(&str, Value, _)| curious(builder, id, json!({}), json!({"transport": keys}));
+    let mesh = start(cases.iter().fold(Mesh::builder(Shape::Up), add)).await;
+    let session = mesh.session("acme", "user:ann").await;
+    for (id, _, wanted) in cases {
+        let mut declared = session.ok(&format!("{id}_told"), json!({})).await["declared"].take();
+        declared.as_object_mut().unwrap().remove("extensions");
+        assert_eq!(declared, wanted, "{id}");
+    }
+}
+
+#[tokio::test]
+async fn a_dropped_question_does_not_stop_its_caller_s_next_one() {
+    let mesh = start(curious(Mesh::builder(Shape::Up), "c", json!({}), json!({}))).await;
+    let (ann, bob) = (mesh.session("acme", "user:ann").await, mesh.session("acme", "user:bob").await);
+    let mut open = Vec::new();
+    for message in ["first", "second", "third"] {
+        let (first, answer) =
+            (able(&ann, "c_ask", elicit(message)), json!({"action": "accept", "content": {message: 1}}));
+        let (second, question) = answering(&first, &ann.send(first.clone()).await.unwrap(), answer.clone());
+        assert_eq!(question, elicit(message));
+        open.push((second, answer));
+    }
+    let refused = structured(&bob.send(able(&bob, "c_ask", elicit("for bob"))).await.unwrap());
+    assert!(refused["error"]["message"].as_str().unwrap().contains("which of 4 running calls"), "{refused}");
+    for (second, answer) in open {
+        assert_eq!(structured(&ann.send(second).await.unwrap())["result"], answer);
+    }
+}
+
+#[tokio::test]
+async fn a_question_over_the_size_limit_gets_an_error_at_once() {
+    let mesh = start(curious(Mesh::builder(Shape::Up), "c", json!({}), json!({}))).await;
+    let ann = mesh.session("acme", "user:ann").await;
+    let request = able(&ann, "c_ask", json!({"method": "sampling/createMessage", "padding": 1 << 20}));
+    let refused = structured(&ann.send(request).await.unwrap());
+    assert_eq!(refused["error"]["message"], "the request is over the limit of 1048576 bytes");
+}
+
+#[tokio::test]
+async fn roots_are_taken_back_also_from_a_call_that_is_cancelled_at_a_later_question() {
+    let mesh = start(curious(Mesh::builder(Shape::Up), "c", json!({}), json!({}))).await;
+    let ann = mesh.session("acme", "user:ann").await;
+    let first = able(&ann, "c_ask", json!({"method": "roots/list", "then_ask": "elicitation/create"}));
+    let roots = json!({"roots": [{"uri": "file:///ann"}]});
+    let (second, _) = answering(&first, &ann.send(first.clone()).await.unwrap(), roots);
+    let (third, _) = answering(&first, &ann.send(second).await.unwrap(), Value::Null);
+    let cancel = CallToolRequest { input_responses_json: json!({"capmesh/cancel": {}}).to_string(), ..third };
+    assert_eq!(reason(ann.send(cancel).await), Reason::Cancelled);
+    logged(&mesh, "c", "notifications/roots/list_changed").await;
+}
+
+#[tokio::test]
 async fn a_question_that_may_be_another_call_s_reaches_nobody() {
     let mesh = start(curious(Mesh::builder(Shape::Up), "c", json!({}), json!({}))).await;
     let (ann, bob) = (mesh.session("acme", "user:ann").await, mesh.session("acme", "user:bob").await);

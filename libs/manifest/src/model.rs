@@ -264,6 +264,8 @@ pub struct Transport {
     /// `outcome: is_error`.
     pub outcome_by_is_error: bool,
     pub multiplex: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub questions: Option<Vec<QuestionKind>>,
     /// Environment variable or header name to a template such as `Bearer {token}`.
     pub secrets: BTreeMap<String, String>,
     /// With it, at least one of `secrets` names [`Auth::TOKEN`](crate::Auth::TOKEN).
@@ -271,7 +273,26 @@ pub struct Transport {
     pub auth: Option<Box<crate::Auth>>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum QuestionKind {
+    Elicitation,
+    UrlElicitation,
+    Sampling,
+    Roots,
+}
+
+impl QuestionKind {
+    /// Without URLs, since servers from before those may refuse a handshake that names them.
+    const USUAL: &[Self] = &[Self::Elicitation, Self::Sampling, Self::Roots];
+}
+
 impl Transport {
+    /// What a server before MCP 2026-07-28 is told that it can ask.
+    pub fn questions(&self) -> &[QuestionKind] {
+        self.questions.as_deref().unwrap_or(QuestionKind::USUAL)
+    }
+
     /// Whether the server has its conversation's files in [`FILES_PATH`].
     pub fn has_files(&self) -> bool {
         matches!(&self.server, Server::Process(process) if process.sandbox.files)

@@ -24,7 +24,7 @@ use crate::{
     child::RELIST_WAIT,
     mcp::{Fault, Params, Reply, listing},
     offers,
-    paused::Suspended,
+    paused::{Suspended, take_back_roots},
     pool::{Lease, Pool},
     rpc_error, session,
     spec::Spec,
@@ -209,7 +209,7 @@ impl Call {
         };
         binding.iter().for_each(|binding| binding.over.cancel());
         let dispatched = exchange.request.abandon();
-        let gave_roots = exchange.inbox.asked.as_ref().is_some_and(|asked| asked.gave_roots);
+        let gave_roots = exchange.inbox.gave_roots();
         let must_end = match (&answer, dispatched) {
             (Err(fault), true) => Box::pin(exchange.cancel(handle, &self.spec, &fault.message)).await,
             _ => false,
@@ -227,8 +227,8 @@ impl Call {
             }
         };
         tokio::join!(release, kill);
-        if gave_roots && self.shares_child() {
-            let _ = Box::pin(timeout(GRACE, handle.connection.take_back_roots())).await;
+        if gave_roots {
+            Box::pin(take_back_roots(handle, &self.spec)).await;
         }
 
         let result = match answer {
@@ -250,13 +250,6 @@ impl Call {
         }
         offers::note(lease, &self.spec, &self.context, &result).await;
         Ok(result)
-    }
-
-    /// Whether other subjects' calls come to the same child.
-    fn shares_child(&self) -> bool {
-        let manifest = &self.spec.capability.manifest;
-        let is_own = manifest.process().is_some_and(|process| process.sandbox.per_subject || process.sandbox.workspace);
-        !(is_own || self.spec.personal || manifest.transport.has_files())
     }
 
     pub fn params(&self, call_token: Option<&str>, as_task: bool) -> Params {

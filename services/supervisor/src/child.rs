@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use capmesh_manifest::QuestionKind;
 use capmesh_platform::account;
 use capmesh_proto::supervisor::v1::{Listing, Offers};
 use tokio::{
@@ -63,11 +64,16 @@ pub struct NotStarted {
 }
 
 impl Child {
-    pub async fn start(handle: Handle, era: Option<Era>, wait: Duration) -> Result<Self, NotStarted> {
+    pub async fn start(
+        handle: Handle,
+        era: Option<Era>,
+        questions: &[QuestionKind],
+        wait: Duration,
+    ) -> Result<Self, NotStarted> {
         let connection = &handle.connection;
         let mut opened = false;
         let greet = async {
-            let agreed = connection.open(era).await?;
+            let agreed = connection.open(era, questions).await?;
             opened = true;
             if !handle.remote {
                 listing::subscribe(connection, &agreed);

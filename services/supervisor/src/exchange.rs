@@ -34,7 +34,7 @@ pub struct Exchange {
 /// What the server sends for a call ahead of its reply.
 pub struct Inbox {
     progress: Option<(mpsc::Sender<Progress>, mpsc::Receiver<Progress>)>,
-    questions: Option<(Listener, mpsc::Receiver<Question>)>,
+    questions: Option<(Arc<Listener>, mpsc::Receiver<Question>)>,
     /// From the first question on.
     pub asked: Option<Box<Asked>>,
 }
@@ -44,8 +44,16 @@ impl Inbox {
         self.progress.as_ref().map(|(sink, _)| sink.clone())
     }
 
-    fn listener(&self) -> Option<Listener> {
+    fn listener(&self) -> Option<Arc<Listener>> {
         self.questions.as_ref().map(|(listener, _)| listener.clone())
+    }
+
+    pub fn set_paused(&self, is_paused: bool) {
+        self.questions.iter().for_each(|(listener, _)| listener.set_paused(is_paused));
+    }
+
+    pub fn gave_roots(&self) -> bool {
+        self.asked.as_ref().is_some_and(|asked| asked.gave_roots)
     }
 
     fn has_open_questions(&self) -> bool {
@@ -79,7 +87,8 @@ impl Call {
         // A newer server puts its questions in a result.
         let abilities = self.client_capabilities.as_ref().filter(|_| lease.child.agreed.era == Era::Initialize);
         let progress = self.progress.then(|| mpsc::channel(PROGRESS_QUEUE));
-        let inbox = Inbox { progress, questions: abilities.and_then(Listener::new), asked: None };
+        let questions = abilities.and_then(|abilities| Listener::new(abilities, &self.context));
+        let inbox = Inbox { progress, questions, asked: None };
         let (task, update) = resumed.map(|id| Task::resumed(connection, id, self.input_responses.as_deref())).unzip();
         let request = update.unwrap_or_else(|| self.request(connection, &inbox, call_token, self.as_task));
         Exchange { request, task, following: None, inbox }

@@ -114,9 +114,10 @@ impl Launcher {
 
     async fn start_in_either_era(&self, spec: &Arc<Spec>) -> Result<Child, Fault> {
         let version = spec.capability.version();
+        let questions = spec.capability.manifest.transport.questions();
         let attempt = async |era| {
             let handle = self.connect(spec).await.map_err(|cause| spec.redactor.text(&format!("{cause:#}")))?;
-            Ok::<_, String>(Child::start(handle, era, self.settings.start_timeout).await)
+            Ok::<_, String>(Child::start(handle, era, questions, self.settings.start_timeout).await)
         };
         let child = match attempt(self.eras.get(version)).await? {
             Ok(child) => child,

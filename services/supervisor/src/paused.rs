@@ -21,7 +21,8 @@ use tokio::{sync::oneshot, time::timeout};
 use tonic::Status;
 
 use crate::{
-    call::Call,
+    call::{Call, GRACE},
+    child::Handle,
     exchange::Exchange,
     mcp::{
         Fault,
@@ -98,6 +99,7 @@ impl Asked {
 
 impl Suspended {
     pub fn new(exchange: Exchange, call_token: Option<String>) -> Box<Self> {
+        exchange.inbox.set_paused(true);
         Box::new(Self { exchange, call_token, state: format!("{PREFIX}{}", random_token()) })
     }
 
@@ -110,14 +112,27 @@ impl Suspended {
     }
 
     pub async fn cancel(mut self: Box<Self>, lease: &Lease, spec: &Spec, why: &str) {
-        let handle = &lease.child.handle;
+        let (handle, gave_roots) = (&lease.child.handle, self.exchange.inbox.gave_roots());
         if self.exchange.cancel(handle, spec, why).await && lease.retire() {
             handle.kill("the server was ended after a call whose question got no answer").await;
+        }
+        drop(self);
+        if gave_roots {
+            take_back_roots(handle, spec).await;
         }
         // What the tool has written since its question is in no conversation's files.
         if handle.files.is_some() {
             handle.connection.outdated.cancel();
         }
+    }
+}
+
+/// After a call that has given its caller's roots, if other subjects' calls come to the same child.
+pub async fn take_back_roots(handle: &Handle, spec: &Spec) {
+    let manifest = &spec.capability.manifest;
+    let is_own = manifest.process().is_some_and(|process| process.sandbox.per_subject || process.sandbox.workspace);
+    if !(is_own || spec.personal || manifest.transport.has_files()) {
+        let _ = timeout(GRACE, handle.connection.take_back_roots()).await;
     }
 }
 
@@ -159,6 +174,7 @@ impl Call {
 
     /// A question that gets no answer here is asked again.
     pub fn hand_over_answers(&self, exchange: &mut Exchange) {
+        exchange.inbox.set_paused(false);
         let Some(asked) = &mut exchange.inbox.asked else { return };
         for (name, answer) in self.answers() {
             if let Some(question) = asked.open.remove(&name) {

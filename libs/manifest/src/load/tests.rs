@@ -39,6 +39,7 @@ transport:
   timeout_s: 0.5
   outcome: is_error
   multiplex: true
+  questions: [url_elicitation, roots]
   secrets: {TOKEN: "Bearer {token}"}
   sandbox:
     host_ops: [capstore.insert]
@@ -92,6 +93,7 @@ fn every_key_reaches_the_model() {
         ("/claim_gate", json!({"tools": ["item_add", "item_purge"], "phrases": ["i’ve saved"]})),
         ("/transport/timeout_s", json!(0.5)),
         ("/transport/outcome_by_is_error", json!(true)),
+        ("/transport/questions", json!(["url_elicitation", "roots"])),
         ("/transport/secrets", json!({"TOKEN": "Bearer {token}"})),
         (&format!("{process}/args"), json!(["--port", "8080", "1.10", "+4930", "true"])),
         (&format!("{process}/env"), json!({"DEBUG": "1"})),

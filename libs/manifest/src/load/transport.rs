@@ -7,9 +7,12 @@ use url::Url;
 
 use super::guards::{Level, check_keys};
 use super::{MAX_TIMEOUT_S, Trust, cwd, openapi, sandbox};
-use crate::{Auth, Field, Manifest, Process, Remote, Server, SettingType, Transport, nearest, template_keys};
+use crate::{
+    Auth, Field, Manifest, Process, QuestionKind, Remote, Server, SettingType, Transport, nearest, template_keys,
+};
 
-const COMMON_KEYS: [&str; 7] = ["kind", "timeout_s", "background_timeout_s", "outcome", "multiplex", "secrets", "auth"];
+const COMMON_KEYS: [&str; 8] =
+    ["kind", "timeout_s", "background_timeout_s", "outcome", "multiplex", "questions", "secrets", "auth"];
 const PROCESS_KEYS: [&str; 4] = ["command", "args", "env", "sandbox"];
 const REMOTE_KEYS: [&str; 3] = ["url", "headers", "send_context"];
 const OPENAPI_KEYS: [&str; 6] = ["spec", "operations", "url", "headers", "env", "sandbox"];
@@ -54,6 +57,7 @@ pub(super) fn read(field: &Field, manifest: &Manifest, trust: Trust) -> Transpor
         background_timeout_s: seconds("background_timeout_s", MAX_BACKGROUND_TIMEOUT_S),
         outcome_by_is_error: field.get("outcome").choice(&[("is_error", ())]).is_some(),
         multiplex: field.get("multiplex").flag().unwrap_or_default(),
+        questions: questions(&field.get("questions")),
         secrets: secrets(field, &server, manifest),
         server,
         auth: None,
@@ -69,6 +73,19 @@ fn kind(transport: &Field) -> Option<Kind> {
         ("http", Kind::Remote),
         ("openapi", Kind::OpenApi),
     ])
+}
+
+fn questions(field: &Field) -> Option<Vec<QuestionKind>> {
+    let kinds = [
+        ("elicitation", QuestionKind::Elicitation),
+        ("url_elicitation", QuestionKind::UrlElicitation),
+        ("sampling", QuestionKind::Sampling),
+        ("roots", QuestionKind::Roots),
+    ];
+    if field.is_blank() {
+        field.error("has no value; write [] for none, or remove it");
+    }
+    field.is_set().then(|| field.items().iter().filter_map(|item| item.choice(&kinds)).collect())
 }
 
 fn process(field: &Field, trust: Trust) -> Process {

@@ -104,7 +104,7 @@ pub struct Params {
     #[serde(skip)]
     pub as_task: bool,
     #[serde(skip)]
-    pub listener: Option<Listener>,
+    pub listener: Option<Arc<Listener>>,
 }
 
 impl Params {
@@ -146,7 +146,7 @@ pub(super) struct Waiting {
     reply: oneshot::Sender<Reply>,
     progress: Option<mpsc::Sender<Progress>>,
     pub role: Role,
-    pub listener: Option<Listener>,
+    pub listener: Option<Arc<Listener>>,
 }
 
 /// Whether a request can make its server ask a question.
@@ -300,7 +300,7 @@ impl Connection {
                 return self.settle(self.next_id.load(Ordering::Relaxed) - 1, reply_of(&envelope));
             }
             (Some(method), None) => self.notified(method, envelope.params.map_or("{}", RawValue::get)),
-            (Some(method), Some(id)) if text.len() <= MAX_CONTROL_BYTES => {
+            (Some(method), Some(id)) if method.len() + id.get().len() <= MAX_CONTROL_BYTES => {
                 self.asked(id, method, envelope.params.map_or("{}", RawValue::get), origin);
             }
             _ => self.journal.write("stdout", text),
@@ -402,7 +402,7 @@ impl Request {
     }
 
     /// After the reply. A task reports its progress under the token of the request that made it.
-    pub fn go_on_as_task(&self, id: &str, progress: Option<mpsc::Sender<Progress>>, listener: Option<Listener>) {
+    pub fn go_on_as_task(&self, id: &str, progress: Option<mpsc::Sender<Progress>>, listener: Option<Arc<Listener>>) {
         let waiting = Waiting { reply: oneshot::channel().0, progress, role: Role::Task(id.into()), listener };
         self.connection.waiting.lock().insert(self.id, waiting);
     }

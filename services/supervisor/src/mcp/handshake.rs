@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use capmesh_manifest::QuestionKind;
 use capmesh_platform::json::parse;
 use serde_json::{Map, Value, json};
 use tokio::time::timeout;
@@ -52,9 +53,22 @@ pub(super) fn usual_capabilities(method: &str) -> Value {
     capabilities
 }
 
-/// They hold for all of a child's callers, so they are all that any caller may have. An empty `elicitation` means forms.
-fn session_capabilities() -> Value {
-    json!({"elicitation": {}, "sampling": {}, "roots": {"listChanged": true}, "extensions": cards()})
+/// They hold for all of a child's callers, whichever of them can answer.
+fn session_capabilities(questions: &[QuestionKind]) -> Value {
+    let (mut capabilities, has) = (json!({"extensions": cards()}), |kind| questions.contains(&kind));
+    for kind in questions {
+        match kind {
+            QuestionKind::Elicitation if has(QuestionKind::UrlElicitation) => {
+                capabilities["elicitation"]["form"] = json!({});
+            }
+            // Every revision reads this as forms.
+            QuestionKind::Elicitation => capabilities["elicitation"] = json!({}),
+            QuestionKind::UrlElicitation => capabilities["elicitation"]["url"] = json!({}),
+            QuestionKind::Sampling => capabilities["sampling"] = json!({}),
+            QuestionKind::Roots => capabilities["roots"] = json!({"listChanged": true}),
+        }
+    }
+    capabilities
 }
 
 /// Without a session, each request says who is asking.
@@ -73,7 +87,7 @@ impl Connection {
     }
 
     /// With no `era`, probes for the newer and falls back to the older.
-    pub async fn open(self: &Arc<Self>, era: Option<Era>) -> Result<Agreed, Fault> {
+    pub async fn open(self: &Arc<Self>, era: Option<Era>, questions: &[QuestionKind]) -> Result<Agreed, Fault> {
         self.opening.store(true, Ordering::Relaxed);
         if era != Some(Era::Initialize) {
             let params = Params { meta: meta(json!({"extensions": cards()})), ..Params::default() };
@@ -86,7 +100,7 @@ impl Connection {
         }
         let params = Params::default()
             .with("protocolVersion", INITIALIZE_VERSIONS[0])
-            .with("capabilities", session_capabilities());
+            .with("capabilities", session_capabilities(questions));
         let params = params.with("clientInfo", json!({"name": NAME, "version": VERSION}));
         let agreed = self.agree(self.request("initialize", params, None).reply().await, "protocolVersion")?;
         self.send(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));

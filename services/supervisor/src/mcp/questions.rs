@@ -2,16 +2,21 @@
 //!
 //! Such a request does not name the call that caused it, and a child serves many callers. So it goes to a caller only if it
 //! names that call's task, comes on that call's HTTP response, or no other call can be running in the server.
+//! A caller's own earlier calls that wait for its answer do not count: a client may drop a question without a word.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 use capmesh_platform::json::{parse, with_field};
+use capmesh_proto::common::v1::CallContext;
 use serde_json::{Value, json, value::RawValue};
 use tokio::sync::mpsc;
 
 use super::{
     Connection,
-    connection::{Role, Waiting},
+    connection::{MAX_CONTROL_BYTES, Role, Waiting},
 };
 
 const ELICITATION: &str = "elicitation/create";
@@ -24,9 +29,12 @@ const INTERNAL_ERROR: i64 = -32603;
 const METHOD_NOT_FOUND: i64 = -32601;
 
 /// Where a call's questions go, and which of them its caller can answer.
-#[derive(Clone)]
 pub struct Listener {
     sink: mpsc::Sender<Question>,
+    /// Whether it is the owner, its subject and its conversation. A child serves one tenant.
+    caller: (bool, String, String),
+    /// The call waits for its caller's answer.
+    is_paused: AtomicBool,
     forms: bool,
     links: bool,
     sampling: bool,
@@ -44,13 +52,22 @@ pub struct Question {
 
 impl Listener {
     /// `None` for a client that can answer nothing.
-    pub fn new(capabilities: &Value) -> Option<(Self, mpsc::Receiver<Question>)> {
+    pub fn new(capabilities: &Value, context: &CallContext) -> Option<(Arc<Self>, mpsc::Receiver<Question>)> {
         let elicitation = &capabilities["elicitation"];
         let links = elicitation["url"].is_object();
         let forms = elicitation["form"].is_object() || elicitation.is_object() && !links;
         let (sampling, roots) = (capabilities["sampling"].is_object(), capabilities["roots"].is_object());
         let (sink, questions) = (forms || links || sampling || roots).then(|| mpsc::channel(MAX_OPEN))?;
-        Some((Self { sink, forms, links, sampling, roots }, questions))
+        let caller = (context.owner, context.subject.clone(), context.conversation_id.clone());
+        Some((Arc::new(Self { sink, caller, is_paused: false.into(), forms, links, sampling, roots }), questions))
+    }
+
+    pub fn set_paused(&self, is_paused: bool) {
+        self.is_paused.store(is_paused, Ordering::Relaxed);
+    }
+
+    fn yields_to(&self, later: &Self) -> bool {
+        self.is_paused.load(Ordering::Relaxed) && self.caller == later.caller
     }
 
     fn takes(&self, question: &Question) -> bool {
@@ -110,11 +127,15 @@ impl Drop for Question {
 impl Connection {
     /// `origin` is the request on whose HTTP response the question came.
     pub(super) fn asked(self: &Arc<Self>, id: &RawValue, method: &str, params: &str, origin: Option<u64>) {
-        let params = parse(params).ok().filter(Value::is_object).unwrap_or_else(|| json!({}));
+        let fits = params.len() <= MAX_CONTROL_BYTES;
+        let params = fits.then(|| parse(params).ok()).flatten().filter(Value::is_object).unwrap_or_else(|| json!({}));
         let mut question =
             Question { connection: self.clone(), id: Some(id.to_owned()), method: method.into(), params };
         match method {
-            ELICITATION | SAMPLING | ROOTS => self.pass_on(question, origin),
+            ELICITATION | SAMPLING | ROOTS if fits => self.pass_on(question, origin),
+            ELICITATION | SAMPLING | ROOTS => {
+                question.refuse(&format!("the request is over the limit of {MAX_CONTROL_BYTES} bytes"));
+            }
             "ping" => question.respond("result", "{}"),
             _ => question.fail(METHOD_NOT_FOUND, method),
         }
@@ -131,10 +152,15 @@ impl Connection {
             (_, None, None) => true,
         };
         let waiting = self.waiting.lock();
-        let listeners = waiting.iter().filter(may_have_asked).map(|(_, request)| request.listener.clone());
-        let listeners: Vec<_> = listeners.map(|listener| listener.filter(|it| it.takes(&question))).collect();
+        let mut calls =
+            Vec::from_iter(waiting.iter().filter(may_have_asked).map(|(id, it)| (*id, it.listener.clone())));
         let has_strays = task.is_none() && origin.is_none() && self.has_strays.load(Ordering::Relaxed);
         drop(waiting);
+        calls.sort_by_key(|(id, _)| *id);
+        if let Some((latest_id, Some(latest))) = calls.last().cloned() {
+            calls.retain(|(id, it)| *id == latest_id || !it.as_ref().is_some_and(|it| it.yields_to(&latest)));
+        }
+        let listeners = Vec::from_iter(calls.into_iter().map(|(_, it)| it.filter(|it| it.takes(&question))));
         match &listeners[..] {
             // Whichever of them has asked, the answer is the same.
             all if all.iter().all(Option::is_none) => question.decline(),

@@ -90,7 +90,7 @@ fn fuzz_mcp_from_server() {
 #[tokio::test]
 async fn a_probe_that_is_refused_without_its_id_is_followed_by_initialize_at_once() {
     let (connection, mut queue) = connection();
-    let mut opening = connection.open(None).boxed();
+    let mut opening = connection.open(None, &[]).boxed();
     assert!(futures::poll!(&mut opening).is_pending());
     assert!(connection.receive(r#"{"jsonrpc":"2.0","id":null,"error":{"code":-32600,"message":"no"}}"#).await);
     assert!(futures::poll!(&mut opening).is_pending());
