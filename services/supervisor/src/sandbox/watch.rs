@@ -1,7 +1,7 @@
 //! The limits that no resource limit can hold: the memory of a whole sandbox, and the size of its folders.
 
 use std::{
-    collections::HashMap,
+    collections::HashSet,
     fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -46,6 +46,19 @@ struct Folder {
     overfull: Option<u64>,
 }
 
+/// What a folder holds.
+#[derive(Default)]
+struct Usage {
+    bytes: u64,
+    entries: u64,
+}
+
+/// A file that is open but deleted, or was never named. No walk of a folder finds it.
+struct UnnamedFile {
+    device: u64,
+    bytes: u64,
+}
+
 impl Watch {
     /// Measures the plan's folders. Blocks.
     ///
@@ -56,8 +69,8 @@ impl Watch {
         for mount in &mut plan.mounts {
             let Mount::Writable { source, target } = mount else { continue };
             match (measure(source, limit), source.metadata()) {
-                (Ok((size, count)), Ok(root)) if count <= most_entries(limit) => {
-                    let overfull = Some(size).filter(|bytes| *bytes > limit);
+                (Ok(usage), Ok(root)) if usage.entries <= most_entries(limit) => {
+                    let overfull = Some(usage.bytes).filter(|bytes| *bytes > limit);
                     folders.push(Folder {
                         source: source.clone(),
                         target: target.clone(),
@@ -120,8 +133,8 @@ impl Watch {
         };
         let processes: Vec<_> = processes.iter().map(live).collect();
         let unnamed = unnamed_files(&processes);
-        let on_disk = |device: &u64| self.folders.iter().any(|folder| folder.device == *device);
-        let in_memory: u64 = unnamed.iter().filter(|((device, _), _)| !on_disk(device)).map(|(_, size)| size).sum();
+        let on_disk = |file: &UnnamedFile| self.folders.iter().any(|folder| folder.device == file.device);
+        let in_memory: u64 = unnamed.iter().filter(|file| !on_disk(file)).map(|file| file.bytes).sum();
 
         let room = bytes(self.limits.memory_mb).checked_sub(in_memory);
         let over = |file, fields: &[&str]| room.is_none_or(|room| total_kb(&processes, file, fields) * 1024 > room);
@@ -135,9 +148,8 @@ impl Watch {
         let (limit, mut alarm) = (bytes(self.limits.folder_mb), None);
         for folder in &self.folders {
             let target = folder.target.display();
-            let unnamed: u64 =
-                unnamed.iter().filter(|((device, _), _)| *device == folder.device).map(|(_, size)| size).sum();
-            match measure(&folder.source, limit).map(|(size, _)| size + unnamed) {
+            let unnamed: u64 = unnamed.iter().filter(|file| file.device == folder.device).map(|file| file.bytes).sum();
+            match measure(&folder.source, limit).map(|usage| usage.bytes + unnamed) {
                 Err(error) => {
                     return Some(Alarm::Breach(format!("the size of {target} cannot be measured: {}", error.kind())));
                 }
@@ -152,12 +164,13 @@ impl Watch {
     }
 }
 
-/// Files that are open but deleted, or were never named, by device and inode. No walk of a folder finds them.
-fn unnamed_files(processes: &[PathBuf]) -> HashMap<(u64, u64), u64> {
+/// Each once, however many descriptors it has.
+fn unnamed_files(processes: &[PathBuf]) -> Vec<UnnamedFile> {
+    let mut seen = HashSet::new();
     let open =
         processes.iter().flat_map(|process| entries(&process.join("fd"))).filter_map(|path| path.metadata().ok());
-    open.filter(|file| file.is_file() && file.nlink() == 0)
-        .map(|file| ((file.dev(), file.ino()), file.blocks() * 512))
+    open.filter(|file| file.is_file() && file.nlink() == 0 && seen.insert((file.dev(), file.ino())))
+        .map(|file| UnnamedFile { device: file.dev(), bytes: file.blocks() * 512 })
         .collect()
 }
 
@@ -190,10 +203,12 @@ pub fn folder_bytes(folder: &Path) -> u64 {
     sizes(folder).flatten().sum()
 }
 
-/// A folder's bytes and its number of entries. Stops counting once there are too many of those.
-fn measure(folder: &Path, limit: u64) -> io::Result<(u64, u64)> {
+/// Stops counting once there are too many entries.
+fn measure(folder: &Path, limit: u64) -> io::Result<Usage> {
     // The child goes on working meanwhile.
     let is_gone = |error: &io::Error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
     let found = sizes(folder).filter(|size| !size.as_ref().is_err_and(is_gone));
-    found.take(most_entries(limit) as usize + 1).try_fold((0, 0), |(sum, count), size| Ok((sum + size?, count + 1)))
+    found
+        .take(most_entries(limit) as usize + 1)
+        .try_fold(Usage::default(), |sum, size| Ok(Usage { bytes: sum.bytes + size?, entries: sum.entries + 1 }))
 }
