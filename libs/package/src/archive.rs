@@ -15,23 +15,28 @@ use crate::{Bounds, PackageError, plain_mode};
 const MAX_HEADER_BYTES: u64 = 64 << 10;
 /// For the zeros after the last entry.
 const MAX_PADDING_BYTES: u64 = 1 << 20;
+/// An entry's content is padded with zeros to a multiple of this.
+const BLOCK: u64 = 512;
 
 pub type Entry<'a, 'b> = tar::Entry<'a, &'b mut dyn Read>;
 
 /// Visits each entry of an uncompressed archive. Gives the number of bytes after the last one.
+///
+/// As for Docker, the archive may end right after an entry's content. umoci writes such layers.
 pub fn each_entry(
     plain: impl Read,
     bounds: Bounds,
     mut visit: impl FnMut(&mut Entry) -> Result<(), PackageError>,
 ) -> Result<u64, PackageError> {
-    let allowance = Cell::new(MAX_HEADER_BYTES);
-    let mut metered = Metered { inner: plain.take(2 * bounds.bytes), allowance: &allowance };
+    let (allowance, padding) = (Cell::new(MAX_HEADER_BYTES), Cell::new(0));
+    let mut metered = Metered { inner: plain.take(2 * bounds.bytes), allowance: &allowance, padding: &padding };
     let mut archive = Archive::new(&mut metered as &mut dyn Read);
     for entry in archive.entries().map_err(PackageError::damaged)? {
         let mut entry = entry.map_err(PackageError::damaged)?;
         allowance.set(entry.size().saturating_add(1));
         visit(&mut entry)?;
         allowance.set(MAX_HEADER_BYTES);
+        padding.set(entry.header().entry_size().map_err(PackageError::damaged)?.wrapping_neg() % BLOCK);
     }
     // A compressed stream's checksum comes last.
     allowance.set(MAX_PADDING_BYTES);
@@ -62,6 +67,8 @@ pub fn write_file(entry: &mut Entry, path: &Path, name: &Path) -> Result<(), Pac
 struct Metered<'a, R> {
     inner: io::Take<R>,
     allowance: &'a Cell<u64>,
+    /// The zeros that are still due after an entry's content. They are supplied if the input ends first.
+    padding: &'a Cell<u64>,
 }
 
 impl<R: Read> Read for Metered<'_, R> {
@@ -69,7 +76,11 @@ impl<R: Read> Read for Metered<'_, R> {
         if self.allowance.get() == 0 || self.inner.limit() == 0 {
             return Err(io::Error::other("its headers or padding are over the limit"));
         }
-        let count = self.inner.by_ref().take(self.allowance.get()).read(buffer)?;
+        let mut count = self.inner.by_ref().take(self.allowance.get()).read(buffer)?;
+        if count == 0 {
+            count = io::repeat(0).take(self.padding.get().min(self.allowance.get())).read(buffer)?;
+        }
+        self.padding.set(self.padding.get().saturating_sub(count as u64));
         self.allowance.set(self.allowance.get() - count as u64);
         Ok(count)
     }

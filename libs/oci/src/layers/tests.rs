@@ -155,6 +155,20 @@ fn gzip_and_zstd_are_read_in_several_frames_and_not_when_cut_short() {
 }
 
 #[test]
+fn a_layer_may_end_after_its_last_file_s_content_but_not_within_it() {
+    let whole = archive(&[(Regular, "a", "text")]);
+    for length in [512 + 4, 512 + 5, 1024] {
+        let (_outer, mut root) = surroundings();
+        root.apply(&whole[..length]).unwrap();
+        assert_eq!(listing(&root.dir, Path::new("")), ["a=text"]);
+    }
+    for length in [300, 512, 512 + 3] {
+        let (_outer, mut root) = surroundings();
+        assert!(matches!(root.apply(&whole[..length]), Err(PackageError::Archive(_))), "{length}");
+    }
+}
+
+#[test]
 fn the_bounds_hold_for_all_layers_together() {
     let text = "x".repeat(600 << 10);
     let (large, many): (Layer, Layer) = (&[(Regular, "a", &text)], &[(Regular, ".wh.a", ""); 60]);
