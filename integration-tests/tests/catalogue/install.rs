@@ -54,7 +54,7 @@ fn edit(file: PathBuf, from: &str, to: &str) {
 }
 
 /// The folder that one `capmesh add` makes from the public registry. It is kept until the code that makes it changes.
-async fn added_once(id: &str, args: &[&str]) -> PathBuf {
+pub async fn added_once(id: &str, args: &[&str]) -> PathBuf {
     let mut key = DefaultHasher::new();
     let sources = repository("cli/src/adding");
     let mut names = names_in(&sources);

@@ -1,7 +1,7 @@
 //! Bringing servers in, and the files that describe them.
 
 pub mod files;
-mod install;
+pub mod install;
 mod leniency;
 mod loading;
 mod openapi;

@@ -5,7 +5,7 @@ use std::{fs, process::Command};
 use axum::response::Html;
 use tokio::net::TcpListener;
 
-use crate::{harness::*, unruly::*};
+use crate::{catalogue::install::added_once, harness::*, unruly::*};
 
 /// Serves one page on loopback, and gives its host and port.
 async fn site(page: &'static str) -> String {
@@ -22,21 +22,48 @@ fn allowing_loopback() -> Builder {
 #[tokio::test]
 async fn the_machine_s_java_runs_within_its_memory_and_uses_the_proxy() {
     let host = site("hello").await;
-    let transport = json!({
-        "command": "/usr/bin/java", "args": ["Server"], "env": {"SITE": format!("http://{host}/")},
-        "sandbox": {"egress": [host], "state": true},
-    });
-    let (builder, mut javac) = (add(allowing_loopback(), "java", transport), Command::new("/usr/bin/javac"));
-    javac.arg("-d").arg(builder.capabilities_dir().join("java")).arg(fixture("java/Server.java"));
-    Output::of(javac).await.success();
+    let transport = |command: &str, argument: &str| {
+        let (env, sandbox) = (json!({"SITE": format!("http://{host}/")}), json!({"egress": [host], "state": true}));
+        json!({"command": command, "args": [argument], "env": env, "sandbox": sandbox})
+    };
+    let builder = add(allowing_loopback(), "java", transport("/usr/bin/java", "Server"));
+    let builder = add(builder, "scripted", transport("/bin/sh", "start"));
+    let mut build = Command::new("sh");
+    let script = "/usr/bin/javac -d java \"$0\" && mkdir scripted/lib && \
+        /usr/bin/jar cfe scripted/lib/server.jar Server -C java Server.class && \
+        echo 'exec java -jar lib/server.jar' > scripted/start";
+    build.args(["-c", script]).arg(fixture("java/Server.java")).current_dir(builder.capabilities_dir());
+    Output::of(build).await.success();
     let mesh = start(builder).await;
-    let facts = mesh.session("acme", "user:a").await.ok("java_probe", json!({})).await;
-    assert_eq!(
-        [&facts["has_roots"], &facts["page"], &facts["home"]],
-        [&json!(true), &json!("hello"), &json!("/state")]
-    );
-    assert!((200..=256).contains(&facts["heap_mb"].as_u64().unwrap()), "{facts}");
-    logged(&mesh, "java", "INFO: digest of 32 bytes").await;
+    for id in ["java", "scripted"] {
+        let facts = mesh.session("acme", "user:a").await.ok(&format!("{id}_probe"), json!({})).await;
+        assert_eq!(
+            [&facts["has_roots"], &facts["page"], &facts["home"]],
+            [&json!(true), &json!("hello"), &json!("/state")]
+        );
+        assert!((200..=256).contains(&facts["heap_mb"].as_u64().unwrap()), "{facts}");
+        logged(&mesh, id, "INFO: digest of 32 bytes").await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn playwright_drives_the_machine_s_chromium_for_each_subject_and_to_listed_hosts_only() {
+    let (listed, unlisted) = (site("<h1>Otters</h1>").await, site("<h1>Badgers</h1>").await);
+    let added = added_once("playwright", &["npm:@playwright/mcp@0.0.86", "--acl=always", "--egress=localhost:1"]).await;
+    // The installation is kept between runs, and the site's port is not.
+    let manifest = fs::read_to_string(added.join("manifest.yaml")).unwrap().replace("localhost:1", &listed);
+    let mesh = start(allowing_loopback().folder(added).capability("playwright", &manifest, &[])).await;
+    let (ann, bob) = (mesh.session("acme", "user:ann").await, mesh.session("acme", "user:bob").await);
+    let visit =
+        async |host: &str| ann.ok("playwright_browser_navigate", json!({"url": format!("http://{host}/")})).await;
+    let page = async |session: &Session| session.ok("playwright_browser_snapshot", json!({})).await.to_string();
+
+    visit(&listed).await;
+    assert!(page(&ann).await.contains("Otters"));
+    assert!(page(&bob).await.contains("about:blank"));
+    visit(&unlisted).await;
+    let refusal = page(&ann).await;
+    assert!(refusal.contains(&format!("{unlisted} is not in")) && !refusal.contains("Badgers"), "{refusal}");
 }
 
 #[tokio::test]

@@ -1,15 +1,22 @@
 //! What a Java virtual machine must be told, since it reads neither the sandbox's limits nor the usual variables.
 
-use capmesh_manifest::Process;
+use std::path::Path;
 
-use crate::sandbox::{Network, PROXY_ADDRESS, Plan};
+use capmesh_manifest::Process;
+use walkdir::WalkDir;
+
+use crate::sandbox::{Mount, Network, PROXY_ADDRESS, Plan};
 
 const VARIABLE: &str = "JAVA_TOOL_OPTIONS";
+/// Of the entries that are searched for a jar, at each start.
+const MAX_SEARCHED: usize = 1000;
 
 /// Does nothing for a server that shows no sign of Java. The manifest's own options come last, and so win.
 pub fn announce(process: &Process, plan: &mut Plan) {
-    let is_java = plan.command.iter().any(|word| word == "java" || word.ends_with("/java") || word.ends_with(".jar"));
-    if !is_java && !process.env.contains_key("JAVA_HOME") {
+    // A word may be a shell's whole script.
+    let mut words = plan.command.iter().flat_map(|word| word.split([' ', '\'', '"']));
+    let is_named = words.any(|word| word == "java" || word.ends_with("/java") || word.ends_with(".jar"));
+    if !is_named && !process.env.contains_key("JAVA_HOME") && !has_jar(process, plan) {
         return;
     }
     // Otherwise it sizes its heap by the machine's memory, and is ended before it first collects garbage.
@@ -26,4 +33,16 @@ pub fn announce(process: &Process, plan: &mut Plan) {
     }
     options.extend(plan.env.remove(VARIABLE));
     plan.env.insert(VARIABLE.into(), options.join(" "));
+}
+
+/// Gradle and Maven ship a start script, with the jars beside it or in `lib`. The plan's `cwd` passes through no link.
+fn has_jar(process: &Process, plan: &Plan) -> bool {
+    plan.mounts.iter().any(|mount| match mount {
+        Mount::ReadOnly { source, target } if target == process.sandbox.package_path() => {
+            let start = source.join(process.cwd_in_package().unwrap_or(Path::new("")));
+            let entries = WalkDir::new(start).max_depth(2).into_iter().take(MAX_SEARCHED);
+            entries.flatten().any(|entry| entry.path().extension().is_some_and(|ending| ending == "jar"))
+        }
+        _ => false,
+    })
 }
