@@ -10,6 +10,7 @@ use anyhow::{Context, ensure};
 use capmesh_oci::ImageName;
 
 use super::{
+    Reach,
     arguments::{Argument, SHELL},
     recipe::Installed,
 };
@@ -25,7 +26,7 @@ pub struct Container {
 /// The sandbox mounts a folder only at its own path, so the image gets a link to it.
 #[derive(Debug, PartialEq)]
 pub struct Volume {
-    /// A path of this machine. `None` for a named volume, which is /state.
+    /// A path of this machine, or the sandbox's /tmp. `None` for a named volume, which is /state.
     pub source: Option<PathBuf>,
     pub target: PathBuf,
 }
@@ -35,7 +36,7 @@ impl Container {
         Self { image, entrypoint: None, workdir: None, volumes: Vec::new() }
     }
 
-    pub async fn pull(&self, args: Vec<Argument>, root: &Path) -> anyhow::Result<Installed> {
+    pub async fn pull(&self, args: Vec<Argument>, reach: &Reach, root: &Path) -> anyhow::Result<Installed> {
         output::note(format!("Pulling {}", self.image));
         let image = capmesh_oci::pull(&self.image, root, output::note).await?;
         let texts: Vec<_> = args.iter().map(|arg| arg.text.clone()).collect();
@@ -56,10 +57,17 @@ impl Container {
             Some(dir) => capmesh_oci::working_dir(root, dir)?,
             None => image.working_dir,
         };
-        for volume in &self.volumes {
+        let mut link = |volume: &Volume| {
             let linked = volume.link(root).with_context(|| format!("cannot use {}", volume.target.display()))?;
             if let Some(below) = Path::new(&cwd).strip_prefix(&volume.target).ok().filter(|_| linked) {
                 cwd = volume.place().join(below).components().as_path().display().to_string();
+            }
+            anyhow::Ok(())
+        };
+        self.volumes.iter().try_for_each(&mut link)?;
+        for target in image.volumes.iter().map(PathBuf::from) {
+            if is_vacant(root, &target, reach) {
+                link(&Volume { source: (!reach.state).then(|| "/tmp".into()), target })?;
             }
         }
         let pinned = format!("oci:{}", image.pinned);
@@ -92,6 +100,16 @@ impl Volume {
         symlink(self.place(), link)?;
         Ok(true)
     }
+}
+
+/// Whether a link may take the place of a volume that the image declares: nothing else is there, or will be mounted.
+fn is_vacant(root: &Path, target: &Path, reach: &Reach) -> bool {
+    let is_empty = |path: PathBuf| match path.symlink_metadata() {
+        Ok(found) => found.is_dir() && fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none()),
+        Err(_) => true,
+    };
+    let is_given = reach.workspace && target == "/workspace" || reach.files && target == "/files";
+    !is_given && !reach.mount.iter().any(|mount| mount.starts_with(target)) && inside(root, target).is_ok_and(is_empty)
 }
 
 /// Where a path of the image is on this machine. The image's links are followed within it, except for the last part.

@@ -169,7 +169,7 @@ impl Destination {
                 Some(installed.with_context(|| format!("cannot install {package}"))?)
             }
             Server::Container(container) => {
-                let pulled = container.pull(args, &into).await;
+                let pulled = container.pull(args, &recipe.reach, &into).await;
                 Some(pulled.with_context(|| format!("cannot add oci:{}", container.image))?)
             }
             Server::OpenApi(spec) => {

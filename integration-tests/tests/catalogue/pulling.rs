@@ -1,6 +1,6 @@
 //! Pulling images from a real registry.
 
-use std::{fs, io::Write, path::Path};
+use std::{fs, io::Write, path::Path, process::Command};
 
 use capmesh_oci::{Image, OciError, pull_with_logins};
 use flate2::{Compression, write::GzEncoder};
@@ -103,4 +103,41 @@ async fn a_pulled_image_runs_as_it_says() {
     let facts = "value = [os.getcwd(), os.environ['FROM_IMAGE'], os.readlink('/proc/self/exe')]";
     let facts = unruly::run(&mesh.session("acme", "user:a").await, "u", facts).await;
     assert_eq!(facts["value"], json!(["/app", "yes", "/opt/python/bin/python"]));
+}
+
+#[tokio::test]
+async fn a_registry_with_a_private_authority_needs_its_certificate() {
+    let (plain, dir) = (ImageRegistry::start(Login::None).await, scratch_dir());
+    plain.push("app:1", ARCHITECTURE, json!({"Cmd": ["go"]}), &[&layer(&[("which", "secured")])]).await;
+    let (registry, certificate) = plain.over_tls().await;
+    let name = format!("{}/app:1", registry.address());
+    let refusal = pull(&name, None).await.unwrap_err();
+    assert!(matches!(refusal, OciError::Certificate(_)), "{refusal}");
+
+    let mut add = Command::new(&*BINARY);
+    add.args(["add", &format!("oci:{name}"), "--state-dir"]).arg(dir.path());
+    add.env_clear().env("SSL_CERT_FILE", certificate);
+    Output::of(add).await.success();
+    assert_eq!(fs::read_to_string(dir.path().join("capabilities/app/package/which")).unwrap(), "secured");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_image_can_write_to_the_volumes_that_it_declares_and_keeps_its_variables() {
+    let (registry, mesh) = (ImageRegistry::start(Login::None).await, unruly::start(Mesh::builder(Shape::Up)).await);
+    let run = json!({
+        "Cmd": ["/opt/python/bin/python3", "-S", "/app/server.py"], "Volumes": {"/var/data/": {}, "/app": {}, "/tmp": {}},
+        "Env": ["A=yes", "B=1_000", "C=1.10", "D=null", "E=", "F=a\nb"],
+    });
+    registry.push("app:1", ARCHITECTURE, run, &[&SERVER_LAYER]).await;
+    let image = format!("oci:{}/app:1", registry.address());
+    for (id, flags, after_a_crash) in [("kept", &["--state"][..], "xx"), ("lost", &[], "x")] {
+        mesh.cli(&[&["add", &image, "--tenant=acme", "--acl=always", "--id", id], flags].concat()).await.success();
+        let session = mesh.session("acme", "user:a").await;
+        let note = "with open('/var/data/a', 'a') as file: file.write('x')\nvalue = open('/var/data/a').read()";
+        assert_eq!(unruly::run(&session, id, note).await, json!({"value": "x"}));
+        assert_eq!(session.refused(&format!("{id}_crash"), json!({})).await, Reason::CapabilityCrashed);
+        assert_eq!(unruly::run(&session, id, note).await, json!({"value": after_a_crash}));
+        let variables = unruly::run(&session, id, "value = [os.environ[name] for name in 'ABCDEF']").await;
+        assert_eq!(variables["value"], json!(["yes", "1_000", "1.10", "null", "", "a\nb"]));
+    }
 }

@@ -26,6 +26,7 @@ pub const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 /// What a token is good for.
 const REPOSITORY: &str = "team/unruly";
+const SELF_SIGNED: &str = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=test -keyout key -out certificate";
 
 /// The machine's Python at /opt/python with the libraries that it loads, and the server in /app, as a tar archive.
 pub static SERVER_LAYER: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -66,6 +67,22 @@ impl ImageRegistry {
             config["auth"] =
                 json!({"token": {"realm": realm, "service": "test", "issuer": "test", "rootcertbundle": bundle}});
         }
+        Self::serve(config, port, dir, token).await
+    }
+
+    /// A second registry with the same images, which speaks only HTTPS. Gives the file of its certificate too.
+    pub async fn over_tls(&self) -> (Self, PathBuf) {
+        let (port, dir) = (Port::reserve(), scratch_dir());
+        let names = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+        openssl(dir.path(), &format!("{SELF_SIGNED} {names}")).await;
+        let (certificate, key) = (dir.path().join("certificate"), dir.path().join("key"));
+        let http = json!({"addr": port.address().to_string(), "tls": {"certificate": certificate, "key": key}});
+        let storage = json!({"filesystem": {"rootdirectory": self.dir.path().join("data")}});
+        (Self::serve(json!({"version": 0.1, "http": http, "storage": storage}), port, dir, None).await, certificate)
+    }
+
+    async fn serve(config: Value, port: Port, dir: TempDir, token: Option<String>) -> Self {
+        let (file, address) = (|name: &str| dir.path().join(name), port.address().to_string());
         fs::write(file("registry.yml"), config.to_string()).unwrap();
         fs::write(file("config.json"), json!({"auths": {&address: {"auth": basic()}}}).to_string()).unwrap();
         let mut command = Command::new("setpriv");
@@ -157,14 +174,15 @@ async fn accepted(request: RequestBuilder) -> reqwest::Response {
     response
 }
 
+async fn openssl(dir: &Path, words: &str) {
+    let mut command = std::process::Command::new("openssl");
+    command.args(words.split(' ')).current_dir(dir);
+    Output::of(command).await.success();
+}
+
 /// Also writes the `certificate` that vouches for it.
 async fn signed_token(dir: &Path) -> String {
-    let openssl = async |words: &str| {
-        let mut command = std::process::Command::new("openssl");
-        command.args(words.split(' ')).current_dir(dir);
-        Output::of(command).await.success();
-    };
-    openssl("req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=test -keyout key -out certificate").await;
+    openssl(dir, SELF_SIGNED).await;
     let pem = fs::read_to_string(dir.join("certificate")).unwrap();
     let der: String = pem.lines().filter(|line| !line.starts_with('-')).collect();
     let access = json!([{"type": "repository", "name": REPOSITORY, "actions": ["pull", "push"]}]);
@@ -173,7 +191,7 @@ async fn signed_token(dir: &Path) -> String {
     let parts = [json!({"typ": "JWT", "alg": "RS256", "x5c": [der]}), claims];
     let signed = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
     fs::write(dir.join("signed"), &signed).unwrap();
-    openssl("dgst -sha256 -sign key -out signature signed").await;
+    openssl(dir, "dgst -sha256 -sign key -out signature signed").await;
     format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(fs::read(dir.join("signature")).unwrap()))
 }
 

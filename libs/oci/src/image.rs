@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, path::Path};
 
 use capmesh_package::has_folder;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{OciError, registry::printable, working_dir};
 
 /// Docker's, for an image that sets none.
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const MAX_VOLUMES: usize = 64;
 /// What builds install into the user's home, and the variable that finds it while `HOME` is elsewhere.
 const IN_HOME: [(&str, &str); 3] = [
     (".local", "PYTHONUSERBASE"),
@@ -26,6 +27,8 @@ pub struct Image {
     pub env: BTreeMap<String, String>,
     /// An absolute path without links, of a folder that exists.
     pub working_dir: String,
+    /// The folders of its `VOLUME` lines, where it expects to write.
+    pub volumes: Vec<String>,
 }
 
 impl Image {
@@ -58,6 +61,7 @@ struct Run {
     env: Option<Vec<String>>,
     working_dir: Option<String>,
     user: Option<String>,
+    volumes: Option<BTreeMap<String, IgnoredAny>>,
 }
 
 impl Config {
@@ -70,7 +74,11 @@ impl Config {
     }
 
     pub(crate) fn describe(self, pinned: String, root: &Path) -> Result<Image, OciError> {
-        let Run { entrypoint, cmd, env, working_dir: dir, user } = self.config.unwrap_or_default();
+        let Run { entrypoint, cmd, env, working_dir: dir, user, volumes } = self.config.unwrap_or_default();
+        let volumes: Vec<_> = volumes.unwrap_or_default().into_keys().filter(|path| path.starts_with('/')).collect();
+        if volumes.len() > MAX_VOLUMES {
+            return Err(OciError::Unusable(format!("it is over the limit of {MAX_VOLUMES} volumes")));
+        }
         let pairs = env.iter().flatten().filter_map(|pair| pair.split_once('='));
         let mut env: BTreeMap<_, _> = pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         env.entry("PATH".into()).or_insert_with(|| PATH.into());
@@ -87,7 +95,7 @@ impl Config {
         // `ENTRYPOINT [""]` takes back a base image's.
         let entrypoint = entrypoint.filter(|words| words != &[""]).unwrap_or_default();
         let working_dir = working_dir(root, &dir.unwrap_or_default())?;
-        Ok(Image { pinned, entrypoint, cmd: cmd.unwrap_or_default(), env, working_dir })
+        Ok(Image { pinned, entrypoint, cmd: cmd.unwrap_or_default(), env, working_dir, volumes })
     }
 }
 

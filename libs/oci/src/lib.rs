@@ -25,6 +25,8 @@ pub enum OciError {
     Name,
     #[error("{registry} {why}; check the image's name, or run `docker login {registry}`")]
     Denied { registry: String, why: &'static str },
+    #[error("{0}; if a private authority signed it, add that to the system's, or name its file in SSL_CERT_FILE")]
+    Certificate(String),
     #[error("the registry has no such image or tag")]
     NotFound,
     #[error("the registry failed: {0}")]

@@ -11,6 +11,7 @@ use oci_client::{
     manifest::{ImageIndexEntry, OciDescriptor, OciImageManifest, OciManifest},
     secrets::RegistryAuth,
 };
+use rustls::CertificateError;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use url::Url;
 
@@ -41,7 +42,9 @@ impl Registry {
             Ok(client)
         };
         let client = match attempt(ClientProtocol::Https).await {
-            Err(OciDistributionError::RequestError(_)) if is_local => attempt(ClientProtocol::Http).await,
+            Err(OciDistributionError::RequestError(error)) if is_local && refused_certificate(&error).is_none() => {
+                attempt(ClientProtocol::Http).await
+            }
             other => other,
         };
         let login = login.unwrap_or(RegistryAuth::Anonymous);
@@ -116,6 +119,12 @@ fn explain(error: OciDistributionError, image: &Reference, login: &RegistryAuth)
         registry: image.registry().into(),
         why: if *login == RegistryAuth::Anonymous { "wants a login for this image" } else { "refuses the login" },
     };
+    if let OciDistributionError::RequestError(error) = &error
+        && let Some(cause) = refused_certificate(error)
+    {
+        let host = error.url().and_then(Url::host_str).unwrap_or(image.registry());
+        return OciError::Certificate(printable(&format!("the certificate of {host} is refused: {cause}")));
+    }
     match &error {
         AuthenticationFailure(_) | UnauthorizedError { .. } | ServerError { code: 403, .. } => denied(),
         ServerError { code: 404, .. } => OciError::NotFound,
@@ -131,7 +140,19 @@ fn explain(error: OciDistributionError, image: &Reference, login: &RegistryAuth)
     }
 }
 
-/// With its last cause, which is the one that names a refused connection or a bad certificate.
+fn refused_certificate<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a CertificateError> {
+    // The `source` of an `io::Error` skips the error that it wraps.
+    let mut causes = std::iter::successors(Some(error), |&cause| match cause.downcast_ref::<io::Error>() {
+        Some(wrapper) => wrapper.get_ref().map(|inner| inner as &(dyn Error + 'static)),
+        None => cause.source(),
+    });
+    match causes.find_map(|cause| cause.downcast_ref::<rustls::Error>())? {
+        rustls::Error::InvalidCertificate(cause) => Some(cause),
+        _ => None,
+    }
+}
+
+/// With its last cause, which is the one that names a refused connection.
 fn quoted(error: &dyn Error) -> String {
     let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
     let (error, cause) = (error.to_string(), cause.map(ToString::to_string).unwrap_or_default());
