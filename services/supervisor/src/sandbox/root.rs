@@ -34,6 +34,8 @@ pub enum Shown {
 /// one version need the same.
 pub fn make_mount_points(plan: &Plan) -> anyhow::Result<()> {
     let Some(root) = plan.root() else { return Ok(()) };
+    // An installer's settings may name any path as a mount, and what follows would replace the machine's own files.
+    ensure!(root.parent().is_some(), "the machine's whole file system cannot be mounted");
     let resolver = if plan.network == Network::Host { arguments::RESOLVER.as_slice() } else { &[] };
     let files = arguments::files(plan).into_iter().map(|(path, _)| path).chain(resolver.iter().copied());
     let own = OWN_FOLDERS.into_iter().map(|path| (path, true)).chain(files.map(|path| (path, false)));
