@@ -12,7 +12,7 @@ use super::{
     arguments::{Argument, split_option},
     databases,
     known::Known,
-    placeholders::{is_only_a_name, is_path_placeholder, is_placeholder},
+    placeholders::{is_path_placeholder, is_placeholder, stands_for_secret},
     recipe::setting_key,
     tokens::{holds_token, is_plain, is_secret_name, is_secret_option},
 };
@@ -58,8 +58,11 @@ impl Draft {
     pub fn pair(&mut self, name: &str, value: &str) {
         if is_placeholder(value) && Known::of(&self.recipe.server).env.iter().any(|(known, _)| *known == name) {
             self.remarks.push(format!("{name} is only a placeholder, so capmesh chooses its value"));
-        } else if is_plain(name, value) && !is_placeholder(value) {
+        } else if is_plain(name, value) && !is_placeholder(value) && !self.recipe.secrets.contains_key(name) {
             self.recipe.plain.insert(name.into(), value.into());
+        } else if name.eq_ignore_ascii_case("authorization") && SCHEMES.contains(&&*format!("{value} ").to_lowercase())
+        {
+            self.secret(name, &format!("{value} "), "");
         } else {
             let scheme =
                 SCHEMES.iter().find_map(|it| value.get(..it.len()).filter(|start| start.eq_ignore_ascii_case(it)));
@@ -75,6 +78,13 @@ impl Draft {
         let known = self.recipe.secrets.entry(name.into()).or_default();
         if known.is_empty() {
             *known = before.into();
+        }
+    }
+
+    /// Makes a secret of a variable or header whose name and value gave no sign of one.
+    pub fn conceal(&mut self, name: &str) {
+        if let Some(value) = self.recipe.plain.remove(name) {
+            self.secret(name, "", &value);
         }
     }
 
@@ -131,7 +141,10 @@ impl Draft {
         if before.is_empty() && !is_secret_name(name) && !holds_token(value) {
             self.recipe.tenant_only.insert(name.into());
         }
-        if value.trim().is_empty() || is_placeholder(value) || is_secret_option(name, value) && is_only_a_name(value) {
+        if value.trim().is_empty()
+            || is_placeholder(value)
+            || is_secret_option(name, value) && stands_for_secret(name, value)
+        {
             self.remarks.push(format!("{name} has no value, so it is a secret for you to set"));
         } else {
             self.tokens.insert(name.into(), value.into());

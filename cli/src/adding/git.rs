@@ -69,6 +69,11 @@ impl Repository {
         path.rsplit(['/', ':']).next().unwrap_or_default().trim_end_matches(".git")
     }
 
+    /// Whether pip can clone it in the sandbox, which has none of the user's logins.
+    pub fn is_open(&self) -> bool {
+        self.login.is_empty() && ["https://", "http://", "git://"].iter().any(|scheme| self.url.starts_with(scheme))
+    }
+
     /// Gives the commit. The user's own git does this, so their logins work, and install scripts never see them.
     pub async fn clone_into(&self, folder: &Path) -> anyhow::Result<String> {
         std::fs::create_dir(folder)?;

@@ -49,15 +49,17 @@ pub async fn fetch(registry: &Url, wanted: &str) -> anyhow::Result<Value> {
 
 /// Anyone can publish a URL, and an operator's remote server may be private. So only a private registry may name one.
 pub async fn check_remote(registry: &Url, remote: &Url) -> anyhow::Result<()> {
-    let is_private = async |url: &Url| {
-        let found = NetGuard::default().resolve(url.host_str().unwrap_or_default(), 443).await;
-        matches!(found, Err(GuardError::Refused { .. }))
+    let resolve = async |url: &Url| NetGuard::default().resolve(url.host_str().unwrap_or_default(), 443).await;
+    if let Err(GuardError::Refused { .. }) = resolve(registry).await {
+        return Ok(());
+    }
+    // A name without an address now could get a private one later.
+    let why = match resolve(remote).await {
+        Ok(_) => return Ok(()),
+        Err(GuardError::Refused { .. }) => "its URL is a private address".into(),
+        Err(unresolved) => unresolved.to_string(),
     };
-    ensure!(
-        !is_private(remote).await || is_private(registry).await,
-        "its URL is a private address; if you mean that, give the URL itself to `capmesh add`"
-    );
-    Ok(())
+    bail!("{why}; if you mean that server, give the URL itself to `capmesh add`")
 }
 
 #[cfg(test)]
@@ -69,6 +71,7 @@ mod tests {
     async fn only_a_private_registry_may_name_a_private_server() {
         let [public, private] = ["https://11.0.0.1", "http://127.0.0.1"].map(|url| Url::parse(url).unwrap());
         assert!(check_remote(&public, &private).await.is_err());
+        assert!(check_remote(&public, &Url::parse("file:///no-host").unwrap()).await.is_err());
         assert!(check_remote(&private, &private).await.is_ok() && check_remote(&public, &public).await.is_ok());
     }
 }

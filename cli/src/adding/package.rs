@@ -130,7 +130,8 @@ impl fmt::Display for Package {
     }
 }
 
-/// The packages of one `--with`, which may be a list such as `a>=1,<2,b[c,d]`. `None` for a path or a URL.
+/// The packages of one `--with`, which may be a list such as `a>=1,<2,b[c,d]`. `None` for a path, and for a URL
+/// unless it is that of a Python package's open repository.
 pub fn requirements(registry: Option<Registry>, text: &str) -> Option<Vec<String>> {
     let mut items: Vec<String> = Vec::new();
     for part in text.split(',').map(str::trim) {
@@ -145,8 +146,18 @@ pub fn requirements(registry: Option<Registry>, text: &str) -> Option<Vec<String
     let checked = |item: &String| {
         let (named, marker) = item.split_at(item.find(';').unwrap_or(item.len()));
         let package = if registry == Some(Registry::Npm) { Package::npm(item) } else { Package::pypi(named) }?;
-        let valid = package.origin == Origin::Index && is_made_of(marker, "; ._-<>=!~'\"()");
-        valid.then(|| format!("{}{}{marker}", package.name, package.wanted))
+        let Package { name, wanted, origin, .. } = package;
+        match origin {
+            Origin::Index => is_made_of(marker, "; ._-<>=!~'\"()").then(|| format!("{name}{wanted}{marker}")),
+            Origin::Git(repository)
+                if registry == Some(Registry::Pypi) && repository.is_open() && marker.is_empty() =>
+            {
+                // A name that was not given is only the repository's, and pip refuses a wrong one.
+                let is_named = Repository::parse(named).is_none();
+                Some(if is_named { format!("{name}{wanted}@{repository}") } else { repository.to_string() })
+            }
+            Origin::Git(_) | Origin::Path(_) => None,
+        }
     };
     items.iter().map(checked).collect()
 }
@@ -197,6 +208,16 @@ mod tests {
         assert_eq!(found, ["a>=1,<2", "b[c,d]", "e==3", "f; python_version < '3.12'"]);
         for text in ["-r x", "./x", "git+https://example.com/a", "a,", "a;\n--pre"] {
             assert_eq!(requirements(None, text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_pin_may_be_a_repository_that_needs_no_login() {
+        let pins = |text| requirements(Some(Registry::Pypi), text);
+        let found = pins("git+https://example.com/a@v1,b[c] @ git+https://example.com/d#subdirectory=e").unwrap();
+        assert_eq!(found, ["git+https://example.com/a@v1", "b[c]@git+https://example.com/d#subdirectory=e"]);
+        for text in ["git+https://tiger@example.com/a", "git+ssh://git@example.com/a", "git+file:///a"] {
+            assert_eq!(pins(text), None, "{text}");
         }
     }
 

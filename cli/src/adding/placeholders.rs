@@ -31,9 +31,16 @@ static PATH: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 static NAME: LazyLock<Regex> = LazyLock::new(|| {
-    let shouted = r"([A-Z]+_)+(KEY|TOKEN|SECRET|PASSWORD|PAT|ID)|TODO|TBD|FIXME";
-    compile(&format!(r"^({shouted}|(?i:(api|(personal[ _-])?access)?[ _-]?(key|token)))$"))
+    let shouted =
+        r"([A-Z]+_)+(KEY|TOKEN|SECRET|PASSWORD|PAT|ID)|([A-Z]+-)+API-KEY|TODO|TBD|FIXME|REQUIRED|SET_ME|NOT_SET";
+    let whose = "my|you|the|example|sample|tu|su|sua|seu|votre|deine?|ihre?|api|personal|access";
+    let spelt = format!(r"(?i:(({whose})[ _-]?)*(key|token|clave|chave|cl[eé])([ _-]?(value|aqu[ií]|ici|hier))?)");
+    let blanked = r"_*|xx|XX|null|undefined|\w+\.{3}\w+";
+    compile(&format!(r"^\W*({shouted}|{spelt}|{blanked})\W*$"))
 });
+/// No service issues keys in these scripts, but READMEs are written in them.
+static PROSE: LazyLock<Regex> =
+    LazyLock::new(|| compile(r"^\D*[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Cyrillic}]\D*$"));
 static DEFAULT: LazyLock<Regex> = LazyLock::new(|| compile(r"\$\{\w+:-([^{}]+)\}"));
 
 fn compile(pattern: &str) -> Regex {
@@ -45,9 +52,13 @@ pub fn is_placeholder(text: &str) -> bool {
     PLACEHOLDER.is_match(text.trim().trim_matches(['"', '\'']))
 }
 
-/// As in `API_KEY` or `token`. That is a placeholder only where a secret belongs, and not in `--auth-mode token`.
-pub fn is_only_a_name(text: &str) -> bool {
-    NAME.is_match(text)
+/// As in `API_KEY`, `my-token` or `???`. That is a placeholder only as the value of a secret, here one called `name`,
+/// and not in `--auth-mode token`.
+pub fn stands_for_secret(name: &str, text: &str) -> bool {
+    let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+    // People choose their passwords, so those can be anything.
+    let is_issued = ["key", "token"].iter().any(|word| letters(name).contains(word));
+    NAME.is_match(text.trim()) || is_issued && (letters(name) == letters(text) || PROSE.is_match(text))
 }
 
 /// Whether it stands for a path, which no setting could bring into the sandbox.
@@ -77,6 +88,19 @@ mod tests {
         for text in ["/path/to/x", "path/to/repo", "/Users/username/Desktop", "${workspaceFolder}", "C:\\path\\to\\x"] {
             assert!(is_path_placeholder(text), "{text}");
         }
+    }
+
+    #[test]
+    fn a_secret_s_value_that_only_describes_it_is_a_placeholder() {
+        let spellings = "API_KEY|OPENAI-API-KEY|brave_api_key|my-api-key|(api key)|$apiKey|@@KEY@@|TOKEN_VALUE|\
+            example-token|sua-chave-aqui|votre_clé|ВАШ_ТОКЕН|在这里填写|ここにAPIキー|<>|???|____|xx|null|NOT_SET|ghp_1234...abcd";
+        for text in spellings.split('|') {
+            assert!(stands_for_secret("BRAVE_API_KEY", text), "{text}");
+        }
+        for text in ["tiger", "made-up-token", "monkey", "dummy", "1234", "clé-4711", "my-token-1"] {
+            assert!(!stands_for_secret("BRAVE_API_KEY", text), "{text}");
+        }
+        assert!(!stands_for_secret("PASSWORD", "password") && !stands_for_secret("PASSWORD", "тигр"));
     }
 
     #[test]

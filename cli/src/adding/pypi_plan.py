@@ -41,6 +41,10 @@ inline = inline_metadata(folder / plan["script"]) if plan["script"] else {}
 document = inline or tomllib.loads(read(folder / "pyproject.toml"))
 project, uv = inline or document.get("project", {}), document.get("tool", {}).get("uv", {})
 
+if "*" in plan["extras"]:
+    names = ",".join(project.get("optional-dependencies", {}))
+    plan["extras"] = f"[{names}]" if names else ""
+
 needed = list(project.get("dependencies", []))
 for extra in re.findall(r"[\w.-]+", plan["extras"]):
     needed += project.get("optional-dependencies", {}).get(extra, [])

@@ -30,7 +30,7 @@ pub struct Reach {
     #[arg(long, value_enum)]
     pub isolation: Option<Isolation>,
     /// The longest that a call may take [default: 60]
-    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u16).range(1..=600))]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u16).range(1..=i64::from(Reach::MAX_TIMEOUT_S)))]
     pub timeout: Option<u16>,
     /// Who sees its tools [default: role_granted]
     #[arg(long, value_parser = ["role_granted", "always"])]
@@ -44,6 +44,10 @@ pub enum Isolation {
 }
 
 impl Reach {
+    /// As long as MCP clients usually wait, which is what other people's servers count on.
+    pub const TIMEOUT_S: u16 = 60;
+    pub const MAX_TIMEOUT_S: u16 = 600;
+
     /// Whether a flag is given that only a sandbox can honour.
     pub fn needs_sandbox(&self) -> bool {
         let folders = self.state || self.workspace || !self.mount.is_empty();

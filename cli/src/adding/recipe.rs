@@ -18,8 +18,6 @@ use crate::output;
 
 /// Below the manifest, so that install scripts cannot touch it.
 pub const PACKAGE_DIR: &str = "package";
-/// As long as MCP clients usually wait, which is what other people's servers count on.
-const TIMEOUT_S: u16 = 60;
 
 pub enum Server {
     Package { package: Package, bin: Option<String>, runtime: Option<PathBuf> },
@@ -99,7 +97,7 @@ impl Recipe {
         if !matches!(self.server, Server::OpenApi(_)) {
             transport["outcome"] = "is_error".into();
         }
-        transport["timeout_s"] = self.reach.timeout.unwrap_or(TIMEOUT_S).into();
+        transport["timeout_s"] = self.reach.timeout.unwrap_or(Reach::TIMEOUT_S).into();
         transport["secrets"] = json!(self.secrets.iter().map(template).collect::<BTreeMap<_, _>>());
         let mut manifest = json!({
             "id": self.id,

@@ -4,9 +4,11 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use super::package::is_made_of;
+
 const SECRET_STEMS: [&str; 9] =
     ["token", "secret", "passw", "passphrase", "credential", "apikey", "cookie", "bearer", "authoriz"];
-const SECRET_WORDS: [&str; 10] = ["key", "pass", "pw", "pwd", "pat", "pin", "auth", "dsn", "sig", "session"];
+const SECRET_WORDS: [&str; 11] = ["key", "pass", "pw", "pwd", "pat", "pin", "jwt", "auth", "dsn", "sig", "session"];
 /// The last word of an option that only says something about a secret.
 const ABOUT_SECRETS: [&str; 18] = [
     "file", "path", "dir", "mode", "type", "method", "timeout", "ttl", "url", "endpoint", "port", "name", "prefix",
@@ -18,6 +20,7 @@ const MODES: [&str; 8] = ["true", "false", "none", "oauth", "basic", "bearer", "
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let signs = r"(?x)
         ://[^/\s:]*:[^?\s]*@ | https?://[^/\s]+@            # a login in a URL
+        | ^[\w.-]+:\S+@(tcp|unix)\( | ^\w+/[^@\s]+@(//)?[\w.-]+:\d  # and in MySQL's and Oracle's own forms
         | [[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}  # a UUID is often all that a server asks for
         | (^|[^\w/-])(sk-|sk_|rk_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|sbp_|ntn_|hf_|tvly-|Bearer\s)[\w-]*[\dA-Z]";
     Regex::new(signs).expect("a literal pattern")
@@ -55,13 +58,21 @@ pub fn holds_token(text: &str) -> bool {
     let names_one = |pair: Captures| is_secret_option(&pair[1], &pair[2]);
     // In a URL, `auth.example.com:8443` is no name with a value.
     let pairs = ADDRESS.replace_all(text, " ");
-    !is_path && (TOKEN.is_match(text) || words(text).any(is_random) || PAIR.captures_iter(&pairs).any(names_one))
+    let has_random = words(text).any(is_random) || is_base64_url(text);
+    !is_path && (TOKEN.is_match(text) || has_random || PAIR.captures_iter(&pairs).any(names_one))
 }
 
 fn is_random(word: &str) -> bool {
     let count = |is: fn(&char) -> bool| word.chars().filter(is).count();
     let (digits, capitals) = (count(char::is_ascii_digit), count(char::is_ascii_uppercase));
     word.len() >= 20 && word.is_ascii() && (digits > 0 || capitals * 4 >= word.len() && !is_word(word))
+}
+
+/// Its `-` and `_` can cut a key into words that are each too short to look random.
+fn is_base64_url(text: &str) -> bool {
+    let has_many = |is: fn(&char) -> bool| text.chars().filter(is).count() * 5 >= text.len();
+    let is_mixed = has_many(char::is_ascii_uppercase) && has_many(char::is_ascii_lowercase);
+    text.len() >= 24 && is_made_of(text, "-_") && is_mixed && text.contains(|c: char| c.is_ascii_digit())
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -101,6 +112,9 @@ mod tests {
             "https://example.com/0b9e7c1a-1111-2222-3333-444455556666/sse",
             "a1b2c3d4e5f6a7b8c9d0e1",
             "sk-abc123",
+            "figd_aB3dEfGhIj-kLmN0pQrStUv_wXyZ12aBcD",
+            "ann:x@tcp(db:3306)/shop",
+            "ann/x@db:1521/shop",
             "Server=db;User Id=sa;Password=x",
             r#"{"region": "eu", "auth": {"apiKey": "x"}}"#,
         ] {
@@ -114,6 +128,8 @@ mod tests {
             "https://auth:8443/mcp",
             "postgres://app@db/shop",
             "getUserProfileByAddress",
+            "Qwen3-Embedding-Instruct-Large",
+            "team/notes@1.2",
             "--max-tokens=4000",
             "--auth=none",
             "--credentials=/srv/login.json",

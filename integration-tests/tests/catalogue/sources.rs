@@ -55,6 +55,18 @@ fn commit(dir: &Path, branch: &str) -> String {
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
+/// Serves a repository's files on loopback, which is Git's "dumb" HTTP protocol, and gives its URL.
+async fn serve_repository(dir: &Path) -> String {
+    assert!(process::Command::new("git").arg("update-server-info").current_dir(dir).status().unwrap().success());
+    let (files, listener) = (dir.join(".git"), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let url = format!("git+http://{}/repo", listener.local_addr().unwrap());
+    let read = move |extract::Path(path): extract::Path<String>| async move {
+        fs::read(files.join(path)).map_err(|_| StatusCode::NOT_FOUND)
+    };
+    tokio::spawn(async { axum::serve(listener, Router::new().route("/repo/{*path}", get(read))).await });
+    url
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn python_servers_come_with_their_pins_from_an_index_a_repository_and_a_folder() {
     let (mesh, dir) = (with_acme().await, public_dir());
@@ -62,17 +74,20 @@ async fn python_servers_come_with_their_pins_from_an_index_a_repository_and_a_fo
     assert!(made.unwrap().success());
     let [app, repo, wheels] = ["app", "repo", "wheels"].map(|name| dir.path().join(name));
     let (head, url) = (commit(&repo, "main"), format!("git+file://{}", repo.display()));
+    let pin = format!("{}#subdirectory=server", serve_repository(&repo).await);
     let servers = json!({
+        "beside": {"command": "uvx", "args": ["--from", "kit==1.0", "--with", pin, "serve"]},
         "broken": {"command": "uvx", "args": ["--from", format!("{url}@none"), "serve"]},
         "pinned": {"command": "uv", "args": ["tool", "run", "--with", "kit<2", "py-probe"]},
         "cloned": {"command": "uvx", "args": ["--from", format!("{url}#subdirectory=server"), "serve"]},
-        "local": {"command": "uv", "args": ["--directory", app, "run", "--env-file=.env", "main.py"]},
+        "local": {"command": "uv", "args": ["--directory", app, "run", "--all-extras", "--env-file=.env", "main.py"]},
     });
     let said =
         import(&mesh, &[("PIP_NO_INDEX", Path::new("1")), ("PIP_FIND_LINKS", &wheels)], servers, &[]).await.failure();
     assert!(said.contains("no branch, tag or commit `none`") && said.ends_with("not imported: broken\n"), "{said}");
 
-    let session = granted(&mesh, "acme", "pinned, cloned, local").await;
+    let session = granted(&mesh, "acme", "pinned, beside, cloned, local").await;
+    assert_eq!(session.ok("beside_about", json!({})).await["kit"], "1.0");
     assert_eq!(session.ok("pinned_about", json!({})).await["kit"], "1.0");
     assert_eq!(session.ok("cloned_about", json!({})).await["kit"], "2.0");
     assert!(
@@ -124,7 +139,8 @@ async fn a_server_of_the_mcp_registry_is_added_by_its_name() {
             ("com.example/probe-mcp", "3.0.0") => ("3.0.0", "deleted"),
             _ => return Err(StatusCode::NOT_FOUND),
         };
-        let variables = json!([{"name": "PROBE_TOKEN", "isRequired": true, "isSecret": true}, {"name": "EXTRA_KEY"}]);
+        // Only `isSecret` shows that this one must stay out of the manifest.
+        let variables = json!([{"name": "PROBE_CODE", "isRequired": true, "isSecret": true}, {"name": "EXTRA_KEY"}]);
         let package = json!({
             "registryType": "npm", "identifier": "mcp-probe", "version": version, "transport": {"type": "stdio"},
             "packageArguments": [{"type": "named", "name": "--mode", "default": "calm"}],
@@ -139,7 +155,7 @@ async fn a_server_of_the_mcp_registry_is_added_by_its_name() {
     tokio::spawn(async { axum::serve(listener, routes).await });
 
     let add = async |name: &str| {
-        cli(&mesh, &[], &["add", &format!("registry:{name}"), &registry, "--env", "PROBE_TOKEN=tiger", "--replace"])
+        cli(&mesh, &[], &["add", &format!("registry:{name}"), &registry, "--env", "PROBE_CODE=tiger", "--replace"])
             .await
     };
     assert!(add("com.example/other").await.failure().contains("has no server com.example/other"));
@@ -149,7 +165,7 @@ async fn a_server_of_the_mcp_registry_is_added_by_its_name() {
         assert!(manifest(&mesh, "probe").contains(&format!("npm:mcp-probe@{version}\n")));
         let about = granted(&mesh, "acme", "probe").await.ok("probe_about", json!({})).await;
         assert_eq!((&about["version"], &about["args"]), (&json!(version), &json!(["--mode", "calm"])));
-        assert_eq!(about["env"]["PROBE_TOKEN"], "tiger");
+        assert_eq!(about["env"]["PROBE_CODE"], "tiger");
     }
 }
 

@@ -11,6 +11,9 @@ use anyhow::{Context, bail, ensure};
 use super::{docker, file, npx, uv, words::Words};
 use crate::adding::{Server, placeholders::is_placeholder};
 
+const INSTALLED: &str = "it runs a program that is installed on its own machine; give its package, repository or image \
+    to `capmesh add`, or put it in a folder with a manifest (`capmesh new` makes one)";
+
 pub struct Command {
     /// Once the server is known, its arguments are left.
     pub words: Words,
@@ -29,13 +32,25 @@ impl Command {
                 continue;
             }
             let words = &mut self.words;
-            match program(&word).as_str() {
-                "env" | "wsl" | "exec" => {}
-                "cmd" if ["/c", "/C", "/k"].iter().any(|flag| words.take(flag)) => {
+            let program = program(&word);
+            words.skip(options_without_effect(&program));
+            match program.as_str() {
+                "env" | "exec" | "sudo" => {}
+                "wsl" => {
+                    while words.take_any("-d --distribution -u --user") {
+                        words.word();
+                    }
+                    words.skip("-e --exec --");
+                }
+                "python" | "python3" | "py" if words.take("-m") => {
+                    let module = words.word().filter(|module| module == "uv" || module == "pipx");
+                    *words = Words::new([module.context(INSTALLED)?].into_iter().chain(words.rest()));
+                }
+                "cmd" if words.take_any("/c /C /k") => {
                     let rest = words.rest();
                     *words = Words::new(if let [line] = &rest[..] { split(line)? } else { rest });
                 }
-                "sh" | "bash" | "zsh" if words.take("-c") || words.take("-lc") => {
+                "sh" | "bash" | "zsh" if words.take_any("-c -lc -ic -lic -ilc") => {
                     let script = words.word().unwrap_or_default();
                     ensure!(
                         !script.contains(['&', '|', ';', '`', '\n', '<', '>']),
@@ -44,7 +59,7 @@ impl Command {
                     *words = Words::new(split(&script)?);
                 }
                 "npx" | "bunx" | "pnpx" => return npx::read(self),
-                "npm" | "pnpm" | "yarn" | "bun" if ["exec", "dlx", "x"].iter().any(|verb| words.take(verb)) => {
+                "npm" | "pnpm" | "yarn" | "bun" if words.take_any("exec dlx x") => {
                     return npx::read(self);
                 }
                 "mcp-remote" => return npx::named("mcp-remote"),
@@ -52,10 +67,7 @@ impl Command {
                 "uvx" => return uv::read(self, Some(uv::Verb::Tool)),
                 "pipx" if words.take("run") => return uv::read(self, Some(uv::Verb::Tool)),
                 "docker" | "podman" | "nerdctl" => return docker::read(self),
-                _ => bail!(
-                    "it runs a program that is installed on its own machine; give its package, repository or image to \
-                     `capmesh add`, or put it in a folder with a manifest (`capmesh new` makes one)"
-                ),
+                _ => bail!(INSTALLED),
             }
         }
     }
@@ -79,6 +91,17 @@ impl Command {
             self.env.entry(name).or_insert(value);
         }
         Ok(())
+    }
+}
+
+/// Those that may stand between a program and the word that says what it is to run.
+fn options_without_effect(program: &str) -> &'static str {
+    match program {
+        "cmd" => "/d /D /s /S /q /Q",
+        "sh" | "bash" | "zsh" => "-l --login -i",
+        "npm" | "pnpm" | "yarn" | "bun" => "-s --silent -y --yes",
+        "sudo" => "-E -n",
+        _ => "",
     }
 }
 

@@ -16,12 +16,14 @@ use crate::adding::{Container, Server, Volume, placeholders::is_placeholder, tok
 
 /// The sandbox does these anyway, or they concern only an engine.
 const WITHOUT_EFFECT: &str = "-i --interactive -t --tty --rm --init -q --quiet --read-only --no-healthcheck \
-    --sig-proxy --disable-content-trust --replace";
+    --sig-proxy --disable-content-trust --replace -P --publish-all";
 const VALUE_WITHOUT_EFFECT: &str = "--name --pull -l --label -a --attach --log-driver --log-opt --log-level --restart \
-    --stop-timeout --stop-signal --cap-drop --security-opt --platform -u --user --userns --group-add --context";
+    --stop-timeout --stop-signal --cap-drop --security-opt --platform -u --user --userns --group-add --context \
+    --cidfile --detach-keys";
 /// The server may miss these, but can start without them.
 const VALUE_IGNORED: &str = "-p --publish --expose --network --net --add-host --dns -h --hostname -m --memory \
-    --memory-swap --cpus --pids-limit --shm-size --ulimit --tmpfs --ipc --cap-add";
+    --memory-swap --cpus --pids-limit --shm-size --ulimit --tmpfs --ipc --cap-add --memory-reservation --cpu-shares \
+    --cpuset-cpus --dns-search --dns-option --network-alias";
 /// The sandbox has its own of each.
 const OWN_PATHS: [&str; 3] = ["/tmp", "/proc", "/dev"];
 

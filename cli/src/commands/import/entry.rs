@@ -21,7 +21,9 @@ use crate::adding::{
 };
 
 const READ_KEYS: &str = "name type transport command args env environment envFile cwd url serverUrl httpUrl headers \
-    disabled enabled";
+    requestInit timeout disabled enabled";
+/// Cline counts `timeout` in seconds, up to this. Gemini CLI and others count milliseconds.
+const MOST_SECONDS: f64 = 3600.0;
 
 type Pairs = BTreeMap<String, String>;
 
@@ -34,10 +36,16 @@ pub fn read(name: &str, server: &Value, folder: Option<&Path>, reach: &Reach) ->
     let has_command = !server["command"].is_null() && server["command"] != "";
     let mut draft = match (has_command, url_of(server)) {
         (true, None) => started(server, &mut command, reach)?,
-        (false, Some(url)) => remote(&with_defaults(url), pairs(server, "headers")?, reach)?,
+        (false, Some(url)) => {
+            // Visual Studio and JetBrains have them one level down.
+            let headers = pairs(&server["requestInit"], "headers")?.into_iter().chain(pairs(server, "headers")?);
+            remote(&with_defaults(url), headers.collect(), reach)?
+        }
         _ => bail!("it must have either `command` or `url`"),
     };
-    draft.recipe.id = id(if name.is_empty() { &draft.recipe.id } else { name })?;
+    let found = id(name).or_else(|| id(&draft.recipe.id));
+    draft.recipe.id = found.context("its name gives no id; rename it with A-Z a-z 0-9 . _ -")?;
+    draft.recipe.reach.timeout = reach.timeout.or_else(|| timeout(&server["timeout"], &mut command.remarks));
     draft.remarks.splice(..0, command.remarks);
     Ok(draft)
 }
@@ -45,6 +53,20 @@ pub fn read(name: &str, server: &Value, folder: Option<&Path>, reach: &Reach) ->
 /// Each client has its own key for it.
 pub fn url_of(server: &Value) -> Option<&str> {
     ["httpUrl", "url", "serverUrl"].into_iter().find_map(|key| server[key].as_str().filter(|url| !url.is_empty()))
+}
+
+/// It only ever lengthens the wait, since some clients mean by it the time to connect.
+fn timeout(given: &Value, remarks: &mut Vec<String>) -> Option<u16> {
+    let Some(number) = text(given).and_then(|text| text.parse::<f64>().ok()).filter(|it| it.is_finite()) else {
+        remarks.extend((!given.is_null()).then(|| "`timeout` is ignored, since it is no number".into()));
+        return None;
+    };
+    let wanted = if number > MOST_SECONDS { number / 1000.0 } else { number }.ceil();
+    let seconds = wanted.clamp(Reach::TIMEOUT_S.into(), Reach::MAX_TIMEOUT_S.into());
+    if seconds != number {
+        remarks.push(format!("`timeout` is taken as {seconds} s; --timeout sets another"));
+    }
+    Some(seconds as u16)
 }
 
 fn started(server: &Value, command: &mut Command, reach: &Reach) -> anyhow::Result<Draft> {
@@ -81,6 +103,14 @@ fn started(server: &Value, command: &mut Command, reach: &Reach) -> anyhow::Resu
         "an argument is a path in a home or on Windows, which the sandbox lacks; write an absolute path, and give \
          --mount"
     );
+    let is_copy =
+        matches!(&draft.recipe.server, Server::Package { package, .. } if matches!(package.origin, Origin::Path(_)));
+    let is_relative =
+        |word: &str| matches!(word.rsplit('=').next().and_then(|it| it.split('/').next()), Some("." | ".."));
+    if is_package && !is_copy && draft.recipe.args.iter().any(|arg| is_relative(&arg.text)) {
+        let remark = "a relative path starts in the sandbox; for one of this machine, write it out and give --mount";
+        draft.remarks.push(remark.into());
+    }
     if is_own {
         draft.open_databases(&args, &command.env);
     }
@@ -168,9 +198,8 @@ fn text(value: &Value) -> Option<String> {
     }
 }
 
-fn id(name: &str) -> anyhow::Result<String> {
+fn id(name: &str) -> Option<String> {
     let words = name.split(|c: char| !c.is_ascii_alphanumeric() && !"._".contains(c)).filter(|word| !word.is_empty());
     let id = words.collect::<Vec<_>>().join("-").trim_start_matches('.').to_owned();
-    ensure!(!id.is_empty(), "its name gives no id; rename it with A-Z a-z 0-9 . _ -");
-    Ok(id)
+    Some(id).filter(|id| !id.is_empty())
 }

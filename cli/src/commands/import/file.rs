@@ -1,16 +1,17 @@
 //! Where each client's configuration has its servers.
 
-use std::path::Path;
+use std::{path::Path, sync::LazyLock};
 
 use anyhow::{Context, ensure};
 use jsonc_parser::{ParseOptions, parse_to_serde_value};
+use regex::Regex;
 use serde_json::Value;
 
 use super::{entry, server_json};
 use crate::input;
 
 const MAX_FILE_BYTES: usize = 16 << 20;
-const LISTS: [&str; 8] = [
+const LISTS: [&str; 9] = [
     // Claude, Cursor, Gemini CLI and most others
     "/mcpServers",
     // VS Code: mcp.json, settings.json and devcontainer.json. The MCP registry's list is here too.
@@ -18,11 +19,15 @@ const LISTS: [&str; 8] = [
     "/mcp/servers",
     "/mcp.servers",
     "/customizations/vscode/mcp/servers",
-    // Zed, Amp and opencode
+    // Zed, Augment, Amp and opencode
     "/context_servers",
+    "/augment.advanced/mcpServers",
     "/amp.mcpServers",
     "/mcp",
 ];
+
+static STARTS_WITH_KEY: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"^(\s|//.*\n)*"[^"]*"\s*:"#).expect("a literal pattern"));
 
 /// Of a file, or of stdin for `-`.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
@@ -37,7 +42,7 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
 pub fn servers(text: &str) -> anyhow::Result<Vec<(String, Value)>> {
     // Without its comma, a list of arguments is as likely to have lost something else.
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
-    let root: Value = parse_to_serde_value(text, &options)?;
+    let root: Value = parse_to_serde_value(&whole(text), &options)?;
     let mut servers = Vec::new();
     for (pointer, list) in LISTS.into_iter().filter_map(|pointer| Some((pointer, root.pointer(pointer)?))) {
         // Other settings share that key.
@@ -57,6 +62,13 @@ pub fn servers(text: &str) -> anyhow::Result<Vec<(String, Value)>> {
     }
     servers.first().context("it has no servers under `mcpServers` or `servers`")?;
     Ok(servers)
+}
+
+/// READMEs show a configuration in a code fence, and often without its outer braces. Lines keep their numbers.
+fn whole(text: &str) -> String {
+    let lines = text.lines().map(|line| if line.trim_start().starts_with("```") { "" } else { line });
+    let text = lines.collect::<Vec<_>>().join("\n");
+    if STARTS_WITH_KEY.is_match(&text) { format!("{{{text}\n}}") } else { text }
 }
 
 fn named(list: &Value) -> Vec<(String, Value)> {

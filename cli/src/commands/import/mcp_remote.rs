@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 
 use super::{command::Command, words::is_among};
 
 const WITHOUT_EFFECT: &str = "--allow-http --debug --silent --enable-proxy";
 const VALUE_WITHOUT_EFFECT: &str = "--transport --host --auth-timeout";
+const VALUE_IGNORED: &str = "--resource --static-oauth-client-info --static-oauth-client-metadata";
 
 /// Gives the URL and the headers.
 pub fn read(command: &mut Command) -> anyhow::Result<(String, BTreeMap<String, String>)> {
@@ -26,9 +27,17 @@ pub fn read(command: &mut Command) -> anyhow::Result<(String, BTreeMap<String, S
             Some(option) if is_among(&option, VALUE_WITHOUT_EFFECT) => drop(command.words.value(&option)?),
             Some(option) if is_among(&option, WITHOUT_EFFECT) => {}
             Some(option) if option == "--ignore-tool" => {
+                command.words.value(&option)?;
                 command.remarks.push("--ignore-tool is ignored; grant the other tools one by one".into());
             }
-            Some(option) => command.remarks.push(format!("{option} is ignored")),
+            Some(option) => {
+                if is_among(&option, VALUE_IGNORED) {
+                    command.words.value(&option)?;
+                } else {
+                    ensure!(url.is_some(), "{option} may have a value that is not the server's URL; put the URL first");
+                }
+                command.remarks.push(format!("{option} is ignored"));
+            }
             // After the URL come a port for OAuth's callback, and the values of options that are ignored.
             None => match command.words.word() {
                 Some(word) => url = url.or(Some(fill(&word))),

@@ -48,11 +48,15 @@ pub fn read(answer: &Value, choices: &Choices, reach: &Reach) -> anyhow::Result<
     ways.dedup();
     let mut problems = Vec::new();
     for (way, offer) in offers.iter().filter(|(way, _)| choices.via.as_ref().is_none_or(|via| via == way)) {
-        let mut writer = Writer { choices, remarks: Vec::new() };
+        let mut writer = Writer { choices, left_out: Vec::new() };
         let entry = if *way == "remote" { writer.remote(offer) } else { writer.package(way, offer) };
         match entry.and_then(|entry| check_name(entry::read(&id, &entry, None, reach)?, offer)) {
             Ok(mut draft) => {
-                draft.remarks.extend(writer.remarks);
+                let inputs = list(offer, "environmentVariables").chain(list(offer, "headers"));
+                inputs.filter(|input| is_set(input, "isSecret")).for_each(|input| draft.conceal(text(input, "name")));
+                if !writer.left_out.is_empty() {
+                    draft.remarks.push(format!("optional, and left out: {}", writer.left_out.join(", ")));
+                }
                 draft.remarks.extend(
                     (ways.len() > 1).then(|| format!("of {}, it is taken as {way}; --via chooses", ways.join(", "))),
                 );
@@ -72,7 +76,8 @@ pub fn read(answer: &Value, choices: &Choices, reach: &Reach) -> anyhow::Result<
 
 struct Writer<'a> {
     choices: &'a Choices,
-    remarks: Vec<String>,
+    /// The names of the optional inputs that have no value.
+    left_out: Vec<String>,
 }
 
 impl Writer<'_> {
@@ -162,7 +167,7 @@ impl Writer<'_> {
         let name = value.split_once('=').map_or(name, |(variable, _)| variable);
         let is_wanted = is_required || self.choices.secrets.iter().any(|secret| secret == name);
         if !is_wanted && (is_placeholder(&value) || is_suggested_path) {
-            self.remarks.push(format!("{name} is optional, and left out"));
+            self.left_out.push(name.into());
             return None;
         }
         Some(value)

@@ -42,6 +42,12 @@ fn each_way_to_start_a_server_gives_its_source_program_and_arguments() {
         (r"C:\Program Files\nodejs\npx.cmd|b", "npm:b []"),
         ("pnpm dlx b", "npm:b []"),
         ("bash -c 'env A=1 npx -y b \"c d\"'", "npm:b [] c d"),
+        ("pnpm --silent dlx b", "npm:b []"),
+        ("cmd /d /s /c wsl.exe -d Debian -- bash -l -c 'npx b'", "npm:b []"),
+        ("python3 -m uv tool run b", "pypi:b []"),
+        ("uv run --with git+https://example.com/b@v1 b", "pypi:git+https://example.com/b@v1 [b]"),
+        ("sudo docker run -iP --cpu-shares 2 mcp/time", "docker.io/mcp/time:latest []"),
+        ("npx mcp-remote --resource https://a.example --ignore-tool x https://example.com/", "https://example.com/ []"),
         ("npx github:a/b#v1", "npm:git+https://github.com/a/b.git@v1 []"),
         ("npx a/b", "npm:git+https://github.com/a/b.git []"),
         ("/opt/bin/uvx|b@latest", "pypi:b []"),
@@ -107,7 +113,8 @@ fn a_remote_server_s_keys_become_secrets_with_or_without_a_bridge() {
     let headers = json!({"Authorization": "Bearer tiger2", "X-Team": "blue"});
     let args = ["mcp-remote", url, "--header", "Authorization:${SIGN_IN}", "--header", "X-Team: blue"];
     let bridged = json!({"command": "npx", "args": args, "env": {"SIGN_IN": "Bearer tiger2"}});
-    for draft in [read(json!({"httpUrl": url, "headers": headers})), read(bridged)] {
+    let nested = json!({"url": url, "requestInit": {"headers": headers}});
+    for draft in [json!({"httpUrl": url, "headers": headers}), nested, bridged].map(read) {
         assert_eq!(json!(draft.tokens), json!({"?apiKey": "tiger+1", "Authorization": "tiger2"}));
         let transport = &manifest(&draft)["transport"];
         assert_eq!(transport["url"], "https://example.com/mcp?profile=x");
@@ -140,7 +147,7 @@ fn playwright_gets_the_system_s_chromium_unless_its_arguments_say_otherwise() {
     let usual = env("npx @playwright/mcp@latest");
     assert_eq!(usual["PLAYWRIGHT_MCP_EXECUTABLE_PATH"], "/usr/bin/chromium");
     assert_eq!(usual["PLAYWRIGHT_MCP_ISOLATED"], "true");
-    let own = env("npx @playwright/mcp --browser firefox --user-data-dir=/state/profile");
+    let own = env("npx @playwright/mcp --browser firefox --user-data-dir=/state/profile --output-dir=/state");
     assert_eq!(own, json!({"PLAYWRIGHT_MCP_HEADLESS": "true", "PLAYWRIGHT_MCP_SANDBOX": "false"}));
 }
 
@@ -149,6 +156,9 @@ fn what_cannot_be_imported_says_why_without_its_token() {
     let line = |line: &str| json!({"command": line});
     for (server, why) in [
         (line("node server.js --key tiger"), "installed on its own machine"),
+        (line("python -m docker run tiger"), "installed on its own machine"),
+        (line("uvx --with-editable / b"), "--with-editable can name only"),
+        (line("npx mcp-remote --other https://tiger.example https://example.com"), "put the URL first"),
         (line("npx b ${workspaceFolder}"), "placeholder for a path"),
         (line("npx b /home/me"), "give --mount"),
         (line("npx --registry=https://tiger@example.com b"), "another registry"),
@@ -184,6 +194,52 @@ fn each_client_s_file_gives_its_servers() {
     ] {
         let [(name, server)] = &file::servers(&root.to_string()).unwrap()[..] else { panic!("{root}") };
         assert_eq!((&**name, manifest(&read(server.clone()))), ("notes", manifest(&read(entry.clone()))));
+    }
+}
+
+#[test]
+fn a_piece_copied_from_a_readme_is_read_like_a_whole_file() {
+    let entry = r#""notes": {"command": "npx b"}"#;
+    for text in [
+        format!("// Add this:\n\"mcpServers\": {{{entry}}}, // and save"),
+        format!("```json\r\n{entry}\r\n```\r\n"),
+        format!(r#""augment.advanced": {{"mcpServers": {{{entry}}}}}"#),
+    ] {
+        assert_eq!(file::servers(&text).unwrap(), [("notes".into(), json!({"command": "npx b"}))], "{text}");
+    }
+    let error = file::servers("```\n\"notes\": {\n\"command\": ?}").unwrap_err().to_string();
+    assert!(error.contains("line 3"), "{error}");
+}
+
+#[test]
+fn an_entry_s_timeout_lengthens_the_wait_in_either_unit_and_the_flag_wins() {
+    let server = |timeout: Value| json!({"url": "https://example.com", "timeout": timeout});
+    for (given, seconds) in [(120, 120), (300_000, 300), (3600, 600), (5000, 60), (30, 60), (-1, 60)] {
+        assert_eq!(manifest(&read(server(given.into())))["transport"]["timeout_s"], seconds, "{given}");
+    }
+    assert_eq!(read(server("long".into())).remarks, ["`timeout` is ignored, since it is no number"]);
+    let flag = Reach { timeout: Some(5), ..Reach::default() };
+    assert_eq!(entry::read("x", &server(120.into()), None, &flag).unwrap().recipe.reach.timeout, Some(5));
+}
+
+#[test]
+fn a_name_without_ascii_letters_leaves_the_id_to_the_package() {
+    let draft = entry::read("地图", &json!({"command": "npx maps-mcp"}), None, &Reach::default()).unwrap();
+    assert_eq!(draft.recipe.id, "maps");
+}
+
+#[test]
+fn a_scheme_without_a_token_is_no_value() {
+    let draft = read(json!({"url": "https://example.com", "headers": {"Authorization": "Bearer"}}));
+    assert_eq!(manifest(&draft)["transport"]["secrets"], json!({"Authorization": "Bearer {authorization}"}));
+    assert!(draft.tokens.is_empty());
+}
+
+#[test]
+fn a_relative_path_in_an_argument_gets_a_remark() {
+    for (line, expected) in [("npx b .", true), ("uvx b --db=../x.db", true), ("npx b .md a/b", false)] {
+        let remarks = read(json!({"command": line})).remarks;
+        assert_eq!(remarks.iter().any(|remark| remark.starts_with("a relative path")), expected, "{line}");
     }
 }
 

@@ -14,7 +14,7 @@ use crate::adding::{Package, Registry, Server, placeholders::is_placeholder, req
 const WITHOUT_EFFECT: &str = "-q --quiet -v --verbose -n --no-cache --isolated --refresh --reinstall -U --upgrade \
     --native-tls --system-certs --no-progress --no-config --offline --frozen --locked --no-sync --no-dev \
     --active --exact --no-editable --no-env-file --compile-bytecode --managed-python --no-managed-python \
-    --no-python-downloads -s --script";
+    --no-python-downloads --no-default-groups -s --script";
 const VALUE_WITHOUT_EFFECT: &str = "--color --cache-dir --link-mode --python-preference --refresh-package \
     --reinstall-package -P --upgrade-package --index-strategy";
 const INDEXES: &str = "-i --index --index-url --default-index --extra-index-url";
@@ -33,6 +33,7 @@ struct Options {
     with: Vec<String>,
     extras: Vec<String>,
     project: Option<PathBuf>,
+    has_editable: bool,
     no_project: bool,
     is_module: bool,
     python: Option<String>,
@@ -50,6 +51,10 @@ pub fn read(command: &mut Command, verb: Option<Verb>) -> anyhow::Result<Server>
             verb
         }
     };
+    ensure!(
+        verb == Verb::Run || !options.has_editable,
+        "--with-editable can name only the project of `uv run`; to run that folder, give it to --from"
+    );
     let first = command.words.word().context("it names nothing to run")?;
     ensure!(
         first != "tool" || !command.words.take("run"),
@@ -76,8 +81,11 @@ impl Options {
                 "--with-requirements" => {
                     let path = value()?;
                     let text = file::read_text(&command.path(&option, &path)?)?;
-                    let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
-                    lines.filter(|line| !line.is_empty()).try_for_each(|line| self.add(&option, line))?;
+                    // A `#` within a word belongs to a URL.
+                    let lines = text.lines().map(|line| line.split(" #").next().unwrap_or_default().trim());
+                    lines
+                        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+                        .try_for_each(|line| self.add(&option, line))?;
                 }
                 "--directory" => {
                     let path = value()?;
@@ -85,6 +93,7 @@ impl Options {
                     self.project = self.project.take().or(command.folder.clone());
                 }
                 "--project" | "--with-editable" => {
+                    self.has_editable |= option == "--with-editable";
                     let path = value()?;
                     self.project = Some(command.path(&option, &path)?);
                 }
@@ -93,6 +102,7 @@ impl Options {
                     command.read_dotenv(&option, &path)?;
                 }
                 "--extra" => self.extras.push(value()?),
+                "--all-extras" => self.extras.push("*".into()),
                 "-p" | "--python" => self.python = Some(value()?),
                 "-m" | "--module" => self.is_module = true,
                 "--no-project" => self.no_project = true,
@@ -114,8 +124,9 @@ impl Options {
 
     fn add(&mut self, option: &str, text: &str) -> anyhow::Result<()> {
         let found = requirements(Some(Registry::Pypi), text);
-        self.with
-            .extend(found.with_context(|| format!("{option} can name only packages of the index, with versions"))?);
+        self.with.extend(found.with_context(|| {
+            format!("{option} can name only packages of the index, and Git repositories that need no login")
+        })?);
         Ok(())
     }
 }

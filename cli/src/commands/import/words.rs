@@ -45,6 +45,16 @@ impl Words {
         self.rest.pop_front_if(|word| word == expected).is_some()
     }
 
+    /// Passes the next word, if it is in this list with spaces between its words.
+    pub fn take_any(&mut self, list: &str) -> bool {
+        self.rest.pop_front_if(|word| is_among(word, list)).is_some()
+    }
+
+    /// Passes all the next words that are in the list.
+    pub fn skip(&mut self, list: &str) {
+        while self.take_any(list) {}
+    }
+
     pub fn rest(&mut self) -> Vec<String> {
         self.rest.drain(..).collect()
     }
