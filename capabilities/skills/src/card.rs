@@ -7,7 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, ensure};
-use capmesh_manifest::{Document, Field};
+use capmesh_manifest::Field;
+use deunicode::deunicode;
+use serde_json::Value;
+
+use crate::front_matter;
 
 pub const SKILL_FILE: &str = "SKILL.md";
 /// Agents on file systems that ignore case find these too.
@@ -51,7 +55,6 @@ impl Card {
         Self::parse(&file, &bytes, folder)
     }
 
-    /// Keys that capmesh has no use for are ignored, since each agent adds its own.
     pub fn parse(file: &str, bytes: &[u8], folder: &str) -> anyhow::Result<Self> {
         ensure!(bytes.len() <= MAX_BYTES, "{file}: the file is over the limit of {} KiB", MAX_BYTES >> 10);
         let text = text(bytes).with_context(|| format!("{file}: this is not UTF-8 text; save the file as UTF-8"))?;
@@ -65,13 +68,8 @@ impl Card {
         );
         let length = lines[line..].iter().position(is_fence);
         let length = length.with_context(|| format!("{file}:{line}: no line of `---` ends the front matter"))?;
-        // The blank lines keep the numbers of the others.
-        let entries =
-            lines[line..line + length].chunk_by(|_, next| next.is_empty() || next.starts_with([' ', '\t', '-']));
-        let parse = |yaml: String| Document::parse(("\n".repeat(line) + &yaml).as_bytes(), MAX_BYTES);
-        let document = parse(lines[line..line + length].join("\n"))
-            .or_else(|first| parse(Vec::from_iter(entries.map(readable)).join("\n")).map_err(|_| first))
-            .map_err(|finding| anyhow!(finding.render(file)))?;
+        let document = front_matter::parse(&lines[line..line + length], line, MAX_BYTES);
+        let document = document.map_err(|finding| anyhow!(finding.render(file)))?;
         let root = document.root();
         let (name, description) = (name(&root.get("name"), folder), description(&root.get("description")));
         let allowed_tools = allowed_tools(&root.get("allowed-tools"));
@@ -81,26 +79,17 @@ impl Card {
     }
 }
 
-/// Agents take a value that is no YAML, such as one with a bare colon, as text. It keeps its number of lines.
-fn readable(entry: &[&str]) -> String {
-    let written = entry.join("\n");
-    match written.split_once(':') {
-        Some((key, value)) if !key.contains('\n') && Document::parse(written.as_bytes(), MAX_BYTES).is_err() => {
-            format!("{key}: {}{}", serde_json::Value::from(value.trim()), "\n".repeat(entry.len() - 1))
-        }
-        _ => written,
-    }
-}
-
 /// A title such as `Box Helper` gives `box-helper`. Without a title that gives one, the skill goes by its folder.
+/// If neither is ASCII, the title is transliterated.
 fn name(field: &Field, folder: &str) -> String {
     let plain = |title: &str| {
         let words = title.split(|each: char| !each.is_alphanumeric()).filter(|word| !word.is_empty());
         let name = Vec::from_iter(words).join("-").to_lowercase();
         Some(name).filter(|name| (1..=MAX_NAME_CHARS).contains(&name.len()) && name.is_ascii())
     };
-    let title = if field.is_list() || field.is_mapping() { None } else { field.text() };
-    title.and_then(plain).or_else(|| plain(folder)).unwrap_or_else(|| {
+    let title = front_matter::is_text(field).then(|| field.text()).flatten();
+    let names = || title.into_iter().chain([folder]);
+    names().find_map(plain).or_else(|| names().find_map(|name| plain(&deunicode(name)))).unwrap_or_else(|| {
         field.error(match title {
             Some(_) => format!("must be at most {MAX_NAME_CHARS} of a-z and 0-9, with single hyphens between words"),
             None => "is missing; write the skill's name, such as `name: pdf-forms`".into(),
@@ -119,9 +108,16 @@ fn description(field: &Field) -> String {
     line
 }
 
-/// The specification parts them with spaces. Commas and YAML lists are common too.
+/// The specification parts them with spaces. Commas, lists and mappings are common too. They grant nothing, so no
+/// skill is refused for them, and those beyond the limits are left out.
 fn allowed_tools(field: &Field) -> Vec<String> {
-    let written = if field.is_list() { field.names().join(" ") } else { field.text().unwrap_or_default().into() };
+    let written = match field.json() {
+        Value::Array(items) => Vec::from_iter(items.iter().filter_map(Value::as_str)).join(" "),
+        Value::Object(tools) => {
+            Vec::from_iter(tools.into_iter().filter(|(_, is_on)| *is_on != false).map(|(name, _)| name)).join(" ")
+        }
+        other => other.as_str().unwrap_or_default().into(),
+    };
     let mut depth = 0_usize;
     let outside_brackets = written.chars().filter(|each| {
         depth += usize::from(*each == '(');
@@ -133,11 +129,8 @@ fn allowed_tools(field: &Field) -> Vec<String> {
     let mut tools: Vec<String> = Vec::new();
     for word in bare.split(|each: char| each == ',' || each.is_whitespace() || each.is_control()) {
         let tool = word.strip_prefix("mcp__").and_then(|rest| rest.split_once("__")).map_or(word, |(_, tool)| tool);
-        if tools.len() > MAX_TOOLS || tool.len() > MAX_TOOL_BYTES {
-            field.error(format!("is over the limit of {MAX_TOOLS} tools of {MAX_TOOL_BYTES} bytes each"));
-            break;
-        }
-        if !tool.is_empty() && !tools.iter().any(|other| other == tool) {
+        let fits = tools.len() < MAX_TOOLS && (1..=MAX_TOOL_BYTES).contains(&tool.len());
+        if fits && !tools.iter().any(|other| other == tool) {
             tools.push(tool.into());
         }
     }
@@ -175,6 +168,48 @@ mod tests {
     }
 
     #[test]
+    fn a_description_that_is_no_yaml_text_is_read_as_it_is_written() {
+        for (front, expected) in [
+            ("description: old\nversion: 1\nversion: 2\ndescription: new", "new"),
+            (
+                "description: See\nhttps://a.example and\n# a comment\nmore.\nwhen to use: x",
+                "See https://a.example and more.",
+            ),
+            ("description: [Does a thing, well]", "[Does a thing, well]"),
+            ("description:\n  Use when: asked", "Use when: asked"),
+            ("description: \"Use for \"x\" things\"", "Use for \"x\" things"),
+            ("description: |-\n  a: b\n c", "a: b c"),
+            ("description: >\n  a\n  b\nmetadata:\n\tauthor: me", "a b"),
+            ("  version: 1\n  \"description\": Use when: x", "Use when: x"),
+            ("description:Does it", "Does it"),
+            ("description:\u{a0}Use when: x", "Use when: x"),
+        ] {
+            let card = Card::parse("f", format!("---\n{front}\n---").as_bytes(), "a");
+            assert_eq!(card.unwrap().description, expected, "{front}");
+        }
+    }
+
+    #[test]
+    fn no_skill_is_refused_for_its_tools() {
+        let tools = |written: &str| {
+            let text = format!("---\ndescription: b\nallowed-tools: {written}\n---");
+            Card::parse("f", text.as_bytes(), "a").unwrap().allowed_tools
+        };
+        assert_eq!(tools("{bash: true, edit: false}"), ["bash"]);
+        assert_eq!(tools(&format!("[{{a: b}}, '', {}, Read]", "x".repeat(97))), ["Read"]);
+        assert_eq!(tools(&Vec::from_iter((0..80).map(|n| format!("t{n}"))).join(" ")).len(), MAX_TOOLS);
+    }
+
+    #[test]
+    fn a_name_in_another_script_is_transliterated() {
+        for (title, expected) in [("翻译", "fan-yi"), ("Café Größe", "cafe-grosse"), ("Перевод", "perevod")]
+        {
+            let text = format!("---\nname: {title}\ndescription: b\n---");
+            assert_eq!(Card::parse("f", text.as_bytes(), title).unwrap().name, expected);
+        }
+    }
+
+    #[test]
     fn a_skill_without_a_usable_name_goes_by_its_folder() {
         for name in ["", "name:\n", "name: 翻译\n", "name: [TODO]\n", &format!("name: {}\n", "a".repeat(65))] {
             let text = format!("---\n{name}description: b\n---");
@@ -188,7 +223,8 @@ mod tests {
             ("", "f:1: it must start with"),
             ("\n---\nname: a", "f:2: no line of `---`"),
             ("---\nname: a\n---", "description: is missing"),
-            ("---\ndescription: b\nname: Größe\n---", "f:3: error: name: must be"),
+            ("---\ndescription: b\nname: '?'\n---", "f:3: error: name: must be"),
+            ("---\nhint: a: b\n  c\nname: a\ndescription:\n---", "f:5: error: description: is missing"),
         ] {
             let said = Card::parse("f", text.as_bytes(), "").unwrap_err().to_string();
             assert!(said.contains(cause), "{said}");

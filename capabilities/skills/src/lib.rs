@@ -2,6 +2,7 @@
 //! only in a session that is granted it.
 
 mod card;
+mod front_matter;
 mod manage;
 mod run;
 mod script;

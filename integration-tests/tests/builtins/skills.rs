@@ -177,13 +177,14 @@ async fn a_broken_skill_is_named_with_its_cause_and_its_neighbours_are_installed
     let dir = mesh.home().join("all");
     write(&dir, "good", "Is fine.", &[]);
     write(&dir, "größe", "Has an umlaut.", &[]);
+    write(&dir, "___", "Has no letter.", &[]);
     write(&dir, "bare", "", &[("SKILL.md", "# No front matter")]);
     write(&dir, "linked", "Points outside.", &[]);
     symlink("../good/SKILL.md", dir.join("linked/notes.md")).unwrap();
     write(&dir, "large", "Is too large.", &[("data", &"x".repeat(9 << 20))]);
     let said = skills(&mesh, &["add", "all"]).await.failure();
     for cause in [
-        "all/größe/SKILL.md:2: error: name: must be",
+        "all/___/SKILL.md:2: error: name: must be",
         "all/bare/SKILL.md:1: it must start with a line of `---`",
         "all/linked/notes.md: it is neither a file nor a link to a file of this skill",
         "all/large/data: the skill is over the limit of 8 MiB",
@@ -193,7 +194,7 @@ async fn a_broken_skill_is_named_with_its_cause_and_its_neighbours_are_installed
     assert!(skills(&mesh, &["add", "./absent"]).await.failure().contains("cannot read ./absent"));
     let bad = failure(&mesh.owner_session("acme").await, "skills.add", json!({"archive": "AAAA"})).await;
     assert!(bad["detail"].as_str().unwrap().contains("not a whole tar.gz"), "{bad}");
-    assert_eq!(installed(&mesh).await, ["good"]);
+    assert_eq!(installed(&mesh).await, ["good", "grosse"]);
     assert!(skills(&mesh, &["add", "absent"]).await.failure().contains("there is no folder `absent`"));
 
     skills(&mesh, &["add", "all/good"]).await.success();
@@ -201,7 +202,7 @@ async fn a_broken_skill_is_named_with_its_cause_and_its_neighbours_are_installed
         write(&mesh.home().join("more"), name, "Is new.", &[]);
     }
     assert!(skills(&mesh, &["add", "more"]).await.failure().contains("give --replace"));
-    assert_eq!(installed(&mesh).await, ["first", "good", "last"]);
+    assert_eq!(installed(&mesh).await, ["first", "good", "grosse", "last"]);
 }
 
 /// Commits all that is in the folder, and gives the commit.
