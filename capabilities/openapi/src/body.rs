@@ -36,7 +36,10 @@ pub async fn attach(request: RequestBuilder, operation: &Operation, arguments: &
     let fields =
         || value.as_object().ok_or_else(|| Error::invalid_args(format!("`{}` must be an object", body.argument)));
     let (request, media_type) = match body.encoding {
-        Encoding::Json => (request.body(value.to_string()), body.media_type.clone()),
+        Encoding::Json => {
+            let for_list = body.list_media_type.as_ref().filter(|_| value.is_array());
+            (request.body(value.to_string()), for_list.unwrap_or(&body.media_type).clone())
+        }
         Encoding::Text => (request.body(plain(value)), body.media_type.clone()),
         Encoding::Form => (request.body(url_encoded(body, fields()?)), body.media_type.clone()),
         Encoding::Multipart => return Ok(request.multipart(multipart(body, fields()?).await?)),

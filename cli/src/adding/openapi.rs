@@ -60,6 +60,12 @@ impl Spec {
         schemes.cover(&requirements, &mut asked);
         let credentials = if secrets.is_empty() { asked.clone() } else { secrets.to_vec() };
         warn_of_unserved(&schemes, &requirements, &credentials);
+        if let Some(scheme) = api.unasked_schemes().first().filter(|_| credentials.is_empty()) {
+            output::note(format!(
+                "warning: no credential is sent, since no operation asks for the document's security scheme; \
+                 to send it all the same, add --secret '{scheme}'"
+            ));
+        }
         let settings = OpenApi { url, operations, credentials, ..OpenApi::default() };
         api.tools(&settings).map_err(|why| anyhow!("{name}: {why}"))?;
 

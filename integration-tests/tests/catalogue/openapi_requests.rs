@@ -160,6 +160,24 @@ async fn a_secret_that_is_named_by_its_header_goes_with_every_request() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_scheme_that_no_operation_asks_for_is_sent_once_it_has_a_secret() {
+    let document = "
+openapi: 3.0.0
+paths:
+  /pods: {get: {operationId: pods}}
+  /open: {get: {operationId: open, security: []}}
+components: {securitySchemes: {BearerToken: {type: apiKey, in: header, name: authorization}}}
+";
+    let api = Recorded::start().await;
+    let warned = api.add(document, &[], json!({})).await;
+    assert!(warned.contains("no credential is sent") && warned.contains("--secret '#BearerToken'"), "{warned}");
+    let api = Recorded::start().await;
+    api.add(document, &["--secret", "#BearerToken"], json!({"authorization": "tok"})).await;
+    assert_eq!(api.credentials("pods").await, "GET /pods Bearer tok||");
+    assert_eq!(api.credentials("open").await, "GET /open ||");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_swagger_document_is_sent_as_it_says() {
     let document = "
 swagger: '2.0'
@@ -247,6 +265,56 @@ paths:
         assert_eq!(api.sent(id, arguments).await.line, line);
     }
     assert_eq!(api.unsent("beta", json!({"id": "1", "filter": {"beta": false}})).await, "invalid_args");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn only_a_list_is_sent_as_a_json_patch() {
+    let document = "
+openapi: 3.0.3
+paths:
+  /a:
+    patch:
+      operationId: kubernetes
+      requestBody:
+        content:
+          application/apply-patch+yaml: &object {schema: {type: object}}
+          application/json-patch+json: *object
+          application/merge-patch+json: *object
+    post:
+      operationId: dotnet
+      requestBody:
+        content:
+          application/json-patch+json: &box {schema: {allOf: [{type: object}]}}
+          application/json: *box
+  /b:
+    patch:
+      operationId: both
+      requestBody:
+        content:
+          application/json-patch+json: {schema: {type: array, maxItems: 1}}
+          application/merge-patch+json: *object
+  /c:
+    patch:
+      operationId: bare
+      requestBody: {content: {application/json-patch+json: {}, application/merge-patch+json: {}}}
+";
+    let api = Recorded::start().await;
+    api.add(document, &[], json!({})).await;
+    let (object, step) = (json!({"size": 2}), json!({"op": "remove", "path": "/size"}));
+    for id in ["kubernetes", "both", "bare"] {
+        for (body, kind) in [(&object, "merge"), (&json!([step]), "json")] {
+            let sent = api.sent(id, json!({"body": body})).await;
+            assert_eq!(sent.header("content-type"), format!("application/{kind}-patch+json"), "{id}");
+            assert_eq!(sent.body, body.to_string());
+        }
+    }
+    assert_eq!(api.sent("dotnet", json!({"body": object})).await.header("content-type"), "application/json");
+    let session = api.mesh.session("acme", "user:a").await;
+    for (tool, bad) in
+        [("op_kubernetes", json!([object])), ("op_both", json!([step, step])), ("op_dotnet", json!([step]))]
+    {
+        assert_eq!(session.refused(tool, json!({"body": bad})).await, Reason::InvalidInput, "{tool}");
+    }
 }
 
 const UPLOADS: &str = r#"

@@ -16,6 +16,8 @@ pub struct Body {
     pub argument: String,
     /// For a file, all that are offered, with commas between them.
     pub media_type: String,
+    /// A list is sent as this instead: the operation takes a JSON Patch too.
+    pub list_media_type: Option<String>,
     pub encoding: Encoding,
     /// The form's fields of which the document says more than their schema.
     pub fields: BTreeMap<String, Field>,
@@ -48,6 +50,19 @@ impl Body {
     pub const ARGUMENT: &str = "body";
     /// The argument for a form with files, where the operation takes another kind of body too.
     pub(crate) const UPLOAD: &str = "multipart";
+
+    /// What a model must know to write a patch. Empty for other bodies.
+    pub(crate) fn patch_note(&self) -> String {
+        let mut note = String::new();
+        if self.media_type.starts_with("application/merge-patch+json") {
+            note +=
+                "\n\nAn object is a JSON Merge Patch: null removes a field, and a list in it replaces the whole list.";
+        }
+        if self.list_media_type.is_some() {
+            note += "\n\nA list as the body is a JSON Patch (RFC 6902).";
+        }
+        note
+    }
 }
 
 /// One of the media types of a `requestBody`.
@@ -55,23 +70,40 @@ pub(crate) struct Offer<'a> {
     encoding: Encoding,
     name: &'a str,
     media: &'a Value,
+    /// The media type and the schema of a JSON Patch that is offered beside it. The schema is null unless it is a list's.
+    json_patch: Option<(&'a str, &'a Value)>,
 }
 
 /// The best offer, and then any form that can carry files which the best cannot.
-pub(crate) fn offers<'a>(root: &Value, body: &'a Value, schemas: &mut Schemas) -> Result<Vec<Offer<'a>>, String> {
+pub(crate) fn offers<'a>(
+    root: &Value,
+    method: &str,
+    body: &'a Value,
+    schemas: &mut Schemas,
+) -> Result<Vec<Offer<'a>>, String> {
     let Some((first, _)) = fields(&body["content"]).next() else { return Ok(Vec::new()) };
     let schema_is = |media: &Value, test: fn(&Value) -> bool| resolve(root, &media["schema"]).is_ok_and(test);
     let all = fields(&body["content"]).filter_map(|(name, media)| {
         let is_any_file = name.contains('*') && schema_is(media, is_file);
-        Some(Offer { encoding: if is_any_file { Encoding::File } else { encoding(name)? }, name, media })
+        Some(Offer {
+            encoding: if is_any_file { Encoding::File } else { encoding(name)? },
+            name,
+            media,
+            json_patch: None,
+        })
     });
-    // A JSON Patch is a list, but Kubernetes offers it with the schema of a merge patch.
-    let misfits = |it: &Offer| it.name.contains("json-patch") && schema_is(it.media, |it| it["type"] == "object");
+    let is_json_patch = |offer: &Offer| offer.name.contains("json-patch+json");
     let mut all: Vec<_> = all.collect();
     schemas.spend_on_keywords(all.len());
-    all.sort_by_cached_key(|offer| (offer.encoding, misfits(offer), offer.name.contains('*')));
+    all.sort_by_cached_key(|offer| (offer.encoding, is_json_patch(offer), offer.name.contains('*')));
     let mut all = all.into_iter();
-    let best = all.next().ok_or_else(|| format!("its body is {first}, which cannot be sent"))?;
+    let mut best = all.next().ok_or_else(|| format!("its body is {first}, which cannot be sent"))?;
+    // A JSON Patch is always a list, though Kubernetes gives it an object's schema, and ASP.NET offers it for any body.
+    best.json_patch = all.as_slice().iter().find(|offer| is_json_patch(offer)).and_then(|patch| {
+        let is_list = schema_is(patch.media, |schema| schema["type"] == "array");
+        let schema = if is_list { &patch.media["schema"] } else { &Value::Null };
+        (method == "patch" || is_list && *schema != best.media["schema"]).then_some((patch.name, schema))
+    });
     let upload = all.find(|offer| offer.encoding == Encoding::Multipart && best.encoding != Encoding::Multipart);
     let upload = upload.filter(|offer| !file_fields(&offer.media["schema"], schemas).is_empty());
     Ok([best].into_iter().chain(upload).collect())
@@ -86,13 +118,18 @@ impl Offer<'_> {
         [root, operation, body]: [&Value; 3],
         schemas: &mut Schemas,
     ) -> Result<(Body, Argument), String> {
-        let Self { encoding, name, media } = *self;
+        let Self { encoding, name, media, json_patch } = *self;
         let is_multipart = encoding == Encoding::Multipart;
         let mut own = if is_multipart { file_fields(&media["schema"], schemas) } else { BTreeMap::new() };
         let (any_text, any_file) =
             (json!({"type": "string", "description": format!("Sent as {name}.")}), json!({"type": "file"}));
         let is_text = || resolve(root, &media["schema"]).is_ok_and(|schema| schema["type"] == "string");
+        let or_patch = json_patch.filter(|(_, list)| **list != media["schema"] || list.is_null()).map(|(_, list)| {
+            let any_patch = json!({"type": "array", "items": {"type": "object", "required": ["op", "path"]}});
+            json!({"anyOf": [media["schema"], if list.is_null() { &any_patch } else { list }]})
+        });
         let (schema, files) = match encoding {
+            Encoding::Json => (or_patch.as_ref().unwrap_or(&media["schema"]), Files::Nowhere),
             Encoding::Text if !is_text() => (&any_text, Files::Nowhere),
             Encoding::File => (&any_file, Files::Here),
             _ if own.is_empty() => (&media["schema"], Files::Nowhere),
@@ -116,7 +153,9 @@ impl Offer<'_> {
         };
         schemas.spend_on(&media_type.as_str().into());
         let has_brackets = is_multipart && shows_brackets(&schemas.spend_on(operation));
-        Ok((Body { argument, media_type, encoding, fields: own, has_brackets }, checked))
+        let list_media_type = json_patch.map(|(name, _)| name.to_owned());
+        schemas.spend_on(&json!([list_media_type, or_patch]));
+        Ok((Body { argument, media_type, list_media_type, encoding, fields: own, has_brackets }, checked))
     }
 }
 

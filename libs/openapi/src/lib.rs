@@ -58,7 +58,7 @@ pub struct Tools {
 type Drafts = (Vec<Draft>, Vec<String>);
 
 impl Api {
-    /// A `file` whose name ends in `.json` is JSON, and any other YAML. The error starts with that name.
+    /// A `file` whose name ends in `.json` is JSON, and any other JSON or YAML. The error starts with that name.
     pub fn read(file: &str, bytes: &[u8]) -> Result<Self, String> {
         if bytes.len() > MAX_DOCUMENT_BYTES {
             return Err(format!("{file}: the file is over the limit of {} MiB", MAX_DOCUMENT_BYTES >> 20));
@@ -71,7 +71,8 @@ impl Api {
             serde_json::from_str(&text)
                 .map_err(|error| format!("{file}:{}: this is not JSON: {error}", error.line()))?
         } else {
-            yaml::parse(&text).map_err(|error| {
+            // YAML refuses some JSON, such as the escaped emoji `\ud83d\ude00`.
+            serde_json::from_str(&text).or_else(|_| yaml::parse(&text)).map_err(|error| {
                 let line = error.location().map_or(1, |at| at.line());
                 // The reader of manifests has hints for the usual slips, such as tabs.
                 let hinted = Document::parse(bytes, MAX_DOCUMENT_BYTES).err().filter(|finding| finding.line == line);
@@ -141,7 +142,9 @@ impl Api {
             let near = suggestion(unknown, schemes.names());
             return Err(format!("there is no security scheme `{unknown:.200}` that a secret can serve{near}"));
         }
-        let host = Host { settings, schemes };
+        let mut unasked = self.unasked_schemes();
+        unasked.retain(|name| settings.credentials.contains(name));
+        let host = Host { settings, schemes, unasked };
         let mut schemas = Schemas::new(&self.root);
         for description_bytes in DESCRIPTION_BYTES {
             schemas.start_over(description_bytes);

@@ -65,6 +65,8 @@ impl Draft {
 pub(crate) struct Host<'a> {
     pub settings: &'a OpenApi,
     pub schemes: Schemes,
+    /// The schemes that have a secret, though no operation asks for them.
+    pub unasked: Vec<String>,
 }
 
 /// Where an operation stands in its document.
@@ -114,7 +116,7 @@ impl<'a> Source<'a> {
         } else {
             resolve(self.root, &own["requestBody"])?
         };
-        let offers = body::offers(self.root, body, schemas)?;
+        let offers = body::offers(self.root, self.method, body, schemas)?;
 
         let given = given(&declared, &mut route, &SetByHost::new(host.settings, &host.schemes, &security))?;
         let wishes: Vec<_> = given.iter().map(|each| (text(&each.source["in"]), text(&each.source["name"]))).collect();
@@ -140,6 +142,7 @@ impl<'a> Source<'a> {
         }
         let method = self.method.to_uppercase();
         let mut description = description(own, &format!("{method} {}", self.path));
+        description.extend(bodies.first().map(Body::patch_note));
         if let [usual, upload] = &bodies[..] {
             description += &format!("\n\nTo send files, give `{}` in place of `{}`.", upload.argument, usual.argument);
         }
@@ -158,7 +161,8 @@ impl<'a> Source<'a> {
         Ok(Draft { operation, arguments })
     }
 
-    /// An operation that says nothing of its security may list a scheme's key among its parameters instead.
+    /// An operation that says nothing of its security may list a scheme's key among its parameters instead. It also
+    /// gets the secrets that would otherwise go nowhere.
     fn ways(&self, declared: &[&Value], host: &Host) -> Vec<Way> {
         if self.security().is_array() {
             return security::ways(self.security());
@@ -169,7 +173,14 @@ impl<'a> Source<'a> {
         let is_listed = |name: &&String| {
             host.schemes.get(name).is_some_and(|scheme| places.iter().any(|it| it.eq_ignore_ascii_case(&scheme.place)))
         };
-        vec![host.settings.credentials.iter().filter(is_listed).cloned().collect()]
+        vec![
+            host.settings
+                .credentials
+                .iter()
+                .filter(|name| is_listed(name) || host.unasked.contains(name))
+                .cloned()
+                .collect(),
+        ]
     }
 
     fn parameter(

@@ -39,6 +39,22 @@ paths:
 }
 
 #[test]
+fn json_is_read_whatever_the_file_is_called() {
+    assert_eq!(read(r#"{"openapi": "3.0.3", "info": {"title": "\ud83d\ude00"}, "paths": {}}"#).title(), "😀");
+}
+
+#[test]
+fn a_tool_says_which_kinds_of_patch_it_takes() {
+    let text = "
+swagger: '2.0'
+consumes: [application/json-patch+json, application/merge-patch+json]
+paths: {/a: {patch: {parameters: [{name: body, in: body, schema: {type: object}}]}}}
+";
+    let about = &operations(text)[0].description;
+    assert!(about.contains("An object is a JSON Merge Patch") && about.contains("is a JSON Patch"), "{about}");
+}
+
+#[test]
 fn aliases_and_depth_are_bounded() {
     let copies = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a, ".repeat(70));
     for (text, cause) in [(copies, "too many values"), ("[".repeat(200) + &"]".repeat(200), "recursion limit")] {

@@ -35,12 +35,17 @@ impl Scheme {
         self.place == "Cookie" && !self.before.is_empty()
     }
 
-    fn read(scheme: &Value) -> Option<Self> {
+    fn read(title: &str, scheme: &Value) -> Option<Self> {
         let (name, word) = (text(&scheme["name"]), text(&scheme["scheme"]).to_lowercase());
         let is_oauth = matches!(text(&scheme["type"]), "oauth2" | "openIdConnect");
         let authorization = |before: &str| ("Authorization".to_owned(), before.to_owned());
+        // Swagger has no other way to declare a bearer token, and documents that were converted keep it.
+        let says_bearer = [title, text(&scheme["description"])].iter().any(|it| it.to_lowercase().contains("bearer"));
         let (place, before) = match (text(&scheme["type"]), text(&scheme["in"]), word.as_str()) {
             ("apiKey", ..) if !(1..=MAX_NAME_BYTES).contains(&name.len()) => return None,
+            ("apiKey", "header", _) if says_bearer && name.eq_ignore_ascii_case("authorization") => {
+                authorization("Bearer ")
+            }
             ("apiKey", "header", _) => (name.into(), String::new()),
             ("apiKey", "query", _) => (format!("?{name}"), String::new()),
             ("apiKey", "cookie", _) => ("Cookie".into(), format!("{name}=")),
@@ -106,9 +111,16 @@ impl Schemes {
 
 impl Api {
     pub fn schemes(&self) -> Schemes {
-        let read =
-            |(name, scheme): (&String, _)| Some((secret_name(name), Scheme::read(resolve(&self.root, scheme).ok()?)?));
+        let read = |(name, scheme): (&String, _)| {
+            Some((secret_name(name), Scheme::read(name, resolve(&self.root, scheme).ok()?)?))
+        };
         Schemes(fields(&self.root["components"]["securitySchemes"]).filter_map(read).collect())
+    }
+
+    /// The schemes that the document defines, and that no operation's `security` names.
+    pub fn unasked_schemes(&self) -> Vec<String> {
+        let asked = BTreeSet::from_iter(self.requirements(&[]).into_iter().flatten().flatten());
+        self.schemes().0.into_keys().filter(|name| !asked.contains(name)).collect()
     }
 
     /// The different lists of ways that these operations have, or all if none is named. The document's own is first.

@@ -27,8 +27,6 @@ pub fn complete(root: &mut Value) {
             ("basic", _) => json!({"type": "http", "scheme": "basic"}),
             ("oauth2", "accessCode") => json!({"type": "oauth2", "flows": {"authorizationCode": scheme}}),
             ("oauth2", "application") => json!({"type": "oauth2", "flows": {"clientCredentials": scheme}}),
-            // Swagger has no other way to say it.
-            ("apiKey", _) if is_bearer(name, scheme) => json!({"type": "http", "scheme": "bearer"}),
             _ => scheme.clone(),
         };
         (name.clone(), scheme)
@@ -38,11 +36,6 @@ pub fn complete(root: &mut Value) {
         root["components"] = json!({});
     }
     root["components"]["securitySchemes"] = signs_in;
-}
-
-fn is_bearer(name: &str, key: &Value) -> bool {
-    let says_so = [name, text(&key["description"])].iter().any(|words| words.to_lowercase().contains("bearer"));
-    says_so && key["in"] == "header" && text(&key["name"]).eq_ignore_ascii_case("authorization")
 }
 
 /// How a list is written, and whether each item has a name of its own.

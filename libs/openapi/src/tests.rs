@@ -113,16 +113,6 @@ fn a_key_is_no_argument_where_the_host_sends_it() {
 }
 
 #[test]
-fn an_object_is_not_sent_as_a_json_patch() {
-    for (kind, sent) in [("object", "application/merge-patch+json"), ("array", "application/json-patch+json")] {
-        let content =
-            json!({"application/json-patch+json": {"schema": {"type": kind}}, "application/merge-patch+json": {}});
-        let api = api(json!({"/a": {"patch": {"requestBody": {"content": content}}}}), json!({}));
-        assert_eq!(api.tools(&OpenApi::default()).unwrap().operations[0].bodies[0].media_type, sent);
-    }
-}
-
-#[test]
 fn an_oauth_flow_gives_its_endpoints_and_the_scopes_that_are_used() {
     let text = "
 openapi: 3.1
