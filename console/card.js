@@ -1,5 +1,6 @@
 // The host's side of MCP Apps. A card runs in card.html, which has no origin and may load nothing.
 import { h } from "./dom.js";
+import { olderCard } from "./older-card.js";
 import { theme } from "./theme.js";
 
 const PROTOCOL = "2026-01-26";
@@ -21,7 +22,7 @@ const frames = () => [...document.querySelectorAll("iframe")];
 
 addEventListener("message", ({ source, data }) => {
   const frame = frames().find((each) => each.contentWindow === source);
-  if (frame && data?.jsonrpc === "2.0") receivers.get(frame)?.(data);
+  if (frame) receivers.get(frame)?.(data);
 });
 
 addEventListener("themechange", () => {
@@ -34,10 +35,10 @@ function post(frame, message) {
 }
 
 /**
- * @param {{title: string, html: string, input: unknown, result: unknown}} call
+ * @param {{title: string, tool: string, html: string, input: unknown, result: unknown}} call
  * @param {Record<string, (params: any) => Promise<unknown>>} services What the card may ask for, by method.
  */
-export function card({ title, html, input, result }, services) {
+export function card({ title, tool, html, input, result }, services) {
   const frame = h("iframe", { className: "card", title, referrerPolicy: "no-referrer" });
   frame.sandbox.add("allow-scripts");
   frame.src = "card.html";
@@ -53,16 +54,24 @@ export function card({ title, html, input, result }, services) {
     "ui/notifications/size-changed": ({ height }) => (frame.style.height = `${Math.min(Number(height), MAX_HEIGHT)}px`),
   };
   let open = 0;
-  receivers.set(frame, async ({ id, method, params }) => {
+  const ask = async (/** @type {string} */ method, /** @type {unknown} */ params) => {
+    try {
+      if (++open > MAX_OPEN_REQUESTS) throw new Error(`over the limit of ${MAX_OPEN_REQUESTS} open requests`);
+      return await methods[method](params ?? {});
+    } finally {
+      open--;
+    }
+  };
+  const older = olderCard(frame, { tool, result }, ask);
+  receivers.set(frame, async (received) => {
+    if (received?.jsonrpc !== "2.0") return older(received);
+    const { id, method, params } = received;
     const reply = (/** @type {object} */ message) => id !== undefined && method !== undefined && post(frame, { id, ...message });
     if (!Object.hasOwn(methods, method)) return reply({ error: { code: -32601, message: "Method not found" } });
     try {
-      if (++open > MAX_OPEN_REQUESTS) throw new Error(`over the limit of ${MAX_OPEN_REQUESTS} open requests`);
-      reply({ result: await methods[method](params ?? {}) });
+      reply({ result: await ask(method, params) });
     } catch (error) {
       reply({ error: { code: -32000, message: /** @type {Error} */ (error).message } });
-    } finally {
-      open--;
     }
   });
   return frame;
@@ -74,7 +83,7 @@ function greeting() {
   return {
     protocolVersion: PROTOCOL,
     hostInfo: { name: "capmesh-console", version: "1" },
-    hostCapabilities: { serverTools: {}, serverResources: {}, message: { text: {} } },
+    hostCapabilities: { serverTools: {}, serverResources: {}, message: { text: {} }, openLinks: {} },
     hostContext: {
       theme: theme(),
       styles: { variables },

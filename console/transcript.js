@@ -57,7 +57,7 @@ export class Transcript {
         `“${phrase}” needs a success of `,
         tools.map((tool, at) => [at > 0 && " or ", code(tool)]),
         earlierReceipt ? " in this turn. The last one was in an earlier turn." : " in this turn.",
-        div("muted", `Correction: ${correction}`),
+        div("muted", correction),
       ),
     );
     this.#add(div("stack tight", div("bubble", span("overline", "Model"), answer), verdicts.length ? verdicts : notice("good", "The answer passes the claim gate.")));
@@ -114,7 +114,7 @@ export class Transcript {
       return fill(body, div("row spread", span("", "It waits for a decision in ", link(this.view.link(["approvals"]), "Approvals"), "."), button("Check", check)));
     }
     const meta = JSON.parse(tool.metaJson || "{}");
-    const uri = meta.ui?.resourceUri ?? meta["ui/resourceUri"];
+    const uri = meta.ui?.resourceUri ?? meta["ui/resourceUri"] ?? meta.ui_resource;
     const shown = uri ? this.#card(tool, uri, JSON.parse(argumentsJson || "{}"), result) : Promise.resolve(content(result));
     const unread = (/** @type {unknown} */ error) => [notice("warn", "Its card cannot be shown. ", messageOf(error)), content(result)];
     fill(body, await shown.catch(unread), resultJson && fold("Result", resultJson));
@@ -131,13 +131,13 @@ export class Transcript {
   }
 
   /** A card reaches only its own capability. @param {Callee} tool @param {string} uri @param {unknown} input @param {unknown} result @returns {Promise<Child>} */
-  async #card({ name, capabilityId }, uri, input, result) {
+  async #card({ name, declaredName, capabilityId }, uri, input, result) {
     const read = async (/** @type {string} */ uri) => JSON.parse((await this.session.rpc("ReadResource", { uri, capabilityId })).resultJson);
     const named = (/** @type {unknown} */ wanted) =>
       this.session.listing.tools.find((tool) => tool.capabilityId === capabilityId && [tool.declaredName, tool.name].includes(String(wanted)));
     const [{ text, blob }] = (await read(uri)).contents;
     const html = text ?? new TextDecoder().decode(Uint8Array.from(atob(blob), (byte) => byte.charCodeAt(0)));
-    const frame = card({ title: `The card of ${name}`, html, input, result }, {
+    const frame = card({ title: `The card of ${name}`, tool: declaredName ?? name, html, input, result }, {
       "resources/read": (params) => read(params.uri),
       "tools/call": async (params) => {
         const visibility = JSON.parse(named(params.name)?.metaJson || "{}").ui?.visibility;
@@ -146,6 +146,12 @@ export class Transcript {
         const resultJson = (await answered).resultJson || "{}";
         fill(body, fold("Result", resultJson));
         return JSON.parse(resultJson);
+      },
+      // The user sees where it leads, and follows it or not.
+      "ui/open-link": async ({ url }) => {
+        if (document.activeElement !== frame || !/^https?:\/\//.test(url)) throw new Error("only a card that the user is using can offer a link, and only to the web");
+        this.#add(div("bubble", span("overline", "A link from the card"), h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, String(url))));
+        return {};
       },
       "ui/message": async (params) => {
         if (document.activeElement !== frame) throw new Error("only a card that the user is using can speak for them");

@@ -75,51 +75,42 @@ quota: {config_key: max_bookings, collection: bookings, subject_field: subject_i
 claim_gate:
   tool: calendar_book
   tools: [calendar_reschedule]
-  phrases:
-    - i've booked
-    - i have booked
-    - i've just booked
-    - i've successfully booked
-    - i have successfully booked
-    - i've rescheduled
-    - i have rescheduled
-    - i've scheduled your
-    - i have scheduled your
-    - you're booked for
-    - you are booked for
-    - you're all booked
-    - your meeting is booked
-    - your meeting is now booked
-    - your meeting has been booked
-    - your meeting has been rescheduled
-    - your booking is confirmed
-    - i've scheduled the meeting
-    - i have scheduled the meeting
-    - i've scheduled a meeting
-    - i have scheduled a meeting
-    - i've scheduled it
-    - i have scheduled it
-    - i've moved your meeting
-    - i have moved your meeting
-    - your meeting is scheduled
-    - your meeting is now scheduled
-    - your meeting has been scheduled
-    - your meeting has been moved
-    - this meeting is booked
-    - this meeting is scheduled
-    - this meeting has been booked
-    - this meeting has been scheduled
-    - the meeting is booked for
-    - the meeting is scheduled for
-    - the meeting is now booked
-    - the meeting is now scheduled
-    - the meeting has been booked
-    - the meeting has been scheduled
-    - the meeting has been rescheduled
-    - your appointment is booked
-    - your appointment is scheduled
-    - your call is booked
-    - your call is scheduled
+  phrases: ["i've booked", "i've rescheduled", "your meeting is booked"]
+  patterns:
+    # I've booked it. I locked in Monday. I was able to move your call.
+    - |-
+      (?x) \b(i|we)(\ have)?\ (
+          (re)?booked\ (you|your|it|that|this|the|an?|both|us|in|for|\w+day|tomorrow|\d+)
+        | (re)?scheduled\ (you|your|it|that|this|the|an?|both|us|\w+day)
+        | (locked|penc?ill?ed|slotted|squeezed)\ (in|you|it|that|your) | put\ you\ (down|in|on) | got\ you\ (booked|scheduled|down|in|on|set)
+        | (moved|pushed|shifted|switched|brought|bumped|changed)\ (it|you|that|us|things)\ (to|forward|back|over|up)
+        | (moved|pushed|shifted|switched|brought|bumped|changed|confirmed|created|arranged|reserved|secured|added|put|grabbed|set\ up)
+          \ (your|the|that|this|an?|our)(\ \S+){0,3}\ (meeting|call|appointment|booking|session|consultation|demo|chat|event|slot|spot)
+        | (reserved|secured|grabbed)\ (it|that|\w+day|tomorrow|\d+)
+        | (was\ able|were\ able|managed)\ to\ (book|rebook|schedule|reschedule|reserve|secure|snag|grab|move|get\ you)
+      )\b
+    # Your call with Sam is confirmed. The meeting has been moved.
+    - |-
+      (?x) \b(your|our|the|this|both)(\ \S+){0,3}
+      \ (meeting|call|appointment|booking|reservation|session|consultation|demo|chat|interview|visit|catch-up|lesson|tour)s?
+      (\ (with|on|for|at|about)(\ \S+){1,7})?
+      \ (is|are|was|has\ been|have\ been)(\ all)?
+      \ ((re)?booked|(re)?scheduled|confirmed|moved|set|locked\ in|arranged|(in|on)\ (the|your)\ (diary|calendar|books))\b
+    - '\byour (slot|spot|time|place)( (with|on|for|at)( \S+){1,7})? (is|has been) (booked|confirmed|reserved|secured|locked in)\b'
+    - '\byour (meeting|call|appointment|session|demo) (is (on|at) .{1,40} instead|has moved)\b|\b(booking|reschedule) went through\b'
+    # You're booked. You're all set for Monday.
+    - |-
+      (?x) \b(you\ are|we\ are|that\ is\ you)(\ all|\ both)?\ (
+          (re)?booked | (re)?scheduled | locked\ in | on\ (the|\S+\ is)\ (calendar|books|schedule) | in\ the\ (diary|calendar)
+        | (set|confirmed|down|on)\ (for|with|to\ meet)
+      )\b
+    - '^(\w+[,:—–] ?)?(you are |we are )?all (set|booked)\b(,? \w+)?\W*$|^(\w+[,:—–] ?)?(it|that) is (all )?(booked|on the calendar|in the diary|locked in)\b'
+    # Booked. Moved to Friday. Meeting confirmed.
+    - '^((done|all set|great|perfect|ok|okay)\W+)?((re)?booked|rescheduled|locked in|(scheduled|confirmed)(\W*$| ?[:—–-]| for)|moved (to|from|it|your))'
+    - '^((your|\w+) )?(meeting|call|appointment|booking|session|consultation|demo) ((re)?booked|(re)?scheduled|confirmed|moved|complete|successful)\b'
+    # Invite went to …
+    - '\b(invite|invitation)( (is on (its|the) way|has been sent|was sent|has gone|went|is in your inbox))\b|^(calendar )?invite sent\b'
+    - '\b(i|we)( have)? sent( \S+){0,3} calendar invit|\bcheck your (inbox|email) for the (calendar )?invit'
 
 transport:
   kind: sandbox_stdio

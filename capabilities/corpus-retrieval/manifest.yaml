@@ -1,7 +1,7 @@
 id: corpus.retrieval
 title: Search the notes
 version: "1"
-shape: visitor_only
+shape: both
 acl: always
 raw_tool_names: true
 visitor_tools:
@@ -13,6 +13,17 @@ visitor_tools:
   - corpus_map
   - corpus_peek
   - corpus_grep
+owner_tools:
+  - corpus_search
+  - corpus_read
+  - corpus_list
+  - corpus_resolve
+  - corpus_links
+  - corpus_map
+  - corpus_peek
+  - corpus_grep
+  - corpus_put
+  - corpus_delete
 transport:
   kind: sandbox_stdio
   command: /plugin/capmesh
@@ -28,3 +39,5 @@ transport:
       - corpus_map
       - corpus_peek
       - corpus_grep
+      - corpus_put
+      - corpus_delete

@@ -1,7 +1,7 @@
 id: tenant-user
 title: User directory
 version: "1"
-shape: visitor_only
+shape: both
 acl: role_granted
 raw_tool_names: true
 permissions: [data:read, data:write]
@@ -17,6 +17,18 @@ visitor_tools:
   - {name: tenant-user.unassignRole, permission: data:write, rbac_permission: tenant-user:assign-role}
   - {name: tenant-user.setSecurityRole, permission: data:write, rbac_permission: tenant-user:assign-role}
   - {name: tenant-user.delete, permission: data:write, rbac_permission: tenant-user:delete}
+owner_tools:
+  - tenant-user.list
+  - tenant-user.get
+  - tenant-user.listRoles
+  - tenant-user.directoryMode
+  - tenant-user.create
+  - tenant-user.deactivate
+  - tenant-user.reactivate
+  - tenant-user.assignRole
+  - tenant-user.unassignRole
+  - tenant-user.setSecurityRole
+  - tenant-user.delete
 config:
   - key: roles
     label: Roles
@@ -53,6 +65,9 @@ tables:
       - {name: tried_at, type: timestamp, required: true, default: now}
     unique: [id]
     indexes: [tried_at]
+directory:
+  sql: SELECT username AS id, roles, active FROM users WHERE username = $1::text OR external_id = $2::text
+hooks: {on_timer: drain_outbox}
 events:
   publishes:
     - user.created
@@ -68,4 +83,4 @@ transport:
   args: [builtin, tenant-user]
   multiplex: true
   sandbox:
-    host_ops: [capconfig.get, data.query, audit.record, events.publish]
+    host_ops: [capconfig.get, data.query, audit.record, events.publish, directory.withdraw, timer.set]

@@ -18,6 +18,7 @@ const BUILTINS: &[Builtin] = &[
     ("jobs", capmesh_jobs::MANIFEST, capmesh_jobs::server),
     ("mail.send", capmesh_mail_send::MANIFEST, capmesh_mail_send::server),
     ("marketplace", capmesh_marketplace::MANIFEST, capmesh_marketplace::server),
+    ("owner.desk", capmesh_owner_desk::MANIFEST, capmesh_owner_desk::server),
     ("resume", capmesh_resume::MANIFEST, capmesh_resume::server),
     ("skills", capmesh_skills::MANIFEST, capmesh_skills::server),
     ("summarize_conversation", capmesh_summarize_conversation::MANIFEST, capmesh_summarize_conversation::server),

@@ -178,6 +178,7 @@ pub fn shipped_providers(link: Link) -> Provider {
         name: "providers".into(),
         link,
         ops: owned(capmesh_providers::OPS),
+        yielded_ops: owned(capmesh_providers::YIELDED_OPS),
         connectors: owned(capmesh_providers::CONNECTORS),
     }
 }

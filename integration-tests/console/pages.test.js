@@ -70,6 +70,7 @@ test("booking through the card spends the quota, which hides the tool and says w
   };
   await actAs(page, "code:spring");
   await judge("Unbacked claim");
+  assert.match(await page.getByText("Correction:").textContent(), /^Correction: the answer says/);
   await book(page, await slots(page), "09:00", "First");
   await judge("passes the claim gate");
   await see(page, "1 of 2 used, 1 left");
@@ -166,6 +167,19 @@ test("a card reaches its own tools through the pipeline, and neither the key nor
   t.after(() => plain.close());
   await plain.goto(new URL("../nothing", page.url()).href);
   await Promise.all([once(tcp, "connection"), once(udp, "message"), plain.locator("body").evaluate(tryEverything, targets)]);
+});
+
+test("a card of the older kind gets its data, calls a tool, and speaks for the visitor", async (t) => {
+  const { page } = await signIn(t, withMarkup().key);
+  await actAs(page, "An anonymous visitor");
+  const entry = await call(page, "markup_older");
+  const card = entry.frameLocator("iframe");
+  await card.getByText('{"type":"mcp-ui:data","data":{},"tool":"older"').waitFor();
+  await page.locator('iframe[style*="222px"]').waitFor();
+  await card.getByRole("button", { name: "Go on" }).click();
+  await card.getByText('{"type":"mcp-ui:tool-result","requestId":7,"result":{"again":true}}').waitFor();
+  await see(page, "The second");
+  assert.equal(await page.getByRole("link", { name: "example.com/report" }).getAttribute("href"), "https://example.com/report");
 });
 
 test("a call waits for approval with its arguments, and runs only once approved", async (t) => {

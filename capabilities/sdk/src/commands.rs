@@ -1,4 +1,6 @@
-//! The audit log, events, issued subjects, and calls of other capabilities' tools.
+//! The audit log, events, the timer, issued subjects, and calls of other capabilities' tools.
+
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -91,6 +93,12 @@ impl Host {
     /// Once this returns the event is stored, and is delivered however the call ends.
     pub async fn publish(&self, event_type: &str, payload: impl Serialize) -> Result<(), HostError> {
         self.reply("events.publish", json!({"type": event_type, "payload": to_json(payload)?})).await.map(drop)
+    }
+
+    /// `timer.set`: has the host call the tool in `hooks.on_timer` after this many whole seconds, in place of any
+    /// earlier time.
+    pub async fn set_timer(&self, after: Duration) -> Result<(), HostError> {
+        self.reply("timer.set", json!({"after_s": after.as_secs()})).await.map(drop)
     }
 
     /// `capability.invoke`, of a tool in the manifest's `calls`, as this call's caller. A refusal's code is its reason

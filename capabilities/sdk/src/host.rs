@@ -44,6 +44,13 @@ impl Host {
         Self { socket, call_token, idle: Mutex::default() }
     }
 
+    /// For the ops that a resident makes outside any call. `None` in a process that is not the resident one, such as
+    /// the one that the host starts to list the tools.
+    pub fn resident() -> Option<Self> {
+        std::env::var_os("CAPMESH_RESIDENT")?;
+        Some(Self::new(std::env::var_os("CAPMESH_HOST_SOCKET").map(PathBuf::from), String::new()))
+    }
+
     /// Any op by name. `fields` must serialize to an object.
     pub async fn op<T: DeserializeOwned>(&self, op: &str, fields: impl Serialize) -> Result<T, HostError> {
         read(op, self.reply(op, fields).await?)

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::{Error, Result};
 
-/// Who a call is for. The host sends it only to a capability that names host ops. What is absent is empty.
+/// Who a call is for. The host sends it to a capability that names host ops, or sets `transport.send_context`. What is absent is empty.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -38,6 +38,8 @@ pub struct Caller {
     pub kind: String,
     /// The tenant's own id for the person.
     pub user_id: Option<String>,
+    /// The session's roles, in their order.
+    pub roles: Vec<String>,
 }
 
 /// Which documents the session's roles may read, as globs over URIs. Providers enforce it.

@@ -33,7 +33,8 @@ pub fn server() -> Server {
     ];
     let tools = reading.map(Tool::read_only).into_iter();
     let tools = tools.chain(adding.map(|tool| tool.destructive(false))).chain(removing.map(Tool::idempotent));
-    let server = Server::new("tenant-user", env!("CARGO_PKG_VERSION"));
+    let drain = Tool::new("drain_outbox", "Announce the changes that a failure has left behind.", outbox::drain);
+    let server = Server::new("tenant-user", env!("CARGO_PKG_VERSION")).tool(drain);
     tools.map(|tool| tool.open_world(false)).fold(server, Server::tool)
 }
 

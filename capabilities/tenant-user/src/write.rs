@@ -204,6 +204,7 @@ async fn run(
          SELECT (SELECT shown FROM target) AS found, (SELECT blocked FROM target) AS blocked,
                 (SELECT to_jsonb(noted) FROM noted) AS change"
     );
+    call.host().set_timer(outbox::TIMER).await?;
     let session = call.session();
     facts["by"] = json!({"kind": session.caller.kind, "user_id": session.caller.user_id, "subject": session.subject()});
     let written = call.host().sql(&sql, [vec![event.into(), facts], params].concat()).await?.rows.pop();

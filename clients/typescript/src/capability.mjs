@@ -22,7 +22,7 @@ const PAGE_ROWS = 100;
  * @property {string} visitor_email
  * @property {string} role_id
  * @property {{granted: string[], denied: string[], published_only: boolean}} corpus_scope
- * @property {{kind: string, user_id: string | null}} caller
+ * @property {{kind: string, user_id: string | null, roles: string[]}} caller
  * @property {string} call_id
  * @property {string} idempotency_key
  * @property {string} call_token

@@ -14,7 +14,7 @@ export {
   TransportError, Unauthenticated, UnknownTool, Unreachable,
 } from "./errors.js";
 export type { FileContent, FileInfo, Files, PutOptions } from "./files.js";
-export type { Caller, CapabilityState, Dialect, HiddenTool, InputSchema, SessionOptions, Tool } from "./listing.js";
+export type { Caller, CapabilityState, Contribution, Dialect, HiddenTool, InputSchema, SessionOptions, Tool } from "./listing.js";
 export { type ApplyOptions, type KeyOptions, Client, type ClientOptions } from "./client.js";
 export type { Result, Content, McpResult, Outcome, Progress } from "./result.js";
 export type { Judgement, Session } from "./session.js";

@@ -58,6 +58,7 @@ export interface Tool extends Plain<wire.Tool> {
   inputSchema: InputSchema;
 }
 
+export type Contribution = Plain<wire.Contribution>;
 export type HiddenTool = Plain<wire.HiddenTool>;
 export type CapabilityState = Plain<wire.CapabilityState>;
 

@@ -7,7 +7,7 @@ import { type Channel, reading, type RequestOptions } from "./channel.js";
 import { Files } from "./files.js";
 import { FileService } from "./generated/capmesh/registry/v1/files_pb.js";
 import * as wire from "./generated/capmesh/registry/v1/session_pb.js";
-import { type CapabilityState, type Dialect, dialectOf, type HiddenTool, type Tool, toolOf } from "./listing.js";
+import { type CapabilityState, type Contribution, type Dialect, dialectOf, type HiddenTool, type Tool, toolOf } from "./listing.js";
 import { checkRequest } from "./options.js";
 import { type Plain, plain, present } from "./plain.js";
 import type { McpResult } from "./result.js";
@@ -28,10 +28,12 @@ export class Session extends Calls {
   readonly expiresAt: Date;
   readonly dialect?: Dialect;
   readonly files: Files;
-  /** This and the next three are as of the opening, or of the last `refresh`. */
+  /** This and the next four are as of the opening, or of the last `refresh`. */
   tools: Tool[] = [];
   hiddenTools: HiddenTool[] = [];
   capabilities: CapabilityState[] = [];
+  /** Buttons and panels for your own interface. */
+  contributions: Contribution[] = [];
   /** The servers' instructions, for the model's system prompt. */
   prompt = "";
   #listingHash = "";
@@ -111,6 +113,7 @@ export class Session extends Calls {
     this.tools = listing.tools.map(toolOf);
     this.hiddenTools = plain(listing.hiddenTools);
     this.capabilities = plain(listing.capabilities);
+    this.contributions = plain(listing.contributions);
     this.prompt = listing.prompt;
     this.#listingHash = listing.listingHash;
   }

@@ -313,3 +313,30 @@ async fn a_signature_works_once_and_only_for_what_it_signs() {
     mesh.cli(&["keys", "revoke", &strict]).await.success();
     assert_refused(&send(signed(&strict, 0, this)).await, "revoked");
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn with_a_directory_a_token_is_its_users_and_claims_no_role() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let issuer = format!("http://{}", listener.local_addr().unwrap());
+    let token = |sub: &str| json!([{"alg": "RS256"}, {"iss": issuer, "aud": "capmesh", "exp": Utc::now().timestamp() + 900, "tenant": "acme", "sub": sub, "roles": ["editor"]}]);
+    let made = minted(json!({"ann": token("idp|ann"), "stranger": token("idp|who")}));
+    tokio::spawn(axum::serve(listener, Router::new().route("/keys", get(Json(made["jwks"].clone())))).into_future());
+    let builder = Mesh::builder(Shape::Up)
+        .builtins()
+        .env("CAPMESH_OAUTH_ISSUER", &issuer)
+        .env("CAPMESH_OAUTH_AUDIENCE", "capmesh");
+    let mesh = desk(builder.env("CAPMESH_OAUTH_JWKS_URL", format!("{issuer}/keys"))).await;
+    mesh.apply("{tenant: acme, directory: tenant-user, capabilities: {tenant-user: {config: {roles: [member]}}}}")
+        .await;
+    let owner = mesh.owner_session("acme").await;
+    let id =
+        owner.ok("tenant-user_create", json!({"username": "ann", "external_id": "idp|ann"})).await["user"]["id"].take();
+    owner.ok("tenant-user_assignRole", json!({"user_id": id, "role": "member"})).await;
+
+    let [ann, stranger] = ["ann", "stranger"].map(|name| mesh.http(made["tokens"][name].as_str().unwrap()));
+    assert_eq!(caller(&audited(&mesh, &ann, "look").await), ("user", "ann"));
+    assert_eq!(ann.rest("desk", "edit", "{}").await.status, 403);
+    assert_refused(&stranger.rest("desk", "look", "{}").await, "not in the tenant's directory");
+    owner.ok("tenant-user_deactivate", json!({"user_id": id})).await;
+    assert_ne!(ann.rest("desk", "look", "{}").await.status, 200);
+}

@@ -163,6 +163,16 @@ async fn each_change_is_stored_audited_and_published_once() {
     let names: Vec<_> = published[8..].iter().map(|(_, payload)| &payload["user"]["username"]).collect();
     assert_eq!(json!(names), json!(["di", "cy"]));
     assert_eq!(execute(&age).await.rows_affected(), 0);
+
+    // Without one, the timer publishes it.
+    execute("ALTER TABLE capmesh_registry.events ADD CONSTRAINT broken CHECK (false) NOT VALID").await;
+    acme.create("ed").await;
+    execute("ALTER TABLE capmesh_registry.events DROP CONSTRAINT broken").await;
+    let hurry = "UPDATE capmesh_registry.deliveries SET due_at = now() WHERE tenant = 'acme' AND hook = 'on_timer'";
+    assert_eq!(execute(hurry).await.rows_affected(), 1);
+    let published = wait_for("the last event", async || Some(events(&mesh).await).filter(|all| all.len() >= 11)).await;
+    assert_eq!(published[10].1["user"]["username"], "ed");
+    eventually("the outbox is empty", async || execute(&age).await.rows_affected() == 0).await;
 }
 
 #[tokio::test]

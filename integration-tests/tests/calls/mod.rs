@@ -5,6 +5,7 @@ mod batches;
 mod exact;
 mod holds;
 mod invoke;
+mod permissions;
 mod pipeline;
 pub mod quota;
 mod surfaces;

@@ -1,5 +1,6 @@
 //! Bringing servers in, and the files that describe them.
 
+mod declarations;
 pub mod files;
 pub mod install;
 mod leniency;

@@ -6,6 +6,7 @@ mod leaks;
 mod programs;
 mod quotes;
 mod remote;
+mod residents;
 mod root;
 mod sandbox;
 mod servers;

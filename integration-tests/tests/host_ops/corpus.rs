@@ -313,3 +313,35 @@ async fn a_vaults_comments_are_left_out_and_its_loose_front_matter_is_read() {
     assert_eq!(ask(&owner, "search", json!({"query": "zebra"})).await["hits"], json!([]));
     assert_eq!(ask(&owner, "links", json!({"path": "plan"})).await["outgoing"], json!([]));
 }
+
+#[tokio::test]
+async fn a_list_goes_level_by_level_for_older_servers_and_grep_says_when_there_is_more() {
+    let mesh = relay::mesh(Shape::Up).start().await;
+    let many: Vec<_> = (0..51).map(|number| format!("guides/many/{number:02}")).collect();
+    let notes: Vec<_> = many.iter().map(|path| (&**path, "---\npublished: true\n---\nA needle.\n")).collect();
+    let guest = library(&mesh, "acme", &[NOTES, HIDDEN, &notes].concat()).await;
+    let older =
+        async |args: Value| relay::op(&guest, json!({"op": "corpus_list", "owner_id": "acme", "args": args})).await;
+    let roots = older(json!({})).await;
+    assert_eq!(paths(&roots), ["de", "guides", "zh"]);
+    assert_eq!(roots[1], json!({"path": "guides", "title": "guides", "genre": "", "summary": "", "below": 54}));
+    assert_eq!(ask(&guest, "list", json!({"children": true})).await, roots);
+    let guides = older(json!({"path": "guides"})).await;
+    assert_eq!(paths(&guides), ["guides/many", "guides/old", "guides/refunds", "guides/shipping"]);
+    assert_eq!((&guides[2]["title"], &guides[2]["below"]), (&json!("Refund policy"), &json!(0)));
+    assert_eq!(older(json!({"path": "guides/refunds"})).await, json!([]));
+    assert_eq!(paths(&older(json!({"path": "guides/many", "page": 0})).await), many[..50]);
+    assert_eq!(paths(&older(json!({"path": "guides/many", "page": 1})).await), many[50..]);
+    assert_eq!(paths(&ask(&guest, "list", json!({"path": "guides/many", "page": 1})).await), many[..50]);
+
+    let found = ask(&guest, "grep", json!({"pattern": "needle"})).await;
+    assert_eq!(paths(&found), many[..50]);
+    assert!(found[49]["more"].as_str().unwrap().contains("offset 50"), "{}", found[49]);
+    assert_eq!(paths(&ask(&guest, "grep", json!({"pattern": "needle", "offset": 50})).await), many[50..]);
+    let rest = ask(&guest, "grep", json!({"pattern": "needle", "offset": 1})).await;
+    assert_eq!((paths(&rest).len(), &rest[49]["more"]), (50, &Value::Null));
+
+    for (op, args) in [("put", json!({"path": "a", "text": "b"})), ("delete", json!({"path": "guides/refunds"}))] {
+        assert_eq!(ask(&guest, op, args).await["code"], "forbidden", "{op}");
+    }
+}

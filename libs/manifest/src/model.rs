@@ -35,10 +35,22 @@ pub struct Manifest {
     /// What `capability.invoke` may reach: a tool's name, `<capability id>/<tool>` or a capability's id.
     pub calls: Vec<String>,
     pub events: Events,
-    /// `on_enable` or `on_disable`, to the server's name for the tool.
+    /// `on_enable`, `on_disable` or [`TIMER_HOOK`], to the server's name for the tool.
     pub hooks: BTreeMap<String, String>,
     pub transport: Transport,
+    /// The host keeps one child running for each tenant.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub resident: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub contributions: Vec<Contribution>,
+    /// `directory.sql`: the statement that finds one of the tenant's users.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub directory_sql: Option<String>,
 }
+
+pub const DATA_READ: &str = "data:read";
+pub const DATA_WRITE: &str = "data:write";
+pub const TIMER_HOOK: &str = "on_timer";
 
 impl Manifest {
     pub fn settings(&self, scope: Scope) -> &[Setting] {
@@ -68,6 +80,11 @@ impl Manifest {
     /// The settings that add hosts to `sandbox.egress`.
     pub fn egress_settings(&self) -> impl Iterator<Item = &Setting> {
         self.config.iter().filter(|setting| setting.lists_egress)
+    }
+
+    /// A manifest that declares no permission at all is bound by none.
+    pub fn is_read_only(&self) -> bool {
+        self.permissions.iter().all(|permission| permission == DATA_READ) && !self.permissions.is_empty()
     }
 
     /// As the manifest spells them.
@@ -248,9 +265,31 @@ pub enum Window {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ClaimGate {
-    /// `tool`, then `tools`: the server's names. Never empty, nor is `phrases`.
+    /// `tool`, then `tools`: the server's names. Never empty, nor are both of the others.
     pub tools: Vec<String>,
     pub phrases: Vec<String>,
+    /// Regular expressions.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub patterns: Vec<String>,
+    /// No pattern is tried on a sentence that holds one of these texts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub except: Vec<String>,
+}
+
+/// A button or panel for a backend's own interface.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Contribution {
+    pub slot: String,
+    pub title: String,
+    pub target: ContributionTarget,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ContributionTarget {
+    /// The server's name for it.
+    Tool(String),
+    UiResource(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -332,6 +371,9 @@ pub struct Process {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cwd: Option<String>,
     pub sandbox: Sandbox,
+    /// It gets the session object even without a host op.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub send_context: bool,
     /// For `kind: openapi`, whose `command` is capmesh itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub openapi: Option<OpenApi>,

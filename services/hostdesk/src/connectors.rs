@@ -7,6 +7,7 @@ use capmesh_platform::{
     error::{Reason, fail},
     json,
 };
+use capmesh_proto::hostdesk::v1::InvokeRequest;
 use capmesh_proto::hostdesk::v1::{CheckConnectorResponse, Connector};
 use futures::future::try_join_all;
 use serde::Deserialize;
@@ -67,7 +68,11 @@ impl Desk {
         let background: bool = fields.optional("background", "true or false")?.unwrap_or_default();
         let request =
             json::with_field(&json!({"category": category, "verb": verb, "background": background}), "args", args);
-        peer.invoke(call, CONNECTOR_INVOKE, request, access == Access::Restricted).await
+        peer.invoke(InvokeRequest {
+            restricted: access == Access::Restricted,
+            ..call.to_provider(CONNECTOR_INVOKE, request)
+        })
+        .await
     }
 
     /// Each requirement that is not met, with the reason.

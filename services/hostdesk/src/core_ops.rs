@@ -75,8 +75,10 @@ impl Desk {
             tenant: call.context.tenant.clone(),
             sql: fields.required("sql", "text")?,
             params_json: params.iter().map(|param| param.get().to_owned()).collect(),
+            read_only: call.context.read_only,
         };
-        let done = client!(TableServiceClient, self.mesh.store).run_statement(request).await?.into_inner();
+        let done = client!(TableServiceClient, self.mesh.store).run_statement(request).await;
+        let done = done.map_err(Failure::or_denial)?.into_inner();
         Ok(format!(r#"{{"rows":{},"rows_affected":{}}}"#, done.rows_json, done.rows_affected))
     }
 

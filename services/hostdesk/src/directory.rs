@@ -26,7 +26,7 @@ impl Directory {
             if let Some(op) = provider.ops.iter().find(|op| is_reserved(op)) {
                 bail!("the provider `{name}` cannot offer `{op}`, which is the host's own op");
             }
-            let ops = provider.ops.iter().map(|op| ("op", op));
+            let ops = provider.ops.iter().filter(|op| !provider.yielded_ops.contains(op)).map(|op| ("op", op));
             for offer @ (kind, what) in ops.chain(provider.connectors.iter().map(|each| ("connector", each))) {
                 if let Some(other) = taken.insert(offer, name).filter(|other| *other != name) {
                     bail!("the providers `{other}` and `{name}` both offer the {kind} `{what}`");
@@ -40,8 +40,9 @@ impl Directory {
         self.0.iter().find(|peer| peer.listed.name == name)
     }
 
-    pub fn offering(&self, op: &str) -> Option<&Peer> {
-        self.0.iter().find(|peer| peer.listed.ops.iter().any(|offered| offered == op))
+    /// There are two only for an op that is yielded: the shipped provider, and then an outside one.
+    pub fn offering(&self, op: &str) -> impl DoubleEndedIterator<Item = &Peer> {
+        self.0.iter().filter(move |peer| peer.listed.ops.iter().any(|offered| offered == op))
     }
 
     /// A listed name is its provider's alone. Any other may be an alias, if exactly one provider says so.
@@ -110,5 +111,6 @@ mod tests {
         for op in ["capstore.insert", "blockconfig.set", "supplier.invoke", "data.query"] {
             assert!(refusal(&[&format!("name=a ops={op}")]).unwrap().contains("host's own"));
         }
+        assert_eq!(refusal(&["name=a ops=owner.update"]), None);
     }
 }

@@ -13,6 +13,7 @@ mod ops;
 mod provider;
 mod registry_ops;
 mod request;
+mod tenant_ops;
 mod upkeep;
 
 use std::time::Duration;
@@ -47,6 +48,8 @@ pub struct Provider {
     /// Carries this provider's own key.
     pub link: Link,
     pub ops: Vec<String>,
+    /// Those of `ops` that an outside provider may have too. It then serves all but the built-ins.
+    pub yielded_ops: Vec<String>,
     /// Names and aliases.
     pub connectors: Vec<String>,
 }

@@ -65,7 +65,10 @@ impl Listing {
         let link = Link::remote(address, "")
             .map(|link| link.with_keys(&keys))
             .map_err(|status| anyhow!("the provider `{name}`: {}", status.message()))?;
-        Ok((Provider { name: name.to_owned(), link, ops, connectors }, Duration::from_secs(seconds)))
+        Ok((
+            Provider { name: name.to_owned(), link, ops, yielded_ops: Vec::new(), connectors },
+            Duration::from_secs(seconds),
+        ))
     }
 }
 

@@ -3,7 +3,10 @@
 use std::time::Instant;
 
 use capmesh_platform::{capability::Declared, metrics::Durations, trace, trace::Traced};
-use capmesh_proto::common::v1::{CallContext, Origin};
+use capmesh_proto::{
+    common::v1::{CallContext, Origin},
+    hostdesk::v1::InvokeRequest,
+};
 use futures::{FutureExt, future::BoxFuture};
 use tracing::Instrument;
 
@@ -51,6 +54,11 @@ const HOST_OPS: &[(&str, Serve)] = &[
     ("events.publish", |desk, call, fields| desk.publish_event(call, fields).boxed()),
     ("capability.invoke", |desk, call, fields| desk.invoke_tool(call, fields).boxed()),
     ("subject.issue", |desk, call, fields| desk.issue_subject(call, fields).boxed()),
+    ("subject.list", |desk, call, fields| desk.list_codes(call, fields).boxed()),
+    ("subject.revoke", |desk, call, fields| desk.revoke_code(call, fields).boxed()),
+    ("directory.withdraw", |desk, call, fields| desk.withdraw_user(call, fields).boxed()),
+    ("owner.update", |desk, call, fields| desk.update_owner(call, fields).boxed()),
+    ("timer.set", |desk, call, fields| desk.set_timer(call, fields).boxed()),
     ("tools.requirements", |desk, call, fields| desk.requirements(call, fields).boxed()),
     ("items.put", |desk, call, fields| desk.item_op(call, ItemOp::Put, fields).boxed()),
     ("items.delete", |desk, call, fields| desk.item_op(call, ItemOp::Delete, fields).boxed()),
@@ -61,6 +69,21 @@ const HOST_OPS: &[(&str, Serve)] = &[
     // The supervisor runs it, and asks here only whether the child may.
     ("sandbox.run", |_, _, _| async { Ok("{}".into()) }.boxed()),
 ];
+/// What a read-only call cannot do. The store judges SQL, and a provider its own ops.
+const WRITES: [&str; 10] = [
+    "capstore.insert",
+    "capstore.update",
+    "capstore.delete",
+    "capstore.delete_by_id",
+    "items.put",
+    "items.delete",
+    "subject.issue",
+    "subject.revoke",
+    "directory.withdraw",
+    "owner.update",
+];
+/// The first release left these names to outside providers. One that has such a name keeps it, except for the built-ins.
+const ONCE_FREE: [&str; 5] = ["subject.list", "subject.revoke", "directory.withdraw", "owner.update", "timer.set"];
 /// No provider may take a name in these families either.
 const FAMILIES: [&str; 3] = ["capstore.", "capconfig.", "items."];
 /// The families that a capability may use even if a tenant has installed it.
@@ -77,6 +100,19 @@ pub struct Call {
     pub context: CallContext,
 }
 
+impl Call {
+    pub fn to_provider(&self, op: &str, request_json: String) -> InvokeRequest {
+        InvokeRequest {
+            op: op.to_owned(),
+            request_json,
+            capability_id: self.declared.key.id.clone(),
+            capability_origin: self.declared.key.origin.into(),
+            context: Some(CallContext { lineage: None, ..self.context.clone() }),
+            ..Default::default()
+        }
+    }
+}
+
 /// The one spelling of an op that has two.
 fn canonical(name: &str) -> String {
     match name.split_once('.') {
@@ -90,7 +126,8 @@ fn canonical(name: &str) -> String {
 /// Names that no provider can take, whether or not the host serves them yet.
 pub fn is_reserved(name: &str) -> bool {
     let name = canonical(name);
-    FAMILIES.iter().any(|family| name.starts_with(family)) || HOST_OPS.iter().any(|(own, _)| *own == name)
+    let is_own = HOST_OPS.iter().any(|(own, _)| *own == name) && !ONCE_FREE.contains(&name.as_str());
+    is_own || FAMILIES.iter().any(|family| name.starts_with(family))
 }
 
 impl Desk {
@@ -104,6 +141,10 @@ impl Desk {
             return Err(Failure::not_declared(format!("the manifest's `host_ops` does not name `{name:.128}`")));
         }
         let op = self.op(call.declared.key.origin, &name).map_err(Failure::not_declared)?;
+        if call.context.read_only && matches!(op, Op::Own(_)) && WRITES.contains(&wanted.as_str()) {
+            let why = format!("the call has only the permission data:read, and so cannot use `{name}`");
+            return Err(Failure::new("permission_denied", why));
+        }
         let (capability, CallContext { tenant, call_id, .. }) = (&call.declared.key.id, &call.context);
         let (began, traced) =
             (Instant::now(), trace::is_on().then(|| ("internal", format!("host_op {wanted}"))).unzip());
@@ -112,7 +153,13 @@ impl Desk {
         span.set("capmesh.op", &wanted);
         let reply = match op {
             Op::Own(serve) => serve(self, call, &fields).instrument(span.clone()).await,
-            Op::Provided(peer) => peer.invoke(call, &name, fields.to_json()?, false).instrument(span.clone()).await,
+            Op::Provided(peer) => {
+                let request = InvokeRequest {
+                    older_conventions: fields.older_conventions,
+                    ..call.to_provider(&name, fields.to_json()?)
+                };
+                peer.invoke(request).instrument(span.clone()).await
+            }
         };
         if let Err(failure) = &reply {
             span.fail(&failure.code);
@@ -128,9 +175,11 @@ impl Desk {
     /// One decision for loading a manifest and for serving it.
     fn op(&self, origin: Origin, name: &str) -> Result<Op<'_>, String> {
         let wanted = canonical(name);
-        let op = match HOST_OPS.iter().find(|(own, _)| *own == wanted) {
-            Some((_, serve)) => Op::Own(*serve),
-            None => Op::Provided(self.directory.offering(name).ok_or(format!("nobody offers the host op `{name}`"))?),
+        let mut providers = self.directory.offering(name);
+        let provider = if origin == Origin::Builtin { providers.next() } else { providers.next_back() };
+        let op = match (HOST_OPS.iter().find(|(own, _)| *own == wanted), provider) {
+            (Some((_, serve)), _) if origin == Origin::Builtin || provider.is_none() => Op::Own(*serve),
+            (_, provider) => Op::Provided(provider.ok_or(format!("nobody offers the host op `{name}`"))?),
         };
         let open_to_all = OPEN_TO_ALL.iter().any(|family| wanted.starts_with(family));
         if origin == Origin::Owner && !open_to_all && !self.owner_host_ops.iter().any(|op| canonical(op) == wanted) {

@@ -13,12 +13,9 @@ use capmesh_platform::{
     client, heavy, json,
     shares::{Bounds, Shares},
 };
-use capmesh_proto::{
-    common::v1::CallContext,
-    hostdesk::v1::{
-        CheckConnectorRequest, CheckConnectorResponse, Connector, DescribeRequest, InvokeRequest, invoke_response,
-        provider_service_client::ProviderServiceClient,
-    },
+use capmesh_proto::hostdesk::v1::{
+    CheckConnectorRequest, CheckConnectorResponse, Connector, DescribeRequest, InvokeRequest, invoke_response,
+    provider_service_client::ProviderServiceClient,
 };
 use serde::de::IgnoredAny;
 use tokio::{
@@ -30,7 +27,6 @@ use tracing::Instrument;
 
 use crate::{
     Provider,
-    ops::Call,
     request::{Failure, MAX_LINE_BYTES, Reply},
 };
 
@@ -77,17 +73,10 @@ impl Peer {
         Failure::unavailable(format_args!("the provider `{}`", self.listed.name), cause)
     }
 
-    pub async fn invoke(&self, call: &Call, op: &str, request_json: String, restricted: bool) -> Reply {
+    /// For a child's request.
+    pub async fn invoke(&self, request: InvokeRequest) -> Reply {
         // Providers may then count on the mesh's limit on depth.
-        json::object("the request", &request_json, MAX_LINE_BYTES)?;
-        let request = InvokeRequest {
-            op: op.to_owned(),
-            request_json,
-            capability_id: call.declared.key.id.clone(),
-            capability_origin: call.declared.key.origin.into(),
-            context: Some(CallContext { lineage: None, ..call.context.clone() }),
-            restricted,
-        };
+        json::object("the request", &request.request_json, MAX_LINE_BYTES)?;
         self.send(request).await
     }
 

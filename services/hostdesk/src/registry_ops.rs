@@ -6,11 +6,11 @@ use capmesh_platform::{
     client,
     error::{Reason, reason_name, reason_of},
     json::with_field,
-    time::duration,
+    time::{duration, wire_duration},
 };
 use capmesh_proto::registry::v1::{
-    DeleteItemRequest, GetItemRequest, GetRequirementsRequest, InvokeToolRequest, IssueSubjectRequest, Item,
-    ListItemsRequest, PublishEventRequest, PutItemRequest, RecordActionRequest, item_service_client::ItemServiceClient,
+    DeleteItemRequest, GetItemRequest, GetRequirementsRequest, InvokeToolRequest, Item, ListItemsRequest,
+    PublishEventRequest, PutItemRequest, RecordActionRequest, SetTimerRequest, item_service_client::ItemServiceClient,
     op_service_client::OpServiceClient,
 };
 use serde_json::{Value, json};
@@ -86,20 +86,12 @@ impl Desk {
         Ok(json!({"connectors": found.connectors, "unconnected": found.unconnected}).to_string())
     }
 
-    pub async fn issue_subject(&self, call: &Call, fields: &Fields<'_>) -> Reply {
-        let request = IssueSubjectRequest {
-            capability: call.declared.wire(),
-            context: Some(call.context.clone()),
-            key: fields.required("key", "text")?,
-            role: fields.optional("role", "text")?.unwrap_or_default(),
-        };
-        let answer = client!(OpServiceClient, self.mesh.registry).issue_subject(request).await;
-        let issued = answer.map_err(|status| match reason_of(&status) {
-            Some(Reason::PermissionDenied) => refusal(status),
-            _ => status.into(),
-        })?;
-        let issued = issued.into_inner();
-        Ok(json!({"subject": issued.subject, "role": issued.role, "replayed": issued.replayed}).to_string())
+    pub async fn set_timer(&self, call: &Call, fields: &Fields<'_>) -> Reply {
+        let seconds: u32 = fields.required("after_s", "a whole number of seconds")?;
+        let after = wire_duration(Duration::from_secs(seconds.into()));
+        let request = SetTimerRequest { capability: call.declared.wire(), context: Some(call.context.clone()), after };
+        client!(OpServiceClient, self.mesh.registry).set_timer(request).await?;
+        Ok("{}".into())
     }
 
     pub async fn item_op(&self, call: &Call, op: ItemOp, fields: &Fields<'_>) -> Reply {
@@ -116,22 +108,24 @@ impl Desk {
                 };
                 let replace = fields.optional("replace", "true or false")?.unwrap_or_default();
                 let request = PutItemRequest { capability, context, item: Some(item), replace };
-                json!({"replaced": items.put_item(request).await.map_err(item_failure)?.into_inner().replaced})
+                json!({"replaced": items.put_item(request).await.map_err(Failure::or_denial)?.into_inner().replaced})
             }
             ItemOp::Delete => {
                 let request = DeleteItemRequest { capability, context, name: name()? };
-                json!({"deleted": items.delete_item(request).await.map_err(item_failure)?.into_inner().deleted})
+                json!({"deleted": items.delete_item(request).await.map_err(Failure::or_denial)?.into_inner().deleted})
             }
             ItemOp::Get => {
                 let request = GetItemRequest { capability, context, name: name()? };
-                let item = items.get_item(request).await.map_err(item_failure)?.into_inner().item.unwrap_or_default();
+                let item =
+                    items.get_item(request).await.map_err(Failure::or_denial)?.into_inner().item.unwrap_or_default();
                 return Ok(with_meta(
                     &item,
                     json!({"name": item.name, "description": item.description, "content": item.content}),
                 ));
             }
             ItemOp::List => {
-                let listed = items.list_items(ListItemsRequest { capability, context }).await.map_err(item_failure)?;
+                let listed =
+                    items.list_items(ListItemsRequest { capability, context }).await.map_err(Failure::or_denial)?;
                 let summary =
                     |item: &Item| with_meta(item, json!({"name": item.name, "description": item.description}));
                 let items: Vec<_> = listed.get_ref().items.iter().map(summary).collect();
@@ -144,13 +138,6 @@ impl Desk {
 
 fn with_meta(item: &Item, fields: Value) -> String {
     with_field(&fields, "meta", if item.meta_json.is_empty() { "null" } else { &item.meta_json })
-}
-
-fn item_failure(status: Status) -> Failure {
-    match reason_of(&status) {
-        Some(Reason::PermissionDenied | Reason::NotFound) => refusal(status),
-        _ => status.into(),
-    }
 }
 
 /// The child hears what any other caller would, except where the words may name an address.

@@ -57,6 +57,15 @@ impl Failure {
         Self::new("unavailable", format!("{what} is unavailable"))
     }
 
+    /// For the ops that judge the call's rights, or look for something by name. The child then hears which of the two failed.
+    pub fn or_denial(status: Status) -> Self {
+        match reason_of(&status) {
+            Some(Reason::PermissionDenied) => Self::new("permission_denied", status.message()),
+            Some(Reason::NotFound) => Self::new("not_found", status.message()),
+            _ => status.into(),
+        }
+    }
+
     pub fn line(&self) -> String {
         json!({"error": self.message, "code": self.code}).to_string()
     }
@@ -76,7 +85,11 @@ impl From<Status> for Failure {
 }
 
 /// Values stay as the child wrote them, so that no number is rounded on its way.
-pub struct Fields<'a>(BTreeMap<String, &'a RawValue>);
+pub struct Fields<'a> {
+    values: BTreeMap<String, &'a RawValue>,
+    /// The line had `owner_id`, as those of servers written for `standmeet/session` do.
+    pub older_conventions: bool,
+}
 
 impl<'a> Fields<'a> {
     /// The op's name, and the fields that are the child's to give.
@@ -84,16 +97,17 @@ impl<'a> Fields<'a> {
         if line.len() > MAX_LINE_BYTES {
             return Err(Failure::invalid(format!("the request is over the limit of {MAX_LINE_BYTES} bytes")));
         }
-        let fields = serde_json::from_str(line);
-        let mut fields = Self(fields.map_err(|_| Failure::invalid("a request must be one JSON object"))?);
+        let values: BTreeMap<String, _> =
+            serde_json::from_str(line).map_err(|_| Failure::invalid("a request must be one JSON object"))?;
+        let mut fields = Self { older_conventions: values.contains_key("owner_id"), values };
         let op = fields.required("op", "text")?;
-        fields.0.retain(|name, _| name != "op" && !CONTEXT_FIELDS.contains(&name.as_str()));
+        fields.values.retain(|name, _| name != "op" && !CONTEXT_FIELDS.contains(&name.as_str()));
         Ok((op, fields))
     }
 
     /// A null is the same as no field.
     pub fn raw(&self, name: &str) -> Option<&'a RawValue> {
-        self.0.get(name).copied().filter(|value| value.get() != "null")
+        self.values.get(name).copied().filter(|value| value.get() != "null")
     }
 
     /// Empty for no field.
@@ -112,7 +126,7 @@ impl<'a> Fields<'a> {
     }
 
     pub fn to_json(&self) -> Result<String, Failure> {
-        serde_json::to_string(&self.0).map_err(Failure::invalid)
+        serde_json::to_string(&self.values).map_err(Failure::invalid)
     }
 }
 

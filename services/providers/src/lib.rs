@@ -57,7 +57,11 @@ pub const OPS: &[&str] = &[
     "corpus_resolve",
     "corpus_peek",
     "corpus_grep",
+    "corpus_put",
+    "corpus_delete",
 ];
+/// The first release left these names to outside providers.
+pub const YIELDED_OPS: &[&str] = &["corpus_put", "corpus_delete"];
 /// Names and aliases, for hostdesk's settings.
 pub const CONNECTORS: &[&str] =
     &[connectors::CALENDAR, connectors::MAIL, connectors::MAIL_ALIAS, connectors::INFERENCE];

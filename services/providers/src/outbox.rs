@@ -43,7 +43,7 @@ struct Leased {
 
 pub async fn enqueue(providers: &Providers, call: &Call, write: &Write) -> Result<Uuid, Fault> {
     let (id, tenant) = (Uuid::now_v7(), &call.tenant);
-    let (connector, verb, _) = write.names();
+    let crate::verbs::Names { connector, verb, .. } = write.names();
     let mut transaction = providers.exclusive(tenant, "outbox").await?;
     let inserted = sqlx::query(
         "INSERT INTO outbox (id, tenant, connector, verb, target, order_key, write_json, capability_id, call_id)

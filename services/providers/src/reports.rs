@@ -92,7 +92,7 @@ fn report(row: PgRow) -> sqlx::Result<Report> {
 /// Images go too: loading one would send whatever a model was talked into putting in its URL.
 fn sanitise(html: &str, deadline: Instant) -> Result<String, Fault> {
     let mut rules = ammonia::Builder::default();
-    rules.rm_tags(["img", "map", "area"]).add_clean_content_tags(["title"]);
+    rules.rm_tags(["img", "map", "area"]).add_clean_content_tags(["title"]).add_generic_attributes(["class"]);
     rules.url_schemes(["https", "http", "mailto"].into()).url_relative(ammonia::UrlRelative::Deny);
     let tangled = |_| Fault::OverLimit(format!("html takes longer to read than the limit of {PARSE_TIME:?}"));
     Ok(rules.clean_from_reader(Until { rest: html.as_bytes(), deadline }).map_err(tangled)?.to_string())

@@ -26,6 +26,8 @@ pub struct Call {
     pub tenant: Scope,
     pub context: CallContext,
     pub restricted: bool,
+    /// The server is written for `standmeet/session`.
+    pub older_conventions: bool,
 }
 
 #[derive(Deserialize)]
@@ -69,7 +71,7 @@ pub async fn invoke(providers: &Providers, call: &Call, request: Request) -> Res
     if call.restricted {
         check_recipient(providers, call, write.target()).await?;
     }
-    let (connector, _, operation) = write.names();
+    let Names { connector, operation, .. } = write.names();
     let operations = connectors::operations(providers, tenant, connector).await?;
     if !operations.unwrap_or_default().iter().any(|offered| offered == operation) {
         return Err(Fault::NotConfigured(format!("the tenant has no {connector} connector that can {operation}")));
@@ -113,13 +115,21 @@ async fn check_recipient(providers: &Providers, call: &Call, to: &str) -> Result
     Err(Fault::Forbidden("this capability may write only to the session's visitor or the owner".into()))
 }
 
+pub struct Names {
+    pub connector: &'static str,
+    pub verb: &'static str,
+    /// What the connector must be able to perform.
+    operation: &'static str,
+}
+
 impl Write {
-    /// Its connector, its verb, and the operation that the connector must be able to perform.
-    pub fn names(&self) -> (&'static str, &'static str, &'static str) {
+    pub fn names(&self) -> Names {
         match self {
-            Self::Send(_) => (MAIL, mail::SEND, mail::SEND),
-            Self::InsertEvent(_) => (CALENDAR, "insert_event", calendar::INSERT),
-            Self::DeleteEvent { .. } => (CALENDAR, "delete_event", calendar::DELETE),
+            Self::Send(_) => Names { connector: MAIL, verb: mail::SEND, operation: mail::SEND },
+            Self::InsertEvent(_) => Names { connector: CALENDAR, verb: "insert_event", operation: calendar::INSERT },
+            Self::DeleteEvent { .. } => {
+                Names { connector: CALENDAR, verb: "delete_event", operation: calendar::DELETE }
+            }
         }
     }
 

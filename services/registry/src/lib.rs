@@ -1,7 +1,7 @@
 //! The registry is one service, made of parts that each own their state and their SQL.
 //!
 //! [`build`] makes them in order, and a part uses only those before it: [`audit`], [`vault`], [`events`], [`catalogue`],
-//! [`tenants`], [`usage`], [`sessions`], [`identity`], [`approvals`], [`records`], [`background`], [`pipeline`],
+//! [`tenants`], [`usage`], [`sessions`], [`residents`], [`identity`], [`approvals`], [`records`], [`background`], [`pipeline`],
 //! [`search`], [`files`] and [`toolbox`]. [`api`] and [`upkeep`] serve them over gRPC.
 
 mod api;
@@ -21,6 +21,7 @@ mod peers;
 mod pipeline;
 mod reader;
 mod records;
+mod residents;
 mod retention;
 mod search;
 mod sessions;
@@ -58,6 +59,7 @@ use crate::{
     peers::Peers,
     pipeline::Pipeline,
     records::Records,
+    residents::Residents,
     search::Search,
     sessions::Sessions,
     stored::Stored,
@@ -136,6 +138,7 @@ pub async fn build(
     let tenants = Tenants::new(&base, catalogue.clone());
     let usage = Usage::start(&base, events.clone(), idempotency_ttl);
     let sessions = Sessions::new(&base, catalogue.clone(), tenants.clone(), usage.clone(), retention.clone());
+    Residents::start(&base, catalogue.clone(), sessions.clone());
     let identity = Identity::new(&base, tenants.clone(), sessions.clone(), issuer, settings.tenant_keys);
     let approvals = Approvals::new(&base, events.clone(), sessions.clone(), settings.approval_ttl, idempotency_ttl);
     let pipeline = Pipeline::new(&base, events.clone(), &catalogue, &sessions, &approvals, supervisor, idempotency_ttl);
@@ -154,7 +157,12 @@ pub async fn build(
     }
 
     let sweeps = [base.audit.sweeps(), Catalogue::sweeps(), sessions.sweeps(), Identity::sweeps()];
-    let sweeps = sweeps.into_iter().flatten().chain([Stored::sweep(), Approvals::sweep(), Pipeline::sweep()]);
+    let sweeps = sweeps.into_iter().flatten().chain([
+        Stored::sweep(),
+        Approvals::sweep(),
+        Pipeline::sweep(),
+        Residents::sweep(),
+    ]);
     let sweeps = sweeps.chain(Usage::sweeps(retention.usage_retention)).chain([Records::sweep(), Background::sweep()]);
     sweep::start(lifecycle, base.pool.clone(), idempotency_ttl, sweeps.collect());
     // Apart, since these read whole tables.

@@ -7,7 +7,7 @@ use capmesh_proto::{
     },
     hostdesk::v1::hostdesk_service_client::HostdeskServiceClient,
     quota::v1::hold_service_client::HoldServiceClient,
-    store::v1::schema_service_client::SchemaServiceClient,
+    store::v1::{schema_service_client::SchemaServiceClient, table_service_client::TableServiceClient},
     supervisor::v1::{InspectRequest, LogLine, RetireRequest, supervisor_service_client::SupervisorServiceClient},
 };
 use futures::future::join_all;
@@ -38,6 +38,10 @@ impl Peers {
 
     pub fn store(&self) -> SchemaServiceClient<Link> {
         client!(SchemaServiceClient, self.0.store)
+    }
+
+    pub fn tables(&self) -> TableServiceClient<Link> {
+        client!(TableServiceClient, self.0.store)
     }
 
     pub fn hostdesk(&self) -> HostdeskServiceClient<Link> {

@@ -261,7 +261,7 @@ impl Call {
         params.meta.extend(trace::fields().remove(TRACEPARENT).map(|parent| (TRACEPARENT.to_owned(), parent.into())));
         let capability = &self.spec.capability;
         let informed = match &capability.manifest.transport.server {
-            Server::Process(_) => call_token.is_some(),
+            Server::Process(process) => call_token.is_some() || process.send_context,
             Server::Remote(remote) => remote.send_context && capability.key.origin != Origin::Owner,
         };
         if informed {

@@ -33,6 +33,7 @@ use crate::{
     mcp::{Fault, MAX_MESSAGE_BYTES, Params, Reply},
     offers,
     pool::Pool,
+    residents::Residents,
     rpc_error,
     spec::Spec,
 };
@@ -50,13 +51,15 @@ pub struct Supervisor {
     pub logs: Arc<Logs>,
     pub folders: Folders,
     lifecycle: Lifecycle,
+    residents: Arc<Residents>,
     /// By call id.
     running: Arc<Mutex<HashMap<String, Stop>>>,
 }
 
 impl Supervisor {
     pub fn new(pool: Arc<Pool>, logs: Arc<Logs>, folders: Folders, lifecycle: Lifecycle) -> Self {
-        Self { pool, logs, folders, lifecycle, running: Arc::default() }
+        let residents = Residents::new(pool.clone(), folders.clone(), lifecycle.clone());
+        Self { pool, logs, folders, lifecycle, residents, running: Arc::default() }
     }
 
     fn start_call(&self, request: InvokeRequest) -> CallEvents {
@@ -169,12 +172,19 @@ impl SupervisorService for Supervisor {
         Ok(Response::new(offers::read(&self.pool, &spec, [&listing_digest, &offers_digest], polling).await))
     }
 
+    async fn keep_resident(
+        &self,
+        request: Request<KeepResidentRequest>,
+    ) -> Result<Response<KeepResidentResponse>, Status> {
+        Ok(Response::new(KeepResidentResponse { known: self.residents.keep(from_mesh(request)?).await? }))
+    }
+
     async fn inspect(&self, request: Request<InspectRequest>) -> Result<Response<InspectResponse>, Status> {
         let request = from_mesh(request)?;
         let capability = CapabilityKey::from(&named(request.capability)?);
         let (children, failing) = self.pool.inspect(&capability, &request.tenant);
         let lines = self.logs.tail(&capability, &request.tenant, request.lines as usize);
-        let failing = failing.unwrap_or_default();
+        let failing = failing.or_else(|| self.residents.problem(&capability, &request.tenant)).unwrap_or_default();
         Ok(Response::new(InspectResponse { lines, failing, children: children as u32 }))
     }
 

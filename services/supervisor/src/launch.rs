@@ -185,7 +185,7 @@ impl Launcher {
                 capability: spec.capability.key.clone(),
                 registry: self.registry.clone(),
             };
-            let relay = Relay::open(dir, spec.capability.clone(), self.hostdesk.clone(), runner, closed)?;
+            let relay = Relay::open(dir, spec, self.hostdesk.clone(), runner, closed)?;
             mounts.push(Mount::read_only(relay.path(), HOST_SOCKET));
             env.extend(["CAPMESH_HOST_SOCKET", "STANDMEET_HOST_SOCKET"].map(|name| (name.into(), HOST_SOCKET.into())));
             handle.relay = Some(relay);
@@ -280,7 +280,8 @@ fn environment(spec: &Spec, process: &Process) -> BTreeMap<String, String> {
     let usual = if process.sandbox.state { "/state" } else { "/tmp" };
     let home = ("HOME".to_owned(), if spec.home.is_some() { SUBJECT_HOME } else { usual }.to_owned());
     let api = process.openapi.as_ref().map(|api| (OpenApi::VARIABLE.to_owned(), serde_json::json!(api).to_string()));
-    [home].into_iter().chain(process.env.clone()).chain(spec.secrets.clone()).chain(api).collect()
+    let resident = spec.is_resident().then(|| ("CAPMESH_RESIDENT".to_owned(), "1".to_owned()));
+    [home].into_iter().chain(process.env.clone()).chain(spec.secrets.clone()).chain(api).chain(resident).collect()
 }
 
 /// Follows a child to its end, however that comes, and then frees what it held.

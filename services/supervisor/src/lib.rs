@@ -24,6 +24,7 @@ mod pool;
 mod redact;
 mod relay;
 mod remote;
+mod residents;
 mod resume;
 mod rpc_error;
 mod sandbox;

@@ -27,7 +27,7 @@ use tokio::{
         UnixStream,
         unix::{OwnedReadHalf, OwnedWriteHalf},
     },
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
     task::JoinError,
     time::Instant,
 };
@@ -44,6 +44,7 @@ use crate::{
     mcp::MAX_MESSAGE_BYTES,
     once::{Job, NotRun, Runner},
     sandbox::{pollable, unread_bytes},
+    spec::Spec,
 };
 
 const SOCKET: &str = "host.sock";
@@ -55,6 +56,7 @@ const MAX_CONNECTIONS: usize = 256;
 /// For the lines of all of a child's connections, from their first byte to their reply.
 const BUFFER_BYTES: usize = 2 * MAX_MESSAGE_BYTES;
 const READ_BYTES: usize = 16 << 10;
+const RESIDENT_OP_TIME: Duration = Duration::from_secs(120);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Relay {
@@ -65,11 +67,28 @@ pub struct Relay {
     /// Accepting must not wait for the runtime to notice, so readiness comes from a second descriptor.
     incoming: AsyncFd<OwnedFd>,
     capability: Declared,
+    resident: Option<Resident>,
     hostdesk: Link,
     runner: Arc<Runner>,
     buffer: Arc<Semaphore>,
     state: Mutex<State>,
     closed: CancellationToken,
+}
+
+/// What a resident's ops outside any call have in place of one.
+struct Resident {
+    context: watch::Receiver<CallContext>,
+    place: Arc<Semaphore>,
+}
+
+impl Resident {
+    /// Each op has a deadline of its own, and begins a chain of events of its own.
+    fn call(&self, over: CancellationToken) -> Arc<Call> {
+        let mut context = self.context.borrow().clone();
+        context.lineage.get_or_insert_default().chain = uuid::Uuid::now_v7().to_string();
+        let (deadline, place) = (Instant::now() + RESIDENT_OP_TIME, self.place.clone());
+        Arc::new(Call { context, deadline, ops: TaskTracker::new(), over, place, trace: Span::none() })
+    }
 }
 
 #[derive(Default)]
@@ -85,7 +104,7 @@ struct Call {
     ops: TaskTracker,
     over: CancellationToken,
     /// A nested call runs on this call's place within the tenant's limits, so it makes one at a time.
-    place: Semaphore,
+    place: Arc<Semaphore>,
     /// The host's own word, as the context is.
     trace: Span,
 }
@@ -132,7 +151,7 @@ impl Relay {
     /// Serves until `closed` is cancelled.
     pub fn open(
         dir: TempDir,
-        capability: Declared,
+        spec: &Spec,
         hostdesk: Link,
         runner: Runner,
         closed: CancellationToken,
@@ -148,7 +167,8 @@ impl Relay {
             _lock: lock,
             incoming: pollable(listener.try_clone()?.into())?,
             listener,
-            capability,
+            capability: spec.capability.clone(),
+            resident: spec.keeper.clone().map(|context| Resident { context, place: Arc::new(Semaphore::new(1)) }),
             hostdesk,
             runner: Arc::new(runner),
             buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),
@@ -180,7 +200,7 @@ impl Relay {
             }
         }
         let ops = TaskTracker::new();
-        let (over, place) = (CancellationToken::new(), Semaphore::new(1));
+        let (over, place) = (CancellationToken::new(), Arc::new(Semaphore::new(1)));
         let call = Call { context, deadline, ops: ops.clone(), over: over.clone(), place, trace: Span::current() };
         state.calls.insert(token.clone(), Arc::new(call));
         Ok(Binding { relay: self.clone(), token, over, ops })
@@ -242,11 +262,12 @@ impl Relay {
         let (call, in_flight) = {
             let state = self.state.lock();
             let call = match token.filter(|token| !token.is_empty()) {
-                Some(token) => state.calls.get(&token),
+                Some(token) => state.calls.get(&token).cloned(),
+                None if let Some(resident) = &self.resident => Some(resident.call(self.closed.clone())),
                 None if self.capability.manifest.transport.multiplex => {
                     return refusal("no_call", "with `transport.multiplex`, each op needs its call's `call_token`");
                 }
-                None => state.calls.values().next().filter(|_| start >= connection.offsets.lock().fence),
+                None => state.calls.values().next().filter(|_| start >= connection.offsets.lock().fence).cloned(),
             };
             let Some(call) = call else { return refusal("no_call", "host ops are served only during a tool call") };
             (call.clone(), call.ops.token())

@@ -17,6 +17,7 @@ pub fn object(context: &CallContext, call_token: &str) -> Value {
     let visitor = context.visitor.clone().unwrap_or_default();
     let scope = context.corpus_scope.clone().unwrap_or_default();
     let caller = context.caller.clone().unwrap_or_default();
+    let user_id = Some(caller.user_id).filter(|id| !id.is_empty());
     let frozen = context.frozen.as_ref().and_then(|frozen| serde_json::from_str(&frozen.capability_config_json).ok());
     let config: Value = frozen.unwrap_or_else(|| json!({}));
     json!({
@@ -29,7 +30,7 @@ pub fn object(context: &CallContext, call_token: &str) -> Value {
         "visitor_email": visitor.email,
         "role_id": context.roles.last().map_or("", String::as_str),
         "corpus_scope": {"granted": scope.granted, "denied": scope.denied, "published_only": scope.published_only},
-        "caller": {"kind": caller.kind, "user_id": Some(caller.user_id).filter(|id| !id.is_empty())},
+        "caller": {"kind": caller.kind, "user_id": user_id, "roles": context.roles},
         "call_id": context.call_id,
         "idempotency_key": context.idempotency_key,
         "call_token": call_token,

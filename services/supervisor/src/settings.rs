@@ -26,6 +26,12 @@ pub struct Settings {
     #[arg(long, env = "CAPMESH_TENANT_BACKGROUND_CHILDREN", value_name = "N", default_value_t = 16)]
     #[arg(value_parser = count())]
     pub tenant_background_children: usize,
+    /// How many of --max-children may be resident
+    #[arg(long, env = "CAPMESH_MAX_RESIDENTS", value_name = "N", default_value_t = 128)]
+    pub max_residents: usize,
+    /// How many of --tenant-children may be resident
+    #[arg(long, env = "CAPMESH_TENANT_RESIDENTS", value_name = "N", default_value_t = 4)]
+    pub tenant_residents: usize,
     /// The most that the memory limits of one tenant's children add up to. Those for background calls have as much again
     #[arg(long, env = "CAPMESH_TENANT_MEMORY_MB", value_name = "MB", default_value_t = 16 << 10)]
     pub tenant_memory_mb: u64,

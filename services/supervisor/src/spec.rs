@@ -6,6 +6,7 @@ use capmesh_manifest::EgressRule;
 use capmesh_platform::{capability::Declared, error::invalid};
 use capmesh_proto::{common::v1::CallContext, supervisor::v1::Target};
 use ring::digest::{Context, SHA256};
+use tokio::sync::watch;
 use tonic::Status;
 
 use crate::{
@@ -35,6 +36,8 @@ pub struct Spec {
     /// The subject's own folder, where `state` is one that other subjects have too.
     pub home: Option<FolderName>,
     pub workspace: Option<FolderName>,
+    /// Only in the request that keeps a resident running: the context of the ops that it makes outside any call.
+    pub keeper: Option<watch::Receiver<CallContext>>,
 }
 
 impl Spec {
@@ -54,6 +57,7 @@ impl Spec {
             state: None,
             home: None,
             workspace: None,
+            keeper: None,
         }
     }
 
@@ -87,7 +91,8 @@ impl Spec {
             (_, true) => format!("conversation:{}", context.conversation_id),
             _ => context.subject.clone(),
         };
-        let audience = if per_subject || spec.personal || context.owner && !state { person.as_str() } else { "" };
+        let is_single = state || spec.capability.manifest.resident;
+        let audience = if per_subject || spec.personal || context.owner && !is_single { person.as_str() } else { "" };
         let has_files = spec.capability.manifest.transport.has_files();
         let conversation = if workspace || has_files { context.conversation_id.as_str() } else { "" };
 
@@ -117,8 +122,8 @@ impl Spec {
 
     pub fn in_background(mut self, background: bool) -> Self {
         self.background = background;
-        // A lasting folder has one child, which then serves both kinds of call.
-        if background && self.folders().next().is_none() {
+        // A resident or a lasting folder has one child, which then serves both kinds of call.
+        if background && self.folders().next().is_none() && !self.is_resident() {
             self.key = digest([&hex::encode(self.key), "background"]);
         }
         self
@@ -132,8 +137,12 @@ impl Spec {
         let manifest = &capability.manifest;
         let common = common && manifest.egress_settings().next().is_none() && !manifest.transport.has_files();
         let key = || digest(["spare", owner.origin.as_str_name(), &owner.id, capability.version()]);
-        let possible = common && !self.describing && capability.manifest.process().is_some();
+        let possible = common && !self.describing && !manifest.resident && capability.manifest.process().is_some();
         possible.then(|| Self::bare(key(), capability.clone(), self.egress.clone()))
+    }
+
+    pub fn is_resident(&self) -> bool {
+        self.capability.manifest.resident && !self.describing
     }
 
     pub fn is_spare(&self) -> bool {

@@ -13,7 +13,7 @@ const INHERITED: [&str; 6] = ["capabilities", "roles", "rules", "costs", "budget
 
 /// Errors go to the field's document. An unknown key is one: a misspelt `deny` must not pass.
 pub fn read(root: &Field) -> ApplyRequest {
-    let own = ["tenant", "owner", "subjects", "connectors", "plan", "plans", "webhooks"];
+    let own = ["tenant", "owner", "subjects", "connectors", "plan", "plans", "webhooks", "directory"];
     root.known_keys(&[&own[..], &INHERITED].concat(), Severity::Error);
     let PlanSpec { capabilities, roles, rules, costs, budgets, record } = inherited(root);
     let plan = |field: &Field| {
@@ -25,6 +25,7 @@ pub fn read(root: &Field) -> ApplyRequest {
         owner: Some(root.get("owner")).filter(Field::is_set).as_ref().map(owner),
         subjects: each(&root.get("subjects"), subject),
         plan: policy::given(root, "plan", "\"\"").and_then(|field| field.text()).map(Into::into),
+        directory: policy::given(root, "directory", "\"\"").and_then(|field| field.text()).map(Into::into),
         plans: each(&root.get("plans"), plan),
         webhooks: policy::webhooks(root),
         capabilities,

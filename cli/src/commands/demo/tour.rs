@@ -130,7 +130,7 @@ async fn claim(guest: &Session) -> anyhow::Result<()> {
         let judged = guest.client.clone().judge_turn(request).await?.into_inner();
         line(format!("   in the turn that {story}: {}", judged.verdict().as_str_name()))?;
         ensure!(judged.verdict() == expected, "the verdict should have been {}", expected.as_str_name());
-        judged.violations.iter().try_for_each(|violation| line(format!("   correction: {}", violation.correction)))?;
+        judged.violations.iter().try_for_each(|violation| line(format!("   {}", violation.correction)))?;
     }
     Ok(())
 }

@@ -51,6 +51,10 @@ class Session:
     #: The whole session object, with `caller`, `visitor_name`, `visitor_email` and the rest.
     raw: Json = field(repr=False)
 
+    @property
+    def roles(self) -> list[str]:
+        return list(self.raw["caller"]["roles"])
+
 
 @dataclass(frozen=True)
 class Record:

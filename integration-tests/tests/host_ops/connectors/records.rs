@@ -58,9 +58,9 @@ async fn a_report_is_sanitised_listed_and_deleted_with_its_conversation() {
     let mesh = mesh(Shape::Up).start().await;
     let (session, other) = (connect(&mesh, "acme", json!({})).await, visitor(&mesh, "acme").await);
     mesh.apply("tenant: globex").await;
-    let html = r#"<title>T</title><h1 onclick="x()" style="color:red">Größe</h1><script>x()</script>
+    let html = r#"<title>T</title><h1 class="lead big" onclick="x()" style="color:red">Größe</h1><script>x()</script>
 <img src="https://leak.example/?q=1"><a href="javascript:x()">a</a><form><input></form><p>1 &lt; 2"#;
-    let clean = "<h1>Größe</h1>\n<a rel=\"noopener noreferrer\">a</a><p>1 &lt; 2</p>";
+    let clean = "<h1 class=\"lead big\">Größe</h1>\n<a rel=\"noopener noreferrer\">a</a><p>1 &lt; 2</p>";
     let stored = op(&session, json!({"op": "report.store", "html": html})).await;
     assert_eq!(stored["html"], clean);
     let later = op(&other, json!({"op": "report.store", "html": "<p>Later</p>"})).await;

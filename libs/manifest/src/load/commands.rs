@@ -2,9 +2,9 @@
 
 use super::{identifier, is_id, list_of};
 use crate::finding::excerpt;
-use crate::{Field, Manifest, Severity, Subscription};
+use crate::{Field, Manifest, Severity, Subscription, TIMER_HOOK};
 
-const HOOKS: [&str; 2] = ["on_enable", "on_disable"];
+const HOOKS: [&str; 3] = ["on_enable", "on_disable", TIMER_HOOK];
 /// For each of `calls`, `events.publishes` and `events.subscribes`.
 const MAX_ITEMS: usize = 256;
 

@@ -1,7 +1,7 @@
 //! `quota`, `quotas` and `claim_gate`.
 
 use super::guards::{Level, check_keys};
-use super::{RESERVED_COLLECTIONS, identifier};
+use super::{RESERVED_COLLECTIONS, Trust, identifier};
 use crate::finding::excerpt;
 use crate::{ClaimGate, Field, Manifest, Meter, Quota, QuotaScope, Scope, SettingType, Window, nearest};
 
@@ -96,23 +96,49 @@ fn limit_key(field: &Field, scope: QuotaScope, manifest: &Manifest) -> Option<St
     Some(key.into())
 }
 
-pub(super) fn claim_gate(field: &Field, manifest: &Manifest) -> Option<ClaimGate> {
-    check_keys(field, &["tool", "tools", "phrases"], Level::ClaimGate);
+pub(super) fn claim_gate(field: &Field, manifest: &Manifest, trust: Trust) -> Option<ClaimGate> {
+    check_keys(field, &["tool", "tools", "phrases", "patterns", "except"], Level::ClaimGate);
     if !field.is_mapping() {
         return None;
     }
     let mut backing = Vec::from_iter(tool(&field.get("tool"), manifest));
     backing.extend(tools(&field.get("tools"), manifest));
-    let mut phrases: Vec<String> =
-        field.get("phrases").items().iter().filter_map(Field::text).map(Into::into).collect();
-    // An empty phrase would match every answer.
-    phrases.retain(|phrase| !phrase.trim().is_empty());
-    if backing.is_empty() || phrases.is_empty() {
+    let (phrases, except) = (texts(&field.get("phrases")), texts(&field.get("except")));
+    let patterns = patterns(&field.get("patterns"), trust);
+    if backing.is_empty() || phrases.is_empty() && patterns.is_empty() {
         let needed = if backing.is_empty() { "tool" } else { "phrases" };
         field.warn(format!("is incomplete, so it checks nothing; add {needed}"));
         return None;
     }
-    Some(ClaimGate { tools: backing, phrases })
+    Some(ClaimGate { tools: backing, phrases, patterns, except })
+}
+
+/// An empty one would match every answer.
+fn texts(field: &Field) -> Vec<String> {
+    field.items().iter().filter_map(Field::text).filter(|text| !text.trim().is_empty()).map(Into::into).collect()
+}
+
+/// A search cannot be interrupted, and a large pattern is slow on a long answer. So no tenant supplies one.
+fn patterns(field: &Field, trust: Trust) -> Vec<String> {
+    if trust == Trust::Owner {
+        field.forbid("is only for the operator's capabilities; use `phrases`");
+        return Vec::new();
+    }
+    let read = |item: &Field| {
+        let source = item.required_text("a regular expression")?;
+        match regex::Regex::new(source) {
+            Ok(pattern) if pattern.is_match("") => item.error("would match every answer"),
+            Ok(_) => {}
+            Err(error) => {
+                item.error(format!(
+                    "is no regular expression: {}",
+                    error.to_string().lines().last().unwrap_or_default()
+                ));
+            }
+        }
+        Some(source.to_owned())
+    };
+    field.items().iter().filter_map(read).collect()
 }
 
 fn tools(field: &Field, manifest: &Manifest) -> Vec<String> {
@@ -121,7 +147,7 @@ fn tools(field: &Field, manifest: &Manifest) -> Vec<String> {
 }
 
 /// The server may have tools that the manifest does not list, so a stranger is only a warning.
-fn tool(field: &Field, manifest: &Manifest) -> Option<String> {
+pub(super) fn tool(field: &Field, manifest: &Manifest) -> Option<String> {
     let name = field.text().filter(|name| !name.is_empty())?;
     let visitors = manifest.visitor_tools.iter().map(|tool| &tool.name);
     let listed = visitors.chain(manifest.owner_tools.iter().map(|tool| &tool.tool));

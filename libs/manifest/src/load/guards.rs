@@ -88,7 +88,7 @@ const GUARDS: [Guards; 11] = [
         levels: &[Level::ClaimGate],
         place: "in `claim_gate`",
         distinct: &[],
-        everyday: &["tool", "tools", "phrases"],
+        everyday: &["tool", "tools", "phrases", "patterns"],
     },
     Guards {
         levels: &[Level::Transport],

@@ -2,6 +2,7 @@
 
 mod auth;
 mod commands;
+mod contributions;
 mod cwd;
 mod egress;
 mod gates;
@@ -9,6 +10,7 @@ mod guards;
 mod openapi;
 #[cfg(test)]
 mod properties;
+mod resident;
 mod sandbox;
 mod settings;
 mod spelling;
@@ -23,16 +25,16 @@ pub use openapi::api_url;
 
 use self::guards::{Level, check_keys};
 use crate::finding::{excerpt, suggestion};
-use crate::{Acl, Document, Field, Finding, Manifest, Shape};
+use crate::{Acl, DATA_READ, DATA_WRITE, Document, Field, Finding, Manifest, Severity, Shape};
 
 pub const MAX_MANIFEST_BYTES: usize = 1 << 20;
 pub const MAX_TIMEOUT_S: f64 = 600.0;
-pub const PERMISSIONS: [&str; 2] = ["data:read", "data:write"];
+pub const PERMISSIONS: [&str; 2] = [DATA_READ, DATA_WRITE];
 /// Where the host keeps settings.
 pub const RESERVED_COLLECTIONS: [&str; 5] =
     ["capconfig", "capconfig_role", "capconfig_code", "capconfig_key", "capconfig_user"];
 
-const KEYS: [&str; 23] = [
+const KEYS: [&str; 26] = [
     "id",
     "title",
     "version",
@@ -56,6 +58,9 @@ const KEYS: [&str; 23] = [
     "hooks",
     "transport",
     "tables",
+    "directory",
+    "resident",
+    "contributions",
 ];
 const WITHOUT_EFFECT: [&str; 2] = ["help", "prompt_fragment_id"];
 /// Ignoring one of these would run the capability without something that it relies on.
@@ -142,12 +147,26 @@ fn read(root: &Field, trust: Trust) -> Manifest {
     settings::read(root, &mut manifest);
     tools::read(root, &mut manifest);
     manifest.quotas = gates::quotas(root, &manifest);
-    manifest.claim_gate = gates::claim_gate(&root.get("claim_gate"), &manifest);
+    manifest.claim_gate = gates::claim_gate(&root.get("claim_gate"), &manifest, trust);
     manifest.transport = transport::read(&root.get("transport"), &manifest, trust);
     auth::complete(&root.get("transport"), &mut manifest);
     egress::mark_settings(&root.get("transport").get("sandbox").get("egress"), &mut manifest);
     commands::read(root, &mut manifest);
+    manifest.resident = resident::read(&root.get("resident"), &manifest);
+    manifest.contributions = contributions::read(&root.get("contributions"), &manifest);
+    manifest.directory_sql = directory_sql(&root.get("directory"), &manifest);
     manifest
+}
+
+fn directory_sql(field: &Field, manifest: &Manifest) -> Option<String> {
+    if !field.is_set() {
+        return None;
+    }
+    field.known_keys(&["sql"], Severity::Error);
+    if manifest.tables.is_empty() {
+        field.error("reads the capability's own tables; declare them in `tables`");
+    }
+    field.get("sql").required_text("a SELECT that gives `id`, `roles` and `active`").map(Into::into)
 }
 
 fn identifier(field: &Field, example: &str) -> Option<String> {

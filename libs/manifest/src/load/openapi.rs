@@ -33,6 +33,7 @@ pub(super) fn read(field: &Field, trust: Trust) -> Process {
         args: vec!["openapi-server".into()],
         env: transport::pairs(&field.get("env"), transport::variable),
         cwd: None,
+        send_context: false,
         sandbox: sandbox::read(&field.get("sandbox"), trust),
         openapi: Some(OpenApi {
             spec: spec.into(),

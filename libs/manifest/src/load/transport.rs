@@ -13,7 +13,7 @@ use crate::{
 
 const COMMON_KEYS: [&str; 8] =
     ["kind", "timeout_s", "background_timeout_s", "outcome", "multiplex", "questions", "secrets", "auth"];
-const PROCESS_KEYS: [&str; 4] = ["command", "args", "env", "sandbox"];
+const PROCESS_KEYS: [&str; 5] = ["command", "args", "env", "sandbox", "send_context"];
 const REMOTE_KEYS: [&str; 3] = ["url", "headers", "send_context"];
 const OPENAPI_KEYS: [&str; 6] = ["spec", "operations", "url", "headers", "env", "sandbox"];
 /// With its waits, a call stays within the day for which the store keeps a hold.
@@ -97,7 +97,8 @@ fn process(field: &Field, trust: Trust) -> Process {
     let env = pairs(&field.get("env"), variable);
     let sandbox = sandbox::read(&field.get("sandbox"), trust);
     let cwd = cwd::read(&field.get("cwd"), &sandbox);
-    Process { command: command.unwrap_or_default().into(), args, env, cwd, sandbox, openapi: None }
+    let send_context = field.get("send_context").flag().unwrap_or_default();
+    Process { command: command.unwrap_or_default().into(), args, env, cwd, sandbox, send_context, openapi: None }
 }
 
 fn remote(field: &Field, trust: Trust) -> Remote {

@@ -124,6 +124,12 @@ fn answer(call: &CallToolResponse, progress: Option<ToolProgress>) -> Response {
         }
         (Outcome::Failed, "not_found") => explained(problem(StatusCode::NOT_FOUND, "not found")),
         (Outcome::Failed, "invalid_args") => explained(problem(StatusCode::BAD_REQUEST, "invalid input")),
+        (Outcome::Failed, code) if is_code(code) && code.ends_with("_not_found") => {
+            explained(problem(StatusCode::NOT_FOUND, "not found").with("code", code))
+        }
+        (Outcome::Failed, code) if is_code(code) && code.starts_with("invalid_") => {
+            explained(problem(StatusCode::BAD_REQUEST, "invalid input").with("code", code))
+        }
         (Outcome::Unknown, _) => problem(StatusCode::BAD_GATEWAY, "outcome unknown").into_response(),
         (Outcome::InputRequired, _) => problem(StatusCode::PRECONDITION_REQUIRED, "input required").into_response(),
         _ => problem(StatusCode::INTERNAL_SERVER_ERROR, "internal error").into_response(),
@@ -131,6 +137,11 @@ fn answer(call: &CallToolResponse, progress: Option<ToolProgress>) -> Response {
     let id = HeaderValue::try_from(&call.call_id).ok().filter(|id| !id.is_empty());
     let id = id.map(|id| [(HeaderName::from_static("capmesh-call-id"), id)]);
     (id, call.replayed.then_some([("idempotent-replayed", "true")]), response).into_response()
+}
+
+/// A tool's `error` may as well be a sentence, which is not for a subject to read.
+fn is_code(error: &str) -> bool {
+    error.len() <= 64 && error.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
 }
 
 fn unsaved_files(result_json: &str) -> Option<String> {

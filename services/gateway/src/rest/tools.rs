@@ -8,7 +8,7 @@ use axum::{
     http::{StatusCode, header::ETAG},
     response::{IntoResponse, Response},
 };
-use capmesh_proto::registry::v1::{CheckListingRequest, HiddenTool, SearchToolsRequest, Tool};
+use capmesh_proto::registry::v1::{CheckListingRequest, Contribution, HiddenTool, SearchToolsRequest, Tool};
 use serde_json::{json, value::RawValue};
 
 use super::parameter;
@@ -46,7 +46,13 @@ pub async fn list(State(gateway): State<Arc<Gateway>>, request: Request) -> Resu
     // Why a server is unavailable is not for a subject to read.
     let hidden = |HiddenTool { name, capability_id, reason, .. }| json!({"name": name, "capability_id": capability_id, "reason": reason});
     let hidden = Vec::from_iter(listing.hidden_tools.into_iter().map(hidden));
+    let contribution = |Contribution { capability_id, slot, title, tool, ui_resource }| {
+        let (key, target) = if tool.is_empty() { ("ui_resource", ui_resource) } else { ("tool", tool) };
+        json!({"capability_id": capability_id, "slot": slot, "title": title, key: target})
+    };
+    let contributions = Vec::from_iter(listing.contributions.into_iter().map(contribution));
     let body = with_tools(listing.tools).with("hidden_tools", hidden).with("prompt", listing.prompt);
+    let body = body.with("contributions", contributions);
     Ok(([(ETAG, format!("\"{}\"", listing.listing_hash))], Json(body)).into_response())
 }
 

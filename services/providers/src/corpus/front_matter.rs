@@ -15,7 +15,7 @@ pub struct FrontMatter {
     pub title: Option<String>,
     pub summary: Option<String>,
     pub genre: Option<String>,
-    pub published: bool,
+    pub published: Option<bool>,
     pub aliases: Vec<String>,
     pub tags: Vec<String>,
 }
@@ -68,7 +68,7 @@ fn read(yaml: &str) -> Result<FrontMatter, Finding> {
     if let Some(field) = field(&["genre"]).filter(|_| genres.len() > 1) {
         field.error("must be one genre, since it decides who may read the note");
     }
-    let published = field(&["published", "publish"]).and_then(|field| field.flag()).unwrap_or(false);
+    let published = field(&["published", "publish"]).and_then(|field| field.flag());
     if let Some(finding) = document.take_findings().into_iter().next() {
         return Err(finding);
     }

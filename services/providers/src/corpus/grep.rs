@@ -26,6 +26,9 @@ pub struct Grep {
     fixed: bool,
     #[serde(default)]
     case_sensitive: bool,
+    /// How many matching notes to skip.
+    #[serde(default)]
+    offset: usize,
 }
 
 pub async fn grep(view: &View, database: &mut PgConnection, asked: Grep) -> Result<Value, Fault> {
@@ -38,7 +41,7 @@ pub async fn grep(view: &View, database: &mut PgConnection, asked: Grep) -> Resu
         RegexBuilder::new(&pattern).case_insensitive(!asked.case_sensitive).size_limit(MAX_COMPILED_BYTES).build();
     let regex = regex.map_err(|error| Fault::Invalid(format!("pattern: {error}\nSet `fixed` to find plain text.")))?;
     let deadline = Instant::now() + TIME_LIMIT;
-    let mut found = Vec::new();
+    let (mut found, mut seen) = (Vec::<Value>::new(), 0);
     for rows in view.rows().chunks(BATCH) {
         let bodies = sqlx::query_scalar::<_, String>("SELECT body FROM notes WHERE id = ANY($1) ORDER BY path");
         let bodies = bodies.bind(rows.iter().map(|row| row.id).collect::<Vec<_>>()).fetch_all(&mut *database).await?;
@@ -47,11 +50,13 @@ pub async fn grep(view: &View, database: &mut PgConnection, asked: Grep) -> Resu
             move || bodies.iter().map(|body| matching_lines(&regex, body, deadline)).collect::<Result<Vec<_>, _>>();
         for (row, (matches, lines)) in rows.iter().zip(computed(scan).await??).filter(|(_, (matches, _))| *matches > 0)
         {
-            found.push(
-                json!({"path": row.path, "title": row.title, "genre": row.genre, "matches": matches, "lines": lines}),
-            );
-            if found.len() == MAX_NOTES {
+            if let Some(last) = found.get_mut(MAX_NOTES - 1) {
+                last["more"] = format!("More notes match. Ask again with offset {seen}, or narrow the pattern.").into();
                 return Ok(found.into());
+            }
+            seen += 1;
+            if seen > asked.offset {
+                found.push(json!({"path": row.path, "title": row.title, "genre": row.genre, "matches": matches, "lines": lines}));
             }
         }
     }

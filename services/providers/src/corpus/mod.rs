@@ -1,8 +1,10 @@
 //! A tenant's Markdown notes, and the `corpus_*` ops that read them within a session's scope.
 
 mod comments;
+pub mod edit;
 mod front_matter;
 mod grep;
+mod list;
 mod map;
 mod names;
 mod note;

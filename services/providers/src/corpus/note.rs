@@ -42,7 +42,7 @@ struct Outline {
     text: String,
 }
 
-pub fn parse(path: &str, markdown: &str, default_genre: &str) -> Result<Note, String> {
+pub fn parse(path: &str, markdown: &str, default_genre: &str, default_published: bool) -> Result<Note, String> {
     let path = names::checked_path(path)?;
     if markdown.len() > MAX_BYTES {
         return Err(format!("it is over the limit of {MAX_BYTES} bytes"));
@@ -67,7 +67,7 @@ pub fn parse(path: &str, markdown: &str, default_genre: &str) -> Result<Note, St
     Ok(Note {
         words: words::Index::of(&named, &described.join(" "), &outline.text),
         summary: clipped(front.summary.as_ref().unwrap_or(&outline.lead), SUMMARY_CHARS),
-        published: front.published,
+        published: front.published.unwrap_or(default_published),
         aliases: front.aliases.iter().map(|alias| clipped(alias, TITLE_CHARS)).collect(),
         links: outline.links,
         lead: clipped(&outline.lead, LEAD_CHARS),
@@ -153,12 +153,15 @@ mod tests {
     fn links_come_from_prose_and_not_from_code() {
         let body = "[[Plan#Goals|the plan]] ![[b/Chart]] [up](../Caf%C3%A9.md#x) [[./near]] [web](https://x.example/a.md)\n\n\
                     `[[inline]]` [[plan]]\n\n```\n[[fenced]]\n```\n\n| a |\n|---|\n| [[Cell\\|label]] |";
-        assert_eq!(parse("a/b/note", body, "").unwrap().links, ["plan", "b/chart", "/a/café", "/a/b/near", "cell"]);
+        assert_eq!(
+            parse("a/b/note", body, "", false).unwrap().links,
+            ["plan", "b/chart", "/a/café", "/a/b/near", "cell"]
+        );
     }
 
     #[test]
     fn the_title_and_summary_come_from_front_matter_or_else_from_the_text() {
-        let described = |markdown| parse("a/file", markdown, "").map(|note| (note.title, note.summary)).unwrap();
+        let described = |markdown| parse("a/file", markdown, "", false).map(|note| (note.title, note.summary)).unwrap();
         assert_eq!(described("---\ntitle: 1.10\ndescription: Why\n---\n# Head\nLead"), ("1.10".into(), "Why".into()));
         assert_eq!(
             described("---\n---\n# The *head*\n\nOne\n**two**.\n\nMore"),
@@ -169,7 +172,7 @@ mod tests {
 
     #[test]
     fn front_matter_that_cannot_be_read_refuses_the_note() {
-        let problem = |markdown| parse("a", markdown, "").err().unwrap();
+        let problem = |markdown| parse("a", markdown, "", false).err().unwrap();
         assert_eq!(
             problem("\n---\ntitle: a\npublished: maybe\n---\n"),
             "front matter, line 4: published: must be true or false"

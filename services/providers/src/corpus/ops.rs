@@ -5,7 +5,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use sqlx::PgConnection;
 
-use super::{grep::grep, map::map, names, view::View, words::Query};
+use super::{
+    grep::grep,
+    list::{PAGE_ROWS, list},
+    map::map,
+    names,
+    view::View,
+    words::Query,
+};
 use crate::{
     Providers,
     fault::{Fault, arguments, at_most},
@@ -15,7 +22,6 @@ use crate::{
 const MAX_QUERY_CHARS: usize = 500;
 const DEFAULT_HITS: u32 = 20;
 const MAX_HITS: u32 = 50;
-const PAGE_ROWS: usize = 50;
 const MAX_PEEKS: usize = 30;
 const MAX_LINKED: usize = 200;
 
@@ -30,15 +36,6 @@ struct Search {
 #[derive(Deserialize)]
 struct At {
     path: String,
-}
-
-#[derive(Deserialize)]
-struct List {
-    #[serde(default)]
-    path: String,
-    /// From 1.
-    #[serde(default)]
-    page: usize,
 }
 
 #[derive(Deserialize)]
@@ -58,7 +55,7 @@ pub async fn invoke(providers: &Providers, call: &Call, op: &str, args: Value) -
     match op {
         "corpus_search" => search(&view, database, arguments(args)?).await,
         "corpus_read" => read(&view, database, arguments(args)?).await,
-        "corpus_list" => Ok(list(&view, arguments(args)?)),
+        "corpus_list" => Ok(list(&view, arguments(args)?, call.older_conventions)),
         "corpus_links" => links(&view, database, arguments(args)?).await,
         "corpus_map" => Ok(map(&view, arguments(args)?)),
         "corpus_resolve" => Ok(resolve(&view, arguments(args)?)),
@@ -95,12 +92,6 @@ async fn read(view: &View, database: &mut PgConnection, asked: At) -> Result<Val
     let body: String =
         sqlx::query_scalar("SELECT body FROM notes WHERE id = $1").bind(row.id).fetch_one(database).await?;
     Ok(json!({"id": row.id, "genre": row.genre, "path": row.path, "title": row.title, "body": body}))
-}
-
-fn list(view: &View, asked: List) -> Value {
-    let folder = names::bare_path(&asked.path);
-    let rows = view.rows().iter().filter(|row| names::is_within(&row.path, &folder));
-    json!(rows.skip(asked.page.saturating_sub(1).saturating_mul(PAGE_ROWS)).take(PAGE_ROWS).collect::<Vec<_>>())
 }
 
 fn resolve(view: &View, asked: Resolve) -> Value {

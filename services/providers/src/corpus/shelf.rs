@@ -18,6 +18,7 @@ const MAX_TENANT_BYTES: usize = 256 << 20;
 /// Part of each digest. Raise it when notes are read differently, and the next import indexes them again.
 const INDEX_FORMAT: u32 = 2;
 const PROGRAM_LIMIT_EXCEEDED: &str = "54000";
+const TOO_MANY_WORDS: &str = "it has too many different words to index; split it";
 
 pub async fn put(providers: &Providers, tenant: &Scope, sources: Vec<NoteSource>) -> Result<PutNotesResponse, Fault> {
     let _slot = super::slot(providers, tenant).await?;
@@ -38,9 +39,9 @@ pub async fn put(providers: &Providers, tenant: &Scope, sources: Vec<NoteSource>
                 savepoint.commit().await?;
                 *(if known.contains_key(path) { &mut outcome.updated } else { &mut outcome.created }) += 1;
             }
-            Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some(PROGRAM_LIMIT_EXCEEDED) => {
+            Err(error) if has_too_many_words(&error) => {
                 savepoint.rollback().await?;
-                outcome.problems.insert(path.clone(), "it has too many different words to index; split it".into());
+                outcome.problems.insert(path.clone(), TOO_MANY_WORDS.into());
             }
             Err(error) => return Err(error.into()),
         }
@@ -49,19 +50,40 @@ pub async fn put(providers: &Providers, tenant: &Scope, sources: Vec<NoteSource>
     let refused: Vec<_> = outcome.problems.keys().filter_map(|path| names::checked_path(path).ok()).collect();
     let withhold = sqlx::query("UPDATE notes SET withheld = true, digest = '' WHERE tenant = $1 AND path = ANY($2)");
     withhold.bind(tenant).bind(refused).execute(&mut *transaction).await?;
-    let size = sqlx::query_as("SELECT count(*), coalesce(sum(octet_length(body)), 0) FROM notes WHERE tenant = $1");
-    let (count, bytes): (i64, i64) = size.bind(tenant).fetch_one(&mut *transaction).await?;
-    at_most("the corpus", count as usize, MAX_NOTES, "notes")?;
-    at_most("the corpus", bytes as usize, MAX_TENANT_BYTES, "bytes")?;
+    check_size(&mut transaction, tenant).await?;
     transaction.commit().await?;
     Ok(outcome)
+}
+
+/// Without a digest, so that the next import of its file replaces it.
+pub async fn put_one(providers: &Providers, tenant: &Scope, note: &Note) -> Result<(), Fault> {
+    let mut transaction = providers.exclusive(tenant, "corpus").await?;
+    match store(&mut transaction, tenant, note, "").await {
+        Err(error) if has_too_many_words(&error) => {
+            return Err(Fault::OverLimit(format!("the note is refused: {TOO_MANY_WORDS}")));
+        }
+        stored => stored?,
+    }
+    check_size(&mut transaction, tenant).await?;
+    Ok(transaction.commit().await?)
+}
+
+fn has_too_many_words(error: &sqlx::Error) -> bool {
+    error.as_database_error().and_then(|error| error.code()).as_deref() == Some(PROGRAM_LIMIT_EXCEEDED)
+}
+
+async fn check_size(connection: &mut PgConnection, tenant: &Scope) -> Result<(), Fault> {
+    let size = sqlx::query_as("SELECT count(*), coalesce(sum(octet_length(body)), 0) FROM notes WHERE tenant = $1");
+    let (count, bytes): (i64, i64) = size.bind(tenant).fetch_one(connection).await?;
+    at_most("the corpus", count as usize, MAX_NOTES, "notes")?;
+    at_most("the corpus", bytes as usize, MAX_TENANT_BYTES, "bytes")
 }
 
 /// By path: each note with its digest, and each problem.
 fn read(sources: Vec<NoteSource>) -> (BTreeMap<String, (Note, String)>, BTreeMap<String, String>) {
     let (mut notes, mut problems) = (BTreeMap::new(), BTreeMap::new());
     for NoteSource { path, markdown, genre, problem } in sources {
-        let parsed = if problem.is_empty() { note::parse(&path, &markdown, &genre) } else { Err(problem) };
+        let parsed = if problem.is_empty() { note::parse(&path, &markdown, &genre, false) } else { Err(problem) };
         match parsed {
             Ok(note) if notes.contains_key(&note.path) => drop(problems.insert(path, "the path is given twice".into())),
             Ok(note) => {

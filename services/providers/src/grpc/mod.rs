@@ -52,9 +52,13 @@ impl Service {
     }
 
     async fn audit(&self, key: &Bearer, tenant: &Scope, action: &str, detail: Value) -> Result<(), Status> {
+        self.record(key.id(), tenant, action, detail).await
+    }
+
+    async fn record(&self, key_id: &str, tenant: &Scope, action: &str, detail: Value) -> Result<(), Status> {
         let change = RecordChangeRequest {
             tenant: tenant.to_string(),
-            key_id: key.id().to_owned(),
+            key_id: key_id.to_owned(),
             action: action.to_owned(),
             detail_json: detail.to_string(),
             ..Default::default()

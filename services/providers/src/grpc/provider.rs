@@ -5,7 +5,7 @@ use capmesh_proto::hostdesk::v1::{
     CheckConnectorRequest, CheckConnectorResponse, Connector, DescribeRequest, DescribeResponse, InvokeRequest,
     InvokeResponse, invoke_response, provider_service_server::ProviderService,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use tonic::{Request, Response};
 
 use super::Service;
@@ -34,10 +34,10 @@ impl ProviderService for Service {
     }
 
     async fn invoke(&self, request: Request<InvokeRequest>) -> Reply<InvokeResponse> {
-        let (peer, InvokeRequest { op, request_json, capability_id, context, restricted, .. }) =
+        let (peer, InvokeRequest { op, request_json, capability_id, context, restricted, older_conventions, .. }) =
             from_hostdesk(request)?;
         let context = context.unwrap_or_default();
-        let call = Call { tenant: peer.scope(&context.tenant)?, capability_id, context, restricted };
+        let call = Call { tenant: peer.scope(&context.tenant)?, capability_id, context, restricted, older_conventions };
         let mut what = op.clone();
         let outcome = async {
             let fields = json::object("the request", &request_json, MAX_REQUEST_BYTES)?;
@@ -75,7 +75,18 @@ impl Service {
             // It is not among `OPS`, so no capability can ask for it.
             "embeddings.embed" => embeddings::embed(&self.0, &call.tenant, arguments(fields)?).await,
             "report.store" => reports::store(&self.0, call, arguments(fields)?).await,
+            "corpus_put" | "corpus_delete" => self.change_note(op, call, fields["args"].take()).await,
             _ => corpus::invoke(&self.0, call, op, fields["args"].take()).await,
         }
+    }
+
+    async fn change_note(&self, op: &str, call: &Call, args: Value) -> Result<Value, Fault> {
+        let (action, reply) = match op {
+            "corpus_put" => ("corpus.put", corpus::edit::put(&self.0, call, arguments(args)?).await?),
+            _ => ("corpus.delete", corpus::edit::delete(&self.0, call, arguments(args)?).await?),
+        };
+        let detail = json!({"call_id": call.context.call_id, "path": reply["path"]});
+        self.record("", &call.tenant, action, detail).await?;
+        Ok(reply)
     }
 }

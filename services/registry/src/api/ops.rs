@@ -8,6 +8,7 @@ use capmesh_platform::{
     capability::Declared,
     error::{denied, internal, invalid},
     identity::{Bearer, Peer, Scope, from_peer},
+    ids::SubjectId,
     json,
     time::duration,
 };
@@ -80,7 +81,8 @@ impl OpService for Registry {
             ..Default::default()
         };
         lineage.callers.push(declared.key.id);
-        let nested = Nested { manifest: declared.manifest, outer_call_id: context.call_id, lineage, deadline };
+        let CallContext { call_id: outer_call_id, read_only, .. } = context;
+        let nested = Nested { manifest: declared.manifest, outer_call_id, lineage, deadline, read_only };
         let response = self.pipeline.call(bearer, session, call, Via::Invoke(nested.into())).await.into_result()?;
         Ok(Response::new(InvokeToolResponse { response: Some(response) }))
     }
@@ -89,9 +91,7 @@ impl OpService for Registry {
         let (peer, request) = from_peer(request)?;
         let op = Op::new(peer, request.capability, request.context)?;
         // Only an owner registers subjects. A visitor who could would get a fresh allowance with each.
-        if !op.context.owner {
-            return Err(denied("a subject can be issued only in an owner session"));
-        }
+        op.only_for_the_owner("a subject can be issued")?;
         input::names(&[("`key`", &request.key), ("`role`", &request.role)])?;
         if request.key.is_empty() {
             return Err(invalid("`key` cannot be empty: name what the subject is for"));
@@ -101,6 +101,64 @@ impl OpService for Registry {
             op.entry("subject.issue", detail)
         };
         self.tenants.issue(&op.tenant, &op.declared.key, &request.key, &request.role, record).await.map(Response::new)
+    }
+
+    async fn list_codes(&self, request: Request<ListCodesRequest>) -> Reply<ListCodesResponse> {
+        let (peer, request) = from_peer(request)?;
+        let op = Op::new(peer, request.capability, request.context)?;
+        op.only_for_the_owner("codes can be listed")?;
+        input::names(&[("`after`", &request.after)])?;
+        self.tenants.codes(&op.tenant, &op.declared.key, &request.after).await.map(Response::new)
+    }
+
+    async fn revoke_code(&self, request: Request<RevokeCodeRequest>) -> Reply<RevokeCodeResponse> {
+        let (peer, request) = from_peer(request)?;
+        let op = Op::new(peer, request.capability, request.context)?;
+        op.only_for_the_owner("a code can be revoked")?;
+        let subject = SubjectId::parse(&request.subject)?;
+        let revoke = async move |registry: Self| {
+            registry.tenants.revoke_code(&op.tenant, &subject).await?;
+            registry.identity.revoke_keys_of(&op.tenant, &subject).await?;
+            registry.end_sessions_for(&op, "subject.revoke", &subject, "").await
+        };
+        Ok(Response::new(RevokeCodeResponse { sessions_closed: self.to_the_end(revoke).await? }))
+    }
+
+    async fn withdraw_user(&self, request: Request<WithdrawUserRequest>) -> Reply<WithdrawUserResponse> {
+        let (peer, WithdrawUserRequest { capability, context, user, role, removed }) = from_peer(request)?;
+        let op = Op::new(peer, capability, context)?;
+        if self.catalogue.view(&op.tenant).await?.directory != Some(op.declared.key.reference()) {
+            return Ok(Response::new(Default::default()));
+        }
+        // A user whose name no subject can have has nothing to withdraw.
+        let Ok(subject) = SubjectId::parse(&format!("user:{user}")) else {
+            return Ok(Response::new(Default::default()));
+        };
+        input::names(&[("`role`", &role)])?;
+        if removed {
+            self.identity.revoke_keys_of(&op.tenant, &subject).await?;
+            self.tenants.disconnect(&op.tenant, vec![subject.to_string()]).await?;
+        } else {
+            self.identity.check_keys_again(&op.tenant, &subject).await?;
+        }
+        let sessions_closed = self.end_sessions_for(&op, "directory.withdraw", &subject, &role).await?;
+        Ok(Response::new(WithdrawUserResponse { sessions_closed }))
+    }
+
+    async fn update_owner(&self, request: Request<UpdateOwnerRequest>) -> Reply<UpdateOwnerResponse> {
+        let (peer, request) = from_peer(request)?;
+        let op = Op::new(peer, request.capability, request.context)?;
+        op.only_for_the_owner("the owner can be changed")?;
+        let file = ApplyRequest { tenant: op.tenant.to_string(), owner: request.owner, ..Default::default() };
+        self.tenants.apply_file(&Bearer::on_behalf_of(&op.lineage.key_id, None), file).await?;
+        Ok(Response::new(UpdateOwnerResponse {}))
+    }
+
+    async fn set_timer(&self, request: Request<SetTimerRequest>) -> Reply<SetTimerResponse> {
+        let (peer, request) = from_peer(request)?;
+        let op = Op::new(peer, request.capability, request.context)?;
+        self.events.set_timer(&op.tenant, &op.declared, duration("after", request.after)?).await?;
+        Ok(Response::new(SetTimerResponse {}))
     }
 
     async fn get_requirements(&self, request: Request<GetRequirementsRequest>) -> Reply<GetRequirementsResponse> {
@@ -124,6 +182,13 @@ impl OpService for Registry {
 }
 
 impl Registry {
+    async fn end_sessions_for(&self, op: &Op, action: &str, subject: &str, role: &str) -> Result<u64> {
+        let place = self.base.audit.place().await?;
+        let closed = self.end_sessions(&op.tenant, subject, role).await?;
+        let detail = json!({"call_id": op.context.call_id, "subject": subject, "role": role, "closed": closed});
+        place.commit(op.entry(action, detail)).await.map(|()| closed)
+    }
+
     /// The session of the call in flight.
     pub(super) async fn session_of(&self, op: &Op) -> Result<Arc<Session>> {
         let bearer = Bearer::on_behalf_of(&op.lineage.key_id, None);
@@ -156,6 +221,10 @@ impl Op {
         let (declared, mut context) = (Declared::from_wire(capability)?, context.unwrap_or_default());
         let lineage = context.lineage.take().ok_or_else(|| internal("an op's call has no lineage"))?;
         Ok(Self { tenant: peer.scope(&context.tenant)?, declared, context, lineage })
+    }
+
+    fn only_for_the_owner(&self, what: &str) -> Result<()> {
+        if self.context.owner { Ok(()) } else { Err(denied(format!("{what} only in an owner session"))) }
     }
 
     /// What the capability did, in the name of the call's caller.

@@ -4,7 +4,7 @@ use capmesh_platform::{
     Reply, account,
     error::{denied, internal, invalid},
     heavy,
-    identity::{Bearer, from_key},
+    identity::{Bearer, Scope, from_key},
     json::{self, Exact},
     page::Page,
     time::timestamp,
@@ -40,6 +40,7 @@ macro_rules! session_response {
             tools: $listing.tools,
             hidden_tools: $listing.hidden_tools,
             capabilities: $listing.capabilities,
+            contributions: $listing.contributions,
             prompt: $listing.prompt,
             prompt_hash: $listing.prompt_hash,
             listing_hash: $listing.listing_hash,
@@ -235,9 +236,7 @@ impl SessionService for Registry {
             return Err(denied("only an admin closes the sessions of every tenant"));
         }
         let place = self.base.audit.place().await?;
-        let closed = self.sessions.close_matching(&tenant, &request.subject, &request.role).await?;
-        self.approvals.expire(&tenant, &request.subject, &request.role).await?;
-        self.pipeline.background.cancel_matching(&tenant, &request.subject, &request.role).await?;
+        let closed = self.end_sessions(&tenant, &request.subject, &request.role).await?;
         let detail = json!({"subject": request.subject, "role": request.role, "closed": closed});
         place.commit(audit::Entry::new("sessions.close", &tenant, bearer.id(), detail)).await?;
         Ok(Response::new(CloseSessionsResponse { closed }))
@@ -245,6 +244,13 @@ impl SessionService for Registry {
 }
 
 impl Registry {
+    /// With their calls that wait for approval or run in the background. Gives the number of sessions.
+    pub(super) async fn end_sessions(&self, tenant: &Scope, subject: &str, role: &str) -> Result<u64> {
+        let closed = self.sessions.close_matching(tenant, subject, role).await?;
+        self.approvals.expire(tenant, subject, role).await?;
+        self.pipeline.background.cancel_matching(tenant, subject, role).await.map(|()| closed)
+    }
+
     async fn page_of(
         &self,
         bearer: &Bearer,

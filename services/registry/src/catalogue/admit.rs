@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::bail;
-use capmesh_manifest::{Report, SettingType, Trust};
+use capmesh_manifest::{Report, SettingType, TIMER_HOOK, Trust};
 use capmesh_package::Folder;
 use capmesh_platform::{
     capability::{Declared, origin_name},
@@ -155,13 +155,14 @@ impl Slot {
         problem: &str,
     ) -> Result<()> {
         let (declared, warnings) = (served.map(|it| &it.declared), served.iter().flat_map(|it| &it.warnings));
+        let hooks = declared.iter().flat_map(|declared| declared.manifest.hooks.keys());
         sqlx::query(
             "INSERT INTO capabilities AS old (origin, tenant, source, id, version, manifest, resolved, problem, warnings,
-                 hooks, off_by_default, binding, bound_version, bindings)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $5, array_remove(ARRAY[$12 || $5], NULL))
+                 hooks, off_by_default, binding, bound_version, bindings, resident)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $5, array_remove(ARRAY[$12 || $5], NULL), $13)
              ON CONFLICT (tenant, origin, source) DO UPDATE
              SET id = $4, version = $5, manifest = $6, resolved = $7, problem = $8, warnings = $9, hooks = $10,
-                 off_by_default = $11, binding = $12, bound_version = $5, bindings = CASE
+                 off_by_default = $11, resident = $13, binding = $12, bound_version = $5, bindings = CASE
                      WHEN EXISTS (SELECT FROM unnest(old.bindings) known WHERE starts_with(known, $12)) THEN old.bindings
                      ELSE (excluded.bindings || old.bindings)[1:32] END",
         )
@@ -174,9 +175,10 @@ impl Slot {
         .bind(resolved)
         .bind(printable(problem))
         .bind(warnings.map(|warning| printable(warning)).collect::<Vec<_>>())
-        .bind(declared.iter().flat_map(|declared| declared.manifest.hooks.keys()).collect::<Vec<_>>())
+        .bind(hooks.filter(|hook| *hook != TIMER_HOOK).collect::<Vec<_>>())
         .bind(declared.is_some_and(|declared| declared.manifest.off_by_default))
         .bind(served.and_then(|served| served.binding.as_ref()))
+        .bind(declared.is_some_and(|declared| declared.manifest.resident))
         .execute(database)
         .await
         .map(drop)

@@ -13,6 +13,20 @@ use capmesh_platform::{
 use super::{Catalogue, View, view::read};
 use crate::{Result, events::queue_hooks};
 
+/// Makes `residents` agree with the switches.
+const WANT_RESIDENTS: &str = "
+    WITH effective AS (
+        SELECT DISTINCT t.id AS tenant, reference AS capability
+        FROM tenants t JOIN capabilities c ON c.tenant IN ('', t.id), concat(c.origin, ':', c.id) reference
+        WHERE ($1 = '*' OR t.id = $1) AND t.id NOT LIKE '*%' AND c.resolved AND c.resident
+        AND coalesce((SELECT enabled FROM switches_of(t.id, t.plan) s WHERE s.capability = reference), NOT c.off_by_default)
+    ), unwanted AS (
+        UPDATE residents r SET wanted = false WHERE ($1 = '*' OR tenant = $1) AND wanted
+        AND NOT EXISTS (SELECT FROM effective e WHERE (e.tenant, e.capability) = (r.tenant, r.capability))
+    )
+    INSERT INTO residents SELECT * FROM effective ON CONFLICT (tenant, capability) DO UPDATE SET wanted = true
+    WHERE NOT residents.wanted";
+
 impl Catalogue {
     /// NOT_FOUND for an unknown tenant.
     pub async fn view(&self, tenant: &Scope) -> Result<Arc<View>> {
@@ -38,9 +52,11 @@ impl Catalogue {
         Ok(transaction)
     }
 
-    /// The hooks that the change calls for are committed with it.
+    /// The hooks and residents that the change calls for are committed with it.
     pub async fn commit_change(&self, tenant: &Scope, mut transaction: Transaction) -> Result<()> {
         queue_hooks(&mut transaction, tenant).await?;
+        // Under the lock that the hooks have taken, for the same reason.
+        sqlx::query(WANT_RESIDENTS).run(&mut *transaction, (tenant,)).await?;
         let committed = transaction.commit().await.map_err(db_error);
         self.invalidate(tenant);
         self.events.delivery_due.notify_one();

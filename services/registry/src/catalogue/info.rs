@@ -55,7 +55,7 @@ impl Catalogue {
             version: entry.declared.version().into(),
             status: status.into(),
             problem: reader.problem(entry.declared.key.origin, &problem),
-            warnings: entry.warnings.clone(),
+            warnings: [entry.warnings.clone(), view.borrowed_prefixes(entry)].concat(),
             tools: listed.iter().flat_map(|listed| &listed.offered.tools).map(|tool| tool.name.clone()).collect(),
             drift: listed.map(|listed| drift(entry.manifest(), &listed.offered)).unwrap_or_default(),
             enabled: entry.enabled,

@@ -26,7 +26,7 @@ const MAX_RUNNING_PER_TENANT: i64 = 8;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
 
 /// Takes one row for each tenant: the oldest that is due, of a capability that is not taking another.
-/// A hook also waits for the hooks before it, which an event does not: one bad event must not hold up the rest.
+/// A switch's hook also waits for those before it, which an event does not: one bad event must not hold up the rest.
 const CLAIM: &str = "
     WITH running AS (
         SELECT tenant, capability FROM deliveries WHERE attempt_id IS NOT NULL AND due_at > now()
@@ -35,9 +35,9 @@ const CLAIM: &str = "
         WHERE dead_at IS NULL AND due_at <= now() AND ($4 OR capability NOT LIKE 'webhook:%')
         AND (tenant, capability) NOT IN (SELECT * FROM running)
         AND tenant NOT IN (SELECT tenant FROM running GROUP BY tenant HAVING count(*) >= $3)
-        AND (hook IS NULL OR NOT EXISTS (
+        AND (hook IS NULL OR hook = 'on_timer' OR NOT EXISTS (
             SELECT FROM deliveries WHERE (tenant, capability) = (d.tenant, d.capability)
-            AND serial < d.serial AND hook IS NOT NULL AND dead_at IS NULL
+            AND serial < d.serial AND hook <> 'on_timer' AND dead_at IS NULL
         ))
         ORDER BY tenant, serial
     ), taken AS MATERIALIZED (
@@ -145,7 +145,7 @@ impl Events {
         let id: Uuid = id.parse().map_err(|_| unknown())?;
         let mut transaction = self.pool.begin().await.map_err(db_error)?;
         let found: Option<(Scope, CapabilityRef, bool, Option<bool>)> = sqlx::query_as(
-            "SELECT tenant, capability, dead_at IS NOT NULL, (hook = 'on_enable') <> enabled
+            "SELECT tenant, capability, dead_at IS NOT NULL, hook <> 'on_timer' AND (hook = 'on_enable') <> enabled
              FROM deliveries d LEFT JOIN hook_states USING (tenant, capability)
              WHERE id = $1 AND tenant = coalesce($2, tenant) FOR UPDATE OF d",
         )

@@ -1,15 +1,23 @@
-//! Queues `on_enable` and `on_disable`.
+//! Queues `on_enable`, `on_disable` and `on_timer`.
 //!
 //! Every change to a tenant compares each effective switch with what its capability was last told. So it does not
 //! matter what made the difference: the switch, its removal, a plan, the shared tenant, a new tenant or a new capability.
 
+use std::time::Duration;
+
+use capmesh_manifest::TIMER_HOOK;
 use capmesh_platform::{
+    capability::Declared,
     database::{Sql, db_error},
+    error::{Reason, fail, invalid},
     identity::{SHARED_TENANT, Scope},
 };
 use sqlx::PgConnection;
 
+use super::Events;
 use crate::Result;
+
+const LONGEST_TIMER: Duration = Duration::from_secs(30 * 86_400);
 
 const FORGET_REMOVED: &str = "
     DELETE FROM hook_states h WHERE ($1 = '*' OR tenant = $1) AND NOT EXISTS (
@@ -45,4 +53,23 @@ pub async fn queue_hooks(transaction: &mut PgConnection, tenant: &Scope) -> Resu
         sqlx::query(step).run(&mut *transaction, (tenant,)).await?;
     }
     Ok(())
+}
+
+impl Events {
+    /// A capability has one timer for each tenant. A delivery that is running stays, and the new one follows it.
+    pub async fn set_timer(&self, tenant: &Scope, capability: &Declared, after: Duration) -> Result<()> {
+        if !capability.manifest.hooks.contains_key(TIMER_HOOK) {
+            return Err(fail(Reason::NotDeclared, "the manifest names no tool in `hooks.on_timer`"));
+        }
+        if after < Duration::from_secs(1) || after > LONGEST_TIMER {
+            return Err(invalid(format!("`after_s` must be from 1 to {}", LONGEST_TIMER.as_secs())));
+        }
+        let set = sqlx::query(
+            "WITH replaced AS (
+                 DELETE FROM deliveries WHERE (tenant, capability, hook) = ($1, $2, $3) AND attempt_id IS NULL AND dead_at IS NULL
+             )
+             INSERT INTO deliveries (tenant, capability, hook, due_at) VALUES ($1, $2, $3, now() + $4)",
+        );
+        set.run(&self.pool, (tenant, capability.key.reference(), TIMER_HOOK, after)).await.map(drop)
+    }
 }

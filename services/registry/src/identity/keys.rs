@@ -5,6 +5,7 @@ use capmesh_platform::{
     database::{Sql, db_error},
     error::{denied, invalid, not_found},
     identity::{Bearer, SHARED_TENANT, Scope, kind_name},
+    ids::SubjectId,
     page::Page,
     subject,
     time::timestamp,
@@ -165,6 +166,31 @@ impl Identity {
         transaction.commit().await.map_err(db_error)?;
         self.invalidate(key_id);
         Ok(closed)
+    }
+
+    /// Their sessions end with them.
+    pub async fn revoke_keys_of(&self, tenant: &Scope, subject: &SubjectId) -> Result<()> {
+        self.write_keys_of(tenant, subject, Some(Utc::now())).await
+    }
+
+    /// Has every replica read a subject's keys again, and so ask the directory about them.
+    pub async fn check_keys_again(&self, tenant: &Scope, subject: &SubjectId) -> Result<()> {
+        self.write_keys_of(tenant, subject, None).await
+    }
+
+    async fn write_keys_of(
+        &self,
+        tenant: &Scope,
+        subject: &SubjectId,
+        revoked_at: Option<DateTime<Utc>>,
+    ) -> Result<()> {
+        let ids: Vec<String> = sqlx::query_scalar(
+            "UPDATE keys SET revoked_at = $3 WHERE (tenant, subject) = ($1, $2) AND subject <> '' AND revoked_at IS NULL RETURNING id",
+        )
+        .all(&self.pool, (tenant, subject, revoked_at))
+        .await?;
+        ids.iter().for_each(|id| self.invalidate(id));
+        Ok(())
     }
 
     /// A session ends with the key that opened it.

@@ -13,7 +13,7 @@ use std::{sync::Arc, time::Duration};
 use capmesh_platform::{
     account::Account,
     cipher::sha256_hex,
-    error::{Reason, denied, fail},
+    error::{Reason, denied, fail, reason_of},
     neighbours::Authenticator,
     pool::Pool,
     subject,
@@ -109,12 +109,18 @@ impl Identity {
 
     async fn look_up(&self, secret: &str) -> Result<Accepted> {
         let hash = sha256_hex(secret);
-        let read = async || match (self.stored_key(&hash).await?, &self.issuer) {
-            (Some(key), _) => Ok(key),
-            (None, Some(issuer)) if secret.contains('.') => {
-                Ok(Accepted { key: issuer.key_for(secret, &self.tenants).await?, is_own_secret: false })
+        let read = async || {
+            let accepted = match (self.stored_key(&hash).await?, &self.issuer) {
+                (Some(key), _) => key,
+                (None, Some(issuer)) if secret.contains('.') => {
+                    Accepted { key: issuer.key_for(secret, &self.tenants).await?, is_own_secret: false }
+                }
+                (None, _) => return Err(refused("the key is unknown or revoked")),
+            };
+            match Box::pin(self.tenants.check_user(&accepted.key)).await {
+                Err(denial) if reason_of(&denial) == Some(Reason::PermissionDenied) => Err(refused(denial.message())),
+                checked => checked.map(|()| accepted),
             }
-            (None, _) => Err(refused("the key is unknown or revoked")),
         };
         // A credential that was accepted before is checked again for its tenant, and not among those that nobody knows.
         let account = |outdated: Option<Accepted>| {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use capmesh_manifest::DATA_READ;
 use capmesh_platform::{
     error::{Reason, fail, fail_about, reason_named, reason_of},
     heavy, load,
@@ -84,7 +85,10 @@ impl Admitted<'_> {
         let Call { id, request, terms, .. } = self.call;
         let (call_id, idempotency_key, lineage) =
             (id.to_string(), request.idempotency_key.clone(), Some(terms.lineage.clone()));
-        Ok(CallContext { call_id, idempotency_key, lineage, ..self.gate.context_with_limits().await? })
+        let context = self.gate.context_with_limits().await?;
+        let read_only =
+            context.read_only || terms.read_only || self.tool.rules.permission.as_deref() == Some(DATA_READ);
+        Ok(CallContext { call_id, idempotency_key, lineage, read_only, ..context })
     }
 
     /// A request that the server has refused for its token is made once more, with a new one.

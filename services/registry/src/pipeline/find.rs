@@ -5,7 +5,8 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use capmesh_platform::error::{Reason, exceeded, fail};
+use capmesh_manifest::DATA_WRITE;
+use capmesh_platform::error::{Reason, denied, exceeded, fail};
 use capmesh_proto::registry::v1::CallToolRequest;
 
 use super::{Admitted, Call, Nested, Via, record::Record, via::MAX_DEPTH};
@@ -104,6 +105,10 @@ impl Nested {
         let calls = &self.manifest.calls;
         if !calls.iter().any(|listed| *listed == asked || listed == capability_id || means_target(listed)) {
             return Err(fail(Reason::NotDeclared, format!("the manifest's `calls` does not name `{asked}`")));
+        }
+        let writes = |tool: &Tool| tool.rules.permission.as_deref() == Some(DATA_WRITE);
+        if self.read_only && target.is_some_and(|(_, tool)| tool.is_some_and(writes)) {
+            return Err(denied(format!("the call has only the permission data:read, and `{asked}` needs data:write")));
         }
         let callers = &self.lineage.callers;
         if let Some((entry, _)) = target.filter(|(entry, _)| callers.iter().any(|caller| caller == entry.id())) {

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use capmesh_dialect::Dialect;
-use capmesh_manifest::Manifest;
+use capmesh_manifest::{Manifest, TIMER_HOOK};
 use capmesh_platform::identity::Bearer;
 use capmesh_proto::common::v1::Lineage;
 use tokio::time::Instant;
@@ -28,6 +28,8 @@ pub struct Nested {
     /// The outer call's, with the capability that asks as the last of `callers`.
     pub lineage: Lineage,
     pub deadline: Instant,
+    /// The outer call has only the permission data:read.
+    pub read_only: bool,
 }
 
 /// What the way of a call means, resolved once. The steps ask this, and only [`find`](super::find) looks at `via`.
@@ -41,7 +43,7 @@ pub(super) struct Terms {
     pub heeds_approval: bool,
     /// A delivery goes to an internal tool, which no rule covers and which costs nothing. Its nested calls are as any other.
     pub heeds_policy: bool,
-    /// A hook tells of the switch, whichever way that stands by now.
+    /// `on_enable` and `on_disable` tell of the switch, whichever way that stands by now.
     pub heeds_switch: bool,
     /// Whether the tool's questions can reach someone.
     pub can_ask_caller: bool,
@@ -49,6 +51,8 @@ pub(super) struct Terms {
     pub outlives_caller: bool,
     /// Whether the response has the capability's state.
     pub reports_state: bool,
+    /// It cannot write, whatever its own manifest declares.
+    pub read_only: bool,
     /// Who gets its failure. A delivery's is stored whole, and cut for whoever lists it.
     pub reader: Reader,
     /// A field for the audit entry.
@@ -72,6 +76,7 @@ impl Via {
             can_ask_caller: false,
             outlives_caller: false,
             reports_state: false,
+            read_only: false,
             reader: Reader::Tenant,
             cause: None,
             lineage,
@@ -84,6 +89,7 @@ impl Via {
             }
             Self::Invoke(nested) => {
                 (terms.takes_slot, terms.heeds_key, terms.deadline) = (false, true, Some(nested.deadline));
+                terms.read_only = nested.read_only;
                 (terms.cause, terms.lineage) =
                     (Some(("invoked_by", nested.outer_call_id.clone())), nested.lineage.clone());
             }
@@ -92,7 +98,8 @@ impl Via {
                 terms.cause = Some(("approval_of", approved.call_id.to_string()));
             }
             Self::Delivery(delivery) => {
-                (terms.heeds_switch, terms.reader) = (delivery.hook.is_none(), Reader::Operator);
+                (terms.heeds_switch, terms.reader) =
+                    (delivery.hook.as_deref().is_none_or(|hook| hook == TIMER_HOOK), Reader::Operator);
                 (terms.heeds_policy, terms.cause) = (false, Some(("delivery", delivery.id.to_string())));
                 if delivery.hook.is_none() {
                     (terms.lineage.chain, terms.lineage.event_depth) =

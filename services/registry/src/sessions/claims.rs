@@ -1,16 +1,18 @@
 //! The claim gate: an answer may say that something was done only if a receipt shows it.
 
-use capmesh_platform::{heavy, identity::Bearer, time::timestamp};
+use std::sync::Arc;
+
+use capmesh_manifest::ClaimGate;
+use capmesh_platform::{error::internal, heavy, identity::Bearer, time::timestamp};
 use capmesh_proto::registry::v1::{JudgeTurnResponse, Receipt, Verdict, Violation};
+use regex::Regex;
 use serde_json::json;
-use unicode_normalization::UnicodeNormalization;
 
-use super::{Session, Sessions};
-use crate::{Result, audit};
+use super::{Session, Sessions, wording::Answer};
+use crate::{Result, audit, catalogue::Entry};
 
-const APOSTROPHES: [char; 8] = ['\u{2018}', '\u{2019}', '\u{201b}', '\u{2032}', '\u{02bc}', '\u{02b9}', '´', '＇'];
-/// Markdown emphasis, and characters that show as nothing.
-const UNSEEN: [char; 10] = ['*', '_', '~', '`', '\u{ad}', '\u{200b}', '\u{200c}', '\u{200d}', '\u{2060}', '\u{feff}'];
+/// About what a compiled pattern keeps in memory.
+const PATTERN_BYTES: usize = 256 << 10;
 
 impl Sessions {
     pub async fn judge(
@@ -22,22 +24,23 @@ impl Sessions {
     ) -> Result<JudgeTurnResponse> {
         let view = self.catalogue.view(&session.tenant).await?;
         // Folding is far slower than parsing.
-        heavy::begin_if_large(16 * answer.len()).await;
-        let answer = fold(answer);
+        heavy::begin_if_large(64 * answer.len()).await;
+        let (answer, mut claims) = (Answer::new(answer), Vec::new());
         let (mut violations, claim) =
             (Vec::new(), audit::Entry { turn_id: turn.into(), ..session.audit_entry("turn.judge", bearer, json!({})) });
         for entry in view.entries.iter().filter(|entry| self.gate(session, entry).granted()) {
             let Some(gate) = &entry.manifest().claim_gate else { continue };
-            let Some(phrase) = gate.phrases.iter().find(|phrase| holds(&answer, phrase)) else { continue };
+            let Some(Claim { words, rule }) = self.find_claim(&answer, entry, gate).await? else { continue };
             let receipt = self.audit.best_receipt(&claim, entry.id(), &gate.tools).await?;
             if receipt.as_ref().is_some_and(|call| call.session_id == session.id && call.turn_id == turn) {
                 continue;
             }
+            claims.push(json!({"capability": entry.id(), "phrase": rule}));
             violations.push(Violation {
                 capability_id: entry.id().into(),
-                phrase: phrase.clone(),
                 tools: gate.tools.clone(),
-                correction: correction(phrase, receipt.is_some()),
+                correction: correction(&words, receipt.is_some()),
+                phrase: words,
                 earlier_receipt: receipt.map(|call| Receipt {
                     call_id: call.id.to_string(),
                     tool: call.tool,
@@ -47,8 +50,6 @@ impl Sessions {
             });
         }
         let verdict = if violations.is_empty() { Verdict::Ok } else { Verdict::ClaimUnbacked };
-        let claims: Vec<_> =
-            violations.iter().map(|each| json!({"capability": each.capability_id, "phrase": each.phrase})).collect();
         let place = self.audit.place_for(bearer, &session.tenant).await?;
         let entry = audit::Entry {
             result: verdict.as_str_name().trim_start_matches("VERDICT_").into(),
@@ -58,6 +59,36 @@ impl Sessions {
         self.audit.queue_any_size(place, entry).await?;
         Ok(JudgeTurnResponse { verdict: verdict.into(), violations })
     }
+
+    async fn find_claim(&self, answer: &Answer, entry: &Entry, gate: &ClaimGate) -> Result<Option<Claim>> {
+        if let Some(phrase) = gate.phrases.iter().find(|phrase| answer.asserts(phrase)) {
+            return Ok(Some(Claim { words: phrase.clone(), rule: phrase.clone() }));
+        }
+        let found = |(index, pattern)| {
+            Some(Claim { words: answer.asserted(pattern, &gate.except)?, rule: format!("patterns[{index}]") })
+        };
+        Ok(self.compiled(entry, &gate.patterns).await?.iter().enumerate().find_map(found))
+    }
+
+    async fn compiled(&self, entry: &Entry, sources: &[String]) -> Result<Arc<[Regex]>> {
+        if sources.is_empty() {
+            return Ok(Arc::default());
+        }
+        if let Some(known) = self.patterns.get(entry.declared.version()) {
+            return Ok(known);
+        }
+        heavy::begin().await;
+        let all: Arc<[_]> =
+            sources.iter().map(|source| Regex::new(source)).collect::<Result<_, _>>().map_err(internal)?;
+        self.patterns.insert(entry.declared.version(), all.clone(), "", all.len() * PATTERN_BYTES);
+        Ok(all)
+    }
+}
+
+struct Claim {
+    words: String,
+    /// For the audit log, which keeps nothing of an answer.
+    rule: String,
 }
 
 fn correction(phrase: &str, done_earlier: bool) -> String {
@@ -67,68 +98,5 @@ fn correction(phrase: &str, done_earlier: bool) -> String {
         )
     } else {
         format!("Correction: the answer says \"{phrase}\", but that has not been done.")
-    }
-}
-
-fn holds(folded_answer: &str, phrase: &str) -> bool {
-    let phrase = fold(phrase);
-    !phrase.is_empty() && folded_answer.contains(&phrase)
-}
-
-/// Reduces text to what a reader would take it to say.
-fn fold(text: &str) -> String {
-    let marks = text.chars().map(|each| if APOSTROPHES.contains(&each) { '\'' } else { each });
-    // Through upper case, so that ß and SS meet.
-    let chars: Vec<char> = marks.nfkc().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect();
-    let letter_at =
-        |index: Option<usize>| index.and_then(|index| chars.get(index)).is_some_and(char::is_ascii_alphabetic);
-    let mut folded = String::with_capacity(text.len());
-    let mut gap = false;
-    for (index, &each) in chars.iter().enumerate() {
-        let each =
-            if each == '`' && letter_at(index.checked_sub(1)) && letter_at(Some(index + 1)) { '\'' } else { each };
-        if each.is_whitespace() {
-            gap = true;
-        } else if !UNSEEN.contains(&each) {
-            if gap && !is_unspaced(each) && folded.chars().next_back().is_some_and(|last| !is_unspaced(last)) {
-                folded.push(' ');
-            }
-            gap = false;
-            folded.push(each);
-        }
-    }
-    folded
-}
-
-/// Thai, Lao, Myanmar, Khmer, kana and Han, where a space between characters means nothing.
-fn is_unspaced(each: char) -> bool {
-    matches!(each as u32, 0x0e00..=0x0eff | 0x1000..=0x109f | 0x1780..=0x17ff | 0x3000..=0x30ff | 0x3400..=0x9fff)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_phrase_is_found_however_it_is_dressed() {
-        let cases = [
-            ("i've saved", "Done! I’ve saved it."),
-            ("i've saved", "I'VE\n\n  **saved** it"),
-            ("i've saved", "_I`ve_\u{a0}`saved` it"),
-            ("I’ve saved", "i´ve sa\u{200b}ved it"),
-            ("已保存", "好的，已 **保存** 了"),
-            ("ist geschlossen", "IST GESCHLOßEN"),
-            ("enregistré", "Enregistre\u{301}"),
-        ];
-        for (phrase, answer) in cases {
-            assert!(holds(&fold(answer), phrase), "{answer}");
-        }
-    }
-
-    #[test]
-    fn other_words_are_no_claim() {
-        for (phrase, answer) in [("i've saved", "I haven't saved it"), ("we're done", "were done"), ("**", "any")] {
-            assert!(!holds(&fold(answer), phrase), "{answer}");
-        }
     }
 }

@@ -63,7 +63,10 @@ impl<'a> Gate<'a> {
     pub async fn decide(&self, tool: Option<&Tool>) -> Result<()> {
         self.admit(tool)?;
         self.dependencies(tool).await?;
-        self.available(tool).await?;
+        // Only a call needs the server of a tool that the manifest describes.
+        if self.entry.listed.is_some() || tool.is_none_or(|tool| tool.live.is_none()) {
+            self.available(tool).await?;
+        }
         self.quota(tool).await
     }
 

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use super::{Gate, Session, Sessions, dialect};
 use crate::{
     Result,
-    catalogue::{LiveTool, Tool, View},
+    catalogue::{Entry, LiveTool, Tool, View},
     outcome::reason,
 };
 
@@ -34,9 +34,13 @@ impl Sessions {
     ///
     /// Whoever needs this goes through all the tools, which among many is heavy work.
     pub async fn view_for(&self, session: &Session) -> Result<Arc<View>> {
+        self.view_asking(session, |_| true).await
+    }
+
+    async fn view_asking(&self, session: &Session, needed: impl Fn(&Entry) -> bool) -> Result<Arc<View>> {
         let view = self.catalogue.view(&session.tenant).await?;
         view.begin_heavy_if_large().await;
-        let waiting = view.entries.iter().filter(|entry| entry.resolved && entry.awaits_secrets());
+        let waiting = view.entries.iter().filter(|entry| entry.resolved && entry.awaits_secrets() && needed(entry));
         let listed = join_all(waiting.map(|entry| async move {
             let gate = self.gate(session, entry);
             // Whatever fails here, the gate says again when it is asked.
@@ -74,7 +78,8 @@ impl Sessions {
     }
 
     async fn list(&self, session: &Session, detail: Detail) -> Result<ListToolsResponse> {
-        let (view, options) = (self.view_for(session).await?, &session.options);
+        let view = self.view_asking(session, |entry| !entry.describes_tools(session.audience())).await?;
+        let options = &session.options;
         let entries = view.entries.iter().filter(|entry| options.includes(entry));
         let parts = join_all(entries.map(|entry| part(self.gate(session, entry), detail))).await;
         let mut listing = ListToolsResponse::default();
@@ -83,6 +88,7 @@ impl Sessions {
             listing.tools.extend(part.tools);
             listing.hidden_tools.extend(part.hidden_tools);
             listing.capabilities.extend(part.capabilities);
+            listing.contributions.extend(part.contributions);
             instructions.extend(Some(part.prompt).filter(|text| !text.is_empty()));
             hashes += &part.listing_hash;
         }
@@ -185,6 +191,11 @@ async fn part(gate: Gate<'_>, detail: Detail) -> ListToolsResponse {
             }),
             _ => {}
         }
+    }
+    if !gate.entry.manifest().contributions.is_empty() {
+        part.contributions = Box::pin(gate.contributions()).await;
+        let hash = hash.get_or_insert_with(|| Context::new(&SHA256));
+        part.contributions.iter().for_each(|each| hash.update(&prost::Message::encode_length_delimited_to_vec(each)));
     }
     part.listing_hash = hash.map(|hash| hex::encode(hash.finish())).unwrap_or_default();
     let mut state = gate.state(None).await;

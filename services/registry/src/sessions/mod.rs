@@ -2,6 +2,7 @@
 
 mod claims;
 mod connection;
+mod contributions;
 mod dialect;
 mod explain;
 mod gate;
@@ -16,11 +17,13 @@ mod rules;
 mod session;
 mod settings;
 mod unattended;
+mod wording;
 
 use std::sync::Arc;
 
 use capmesh_platform::{
     Lifecycle,
+    cache::Cache,
     database::{Sql, db_error},
     error::{Reason, denied, fail},
     heavy,
@@ -30,6 +33,7 @@ use capmesh_platform::{
     sweep::Sweep,
 };
 use capmesh_proto::registry::v1::KeyKind;
+use regex::Regex;
 use serde_json::json;
 use sqlx::types::Json;
 
@@ -62,6 +66,8 @@ pub struct Sessions {
     pub cache: RowCache<Arc<Session>>,
     /// Holds only beside other tenants. A flood of new sessions would otherwise keep every core busy.
     opening: Shares,
+    /// Those of claim gates, by the capability's version.
+    patterns: Cache<Arc<[Regex]>>,
 }
 
 impl Sessions {
@@ -75,8 +81,21 @@ impl Sessions {
         let Base { pool, peers, stored, audit, invalidation, lifecycle, .. } = base.clone();
         let opening =
             Shares::new(Bounds::per_tenant("sessions that are being opened", heavy::half_the_cores(), usize::MAX));
-        let cache = RowCache::new(256 << 20, &invalidation);
-        Arc::new(Self { pool, peers, stored, audit, lifecycle, catalogue, tenants, usage, retention, cache, opening })
+        let (cache, patterns) = (RowCache::new(256 << 20, &invalidation), Cache::new(256 << 20));
+        Arc::new(Self {
+            pool,
+            peers,
+            stored,
+            audit,
+            lifecycle,
+            catalogue,
+            tenants,
+            usage,
+            retention,
+            cache,
+            opening,
+            patterns,
+        })
     }
 
     pub fn sweeps(&self) -> [Sweep; 2] {

@@ -52,9 +52,14 @@ impl Sessions {
         let subject = SubjectId::parse(&subject)?;
         let mut registered =
             if subject.is_empty() { Default::default() } else { self.tenants.registration(&tenant, &subject).await? };
-        let claimed_roles = bearer.key().token.iter().flat_map(|token| &token.roles);
+        let governed = self.tenants.directory_roles(&view, &subject).await?;
+        let claimed_roles = bearer.key().token.iter().flat_map(|token| &token.roles).filter(|_| governed.is_none());
         let claimed_roles: Vec<_> = claimed_roles.filter(|role| view.roles.contains_key(*role)).cloned().collect();
         let named_roles = !roles.is_empty() && bearer.kind() != KeyKind::Subject;
+        if let Some(held) = governed {
+            check_held(&subject, &roles, &held)?;
+            registered.roles = held;
+        }
         for claimed in &claimed_roles {
             if !registered.roles.contains(claimed) {
                 registered.roles.push(claimed.clone());
@@ -191,7 +196,18 @@ impl Sessions {
         }
         let life = (session.expires_at - Utc::now()).to_std().unwrap_or_default() + self.retention.session_retention;
         self.stored.add(Kind::Sessions, &session.tenant, &session.key_id, session.bytes(), life);
-        Ok(())
+        // A directory that changed while the session was being opened could not close it yet. Nobody learns its id then.
+        match self.tenants.directory_roles(&*self.catalogue.view(&session.tenant).await?, &session.subject).await? {
+            Some(held) => check_held(&session.subject, &session.roles, &held),
+            None => Ok(()),
+        }
+    }
+}
+
+fn check_held(subject: &str, roles: &[String], held: &[String]) -> Result<()> {
+    match roles.iter().find(|role| !held.contains(role)) {
+        Some(role) => Err(denied(format!("the tenant's directory does not give `{subject}` the role `{role:.256}`"))),
+        None => Ok(()),
     }
 }
 

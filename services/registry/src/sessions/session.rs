@@ -134,6 +134,7 @@ impl Session {
             corpus_scope: self.corpus_scope.clone().map(Into::into),
             frozen: Some(frozen),
             plan: entry.policy.plan.clone(),
+            read_only: entry.manifest().is_read_only(),
             ..Default::default()
         }
     }

@@ -1,4 +1,4 @@
-//! `subject.issue`: a capability registers a new invitation code.
+//! A capability registers, lists and revokes invitation codes.
 //!
 //! The capability chooses neither the code nor what it grants. The id is random, so no subject that exists is ever
 //! changed, and the role is one whose `issued_by` names the capability.
@@ -7,10 +7,11 @@ use capmesh_platform::{
     capability::CapabilityKey,
     cipher::{random_token, sha256_hex},
     database::{Sql, db_error},
-    error::{denied, exceeded, invalid},
+    error::{denied, exceeded, invalid, not_found},
     identity::Scope,
+    ids::SubjectId,
 };
-use capmesh_proto::registry::v1::IssueSubjectResponse;
+use capmesh_proto::registry::v1::{Code, IssueSubjectResponse, ListCodesResponse};
 use sqlx::PgConnection;
 
 use super::Tenants;
@@ -18,6 +19,7 @@ use crate::{Result, audit, catalogue::unknown_tenant};
 
 /// For one tenant and capability, revoked ones included.
 const MAX_ISSUED: i64 = 10_000;
+const PAGE: usize = 200;
 
 impl Tenants {
     /// `record` makes the audit entry from the subject and its role.
@@ -60,6 +62,31 @@ impl Tenants {
         self.audit.record(&mut *transaction, record(&subject, &role)).await?;
         transaction.commit().await.map_err(db_error)?;
         Ok(IssueSubjectResponse { subject, role, replayed: false })
+    }
+
+    /// All of the tenant's, whoever has registered them.
+    pub async fn codes(&self, tenant: &Scope, asker: &CapabilityKey, after: &str) -> Result<ListCodesResponse> {
+        let rows: Vec<(String, Vec<String>, String)> = sqlx::query_as(
+            "SELECT s.subject, s.roles, coalesce(i.key, '') FROM subjects s
+             LEFT JOIN issued_subjects i ON (i.tenant, i.subject, i.capability) = (s.tenant, s.subject, $2)
+             WHERE s.tenant = $1 AND s.subject LIKE 'code:%' AND s.subject > $3 ORDER BY s.subject LIMIT $4",
+        )
+        .all(&self.pool, (tenant, asker.reference(), after, PAGE as i64 + 1))
+        .await?;
+        let next = if rows.len() > PAGE { rows[PAGE - 1].0.clone() } else { String::new() };
+        let codes = rows.into_iter().take(PAGE).map(|(subject, roles, key)| Code { subject, roles, key });
+        Ok(ListCodesResponse { codes: codes.collect(), next })
+    }
+
+    /// Takes its roles away. Its denials and settings stay.
+    pub async fn revoke_code(&self, tenant: &Scope, subject: &SubjectId) -> Result<()> {
+        let revoke = sqlx::query(
+            "UPDATE subjects SET roles = '{}' WHERE (tenant, subject) = ($1, $2) AND subject LIKE 'code:%'",
+        );
+        match revoke.run(&self.pool, (tenant, subject)).await? {
+            0 => Err(not_found(format!("the tenant has no code `{subject}`"))),
+            _ => Ok(()),
+        }
     }
 }
 

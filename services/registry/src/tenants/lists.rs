@@ -20,9 +20,13 @@ impl Tenants {
                 .all(&self.pool, (&id,))
                 .await?;
         let enabled = switches.iter().map(|(capability, enabled)| (capability.id().to_owned(), *enabled)).collect();
-        let plan: Option<String> = sqlx::query_scalar("SELECT (lineage($1))[2]").one(&self.pool, (&id,)).await?;
+        let (plan, directory): (Option<String>, Option<CapabilityRef>) =
+            sqlx::query_as("SELECT (lineage($1))[2], directory FROM tenants WHERE id = $1")
+                .one(&self.pool, (&id,))
+                .await?;
+        let directory = directory.iter().map(CapabilityRef::id).collect();
         let plan = plan.as_deref().and_then(plan_name).unwrap_or_default().into();
-        Ok(Tenant { id: id.to_string(), owner: Some(owner), enabled, plan })
+        Ok(Tenant { id: id.to_string(), owner: Some(owner), enabled, plan, directory })
     }
 
     pub async fn list(&self, only: Option<Scope>, page: &Page) -> Result<ListTenantsResponse> {

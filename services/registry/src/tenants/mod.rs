@@ -1,6 +1,7 @@
 //! Tenants with their owners, plans, switches, roles, subjects and policies.
 
 mod apply;
+mod directory;
 mod issue;
 mod lists;
 mod remove;
@@ -13,8 +14,9 @@ use capmesh_platform::{
     identity::{Bearer, Scope},
     ids::{CapabilityRef, SubjectId, TenantId},
     pool::Pool,
+    subject,
 };
-use capmesh_proto::registry::v1::{KeyKind, Owner};
+use capmesh_proto::registry::v1::{Key, KeyKind, Owner};
 pub use remove::Holder;
 use serde_json::json;
 use sqlx::{PgConnection, PgExecutor, types::Json};
@@ -73,10 +75,27 @@ impl Tenants {
 
     /// For signing in. `None` for an unknown tenant, and else the subject with this `oauth_sub`, if there is one.
     pub async fn oauth_subject(&self, tenant: &TenantId, sub: &str) -> Result<Option<Option<String>>> {
-        let found = sqlx::query_scalar(
-            "SELECT (SELECT subject FROM subjects WHERE tenant = $1 AND oauth_sub = $2) FROM tenants WHERE id = $1",
+        let found = sqlx::query_as(
+            "SELECT id, directory IS NOT NULL, (SELECT subject FROM subjects WHERE tenant = $1 AND oauth_sub = $2)
+             FROM tenants WHERE id = $1",
         );
-        found.optional(&self.pool, (tenant, sub)).await
+        let found: Option<(Scope, bool, Option<String>)> = found.optional(&self.pool, (tenant, sub)).await?;
+        match found {
+            Some((tenant, true, None)) => {
+                let subject = self.directory_subject(&*self.catalogue.view(&tenant).await?, sub).await?;
+                Ok(Some(subject.map(|subject| subject.to_string())))
+            }
+            found => Ok(found.map(|(.., registered)| registered)),
+        }
+    }
+
+    /// For signing in: refuses the key of a user whom the tenant's directory does not let in.
+    pub async fn check_user(&self, key: &Key) -> Result<()> {
+        if subject::user_id(&key.subject).is_none() {
+            return Ok(());
+        }
+        let tenant = Bearer::on_behalf_of(&key.id, None).tenant(&key.tenant)?;
+        self.directory_roles(&*self.catalogue.view(&tenant).await?, &key.subject).await.map(drop)
     }
 
     pub async fn switch(&self, bearer: &Bearer, tenant: &Scope, capability_id: &str, enabled: bool) -> Result<()> {

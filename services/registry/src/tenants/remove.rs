@@ -72,7 +72,7 @@ impl Tenants {
     }
 
     /// Whoever gets such a subject's name later must not get its accounts.
-    pub(super) async fn disconnect(&self, tenant: &str, subjects: Vec<String>) -> Result<()> {
+    pub async fn disconnect(&self, tenant: &str, subjects: Vec<String>) -> Result<()> {
         if subjects.is_empty() {
             return Ok(());
         }

@@ -10,10 +10,7 @@ use super::{Api, key};
 impl TableService for Api {
     async fn run_statement(&self, request: Request<RunStatementRequest>) -> Reply<RunStatementResponse> {
         let (peer, request) = from_peer(request)?;
-        let rows = self
-            .tables
-            .run(&key(&request.capability)?, &peer.scope(&request.tenant)?, &request.sql, &request.params_json)
-            .await?;
+        let rows = self.tables.run(&key(&request.capability)?, &peer.scope(&request.tenant)?, &request).await?;
         Ok(Response::new(RunStatementResponse { rows_json: rows.json, rows_affected: rows.affected }))
     }
 }

@@ -16,12 +16,13 @@ use capmesh_platform::{
     capability::{CapabilityKey, Declared},
     cipher::Cipher,
     database::{Database, db_error, refuses_login},
-    error::{Reason, conflict, invalid, reason_of},
+    error::{Reason, conflict, denied, invalid, reason_of},
     heavy,
     identity::Scope,
     pool::Pool,
     shares::{Bounds, Shares},
 };
+use capmesh_proto::store::v1::RunStatementRequest;
 use futures::TryStreamExt;
 use quick_cache::sync::Cache;
 use sqlx::{AssertSqlSafe, Connection, Either, Executor, PgConnection, PgPool, Row, SqlSafeStr, Statement};
@@ -111,14 +112,20 @@ impl Tables {
         ddl::purge(&self.owner, &Schema::of_tables(key)?).await.map_err(db_error)
     }
 
-    pub async fn run(&self, key: &CapabilityKey, tenant: &Scope, sql: &str, params: &[String]) -> Result<Rows, Status> {
+    pub async fn run(
+        &self,
+        key: &CapabilityKey,
+        tenant: &Scope,
+        request: &RunStatementRequest,
+    ) -> Result<Rows, Status> {
+        let RunStatementRequest { sql, params_json: params, read_only, .. } = request;
         if sql.len() > MAX_SQL_BYTES {
             return Err(over("`sql`", MAX_SQL_BYTES as i64, "bytes"));
         }
         if params.iter().map(String::len).sum::<usize>() as i64 > self.limits.store_max_document_bytes {
             return Err(over("`params`", self.limits.store_max_document_bytes, "bytes"));
         }
-        let writes = self.vocabulary().await?.check(sql)?;
+        let writes = self.vocabulary().await?.check(sql)? && !read_only;
         let _turn = self.running.wait(tenant, TURN_WAIT).await?;
         let schema = Schema::of_tables(key)?;
         let (role, pool) = self.pool(&schema).await?;
@@ -126,7 +133,7 @@ impl Tables {
         // The last user's statement may be another tenant's, or older than an added column.
         connection.clear_cached_statements().await.map_err(db_error)?;
         connection.shrink_buffers();
-        let result = self.transact(&mut connection, (&schema, &role), tenant, writes, sql, params).await;
+        let result = self.transact(&mut connection, (&schema, &role), tenant, writes, request).await;
         // Closing rolls back too, and spares reading the rest of a result that is too large.
         if result.as_ref().is_err_and(|status| reason_of(status) != Some(Reason::Conflict)) {
             connection.close_on_drop();
@@ -140,8 +147,7 @@ impl Tables {
         (schema, role): (&Schema, &str),
         tenant: &Scope,
         writes: bool,
-        sql: &str,
-        params: &[String],
+        request: &RunStatementRequest,
     ) -> Result<Rows, Status> {
         // At this level the statement sees what was committed while it waited for the tenant's lock.
         // Naming pg_temp last keeps a temporary table from standing in for a declared one.
@@ -155,7 +161,11 @@ impl Tables {
         let enter = sqlx::query_scalar("SELECT _host_enter($1, $2) WHERE current_user = $3");
         let before = enter.bind(tenant).bind(writes).bind(role).fetch_optional(&mut *transaction).await;
         let before: i64 = before.map_err(db_error)?.ok_or_else(|| invalid(OTHER_USER))?;
-        let rows = self.fetch(&mut transaction, sql, params).await?;
+        // Only now, since binding the tenant is a write. No statement can undo it.
+        if request.read_only {
+            transaction.execute("SET TRANSACTION READ ONLY").await.map_err(db_error)?;
+        }
+        let rows = self.fetch(&mut transaction, &request.sql, &request.params_json).await?;
         // SELECT INTO can make a temporary table.
         let leave = sqlx::query_as("SELECT pg_catalog.pg_my_temp_schema() <> 0, _host_bytes()");
         let (made_table, after): (bool, i64) = leave.fetch_one(&mut *transaction).await.map_err(db_error)?;
@@ -202,6 +212,7 @@ impl Tables {
         let Some(refused) = error.as_database_error() else { return db_error(error) };
         match refused.code().as_deref().unwrap_or_default() {
             "23505" => conflict("a row with this unique key exists"),
+            "25006" => denied("the call has only the permission data:read, and so cannot write"),
             "57014" => over("the statement", self.limits.store_max_statement_ms, "ms"),
             code if ["08", "53", "57", "58"].iter().any(|class| code.starts_with(class)) => db_error(error),
             _ => invalid(format!("{:.MAX_ERROR_CHARS$}", refused.message())),

@@ -86,6 +86,11 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// Whether the child still takes calls.
+    pub fn is_ready(&self) -> bool {
+        self.pool.state.lock().slots.get_mut(&self.slot).is_some_and(|slot| slot.ready())
+    }
+
     /// The child takes no more calls, and ends with its last. True if this lease is the last.
     pub fn retire(&self) -> bool {
         self.pool.change(|state| {
@@ -285,6 +290,11 @@ impl Pool {
         if let Some(failing) = failing.filter(|_| ready + starting == 0) {
             return Some(Err(failing.cause.clone()));
         }
+        // Its keeper alone starts it, so that a call which has come to another replica cannot make a second one.
+        if spec.is_resident() && spec.keeper.is_none() {
+            *promised -= 1;
+            return None;
+        }
         let pool_size =
             if spec.background { self.settings.tenant_background_children } else { self.settings.pool_size };
         let most = if places == 1 && spec.folders().next().is_none() { pool_size } else { 1 };
@@ -342,6 +352,7 @@ impl Pool {
         let victims = state.slots.values_mut().filter(|slot| slot.is_background() == spec.background).filter(|slot| {
             !walk.claimed.contains(&slot.id) && (own(slot) || !tenant_full) && (slot.child.is_some() || slot.retiring)
         });
+        let victims = victims.filter(|slot| !slot.spec.is_resident());
         let victim =
             victims.min_by_key(|slot| (slot.leases > 0, !slot.retiring, !slot.spec.is_spare(), slot.last_used));
         if let Some(slot) = victim.filter(|slot| slot.leases == 0 || waiter.since.elapsed() > PATIENCE) {

@@ -34,6 +34,8 @@ class AsyncSession(AsyncCalls):
         self.prompt = listing.prompt
         self.hidden_tools = list(listing.hidden_tools)
         self.capabilities = list(listing.capabilities)
+        #: Buttons and panels for your own interface.
+        self.contributions = list(listing.contributions)
         self._listing_hash = listing.listing_hash
 
     async def refresh(self, *, force: bool = False) -> bool:

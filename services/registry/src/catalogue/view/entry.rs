@@ -58,7 +58,8 @@ pub struct Tool {
     pub rules: ToolRules,
     /// False for a tool that only the other audience has.
     pub reaches: bool,
-    /// `None` for a tool that only the manifest names.
+    /// `None` for a tool that only the manifest names. Until the server has been listed, an owner tool's `input_schema`
+    /// stands in for its word.
     pub live: Option<Arc<LiveTool>>,
     pub withheld: bool,
     /// A name in the manifest that can only mean this tool, though the rules under it do not reach it.
@@ -91,6 +92,12 @@ impl Entry {
     /// Without a token its server may have shown only some of its tools.
     pub fn awaits_connection(&self) -> bool {
         self.manifest().transport.auth.is_some() && self.awaits_secrets()
+    }
+
+    /// Whether the manifest alone says enough to list the audience's tools.
+    pub fn describes_tools(&self, audience: Audience) -> bool {
+        let tools = &self.manifest().owner_tools;
+        audience == Audience::Owner && !tools.is_empty() && tools.iter().all(|tool| tool.input_schema.is_some())
     }
 
     pub fn has_audience(&self, audience: Audience) -> bool {
@@ -192,7 +199,10 @@ impl Entry {
             (_, Some(_)) => true,
             (_, None) => self.has_raw_names(),
         };
-        let live = self.live(server_name).cloned();
+        let live = match &self.listed {
+            Some(_) => self.live(server_name).cloned(),
+            None => for_owner.and_then(LiveTool::declared).map(Arc::new),
+        };
         Tool {
             exposed_name: if bare { declared_name.into() } else { format!("{}_{declared_name}", self.id()) },
             declared_name: declared_name.into(),

@@ -16,7 +16,10 @@ mod role;
 mod schema;
 mod shape;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use capmesh_platform::{capability::Declared, error::not_found, heavy, identity::Scope, ids::CapabilityRef};
 use capmesh_proto::common::v1::Origin;
@@ -39,6 +42,8 @@ pub struct View {
     /// The tenant's own, completed from its plan's and the shared ones.
     pub roles: BTreeMap<String, Role>,
     pub policy: Arc<Policy>,
+    /// The capability whose users are the tenant's `user:` subjects.
+    pub directory: Option<CapabilityRef>,
     /// By origin, then id. The ids are distinct.
     pub entries: Vec<Entry>,
     pub refused: Vec<Refused>,
@@ -137,6 +142,22 @@ impl View {
             .filter(|entry| entry.manifest().events.receiver(&source.key.id, event_type).is_some())
             .map(|entry| &entry.reference)
             .collect()
+    }
+
+    /// A warning for each of the entry's tools whose name makes it look like another capability's.
+    pub fn borrowed_prefixes(&self, entry: &Entry) -> Vec<String> {
+        if entry.declared.key.origin == Origin::Builtin {
+            return Vec::new();
+        }
+        let tools = entry.tools.iter().flat_map(|tools| &tools.all).filter(|tool| tool.reaches);
+        let raw = tools.map(|tool| &tool.exposed_name).filter(|name| !names::is_prefixed(name, entry.id()));
+        let warning = |name: &String| {
+            let other = self.entries.iter().find(|other| names::is_prefixed(name, other.id()))?.id();
+            Some(format!(
+                "the tool `{name}` has the prefix of the capability `{other}`, and may be taken for one of its tools"
+            ))
+        };
+        BTreeSet::from_iter(raw).into_iter().filter_map(warning).collect()
     }
 
     /// The capability with no tool list yet whose tools' names would start like this one.

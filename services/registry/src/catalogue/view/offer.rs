@@ -5,11 +5,12 @@ use std::{
     sync::{Arc, LazyLock, Weak},
 };
 
+use capmesh_manifest::OwnerTool;
 use capmesh_platform::{cipher::sha256_hex, error::internal};
 use capmesh_proto::{registry::v1 as wire, supervisor::v1::Listing};
 use parking_lot::Mutex;
 use prost::Message;
-use serde_json::{Value, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 
 use super::{Offers, headers, output, schema::InputSchema, shape};
 use crate::{Result, input::MAX_NAME_BYTES};
@@ -109,6 +110,12 @@ pub(super) fn items(json: &str) -> impl Iterator<Item = Value> {
 }
 
 impl LiveTool {
+    /// An owner tool as its manifest describes it.
+    pub(super) fn declared(tool: &OwnerTool) -> Option<Self> {
+        let definition = json!({"name": tool.tool, "inputSchema": tool.input_schema.as_ref()?});
+        Self::new(definition, false, &mut HashMap::new())
+    }
+
     /// `schemas` has those of the tools before it, by their text, since many tools have the same.
     fn new(
         mut definition: Value,

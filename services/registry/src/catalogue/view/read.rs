@@ -56,7 +56,10 @@ pub async fn current(pool: &Pool, tenant: &Scope, outdated: Option<Arc<View>>) -
     }
     let mut snapshot = pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await.map_err(db_error)?;
     let revisions = revisions(&mut *snapshot, tenant).await?;
-    let lineage: Vec<Option<String>> = sqlx::query_scalar("SELECT lineage($1)").one(&mut *snapshot, (tenant,)).await?;
+    let (lineage, directory): (Vec<Option<String>>, Option<CapabilityRef>) =
+        sqlx::query_as("SELECT lineage($1), directory FROM tenants WHERE id = $1")
+            .one(&mut *snapshot, (tenant,))
+            .await?;
     let plan = lineage.get(1).cloned().flatten();
     let switches: Vec<(CapabilityRef, bool)> =
         sqlx::query_as("SELECT * FROM switches_of($1, $2)").all(&mut *snapshot, (tenant, &plan)).await?;
@@ -101,7 +104,7 @@ pub async fn current(pool: &Pool, tenant: &Scope, outdated: Option<Arc<View>>) -
             Arc::new(Policy::compile(&tenant, plan.as_deref().and_then(plan_name).unwrap_or_default(), &policies)?);
         let bytes = bytes + policy.bytes;
         let (entries, refused) = Default::default();
-        let view = View { tenant, revisions, roles, policy, entries, refused, has_headers: false, bytes };
+        let view = View { tenant, revisions, roles, policy, directory, entries, refused, has_headers: false, bytes };
         fill(view, rows, &switches.into_iter().collect())
     }));
     let mut view = filled.await.map_err(internal)??;

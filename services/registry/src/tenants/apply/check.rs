@@ -23,6 +23,8 @@ pub struct Checked {
     pub switches: BTreeMap<CapabilityRef, bool>,
     pub roles: BTreeMap<String, Role>,
     pub subjects: BTreeMap<String, CheckedSubject>,
+    /// `Some(None)` removes it.
+    pub directory: Option<Option<CapabilityRef>>,
     pub policy: Spec,
     pub webhooks: Option<Vec<CheckedWebhook>>,
     pub settings: Vec<Change>,
@@ -54,6 +56,9 @@ impl Checked {
         if let Some(owner) = &request.owner {
             checked.owner(owner);
         }
+        if let Some(id) = &request.directory {
+            checked.directory(view, tenant, id);
+        }
         for (id, spec) in &request.capabilities {
             let at = pointer("/capabilities", id);
             let Some(entry) = view.entry(id) else {
@@ -73,6 +78,20 @@ impl Checked {
         }
         checked.policy(view, request, known_roles);
         checked
+    }
+
+    fn directory(&mut self, view: &View, tenant: &str, id: &str) {
+        match view.entry(id) {
+            _ if id.is_empty() => self.directory = Some(None),
+            _ if tenant == SHARED_TENANT => {
+                self.refuse("/directory", "is not inherited; name it in each tenant's file")
+            }
+            Some(entry) if entry.manifest().directory_sql.is_some() => {
+                self.directory = Some(Some(entry.reference.clone()))
+            }
+            Some(_) => self.refuse("/directory", format!("the manifest of `{id}` declares no `directory`")),
+            None => self.refuse("/directory", view.why_absent(id)),
+        }
     }
 
     fn owner(&mut self, owner: &Owner) {

@@ -35,6 +35,9 @@ impl Writer<'_> {
         let has_subjects = !checked.subjects.is_empty();
         let before = self.size(has_subjects).await?;
         self.owner(owner).await?;
+        if let Some(directory) = checked.directory.take() {
+            self.directory(directory).await?;
+        }
         let removed_subjects = self.prune(&checked).await?;
         self.policy(std::mem::take(&mut checked.policy)).await?;
         self.webhooks(checked.webhooks.take()).await?;
@@ -70,6 +73,23 @@ impl Writer<'_> {
         if done > 0 {
             self.changes.push("set the owner".into());
         }
+        Ok(())
+    }
+
+    /// Who the users are changes with it, so their sessions end. Writing a key's row has every replica check it again.
+    async fn directory(&mut self, directory: Option<CapabilityRef>) -> Result<()> {
+        let set = sqlx::query("UPDATE tenants SET directory = $2 WHERE id = $1 AND directory IS DISTINCT FROM $2");
+        if set.run(&mut *self.database, (self.tenant, &directory)).await? == 0 {
+            return Ok(());
+        }
+        sqlx::query(
+            "WITH checked AS (UPDATE keys SET label = label WHERE tenant = $1 AND subject LIKE 'user:%' AND revoked_at IS NULL)
+             UPDATE sessions SET closed = true WHERE tenant = $1 AND subject LIKE 'user:%' AND NOT closed AND expires_at > now()",
+        )
+        .run(&mut *self.database, (self.tenant,))
+        .await?;
+        self.changes
+            .push(directory.map_or("remove the directory".into(), |it| format!("set the directory to {}", it.id())));
         Ok(())
     }
 
