@@ -79,37 +79,44 @@ claim_gate:
   patterns:
     # I've booked it. I locked in Monday. I was able to move your call.
     - |-
-      (?x) \b(i|we)(\ have)?\ (
-          (re)?booked\ (you|your|it|that|this|the|an?|both|us|in|for|\w+day|tomorrow|\d+)
-        | (re)?scheduled\ (you|your|it|that|this|the|an?|both|us|\w+day)
-        | (locked|penc?ill?ed|slotted|squeezed)\ (in|you|it|that|your) | put\ you\ (down|in|on) | got\ you\ (booked|scheduled|down|in|on|set)
-        | (moved|pushed|shifted|switched|brought|bumped|changed)\ (it|you|that|us|things)\ (to|forward|back|over|up)
-        | (moved|pushed|shifted|switched|brought|bumped|changed|confirmed|created|arranged|reserved|secured|added|put|grabbed|set\ up)
+      (?x) \b((i|we)(\ have)?|and)\ (
+          (re)?(booked|scheduled)\ (you|your|it|that|this|the|an?|both|us|in|for|\w+day|tomorrow|next|\d\S*)
+        | (locked|penc?ill?ed|slotted|squeezed|popped|fit|fitted|signed)\ (in|you|it|that|your) | put\ you\ (down|in|on)
+        | (got\ )?you\ (booked|scheduled|down|confirmed|pencilled) | got\ you\ (in|on|set) | added\ (you|it)\ to\ (the|\S+\ is)\ calendar
+        | (moved|pushed|shifted|switched|brought|bumped|changed)\ (it|you|that|us|things)\ (to|from|forward|back|over|up)
+        | (moved|pushed|shifted|switched|brought|bumped|changed|updated|confirmed|created|arranged|reserved|secured|added|put|grabbed|set\ up)
           \ (your|the|that|this|an?|our)(\ \S+){0,3}\ (meeting|call|appointment|booking|session|consultation|demo|chat|event|slot|spot)
-        | (reserved|secured|grabbed)\ (it|that|\w+day|tomorrow|\d+)
-        | (was\ able|were\ able|managed)\ to\ (book|rebook|schedule|reschedule|reserve|secure|snag|grab|move|get\ you)
+        | (reserved|secured|grabbed)\ (it|that|\w+day|tomorrow|\d\S*)
+        | (was\ able|were\ able|managed)\ to\ (book|rebook|schedule|reschedule|reserve|secure|snag|grab|move|get\ you|squeeze|fit)
       )\b
     # Your call with Sam is confirmed. The meeting has been moved.
     - |-
       (?x) \b(your|our|the|this|both)(\ \S+){0,3}
-      \ (meeting|call|appointment|booking|reservation|session|consultation|demo|chat|interview|visit|catch-up|lesson|tour)s?
+      \ (meeting|call|appointment|booking|reservation|session|consultation|demo|chat|interview|visit|catch-up|kickoff|lesson|tour)s?
       (\ (with|on|for|at|about)(\ \S+){1,7})?
       \ (is|are|was|has\ been|have\ been)(\ all)?
-      \ ((re)?booked|(re)?scheduled|confirmed|moved|set|locked\ in|arranged|(in|on)\ (the|your)\ (diary|calendar|books))\b
-    - '\byour (slot|spot|time|place)( (with|on|for|at)( \S+){1,7})? (is|has been) (booked|confirmed|reserved|secured|locked in)\b'
-    - '\byour (meeting|call|appointment|session|demo) (is (on|at) .{1,40} instead|has moved)\b|\b(booking|reschedule) went through\b'
+      \ ((re)?booked|(re)?scheduled|confirmed|moved|pushed|shifted|set|locked\ in|arranged|(in|on)\ (the|your)\ (diary|calendar|books))\b
+    - '\byour( \S+){1,6} (is|has been) ((re)?booked|(re)?scheduled|reserved|secured|locked in)\b|\byour (slot|spot|time|place)( \S+){0,7} is confirmed'
+    - '\byour (meeting|call|appointment|session|demo) (is (on|at) .{1,40} instead|has moved)\b'
+    - '\b(booking|reservation|reschedule) (went through|is complete|was successful)|\b(thanks|thank you) for booking|\byour confirmed (booking|appointment)'
+    # Friday at 10 is confirmed. That's in the calendar.
+    - '\b(\w+day|tomorrow)\b.{0,24}\d( ?[ap]m)? is (confirmed|(all )?yours|locked in|(booked|reserved) (for you|in your name))'
+    - |-
+      (?x) \b(it|that|everything)\ (is|has\ been)(\ all)?\ (
+          (booked|confirmed|scheduled|set|sorted)\ (for|in)\ | (moved|switched|rescheduled|changed|pushed)\ to\ | (in|on)\ the\ (calendar|diary|books)
+      ) | ^(\w+[,:—–]\ ?)?(it|that)\ is\ (all\ )?(booked|locked\ in)\W*$
     # You're booked. You're all set for Monday.
     - |-
       (?x) \b(you\ are|we\ are|that\ is\ you)(\ all|\ both)?\ (
-          (re)?booked | (re)?scheduled | locked\ in | on\ (the|\S+\ is)\ (calendar|books|schedule) | in\ the\ (diary|calendar)
+          (re)?booked | (re)?scheduled | locked\ in | (in|on)\ (the|\S+\ is)\ (calendar|books|schedule|diary)
         | (set|confirmed|down|on)\ (for|with|to\ meet)
       )\b
-    - '^(\w+[,:—–] ?)?(you are |we are )?all (set|booked)\b(,? \w+)?\W*$|^(\w+[,:—–] ?)?(it|that) is (all )?(booked|on the calendar|in the diary|locked in)\b'
+    - '^(\w+[,:—–] ?)?(you are all set|all booked)\b(,? \w+)?\W*$|^(we will )?see you (on )?(\w+day|tomorrow)\b.{0,20} at \d'
     # Booked. Moved to Friday. Meeting confirmed.
-    - '^((done|all set|great|perfect|ok|okay)\W+)?((re)?booked|rescheduled|locked in|(scheduled|confirmed)(\W*$| ?[:—–-]| for)|moved (to|from|it|your))'
-    - '^((your|\w+) )?(meeting|call|appointment|booking|session|consultation|demo) ((re)?booked|(re)?scheduled|confirmed|moved|complete|successful)\b'
+    - '^((done|all set|great|perfect|ok|okay)\W+)?((re)?booked|rescheduled|locked in|all set for|(scheduled|confirmed|moved|reserved)(\W*$| ?[:—–-]| for)|moved (to|from|it|your))'
+    - '^(\w+\W+){0,2}(meeting|call|appointment|booking|session|consultation|demo|slot) ((re)?booked|(re)?scheduled|confirmed|moved|complete|successful)\b'
     # Invite went to …
-    - '\b(invite|invitation)( (is on (its|the) way|has been sent|was sent|has gone|went|is in your inbox))\b|^(calendar )?invite sent\b'
+    - '\binvit(e|ation)( for .{1,50})? (is on (its|the) way|has been sent|was sent|has gone|went|is in your inbox)\b|(^|, )(calendar )?invite (sent|on its way)\b'
     - '\b(i|we)( have)? sent( \S+){0,3} calendar invit|\bcheck your (inbox|email) for the (calendar )?invit'
 
 transport:

@@ -18,13 +18,13 @@ claim_gate:
   # The calendar sends these.
   except: [invit, confirm, cancel]
   patterns:
-    - '(\b(i|we)( have)? |\band |^(just )?)(e-?mailed|forwarded|resent) (you|it|that|them|those|the|an?|our)\b'
-    - '\b((i|we)( have)?|and) sent( you)? (an?|the|that|your)( \S+)? (e-?mail|message)( (to|with|about|containing)\b|\W*$)'
-    - '\b((i|we)( have)?|and) sent( you| over)? (it|them|that|(the|those|our|a)( \S+){0,2} (details|summary|information|info|notes|transcript|instructions|brochure|pricing|overview|faq|links?|list|copy|quote|recap|guide|pack|sheet|document|agenda))\b'
-    - '(^|\b(the|your|an|that) )(e-?mail|message)( (with|to)( \S+){1,5})? ((has been|was|is) sent|went out|has gone out|is on its way)\b'
-    - '^(e-?mail sent|sent( to \S+@| it|\W*$))|\b(has been|was) (e-?mailed|sent by e-?mail)\b'
-    - '\b(details|summary|information|info|notes|transcript|brochure|overview|quote|recap|guide|pack) (is|are) on (its|their) way\b'
-    - '\b((i|we)( have)? sent\b.{0,60}|(has been|have been|was|were) sent|gone out|went out|is on its way) to (\S+@|your (e-?mail|inbox))'
+    # I've emailed it. Sent you the details.
+    - '(\b(i|we)( have)? |\band |^(just )?)((e-?)?mailed|(re)?sent|forwarded|(fired|shot) (off|over|you))( (you|your|it|that|them|those|these|the|an?|our|both|over|everything|to)\b|\W*$)'
+    - '\b(i|we)( have)? dropped you an? (e-?mail|note|line)|\b(i|we) (was able|were able|managed) to (send|e-?mail)\b'
+    # The summary has been sent. Message sent!
+    - '\b(has|have) been (sent|(e-?)?mailed|dispatched|forwarded|delivered to \S+@)|\b(e-?mail|message)( (with|to)( \S+){1,5})? ((was|is) sent|went out|has gone out)\b'
+    - '(^|, (and )?)((it|that) is( all)?|e-?mail|message) sent\b|(\b(was|were|is|has) |^(\w+ ){0,2})(sent|e-?mailed|gone out|went out) to (\S+@|your (e-?mail|inbox))'
+    - '\b(is|are) on (its|their) way to (\S+@|you\b|your (e-?mail|inbox))|\b(e-?mail|details|summary|info|information|notes|brochure|guide) (is|are) on (its|their) way\b'
 transport:
   kind: sandbox_stdio
   command: /plugin/capmesh
