@@ -28,6 +28,11 @@ impl Object {
         self
     }
 
+    pub fn without(mut self, name: &str) -> Self {
+        self.0.remove(name);
+        self
+    }
+
     pub fn to_text(&self) -> String {
         serde_json::to_string(self).expect("its keys are strings")
     }

@@ -156,6 +156,20 @@ pub fn result(call: &CallToolResponse) -> Result<Object, Error> {
     Ok(result.with("_meta", meta))
 }
 
+/// Before 2026-07-28 structured content must be an object, and the official clients reject a result with any other.
+pub fn for_older_client(result: Object) -> Object {
+    let Some(data) = result.text("structuredContent").filter(|data| !data.starts_with('{')) else { return result };
+    let mut parts = result.get::<Vec<Object>>("content").unwrap_or_default();
+    let holds_it = |part: &Object| {
+        let text = part.get::<String>("text").unwrap_or_default();
+        text == data || text.parse::<Value>().is_ok_and(|text| data.parse().is_ok_and(|data: Value| data == text))
+    };
+    if !parts.iter().any(holds_it) {
+        parts.push(Object::default().with("type", "text").with("text", data));
+    }
+    result.without("structuredContent").with("content", parts)
+}
+
 pub fn failure(text: &str) -> Object {
     Object::default().with("content", json!([{"type": "text", "text": text}])).with("isError", true)
 }
@@ -164,4 +178,21 @@ pub fn failure(text: &str) -> Object {
 fn text(object: &Object, name: &str) -> Result<Option<String>, Error> {
     let wrong = || Error::new(INVALID_PARAMS, format!("`{name}` must be a string"));
     object.text(name).map(|_| object.get(name).ok_or_else(wrong)).transpose()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_older_client_gets_data_that_is_no_object_once_and_as_text() {
+        let older = |result: Value| json!(for_older_client(Object::parse(&result.to_string()).unwrap()));
+        let text = |text: &str| json!({"type": "text", "text": text});
+        let repeated = json!({"content": [text("[ 1 ]")], "structuredContent": [1]});
+        assert_eq!(older(repeated), json!({"content": [text("[ 1 ]")]}));
+        let summed_up = json!({"content": [text("One row")], "structuredContent": [1]});
+        assert_eq!(older(summed_up), json!({"content": [text("One row"), text("[1]")]}));
+        let object = json!({"content": [], "structuredContent": {"a": 1}});
+        assert_eq!(older(object.clone()), object);
+    }
 }

@@ -146,6 +146,9 @@ impl Exchange {
             }
             _ => return Err(Error::new(METHOD_NOT_FOUND, "this method is not supported")),
         };
+        if !self.stateless && matches!(method, "tools/call" | "tasks/result") {
+            result = call::for_older_client(result);
+        }
         if self.stateless && result.text("resultType").is_none() {
             result = result.with("resultType", "complete");
         }
