@@ -54,6 +54,7 @@ fn cases() -> Vec<Case> {
         Case("plain/run", gives(json!({"error": "not_found"})),    "",  "FAILED",  Ok,               404, "not found"),
         Case("plain/run", gives(json!({"error": "invalid_args"})), "",  "FAILED",  Ok,               400, "invalid input"),
         Case("plain/run", gives(json!({"error": "booking_not_found"})), "", "FAILED", Ok,            404, "not found"),
+        Case("plain/run", gives(json!({"error": "S3-KEY_NOT_FOUND"})), "", "FAILED", Ok,             404, "not found"),
         Case("plain/run", gives(json!({"error": "invalid_time"})), "",  "FAILED",  Ok,               400, "invalid input"),
         Case("plain/run", gives(json!({"error": "/etc/key: file_not_found"})), "", "FAILED", Ok,     500, "internal error"),
         Case("plain/run", gives(json!({"error": SECRET_WORDS})),   "",  "FAILED",  Ok,               500, "internal error"),

@@ -124,11 +124,8 @@ fn answer(call: &CallToolResponse, progress: Option<ToolProgress>) -> Response {
         }
         (Outcome::Failed, "not_found") => explained(problem(StatusCode::NOT_FOUND, "not found")),
         (Outcome::Failed, "invalid_args") => explained(problem(StatusCode::BAD_REQUEST, "invalid input")),
-        (Outcome::Failed, code) if is_code(code) && code.ends_with("_not_found") => {
-            explained(problem(StatusCode::NOT_FOUND, "not found").with("code", code))
-        }
-        (Outcome::Failed, code) if is_code(code) && code.starts_with("invalid_") => {
-            explained(problem(StatusCode::BAD_REQUEST, "invalid input").with("code", code))
+        (Outcome::Failed, code) if let Some((status, text)) = callers_mistake(code) => {
+            explained(problem(status, text).with("code", code))
         }
         (Outcome::Unknown, _) => problem(StatusCode::BAD_GATEWAY, "outcome unknown").into_response(),
         (Outcome::InputRequired, _) => problem(StatusCode::PRECONDITION_REQUIRED, "input required").into_response(),
@@ -139,9 +136,16 @@ fn answer(call: &CallToolResponse, progress: Option<ToolProgress>) -> Response {
     (id, call.replayed.then_some([("idempotent-replayed", "true")]), response).into_response()
 }
 
-/// A tool's `error` may as well be a sentence, which is not for a subject to read.
-fn is_code(error: &str) -> bool {
-    error.len() <= 64 && error.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+fn callers_mistake(code: &str) -> Option<(StatusCode, &'static str)> {
+    // A tool's `error` may as well be a sentence, which is not for a subject to read.
+    if code.len() > 64 || !code.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
+        return None;
+    }
+    match Vec::from_iter(code.to_ascii_lowercase().split(['_', '-']))[..] {
+        [.., "not", "found"] => Some((StatusCode::NOT_FOUND, "not found")),
+        ["invalid", _, ..] => Some((StatusCode::BAD_REQUEST, "invalid input")),
+        _ => None,
+    }
 }
 
 fn unsaved_files(result_json: &str) -> Option<String> {
