@@ -10,6 +10,8 @@ const APOSTROPHES: [char; 8] = ['\u{2018}', '\u{2019}', '\u{201b}', '\u{2032}', 
 const UNSEEN: [char; 10] = ['*', '_', '~', '`', '\u{ad}', '\u{200b}', '\u{200c}', '\u{200d}', '\u{2060}', '\u{feff}'];
 /// How far to each side of a match its sentence is read.
 const CONTEXT_BYTES: usize = 240;
+/// Reading a match's sentence is slow. After this many for one phrase or pattern, the next counts as a claim unread.
+const MAX_DISMISSED: usize = 100;
 const MAX_QUOTED_CHARS: usize = 120;
 
 macro_rules! patterns {
@@ -23,15 +25,21 @@ patterns! {
     CONTRACTION = r"(?-u)(can't|cannot|won't|n't|'s been|'(ve|re|m|ll|d|s))\b";
     /// Words that change nothing about whether a thing has been done.
     FILLER = r"(?-u) (just|now|already|also|successfully|officially|(gone|went) ahead and)\b";
-    SENTENCE_END = r"[.!?]+[\x22')”]* |[.!?]+$|[\n。]";
-    CLAUSE_END = r"[,;—–(，]|: | - | (but|so|and|because|although|though) ";
+    SENTENCE_END = r"[.!?]+[\x22')”]* |[.!?]+$|!+|[\n。]";
+    CLAUSE_END = r"[,;—–(\u{2600}-\u{27bf}\u{1f300}-\u{1faff}]|: | - | (but|so|and|because|although|though|hence|therefore) ";
     /// Idioms that negate nothing, and set no condition.
-    IDIOM = r"(?-u)\b(no (problem|worries)|not (to )?worry|once (again|more)|not only|after all)\b";
-    NEGATION = r"(?-u:\b(not|never|neither|nor|unable|without)\b)|(?-u:\b)(no|nothing|none)( [^ ]+){0,3} ?$";
-    /// At the end of what precedes a match.
-    CONDITION = r"(?-u:\b)(if|once|when|after|until|unless|before|whether|as soon as|the moment|in case|assuming|make sure|ensure)( [^ ]+){0,2} ?$";
+    IDIOM = r"(?-u)\b((no|not a) (problem|worries|need)|not (to )?worry|once (again|more)|not only|after all|will do|without (further )?delay|as soon as (i|we) (could|saw|got|heard))\b";
+    NEGATION = r"(?-u:\b(not|never|neither|nor|nobody|unable|without)\b)|(?-u:\b)(no|nothing|none)( [^ ]+){0,3} ?$";
+    NEGATED_OBJECT = r"(?-u)^ (nothing|none|no|nobody|neither)( |$)";
+    /// A match that starts so is a clause of its own, with or without a comma before it.
+    OWN_SUBJECT = r"^(i|we) ";
+    OPENING_REASON = r"^\W*(since|as|because) (it|you|your|the|that|this|there) ";
+    /// At the end of what precedes a match. It captures the words between the two.
+    CONDITION = r"(?:(?-u:\b)(?:if|once|when|after|until|till|unless|before|whether|as (?:soon|long) as|by the time|the moment|in case|assuming|make sure|ensure)|^\W*(?:provided|suppose|supposing))(?: that)?((?: [^ ]+){0,2}) ?$";
+    /// The same, with a longer subject between them.
+    FAR_CONDITION = r"(?-u:\b)(once|when|until|whether) (the|your)( [^ ]+){1,4} $";
     /// At the start of a sentence, these govern all of it.
-    OPENING_CONDITION = r"^\W*(if you (confirm|agree|approve|accept|say|reply|pick|choose)|once|unless|as soon as)[ ,]";
+    OPENING_CONDITION = r"^\W*(if you (confirm|agree|approve|accept|say|reply|pick|choose)|once|unless|as soon as)[ ,]|^\W*(if,|(if [^,]*|(when|after) you [^,]*) and $)";
     LATER_CONDITION = r" (once|as soon as|only (if|when|after)|if you (confirm|agree|approve|accept)) ";
     OPENING_QUESTION = r"^\W*(is|are|was|were|has|have|do|does|did|can|could|shall|should|would|will) ";
 }
@@ -55,9 +63,12 @@ impl Answer {
     pub fn asserts(&self, phrase: &str) -> bool {
         let phrase = fold(phrase).trim().replace('\n', " ");
         // `'s` is written out as `is`, also where it stands for `has`.
-        let spellings = [phrase.replace(" has ", " is "), phrase];
+        let mut spellings = vec![phrase.replace(" has ", " is "), phrase];
+        spellings.dedup();
         let holds = |reading: &Reading, phrase: &str| {
-            reading.flat.match_indices(phrase).any(|(at, _)| reading.is_assertion(at..at + phrase.len()))
+            let mut matches = reading.flat.match_indices(phrase).enumerate();
+            matches
+                .any(|(dismissed, (at, _))| dismissed >= MAX_DISMISSED || reading.is_assertion(at..at + phrase.len()))
         };
         spellings.iter().any(|phrase| !phrase.is_empty() && self.0.iter().any(|reading| holds(reading, phrase)))
     }
@@ -66,7 +77,7 @@ impl Answer {
     pub fn asserted(&self, pattern: &Regex, except: &[String]) -> Option<String> {
         let (reading, except) = (&self.0[1], Vec::from_iter(except.iter().map(|text| fold(text))));
         let ends = SENTENCE_END.find_iter(&reading.text).map(|end| end.range());
-        let mut next = 0;
+        let (mut next, mut seen) = (0, 0);
         ends.chain(Some(reading.text.len()..reading.text.len())).find_map(|end| {
             let sentence = reading.text[next..end.start].trim_start_matches(|each: char| !each.is_alphanumeric());
             let start = end.start - sentence.len();
@@ -74,8 +85,10 @@ impl Answer {
             if except.iter().any(|text| sentence.contains(text)) {
                 return None;
             }
-            let found =
-                pattern.find_iter(sentence).find(|it| reading.is_assertion(start + it.start()..start + it.end()))?;
+            let found = pattern.find_iter(sentence).find(|it| {
+                seen += 1;
+                seen > MAX_DISMISSED || reading.is_assertion(start + it.start()..start + it.end())
+            })?;
             Some(format!("{:.MAX_QUOTED_CHARS$}", found.as_str().trim_matches(|each: char| !each.is_alphanumeric())))
         })
     }
@@ -91,12 +104,18 @@ impl Reading {
         let opening = SENTENCE_END.find_iter(before).filter(|end| !end.as_str().ends_with('.')).last();
         let before = IDIOM.replace_all(&before[opening.map_or(0, |end| end.end())..], "");
         let (after, ending) = SENTENCE_END.find(after).map_or((after, ""), |end| (&after[..end.start()], end.as_str()));
+        let after = &*IDIOM.replace_all(after, "");
         let lead = CLAUSE_END.split(&before).last().unwrap_or_default();
         let rest = CLAUSE_END.split(after).next().unwrap_or_default();
         let is_asked = ending.contains('?') && (rest == after || OPENING_QUESTION.is_match(&before));
-        let is_conditional =
-            CONDITION.is_match(lead) || OPENING_CONDITION.is_match(&before) || LATER_CONDITION.is_match(rest);
-        !(is_asked || is_conditional || NEGATION.is_match(lead))
+        let has_subject = OWN_SUBJECT.is_match(&text[found.start..]);
+        let is_conditional = CONDITION.captures(lead).is_some_and(|words| !has_subject || words[1].is_empty())
+            || !has_subject && FAR_CONDITION.is_match(lead)
+            || OPENING_CONDITION.is_match(&before)
+            || LATER_CONDITION.is_match(rest);
+        let is_negated =
+            NEGATION.is_match(lead) && !(has_subject && OPENING_REASON.is_match(lead)) || NEGATED_OBJECT.is_match(rest);
+        !(is_asked || is_conditional || is_negated)
     }
 }
 
@@ -187,6 +206,19 @@ mod tests {
             ("So I have refunded it?", false),
             ("If you confirm, I have refunded it by noon.", false),
             ("I have refunded it as soon as you agree.", false),
+            ("By the time I have refunded it, it will be Monday.", false),
+            ("Provided that I have refunded it, you'll see it.", false),
+            ("If the card is valid and I have refunded it, you'll see it.", false),
+            ("If, as you say, I have refunded it, it will show.", false),
+            ("I have refunded nothing.", false),
+            ("Nobody said I have refunded it.", false),
+            ("With the details you provided I have refunded it.", true),
+            ("After review I have refunded it.", true),
+            ("Since it didn't arrive I've refunded it.", true),
+            ("I have refunded it as soon as I could.", true),
+            ("Not a problem I have refunded it", true),
+            ("Will do, I have refunded it, anything else?", true),
+            ("I've refunded it 🎉 want a receipt?", true),
             ("I couldn't exchange it, so I have refunded it.", true),
             ("No problem I've refunded it", true),
             ("Don't worry - I've refunded it.", true),
@@ -198,6 +230,21 @@ mod tests {
         ];
         for (answer, is_claim) in cases {
             assert_eq!(Answer::new(answer).asserts("i have refunded"), is_claim, "{answer}");
+        }
+    }
+
+    #[test]
+    fn a_condition_reaches_over_a_long_subject_and_a_question_not_over_an_exclamation() {
+        assert!(!Answer::new("I'll write when the whole of your refund has been paid.").asserts("has been paid"));
+        assert!(Answer::new("已保存！还有别的吗？").asserts("已保存"));
+    }
+
+    #[test]
+    fn too_many_matches_to_read_are_a_claim() {
+        let pattern = Regex::new("paid").unwrap();
+        for (count, is_claim) in [(MAX_DISMISSED, false), (MAX_DISMISSED + 1, true)] {
+            let answer = Answer::new(&"It is not paid. ".repeat(count));
+            assert_eq!([answer.asserts("paid"), answer.asserted(&pattern, &[]).is_some()], [is_claim; 2]);
         }
     }
 
