@@ -14,14 +14,14 @@ visitor_tools:
   - corpus_peek
   - corpus_grep
 owner_tools:
-  - corpus_search
-  - corpus_read
-  - corpus_list
-  - corpus_resolve
-  - corpus_links
-  - corpus_map
-  - corpus_peek
-  - corpus_grep
+  - {name: corpus_search, shared: true}
+  - {name: corpus_read, shared: true}
+  - {name: corpus_list, shared: true}
+  - {name: corpus_resolve, shared: true}
+  - {name: corpus_links, shared: true}
+  - {name: corpus_map, shared: true}
+  - {name: corpus_peek, shared: true}
+  - {name: corpus_grep, shared: true}
   - corpus_put
   - corpus_delete
 transport:

@@ -18,17 +18,17 @@ visitor_tools:
   - {name: tenant-user.setSecurityRole, permission: data:write, rbac_permission: tenant-user:assign-role}
   - {name: tenant-user.delete, permission: data:write, rbac_permission: tenant-user:delete}
 owner_tools:
-  - tenant-user.list
-  - tenant-user.get
-  - tenant-user.listRoles
-  - tenant-user.directoryMode
-  - tenant-user.create
-  - tenant-user.deactivate
-  - tenant-user.reactivate
-  - tenant-user.assignRole
-  - tenant-user.unassignRole
-  - tenant-user.setSecurityRole
-  - tenant-user.delete
+  - {name: tenant-user.list, shared: true}
+  - {name: tenant-user.get, shared: true}
+  - {name: tenant-user.listRoles, shared: true}
+  - {name: tenant-user.directoryMode, shared: true}
+  - {name: tenant-user.create, shared: true}
+  - {name: tenant-user.deactivate, shared: true}
+  - {name: tenant-user.reactivate, shared: true}
+  - {name: tenant-user.assignRole, shared: true}
+  - {name: tenant-user.unassignRole, shared: true}
+  - {name: tenant-user.setSecurityRole, shared: true}
+  - {name: tenant-user.delete, shared: true}
 config:
   - key: roles
     label: Roles

@@ -125,7 +125,8 @@ fn patterns(field: &Field, trust: Trust) -> Vec<String> {
         return Vec::new();
     }
     let read = |item: &Field| {
-        let source = item.required_text("a regular expression")?;
+        // The line break that ends a YAML block is in no sentence, so the pattern would never match.
+        let source = item.required_text("a regular expression")?.trim_end_matches('\n');
         match regex::Regex::new(source) {
             Ok(pattern) if pattern.is_match("") => item.error("would match every answer"),
             Ok(_) => {}
@@ -161,4 +162,50 @@ pub(super) fn tool(field: &Field, manifest: &Manifest) -> Option<String> {
         field.warn(format!("`{}` is not among the listed tools{}", excerpt(name), hint.unwrap_or_default()));
     }
     Some(name.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{
+        Trust, load,
+        load::tests::{MINIMAL, assert_refused, clean, rendered},
+    };
+
+    fn gate(keys: &str) -> String {
+        format!("{MINIMAL}claim_gate:\n  tool: pay\n  {keys}\n")
+    }
+
+    #[test]
+    fn patterns_alone_make_a_claim_gate() {
+        let keys = "except: [last year, ' ']\n  patterns:\n    - '^paid\\b'\n    - |\n      is paid";
+        let gate = clean(&gate(keys)).claim_gate.unwrap();
+        assert_eq!(gate.patterns, [r"^paid\b", "is paid"]);
+        assert_eq!(gate.except, ["last year"]);
+    }
+
+    #[test]
+    fn a_claim_gate_with_nothing_to_look_for_is_a_warning() {
+        let report = load(gate("patterns: []").as_bytes(), Trust::Operator);
+        assert!(rendered(&report).contains("checks nothing"));
+        assert_eq!(report.manifest.unwrap().claim_gate, None);
+    }
+
+    #[test]
+    fn a_pattern_that_cannot_work_refuses_the_manifest() {
+        let cases = [
+            ("[paid, '(paid']", "patterns[1]: is no regular expression"),
+            ("['(?<!not )paid']", "look-around"),
+            (r"['\w{1000}{1000}']", "size limit"),
+            ("['(paid)?']", "would match every answer"),
+            ("paid", "a list"),
+        ];
+        for (patterns, expected) in cases {
+            assert_refused(gate(&format!("patterns: {patterns}")), Trust::Operator, expected);
+        }
+    }
+
+    #[test]
+    fn a_tenant_supplies_no_patterns() {
+        assert_refused(gate("patterns: [paid]"), Trust::Owner, "only for the operator's capabilities");
+    }
 }

@@ -10,7 +10,7 @@ use crate::finding::excerpt;
 use crate::{Field, Manifest, OwnerTool, Shape, ToolRules, VisitorTool};
 
 const RULE_KEYS: [&str; 6] = ["name", "requires", "idempotency", "approval", "permission", "rbac_permission"];
-const OWNER_KEYS: [&str; 3] = ["tool", "description", "input_schema"];
+const OWNER_KEYS: [&str; 4] = ["tool", "description", "input_schema", "shared"];
 /// Model APIs refuse longer tool names.
 const MAX_EXPOSED: usize = 64;
 
@@ -26,8 +26,12 @@ pub(super) fn read(root: &Field, manifest: &mut Manifest) {
     for item in owners.items() {
         let Some(tool) = owner_tool(&item, manifest) else { continue };
         names.add(&item, &tool.name, "");
-        if for_visitors.contains(&tool.tool) {
-            item.warn(format!("`{}` is in visitor_tools too, so visitors can call it", excerpt(&tool.tool)));
+        let is_meant = item.is_mapping() && item.get("shared").flag() == Some(true);
+        if for_visitors.contains(&tool.tool) && !is_meant {
+            let name = excerpt(&tool.tool);
+            item.warn(format!(
+                "`{name}` is in visitor_tools too, so visitors can call it; `shared: true` says that they should"
+            ));
         }
         manifest.owner_tools.push(tool);
     }
@@ -134,4 +138,21 @@ fn input_schema(field: &Field) -> Option<Value> {
         field.error(format!("is not a valid JSON Schema: {}", excerpt(&error.to_string())));
     }
     Some(schema)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{
+        Trust, load,
+        load::tests::{MINIMAL, clean, rendered},
+    };
+
+    #[test]
+    fn a_tool_in_both_lists_is_a_warning_unless_it_is_marked() {
+        let both = |item| format!("{MINIMAL}shape: both\nvisitor_tools: [look]\nowner_tools: [{item}]");
+        clean(&both("{name: look, shared: true}"));
+        for item in ["look", "{name: look}", "{name: a.look, tool: look, shared: false}"] {
+            assert!(rendered(&load(both(item).as_bytes(), Trust::Operator)).contains("visitors can call it"), "{item}");
+        }
+    }
 }
