@@ -128,12 +128,13 @@ impl Entry {
     }
 
     /// Gives each tool its exposed name. After an error nothing is taken.
-    pub(super) fn name_tools(&mut self, taken: &mut [Taken; 2]) -> Result<(), String> {
+    pub(super) fn name_tools(&mut self, taken: [&mut Taken; 2]) -> Result<(), String> {
         let in_manifest = Named::in_manifest(self.manifest());
         let mut tools = [self.visitor_tools(&in_manifest), self.owner_tools(&in_manifest)];
         for (tools, taken) in tools.iter_mut().zip(taken.iter()) {
             let wanted: Vec<_> = tools.iter().map(|tool| tool.exposed_name.clone()).collect();
-            let names = taken.propose(self.id(), self.has_raw_names(), &wanted)?;
+            let insists = self.has_raw_names() && self.declared.key.origin != Origin::Builtin;
+            let names = taken.propose(self.id(), insists, &wanted)?;
             tools.iter_mut().zip(names).for_each(|(tool, name)| tool.exposed_name = name);
         }
         let strays = named(self.manifest()).into_iter().rev().filter(|name| self.live(name).is_none());

@@ -15,7 +15,7 @@ use capmesh_platform::{
     ids::{CapabilityRef, plan_name},
     pool::Pool,
 };
-use capmesh_proto::common::v1::Capability;
+use capmesh_proto::common::v1::{Capability, Origin};
 use sqlx::{PgExecutor, types::Json};
 
 use super::{
@@ -130,7 +130,7 @@ async fn revisions(database: impl PgExecutor<'_>, tenant: &Scope) -> Result<Vec<
 
 /// The origins' names sort as the origins rank, so the first row with an id or a tool name keeps it.
 fn fill(mut view: View, rows: Vec<Row>, switches: &HashMap<CapabilityRef, bool>) -> Result<View> {
-    let mut taken: [Taken; 2] = Default::default();
+    let [mut for_visitors, mut for_owner] = <[Taken; 2]>::default();
     for row in rows {
         let origin = origin_named(&row.origin)
             .ok_or_else(|| internal(format!("a capability has the unknown origin {}", row.origin)))?;
@@ -170,7 +170,8 @@ fn fill(mut view: View, rows: Vec<Row>, switches: &HashMap<CapabilityRef, bool>)
             policy: view.policy.clone(),
             tools: Default::default(),
         };
-        match entry.name_tools(&mut taken) {
+        let mut for_now = Taken::default();
+        match entry.name_tools([&mut for_visitors, if yields_names(&entry) { &mut for_now } else { &mut for_owner }]) {
             Ok(()) => {
                 view.bytes += entry.bytes(row.listed_for.is_some_and(|tenant| !tenant.is_empty()));
                 view.entries.push(entry);
@@ -178,5 +179,14 @@ fn fill(mut view: View, rows: Vec<Row>, switches: &HashMap<CapabilityRef, bool>)
             Err(problem) => view.refused.push(refused(problem)),
         }
     }
+    for entry in view.entries.iter_mut().filter(|entry| yields_names(entry)) {
+        entry.name_tools([&mut Taken::default(), &mut for_owner]).map_err(internal)?;
+    }
     Ok(view)
+}
+
+/// The first release left the names of these owner tools free, so they are named last.
+fn yields_names(entry: &Entry) -> bool {
+    entry.declared.key.origin == Origin::Builtin
+        && ["corpus.retrieval", "owner.desk", "tenant-user"].contains(&entry.id())
 }
