@@ -31,7 +31,7 @@ pub fn server() -> Server {
     let writing = [
         relay::<Put>(
             "corpus_put",
-            "Write a note in Markdown. One that is at this path already is replaced as a whole.",
+            "Write a note in Markdown. It replaces the whole text of one that is at this path already.",
         ),
         relay::<Note>("corpus_delete", "Delete a note for good."),
     ];
@@ -111,11 +111,12 @@ struct Grep {
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Put {
     /// Such as guides/refunds.
     #[schemars(length(min = 1))]
     path: String,
-    /// It may start with YAML front matter: title, summary, genre, aliases and tags.
+    /// It may start with YAML front matter: title, summary, genre, aliases and tags. Without it, an old note keeps all but its tags.
     text: String,
     /// Some visitors see only published notes. Without this, a new note is not published, and an old one stays as it was.
     published: Option<bool>,

@@ -45,6 +45,7 @@ struct Registered {
 }
 
 pub async fn issue(call: Call, NewCode { label, role }: NewCode) -> Result<Value> {
+    let label = label.map(|label| label.replace(char::is_control, " "));
     let key = format!("{} {}", call.session().call_id, label.as_deref().unwrap_or_default());
     match call.host().issue_subject(&key, role.as_deref()).await {
         Ok(issued) => {

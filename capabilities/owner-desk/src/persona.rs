@@ -42,7 +42,7 @@ pub async fn set(call: Call, Changes { text, published }: Changes) -> Result<Per
 
 pub async fn read(call: Call, _: NoArguments) -> Result<Value> {
     match newest(&stored(&call).await?) {
-        Persona { text, published: true } => {
+        Persona { text, published: true } if !text.trim().is_empty() => {
             Ok(json!({"name": call.host().owner(OwnerField::FullName).await?, "text": text}))
         }
         _ => Err(Error::not_found("The owner has published no persona.")),

@@ -75,13 +75,15 @@ async fn an_owner_keeps_its_profile_persona_and_codes(shape: Shape) {
     assert_eq!(tenant.unwrap().into_inner().tenant.unwrap().owner.unwrap().full_name(), "Ada");
 
     let read = async || call(&visitor, "owner_read_persona", json!({})).await;
-    call(&owner, "owner_set_persona", json!({"text": "I build engines."})).await;
+    call(&owner, "owner_set_persona", json!({"published": true})).await;
+    assert_eq!(read().await["error"], "not_found");
+    call(&owner, "owner_set_persona", json!({"text": "I build engines.", "published": false})).await;
     assert_eq!(read().await["error"], "not_found");
     call(&owner, "owner_set_persona", json!({"published": true})).await;
     assert_eq!(read().await, json!({"name": "Ada", "text": "I build engines."}));
 
     assert_eq!(call(&owner, "owner_issue_code", json!({"role": "staff"})).await["conflict"], "cannot_issue_code");
-    let issued = call(&owner, "owner_issue_code", json!({"label": "For Bo"})).await;
+    let issued = call(&owner, "owner_issue_code", json!({"label": "For\nBo"})).await;
     let holder = mesh.session("acme", issued["subject"].as_str().unwrap()).await;
     holder.ok("owner_read_persona", json!({})).await;
     let codes = json!([{"code": issued["code"], "roles": ["guest"], "label": "For Bo", "revoked": false},
@@ -111,4 +113,55 @@ async fn the_owners_ops_are_refused_in_any_other_session() {
         assert_eq!(owner.step("desk_run", step).await["code"], Value::Null, "{op}");
     }
     assert_eq!(owner.step("desk_run", json!({"op": "subject.revoke", "subject": "user:b"})).await["code"], "not_found");
+}
+
+#[tokio::test]
+async fn a_note_that_is_put_back_keeps_what_reading_does_not_show() {
+    let (_mesh, owner, _) = start(Shape::Up).await;
+    let put = async |path: &str, text: &str| call(&owner, "corpus_put", json!({"path": path, "text": text})).await;
+    let resolve = async || {
+        let asked = json!({"name": "corpus_resolve", "arguments": {"name": "stripes"}});
+        let result = owner.mcp("/mcp", "tools/call", asked).await.json()["result"].take();
+        // This client's revision allows only an object there.
+        assert_eq!((result.get("structuredContent"), &result["content"][1]), (None, &Value::Null));
+        result["content"][0]["text"].as_str().unwrap().parse::<Value>().unwrap()
+    };
+    put("faq://zoo", "---\ntitle: Zebras\nsummary: All of them\naliases: [stripes]\n---\nOne.").await;
+    put("zoo.md", "Two.").await;
+    assert_eq!(resolve().await, json!([{"path": "zoo", "title": "Zebras", "genre": "faq", "summary": "All of them"}]));
+    assert_eq!(put("zoo", "---\n---\n# Horses").await["title"], "Horses");
+    assert_eq!(resolve().await, json!([]));
+
+    assert_eq!(put("raw://zoo", "---\ngenre: wiki\n---\n").await["error"], "invalid_args");
+    let misplaced = json!({"name": "corpus_put", "arguments": {"path": "zoo", "text": "", "genre": "raw"}});
+    assert_eq!(owner.mcp("/mcp", "tools/call", misplaced).await.json()["result"]["isError"], true);
+
+    assert_eq!(put("zoo.md.md", "").await["path"], "zoo.md");
+    for path in ["zoo.md", "zoo"] {
+        assert_eq!(call(&owner, "corpus_delete", json!({"path": "zoo.md"})).await["path"], path);
+    }
+}
+
+#[tokio::test]
+async fn an_operators_owner_tool_keeps_a_name_that_a_built_in_has_too() {
+    let keys = json!({"shape": "owner_only", "raw_tool_names": true, "owner_tools": ["corpus_put"]});
+    let mesh = Mesh::builder(Shape::Up).builtins().mirror("wiki", json!(["corpus_put"]), keys).start().await;
+    mesh.apply("tenant: acme").await;
+    let tools = mesh.owner_session("acme").await.opened.tools.clone();
+    let puts = tools.iter().filter(|tool| tool.name.starts_with("corpus_put"));
+    assert_eq!(
+        Vec::from_iter(puts.map(|tool| (&*tool.capability_id, tool.name == "corpus_put"))),
+        [("corpus.retrieval", false), ("wiki", true)]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_official_python_client_writes_a_note_that_a_visitor_finds() {
+    let (mesh, ..) = start(Shape::Up).await;
+    let mut client = crate::clients::gateway::official_python_client();
+    client.arg(fixture("clients/owner.py")).arg(format!("{}/mcp", mesh.url()));
+    client.env("OWNER_KEY", mesh.key(KeyKind::Owner, "acme", "").await);
+    client.env("VISITOR_KEY", mesh.key(KeyKind::Subject, "acme", "code:spring").await);
+    let seen = ["legacy", "auto"].map(|mode| json!({"searched": [mode], "listed": [mode], "left": []}));
+    assert_eq!(Output::of(client).await.json(), json!(seen));
 }

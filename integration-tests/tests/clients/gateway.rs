@@ -256,10 +256,15 @@ async fn lists_and_calls_in_both_eras(mut client: Command) {
     );
 }
 
+/// An interpreter that has it.
+pub fn official_python_client() -> Command {
+    let dir = installed("mcp-python-2.4.1", "/usr/bin/python3 -m venv .; bin/pip install -q mcp==2.4.1");
+    Command::new(dir.join("bin/python"))
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_official_python_client_lists_and_calls() {
-    let dir = installed("mcp-python-2.4.1", "/usr/bin/python3 -m venv .; bin/pip install -q mcp==2.4.1");
-    let mut client = Command::new(dir.join("bin/python"));
+    let mut client = official_python_client();
     client.arg(fixture("clients/client.py"));
     lists_and_calls_in_both_eras(client).await;
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use percent_encoding::percent_decode_str;
 use pulldown_cmark::{Event, HeadingLevel, LinkType, Options, Parser, Tag, TagEnd};
 
-use super::{comments, front_matter, names, words};
+use super::{comments, front_matter, front_matter::FrontMatter, names, words};
 
 const MAX_BYTES: usize = 512 << 10;
 const MAX_LINKS: usize = 5000;
@@ -14,7 +14,7 @@ const MAX_HEADINGS: usize = 100;
 const MAX_ALIASES: usize = 32;
 const GENRE_CHARS: usize = 64;
 const TITLE_CHARS: usize = 200;
-const SUMMARY_CHARS: usize = 240;
+pub const SUMMARY_CHARS: usize = 240;
 const LEAD_CHARS: usize = 600;
 const DEFAULT_GENRE: &str = "wiki";
 
@@ -42,7 +42,8 @@ struct Outline {
     text: String,
 }
 
-pub fn parse(path: &str, markdown: &str, default_genre: &str, default_published: bool) -> Result<Note, String> {
+/// `defaults` stands in for front matter that is not there. Its `genre` and `published` also fill the gaps of any that is.
+pub fn parse(path: &str, markdown: &str, defaults: FrontMatter) -> Result<Note, String> {
     let path = names::checked_path(path)?;
     if markdown.len() > MAX_BYTES {
         return Err(format!("it is over the limit of {MAX_BYTES} bytes"));
@@ -54,9 +55,17 @@ pub fn parse(path: &str, markdown: &str, default_genre: &str, default_published:
     // A comment above the front matter must not turn it into text.
     let markdown = if comments::opens(&markdown) { comments::strip(&markdown) } else { markdown };
     let (front, body) = front_matter::split(&markdown)?;
+    let front = if body.len() == markdown.len() {
+        defaults
+    } else {
+        FrontMatter {
+            genre: front.genre.or(defaults.genre),
+            published: front.published.or(defaults.published),
+            ..front
+        }
+    };
     let body = &comments::strip(body);
-    let genre = front.genre.as_deref().unwrap_or(if default_genre.is_empty() { DEFAULT_GENRE } else { default_genre });
-    let genre = scheme(genre)?;
+    let genre = scheme(front.genre.as_deref().unwrap_or(DEFAULT_GENRE))?;
     let outline = outline(&path, body);
     if outline.links.len() > MAX_LINKS || front.aliases.len() > MAX_ALIASES {
         return Err(format!("it is over the limit of {MAX_LINKS} links or {MAX_ALIASES} aliases"));
@@ -67,7 +76,7 @@ pub fn parse(path: &str, markdown: &str, default_genre: &str, default_published:
     Ok(Note {
         words: words::Index::of(&named, &described.join(" "), &outline.text),
         summary: clipped(front.summary.as_ref().unwrap_or(&outline.lead), SUMMARY_CHARS),
-        published: front.published.unwrap_or(default_published),
+        published: front.published.unwrap_or(false),
         aliases: front.aliases.iter().map(|alias| clipped(alias, TITLE_CHARS)).collect(),
         links: outline.links,
         lead: clipped(&outline.lead, LEAD_CHARS),
@@ -80,7 +89,7 @@ pub fn parse(path: &str, markdown: &str, default_genre: &str, default_published:
 }
 
 /// A genre as the scheme of a URI: `Science Fiction` is `science-fiction`.
-fn scheme(genre: &str) -> Result<String, String> {
+pub fn scheme(genre: &str) -> Result<String, String> {
     let genre = names::key(genre);
     let words = genre.split(|c: char| c.is_whitespace() || c.is_control() || c.is_ascii_punctuation() && c != '_');
     let scheme = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
@@ -154,14 +163,16 @@ mod tests {
         let body = "[[Plan#Goals|the plan]] ![[b/Chart]] [up](../Caf%C3%A9.md#x) [[./near]] [web](https://x.example/a.md)\n\n\
                     `[[inline]]` [[plan]]\n\n```\n[[fenced]]\n```\n\n| a |\n|---|\n| [[Cell\\|label]] |";
         assert_eq!(
-            parse("a/b/note", body, "", false).unwrap().links,
+            parse("a/b/note", body, FrontMatter::default()).unwrap().links,
             ["plan", "b/chart", "/a/café", "/a/b/near", "cell"]
         );
     }
 
     #[test]
     fn the_title_and_summary_come_from_front_matter_or_else_from_the_text() {
-        let described = |markdown| parse("a/file", markdown, "", false).map(|note| (note.title, note.summary)).unwrap();
+        let described = |markdown| {
+            parse("a/file", markdown, FrontMatter::default()).map(|note| (note.title, note.summary)).unwrap()
+        };
         assert_eq!(described("---\ntitle: 1.10\ndescription: Why\n---\n# Head\nLead"), ("1.10".into(), "Why".into()));
         assert_eq!(
             described("---\n---\n# The *head*\n\nOne\n**two**.\n\nMore"),
@@ -172,7 +183,7 @@ mod tests {
 
     #[test]
     fn front_matter_that_cannot_be_read_refuses_the_note() {
-        let problem = |markdown| parse("a", markdown, "", false).err().unwrap();
+        let problem = |markdown| parse("a", markdown, FrontMatter::default()).err().unwrap();
         assert_eq!(
             problem("\n---\ntitle: a\npublished: maybe\n---\n"),
             "front matter, line 4: published: must be true or false"

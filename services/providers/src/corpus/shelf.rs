@@ -7,7 +7,7 @@ use capmesh_proto::providers::v1::{Note as Listed, NoteSource, PutNotesResponse}
 use sqlx::{Acquire, FromRow, PgConnection, postgres::PgRow};
 use uuid::Uuid;
 
-use super::{names, note, note::Note};
+use super::{front_matter::FrontMatter, names, note, note::Note};
 use crate::{
     Providers,
     fault::{Fault, at_most, computed},
@@ -83,7 +83,9 @@ async fn check_size(connection: &mut PgConnection, tenant: &Scope) -> Result<(),
 fn read(sources: Vec<NoteSource>) -> (BTreeMap<String, (Note, String)>, BTreeMap<String, String>) {
     let (mut notes, mut problems) = (BTreeMap::new(), BTreeMap::new());
     for NoteSource { path, markdown, genre, problem } in sources {
-        let parsed = if problem.is_empty() { note::parse(&path, &markdown, &genre, false) } else { Err(problem) };
+        let genre_given = Some(genre.clone()).filter(|genre| !genre.is_empty());
+        let defaults = FrontMatter { genre: genre_given, ..Default::default() };
+        let parsed = if problem.is_empty() { note::parse(&path, &markdown, defaults) } else { Err(problem) };
         match parsed {
             Ok(note) if notes.contains_key(&note.path) => drop(problems.insert(path, "the path is given twice".into())),
             Ok(note) => {
