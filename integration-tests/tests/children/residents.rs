@@ -141,3 +141,73 @@ async fn among_replicas_there_is_one_child_and_never_two() {
     other_than(child).await;
     mesh.session("acme", "user:1").await.ok("one_run", json!({})).await;
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_running_call_outlives_an_upgrade_the_switch_and_shutdown() {
+    let one = resident("one").host_ops(&["capstore.insert"]);
+    let mut mesh = Mesh::builder(Shape::Up).errand(&one).start().await;
+    mesh.apply("tenant: acme").await;
+    let (session, database) = (mesh.session("acme", "user:1").await, mesh.database().await);
+    let (admin, supervisor) = (Admin::new(&mesh, "acme", "one"), mesh.pid(Service::Supervisor));
+    // Longer than a renewal and the grace together.
+    let slow =
+        async |mark: &str| session.ok("one_run", json!({"steps": [insert(mark, json!({})), {"sleep": 6}]})).await;
+    let begun = async |mark: &str| eventually("the call runs", async || admin.records(mark).await.len() == 1).await;
+
+    let (_, first) = tokio::join!(slow("upgrade"), async {
+        begun("upgrade").await;
+        let first = running(&[supervisor]);
+        mesh.upgrade_errand(&one.with("title", json!("Second"))).await;
+        first
+    });
+    tokio::join!(slow("switch"), async {
+        begun("switch").await;
+        let second = running(&[supervisor]);
+        assert!(second.len() == 1 && second != first);
+        mesh.apply("{tenant: acme, capabilities: {one: {enabled: false}}}").await;
+    });
+    eventually("it has stopped", async || running(&[supervisor]).is_empty()).await;
+
+    mesh.apply("{tenant: acme, capabilities: {one: {enabled: true}}}").await;
+    let is_leased = "SELECT leased_until > now() FROM capmesh_registry.residents";
+    tokio::join!(slow("shutdown"), async {
+        begun("shutdown").await;
+        assert!(sqlx::query_scalar::<_, bool>(is_leased).fetch_one(&database).await.unwrap());
+        mesh.signal(Service::Registry, Signal::SIGTERM);
+    });
+    assert!(mesh.exited(Service::Registry).await.success());
+    assert!(!mesh.logs().contains("gave up on"));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_purge_ends_a_resident_for_good_and_waiting_calls_do_not_keep_one_from_starting() {
+    let one = resident("one").host_ops(&["capstore.insert"]).with("transport.sandbox.state", json!(true));
+    let mesh = Mesh::builder(Shape::Up).env("CAPMESH_TENANT_QUEUE", 1).errand(&one).start().await;
+    mesh.apply("tenant: acme").await;
+    let (session, children) = (mesh.session("acme", "user:1").await, || running(&[mesh.pid(Service::Supervisor)]));
+    assert_eq!(session.refused("one_run", json!({"steps": [{"exit": 3}]})).await, Reason::CapabilityCrashed);
+    // This call fills the queue during the pause before the restart.
+    session.step("one_run", json!({"write": ["/state/mark", "x", 1]})).await;
+    session.step("one_run", json!({"keep_trying": as_resident(insert("rows", json!({})))})).await;
+
+    mesh.cli(&["tenants", "purge", "acme", "--yes"]).await.success();
+    assert_eq!(children(), [0; 0]);
+    mesh.apply("tenant: acme").await;
+    assert_eq!(mesh.session("acme", "user:1").await.step("one_run", json!({"read": "/state/mark"})).await, Value::Null);
+    assert_eq!((Admin::new(&mesh, "acme", "one").records("rows").await.len(), children().len()), (0, 1));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_resident_without_room_says_so_and_evicts_no_other() {
+    let two = resident("two").with("enabled_by_default", json!(false));
+    let builder = Mesh::builder(Shape::Up).env("CAPMESH_TENANT_CHILDREN", 1);
+    let mesh = builder.errand(&resident("one")).errand(&two).start().await;
+    mesh.apply("tenant: acme").await;
+    let session = mesh.session("acme", "user:1").await;
+    session.step("one_run", json!({"write": ["/tmp/mark", "x", 1]})).await;
+    mesh.apply("{tenant: acme, capabilities: {two: {enabled: true}}}").await;
+    eventually("the wait shows", async || mesh.info("acme", "two").await.problem.contains("waits for room")).await;
+    assert_eq!(session.step("one_run", json!({"read": "/tmp/mark"})).await, "x");
+    mesh.apply("{tenant: acme, capabilities: {one: {enabled: false}}}").await;
+    session.ok("two_run", json!({})).await;
+}

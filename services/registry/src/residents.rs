@@ -40,6 +40,8 @@ const RENEWAL_TIME: Duration = Duration::from_secs(3);
 const TTL: Duration = Duration::from_secs(10);
 /// Longer than [`RENEWAL_TIME`], [`TTL`] and the child's grace together.
 const LEASE: Duration = Duration::from_secs(17);
+/// How long a child that is no longer wanted has for its calls, before its grace.
+const LAST_CALLS: Duration = Duration::from_secs(18);
 /// Before another look at one that could not begin.
 const RETRY: Duration = Duration::from_secs(5);
 const LEASES: Bounds = Bounds::per_tenant("resident capabilities", 16, 4096);
@@ -101,16 +103,26 @@ impl Residents {
             kept = self.keep(lease, &mut has_begun) => kept,
             () = self.lifecycle.draining() => Ok(()),
         };
-        if let Err(cause) = kept {
+        if let Err(cause) = &kept {
             let (capability, tenant) = (lease.capability.id(), &**lease.tenant);
             tracing::warn!(capability, tenant, cause = cause.message(), "cannot keep a resident running");
         }
         // Only once the child is known to be gone need nobody wait for the lease to run out.
-        let end = KeepResidentRequest { lease_id: lease.id.to_string(), ..Default::default() };
-        if !has_begun || self.tell(lease, end).await.is_ok() {
+        if !has_begun || self.end(lease, kept.is_ok()).await.is_ok() {
             let release = sqlx::query("UPDATE residents SET leased_until = now() + $2 WHERE lease_id = $1");
             let _ = release.run(&self.pool, (lease.id, if has_begun { Duration::ZERO } else { RETRY })).await;
         }
+    }
+
+    /// The child may finish its calls only if the lease can be made to last that long.
+    async fn end(&self, lease: &Lease, is_orderly: bool) -> Result<()> {
+        let extension =
+            sqlx::query("UPDATE residents SET leased_until = now() + $2 WHERE lease_id = $1 AND leased_until > now()");
+        let extension = extension.run(&self.pool, (lease.id, LEASE - TTL + LAST_CALLS));
+        let is_extended = is_orderly && matches!(timeout(RENEWAL_TIME, extension).await, Ok(Ok(1)));
+        let ttl = if is_extended { LAST_CALLS } else { Duration::ZERO };
+        let end = KeepResidentRequest { lease_id: lease.id.to_string(), ttl: wire_duration(ttl), ..Default::default() };
+        self.tell(lease, end, ttl + TTL / 2).await
     }
 
     /// `Ok` once no child is wanted any more, or a secret or connector is missing.
@@ -150,12 +162,12 @@ impl Residents {
         let context = CallContext { call_id: lease_id.clone(), lineage: Some(Lineage::default()), ..context };
         let (target, context, ttl) = (Some(gate.target().await?), Some(context), wire_duration(TTL));
         let first = !std::mem::replace(has_begun, true);
-        self.tell(lease, KeepResidentRequest { lease_id, target, context, ttl, first }).await.map(|()| true)
+        self.tell(lease, KeepResidentRequest { lease_id, target, context, ttl, first }, TTL / 2).await.map(|()| true)
     }
 
-    async fn tell(&self, lease: &Lease, request: KeepResidentRequest) -> Result<()> {
+    async fn tell(&self, lease: &Lease, request: KeepResidentRequest, patience: Duration) -> Result<()> {
         let mut supervisor = self.peers.supervisor(&lease.tenant, lease.capability.id());
-        match supervisor.keep_resident(patient(request, TTL / 2)).await?.get_ref().known {
+        match supervisor.keep_resident(patient(request, patience)).await?.get_ref().known {
             true => Ok(()),
             false => {
                 Err(fail(Reason::CapabilityUnavailable, "its supervisor has stopped, or another has taken its place"))

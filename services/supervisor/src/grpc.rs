@@ -51,7 +51,7 @@ pub struct Supervisor {
     pub logs: Arc<Logs>,
     pub folders: Folders,
     lifecycle: Lifecycle,
-    residents: Arc<Residents>,
+    pub residents: Arc<Residents>,
     /// By call id.
     running: Arc<Mutex<HashMap<String, Stop>>>,
 }
@@ -193,7 +193,9 @@ impl SupervisorService for Supervisor {
         let wire = named(request.capability)?;
         let capability = CapabilityKey::from(&wire);
         if request.purge {
+            let residents = self.residents.dismiss(|spec| spec.capability.key == capability);
             self.pool.remove(|spec| spec.capability.key == capability).await;
+            residents.await;
             self.folders.purge(&capability).await.map_err(internal)?;
             self.logs.forget(&capability);
         } else {

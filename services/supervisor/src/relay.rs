@@ -32,7 +32,7 @@ use tokio::{
     time::Instant,
 };
 use tokio_util::{
-    sync::CancellationToken,
+    sync::{CancellationToken, DropGuard},
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 use tonic::{Request, Response, Status};
@@ -83,11 +83,18 @@ struct Resident {
 
 impl Resident {
     /// Each op has a deadline of its own, and begins a chain of events of its own.
-    fn call(&self, over: CancellationToken) -> Arc<Call> {
+    /// It is over at that deadline, or when the guard is dropped.
+    fn call(&self, closed: &CancellationToken) -> (Arc<Call>, DropGuard) {
         let mut context = self.context.borrow().clone();
         context.lineage.get_or_insert_default().chain = uuid::Uuid::now_v7().to_string();
         let (deadline, place) = (Instant::now() + RESIDENT_OP_TIME, self.place.clone());
-        Arc::new(Call { context, deadline, ops: TaskTracker::new(), over, place, trace: Span::none() })
+        let over = closed.child_token();
+        let (timer, guard) = (over.clone(), over.clone().drop_guard());
+        tokio::spawn(async move {
+            timer.run_until_cancelled(tokio::time::sleep_until(deadline)).await;
+            timer.cancel();
+        });
+        (Arc::new(Call { context, deadline, ops: TaskTracker::new(), over, place, trace: Span::none() }), guard)
     }
 }
 
@@ -259,11 +266,13 @@ impl Relay {
         let token = fields.remove("call_token").and_then(|token| serde_json::from_str::<String>(token.get()).ok());
         let request_json = serde_json::to_string(&fields).unwrap_or_default();
         let op: String = fields.get("op").and_then(|op| serde_json::from_str(op.get()).ok()).unwrap_or_default();
+        let token = token.filter(|token| !token.is_empty());
+        let own = self.resident.as_ref().filter(|_| token.is_none()).map(|resident| resident.call(&self.closed));
         let (call, in_flight) = {
             let state = self.state.lock();
-            let call = match token.filter(|token| !token.is_empty()) {
+            let call = match token {
                 Some(token) => state.calls.get(&token).cloned(),
-                None if let Some(resident) = &self.resident => Some(resident.call(self.closed.clone())),
+                None if let Some((call, _)) = &own => Some(call.clone()),
                 None if self.capability.manifest.transport.multiplex => {
                     return refusal("no_call", "with `transport.multiplex`, each op needs its call's `call_token`");
                 }

@@ -2,7 +2,7 @@
 //!
 //! The registry's lease in the database outlasts the `ttl` here, so the child is gone before another replica can start one.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
 use capmesh_platform::{
     Lifecycle,
@@ -12,10 +12,11 @@ use capmesh_platform::{
     time::duration,
 };
 use capmesh_proto::{common::v1::CallContext, supervisor::v1::KeepResidentRequest};
+use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep_until, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -26,6 +27,8 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 /// A child that has lived this long is restarted after the first pause again.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 const ROOM_WAIT: Duration = Duration::from_secs(600);
+/// After this long, a start that has not ended is shown as a problem.
+const SLOW_START: Duration = Duration::from_secs(5);
 /// How long a child that takes no more calls has for those that it has.
 const LAST_CALLS: Duration = Duration::from_secs(20);
 
@@ -41,6 +44,7 @@ struct Resident {
     /// Each renewal marks it as changed.
     spec: watch::Sender<Arc<Spec>>,
     context: watch::Sender<CallContext>,
+    /// The child is killed [`GRACE`] after this at the latest.
     until: Mutex<Instant>,
     child: Mutex<Option<Arc<Child>>>,
     /// Why no child runs, during the pause before the next.
@@ -59,15 +63,18 @@ impl Residents {
     /// Says whether this replica has the lease.
     pub async fn keep(self: &Arc<Self>, request: KeepResidentRequest) -> Result<bool, Status> {
         let known = self.by_lease.lock().get(&request.lease_id).cloned();
+        let until = Instant::now() + duration("ttl", request.ttl)?;
         if request.target.is_none() {
             let Some(resident) = known else { return Ok(false) };
+            *resident.until.lock() = until;
             resident.dismissed.cancel();
             resident.gone.cancelled().await;
             return Ok(true);
         }
-        let (context, until) = (request.context.unwrap_or_default(), Instant::now() + duration("ttl", request.ttl)?);
+        let context = request.context.unwrap_or_default();
         let spec = Spec::serving(request.target, &context, &self.folders)?;
         match known {
+            Some(resident) if resident.dismissed.is_cancelled() => return Ok(false),
             Some(resident) => {
                 *resident.until.lock() = until;
                 resident.context.send_replace(context);
@@ -79,14 +86,22 @@ impl Residents {
         Ok(true)
     }
 
+    /// For a purge: from this call on, those that `which` picks are not restarted, though their registry does not know yet.
+    /// The future gives their number once they are gone.
+    pub fn dismiss<F: Fn(&Spec) -> bool>(&self, which: F) -> impl Future<Output = usize> + use<F> {
+        let picked: Vec<_> = self.kept().into_iter().filter(|each| which(&each.spec.borrow())).collect();
+        picked.iter().for_each(|each| each.dismissed.cancel());
+        async move { join_all(picked.iter().map(|each| each.gone.cancelled())).await.len() }
+    }
+
     /// An empty tenant stands for all.
     pub fn problem(&self, capability: &CapabilityKey, tenant: &str) -> Option<String> {
         let wanted = |spec: &Spec| spec.capability.key == *capability && (tenant.is_empty() || spec.tenant == tenant);
-        self.by_lease
-            .lock()
-            .values()
-            .filter(|each| wanted(&each.spec.borrow()))
-            .find_map(|each| each.problem.lock().clone())
+        self.kept().iter().filter(|each| wanted(&each.spec.borrow())).find_map(|each| each.problem.lock().clone())
+    }
+
+    fn kept(&self) -> Vec<Arc<Resident>> {
+        self.by_lease.lock().values().filter(|each| !each.dismissed.is_cancelled()).cloned().collect()
     }
 
     fn start(self: &Arc<Self>, lease_id: String, spec: Spec, context: CallContext, until: Instant) {
@@ -98,31 +113,37 @@ impl Residents {
         let this = self.clone();
         self.lifecycle.spawn_until_stopped(account.scope(async move {
             tokio::select! {
-                () = this.run_and_restart(&resident) => {}
-                () = resident.expired() => {}
+                biased;
                 () = resident.dismissed.cancelled() => {}
+                () = resident.expired() => resident.dismissed.cancel(),
+                () = this.run_and_restart(&resident) => {}
             }
             let spec = resident.spec.borrow().clone();
             this.pool.retire(|other| {
                 other.is_resident() && other.capability.key == spec.capability.key && other.tenant == spec.tenant
             });
-            resident.end_child(GRACE).await;
-            this.by_lease.lock().remove(&lease_id);
+            let time_left = resident.until.lock().saturating_duration_since(Instant::now());
+            resident.end_child(time_left + GRACE).await;
             resident.gone.cancel();
+            // Until then the registry can learn that the child is gone, and so give up its lease early.
+            resident.expired().await;
+            this.by_lease.lock().remove(&lease_id);
         }));
     }
 
     async fn run_and_restart(&self, resident: &Resident) {
         let mut pause = FIRST_BACKOFF;
         loop {
-            let began = Instant::now();
+            let (began, mut renewals) = (Instant::now(), resident.spec.subscribe());
+            let key = renewals.borrow().key;
             let Err(problem) = self.run(resident).await else { continue };
             if began.elapsed() > LONGEST_BACKOFF {
                 pause = FIRST_BACKOFF;
             }
             *resident.problem.lock() = Some(problem);
-            sleep(pause).await;
-            pause = (2 * pause).min(LONGEST_BACKOFF);
+            // Another version, or other secrets, may be the cure.
+            let has_changed = timeout(pause, renewals.wait_for(|wanted| wanted.key != key)).await.is_ok();
+            pause = if has_changed { FIRST_BACKOFF } else { (2 * pause).min(LONGEST_BACKOFF) };
         }
     }
 
@@ -131,7 +152,15 @@ impl Residents {
         let mut renewals = resident.spec.subscribe();
         let spec = renewals.borrow().clone();
         let _place = self.places.take(&spec.tenant, 1).map_err(|full| full.message().to_owned())?;
-        let lease = self.pool.lease(&spec, Instant::now() + ROOM_WAIT).await.map_err(|fault| fault.message)?;
+        let mut starting = pin!(self.pool.lease(&spec, Instant::now() + ROOM_WAIT));
+        let started = match timeout(SLOW_START, &mut starting).await {
+            Ok(started) => started,
+            Err(_) => {
+                *resident.problem.lock() = Some("it waits for room among the children, or is slow to start".into());
+                starting.await
+            }
+        };
+        let lease = started.map_err(|fault| fault.message)?;
         let connection = lease.child.handle.connection.clone();
         (*resident.child.lock(), *resident.problem.lock()) = (Some(lease.child.clone()), None);
         let outdated = renewals.wait_for(|wanted| wanted.key != spec.key || !lease.is_ready());

@@ -145,6 +145,11 @@ impl Spec {
         self.capability.manifest.resident && !self.describing
     }
 
+    /// Calls that hold a place, or wait in the queue, may be waiting for this request. So it passes the limits on both.
+    pub fn is_awaited(&self) -> bool {
+        self.nested || self.keeper.is_some()
+    }
+
     pub fn is_spare(&self) -> bool {
         self.tenant.is_empty() && !self.describing
     }

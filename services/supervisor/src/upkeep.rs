@@ -34,7 +34,9 @@ impl Supervisor {
     }
 
     async fn purge(&self, tenant: &Scope) -> Result<u64, Status> {
-        let mut removed = self.pool.end_tenant(tenant, "the tenant was purged").await as u64;
+        let name: &str = tenant;
+        let residents = self.residents.dismiss(|spec| spec.tenant == name);
+        let mut removed = (self.pool.end_tenant(tenant, "the tenant was purged").await + residents.await) as u64;
         for name in self.folders.of_tenant(tenant) {
             self.folders.remove(&name).await.map_err(|error| trouble(&name, &error))?;
             removed += 1;

@@ -73,7 +73,7 @@ struct Walk {
     promised: HashMap<Key, usize>,
     /// Slots that are stopping, each for one waiter.
     claimed: HashSet<u64>,
-    /// Keys for which nothing more can be done now: for nested calls, for background calls, or for the others.
+    /// Keys for which nothing more can be done now: for awaited requests, for background calls, or for the others.
     blocked: HashSet<(Key, bool, bool)>,
 }
 
@@ -132,7 +132,7 @@ impl Pool {
         let (since, most) = (Instant::now(), self.settings.tenant_queue);
         self.change(|state| {
             let waiting = |waiter: &&Waiter| waiter.spec.tenant == spec.tenant && !waiter.answer.is_closed();
-            if !spec.nested && state.queue.len() >= most && state.queue.iter().filter(waiting).count() >= most {
+            if !spec.is_awaited() && state.queue.len() >= most && state.queue.iter().filter(waiting).count() >= most {
                 let full = format!("the tenant is over the limit of {most} calls that wait for a server");
                 return Err(Fault::new(Reason::Overloaded, full));
             }
@@ -245,12 +245,12 @@ impl Pool {
     /// `None` if the waiter must go on waiting.
     fn serve(self: &Arc<Self>, state: &mut State, walk: &mut Walk, waiter: &Waiter) -> Option<Result<Lease, Fault>> {
         let spec = &waiter.spec;
-        let lane = (spec.key, spec.nested, spec.background);
+        let lane = (spec.key, spec.is_awaited(), spec.background);
         if walk.blocked.contains(&lane) {
             return None;
         }
         let calls: usize = state.slots.of(&spec.tenant).map(|slot| slot.leases - slot.long_leases).sum();
-        if calls >= self.settings.tenant_calls && !spec.nested && !spec.background {
+        if calls >= self.settings.tenant_calls && !spec.is_awaited() && !spec.background {
             walk.blocked.insert(lane);
             return None;
         }
