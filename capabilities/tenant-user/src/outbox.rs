@@ -16,7 +16,7 @@ pub const TIMER: Duration = Duration::from_secs(20);
 const NEXT: &str = "
     WITH done AS (DELETE FROM outbox WHERE id = $1)
     UPDATE outbox SET tried_at = now()
-    WHERE $2 AND id = (SELECT id FROM outbox WHERE id <> $1 AND tried_at < now() - interval '1 minute'
+    WHERE $2 AND id = (SELECT id FROM outbox WHERE id IS DISTINCT FROM $1 AND tried_at < now() - interval '1 minute'
                        ORDER BY tried_at LIMIT 1)
     RETURNING id, event, payload";
 
@@ -42,9 +42,19 @@ pub async fn announce(host: &Host, mut change: Change) -> Result<(), HostError> 
     Ok(())
 }
 
-/// The host calls it again after a failure or a timeout.
+/// For a write that has changed nothing. It too has put the timer off, so it must take on what is late.
+pub async fn catch_up(host: &Host) -> Result<(), HostError> {
+    match host.sql_row(NEXT, (None::<&str>, true)).await? {
+        Some(late) => announce(host, late).await,
+        None => Ok(()),
+    }
+}
+
+/// The host calls it again after a failure or a timeout. A change that fails goes to the back, and holds up no other.
 pub async fn drain(call: Call, _: NoArguments) -> Result<Value> {
-    const OLDEST: &str = "SELECT id, event, payload FROM outbox ORDER BY tried_at LIMIT $1";
+    const OLDEST: &str = "
+        UPDATE outbox SET tried_at = now() WHERE id = (SELECT id FROM outbox ORDER BY tried_at LIMIT $1)
+        RETURNING id, event, payload";
     while let Some(change) = call.host().sql_row(OLDEST, [1]).await? {
         announce(call.host(), change).await?;
     }

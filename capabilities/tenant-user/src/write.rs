@@ -207,8 +207,13 @@ async fn run(
     call.host().set_timer(outbox::TIMER).await?;
     let session = call.session();
     facts["by"] = json!({"kind": session.caller.kind, "user_id": session.caller.user_id, "subject": session.subject()});
-    let written = call.host().sql(&sql, [vec![event.into(), facts], params].concat()).await?.rows.pop();
-    Ok(written.unwrap_or(Written { found: None, blocked: None, change: None }))
+    let written = call.host().sql_row(&sql, [vec![event.into(), facts], params].concat()).await;
+    if !matches!(written, Ok(Some(Written { change: Some(_), .. })))
+        && let Err(error) = outbox::catch_up(call.host()).await
+    {
+        eprintln!("a change stays in the outbox: {error}");
+    }
+    Ok(written?.unwrap_or(Written { found: None, blocked: None, change: None }))
 }
 
 async fn finish(call: &Call, change: Change) -> Value {

@@ -1,7 +1,10 @@
 //! A tenant whose `directory` is `tenant-user`.
 
+use std::time::Duration;
+
 use capmesh_proto::registry::v1::OpenSessionRequest;
 use futures::future::join_all;
+use tokio::{sync::Notify, time::timeout};
 use tonic::Status;
 
 use crate::{errand::Errand, harness::*};
@@ -32,6 +35,32 @@ async fn create(owner: &Session, username: &str) -> Value {
 
 async fn refusal(mesh: &Mesh, subject: &str, roles: &[&str]) -> Option<Reason> {
     open(mesh, subject, roles).await.err().map(|refusal| reason::<()>(Err(refusal)))
+}
+
+/// Opens sessions in parallel, from before `change` until they are denied.
+async fn opened_during(mesh: &Mesh, subject: &str, change: impl Future<Output = ()>) -> Vec<Session> {
+    let first = Notify::new();
+    let keep_opening = async |_| {
+        let mut opened = Vec::new();
+        let refusal = loop {
+            match open(mesh, subject, &[]).await {
+                Ok(session) => {
+                    // A session that has been used is in the cache.
+                    let _ = session.get().await;
+                    opened.push(session);
+                }
+                Err(refusal) => break refusal,
+            }
+            first.notify_one();
+        };
+        assert_eq!(reason::<()>(Err(refusal)), Reason::PermissionDenied);
+        opened
+    };
+    let change = async {
+        timeout(Duration::from_secs(60), first.notified()).await.expect("a session opens");
+        change.await;
+    };
+    tokio::join!(join_all((0..4).map(keep_opening)), change).0.concat()
 }
 
 async fn the_directory_says_who_the_users_are_and_what_they_may_do(shape: Shape) {
@@ -86,16 +115,8 @@ async fn no_session_slips_past_a_deactivation_and_none_opens_while_the_directory
     let (mut mesh, owner) = start(Shape::Split).await;
     mesh.apply("{tenant: acme, directory: tenant-user}").await;
     let bo = json!({"user_id": create(&owner, "bo").await});
-    let keep_opening = async |_| {
-        let mut opened = Vec::new();
-        while let Ok(session) = open(&mesh, "user:bo", &[]).await {
-            opened.push(session);
-        }
-        opened
-    };
-    let (opened, _) = tokio::join!(join_all((0..4).map(keep_opening)), owner.ok("tenant-user_deactivate", bo.clone()));
-    assert!(opened.iter().flatten().count() > 0);
-    for session in opened.concat() {
+    let deactivate = async { drop(owner.ok("tenant-user_deactivate", bo.clone()).await) };
+    for session in opened_during(&mesh, "user:bo", deactivate).await {
         assert_eq!(reason(session.get().await), Reason::SessionExpired);
     }
 
@@ -104,4 +125,13 @@ async fn no_session_slips_past_a_deactivation_and_none_opens_while_the_directory
     let refused = open(&mesh, "user:bo", &[]).await.err().unwrap();
     assert!(refused.message().contains("directory"), "{refused:?}");
     assert_eq!(reason::<()>(Err(refused)), Reason::CheckFailed);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn no_session_slips_past_the_naming_of_a_directory() {
+    let (mesh, _) = start(Shape::Split).await;
+    let file = "{tenant: acme, directory: tenant-user, capabilities: {tenant-user: {config: {roles: [desk]}}}}";
+    for session in opened_during(&mesh, "user:nobody", mesh.apply(file)).await {
+        eventually("it is closed", async || session.get().await.is_err()).await;
+    }
 }

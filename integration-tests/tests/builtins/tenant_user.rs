@@ -173,6 +173,14 @@ async fn each_change_is_stored_audited_and_published_once() {
     let published = wait_for("the last event", async || Some(events(&mesh).await).filter(|all| all.len() >= 11)).await;
     assert_eq!(published[10].1["user"]["username"], "ed");
     eventually("the outbox is empty", async || execute(&age).await.rows_affected() == 0).await;
+
+    // A write that changes nothing puts the timer off too, and so must do its work.
+    execute("ALTER TABLE capmesh_registry.events ADD CONSTRAINT broken CHECK (false) NOT VALID").await;
+    let fay = acme.create("fay").await;
+    execute("ALTER TABLE capmesh_registry.events DROP CONSTRAINT broken").await;
+    assert_eq!(execute(&age).await.rows_affected(), 1);
+    assert_eq!(acme.ok("reactivate", json!({"user_id": fay})).await["changed"], false);
+    assert_eq!(execute(&age).await.rows_affected(), 0);
 }
 
 #[tokio::test]

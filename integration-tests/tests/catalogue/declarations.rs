@@ -113,7 +113,7 @@ async fn a_timer_is_replaced_by_the_next_and_holds_up_no_hook() {
 
     session.steps("clock_run", [set(3600), set(1)]).await;
     eventually("it goes off, and none is left", async || has_run("spend").await && waiting().await.is_empty()).await;
-    session.step("clock_run", set(3600)).await;
+    session.step("clock_run", json!({"parallel": vec![set(3600); 16]})).await;
     mesh.apply("{tenant: acme, capabilities: {clock: {enabled: false}}}").await;
     eventually("the hook overtakes it", async || has_run("look").await && waiting().await == ["on_timer"]).await;
 }

@@ -137,11 +137,15 @@ impl OpService for Registry {
         input::names(&[("`role`", &role)])?;
         if removed {
             self.identity.revoke_keys_of(&op.tenant, &subject).await?;
-            self.tenants.disconnect(&op.tenant, vec![subject.to_string()]).await?;
         } else {
             self.identity.check_keys_again(&op.tenant, &subject).await?;
         }
-        let sessions_closed = self.end_sessions_for(&op, "directory.withdraw", &subject, &role).await?;
+        let role = if removed { "" } else { &role };
+        let sessions_closed = self.end_sessions_for(&op, "directory.withdraw", &subject, role).await?;
+        // Last, since it needs another service, and no session may outlive a failure of that.
+        if removed {
+            self.tenants.disconnect(&op.tenant, vec![subject.to_string()]).await?;
+        }
         Ok(Response::new(WithdrawUserResponse { sessions_closed }))
     }
 

@@ -64,12 +64,17 @@ impl Events {
         if after < Duration::from_secs(1) || after > LONGEST_TIMER {
             return Err(invalid(format!("`after_s` must be from 1 to {}", LONGEST_TIMER.as_secs())));
         }
+        // Of two that come at once, neither would see the other's row.
+        let (mut transaction, reference) = (self.pool.begin().await.map_err(db_error)?, capability.key.reference());
+        let lock = sqlx::query("SELECT pg_advisory_xact_lock(hashtext($1), hashtext($2))");
+        lock.run(&mut *transaction, (tenant, &reference)).await?;
         let set = sqlx::query(
             "WITH replaced AS (
                  DELETE FROM deliveries WHERE (tenant, capability, hook) = ($1, $2, $3) AND attempt_id IS NULL AND dead_at IS NULL
              )
              INSERT INTO deliveries (tenant, capability, hook, due_at) VALUES ($1, $2, $3, now() + $4)",
         );
-        set.run(&self.pool, (tenant, capability.key.reference(), TIMER_HOOK, after)).await.map(drop)
+        set.run(&mut *transaction, (tenant, &reference, TIMER_HOOK, after)).await?;
+        transaction.commit().await.map_err(db_error)
     }
 }

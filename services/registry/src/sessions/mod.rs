@@ -121,9 +121,12 @@ impl Sessions {
         }
         input::names(&[("session_id", id)])?;
         let read = |_| async {
-            // The join covers a session that was being opened while its key was revoked. An access token has no row.
+            // The joins cover a session that was being opened while its key was revoked, or the directory was changed.
+            // An access token has no row.
             let row: Option<(Json<Session>, bool)> = sqlx::query_as(
-                "SELECT frozen, closed OR revoked_at IS NOT NULL FROM sessions s LEFT JOIN keys ON keys.id = key_id
+                "SELECT frozen, closed OR revoked_at IS NOT NULL
+                     OR s.subject LIKE 'user:%' AND frozen->>'directory' IS DISTINCT FROM t.directory
+                 FROM sessions s LEFT JOIN keys ON keys.id = key_id LEFT JOIN tenants t ON t.id = s.tenant
                  WHERE s.id = $1",
             )
             .optional(&self.pool, (id,))

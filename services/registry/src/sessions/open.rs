@@ -56,6 +56,7 @@ impl Sessions {
         let claimed_roles = bearer.key().token.iter().flat_map(|token| &token.roles).filter(|_| governed.is_none());
         let claimed_roles: Vec<_> = claimed_roles.filter(|role| view.roles.contains_key(*role)).cloned().collect();
         let named_roles = !roles.is_empty() && bearer.kind() != KeyKind::Subject;
+        let directory = view.directory.clone().filter(|_| governed.is_some());
         if let Some(held) = governed {
             check_held(&subject, &roles, &held)?;
             registered.roles = held;
@@ -71,8 +72,16 @@ impl Sessions {
         } else if bearer.kind() == KeyKind::Subject && roles != registered.roles {
             return Err(denied("a subject key cannot choose its roles"));
         }
-        let mut session =
-            Session { tenant, subject, owner, named_roles, claimed_roles, deny: registered.deny, ..Default::default() };
+        let mut session = Session {
+            tenant,
+            subject,
+            owner,
+            named_roles,
+            claimed_roles,
+            directory,
+            deny: registered.deny,
+            ..Default::default()
+        };
         for name in &roles {
             let near = || did_you_mean(name, view.roles.keys().map(String::as_str));
             let role = view.roles.get(name).ok_or_else(|| invalid(format!("there is no role `{name}`{}", near())))?;

@@ -41,6 +41,9 @@ pub struct Session {
     pub(super) named_roles: bool,
     /// An access token's.
     pub(super) claimed_roles: Vec<String>,
+    /// The tenant's directory when a `user:` subject's session was opened. Under any other, the session is closed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) directory: Option<CapabilityRef>,
     pub conversation_id: String,
     pub caller_kind: String,
     pub caller_user_id: String,

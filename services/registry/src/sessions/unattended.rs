@@ -52,10 +52,11 @@ impl Sessions {
         let bearer = Bearer::on_behalf_of(&old.key_id, Some(old.claimed_roles.clone()));
         let roles = if old.named_roles { old.roles.clone() } else { Vec::new() };
         let who = Who { tenant: old.tenant.to_string(), subject: old.subject.to_string(), roles, owner: old.owner };
-        let Session { roles, grants, deny, permissions, corpus_scope, settings, .. } =
+        let Session { roles, grants, deny, permissions, corpus_scope, settings, directory, .. } =
             self.draft_session(&bearer, who, Need::Use).await?;
         let (id, expires_at) = (format!("s_{}", random_token()), Utc::now() + TTL);
-        let session = Session { id, expires_at, roles, grants, deny, permissions, corpus_scope, settings, ..old };
+        let session =
+            Session { id, expires_at, roles, grants, deny, permissions, corpus_scope, settings, directory, ..old };
         self.store(&session).await?;
         self.session(&bearer, &session.id, Need::Use).await.map_err(|status| match reason_of(&status) {
             Some(Reason::SessionExpired) => denied("the key that made the call has been revoked"),

@@ -3,7 +3,9 @@
 //! The host reads that table itself, with the manifest's statement. So there is no copy that could fall behind.
 
 use capmesh_platform::{
+    database::Sql,
     error::{Reason, denied, fail},
+    identity::Scope,
     ids::SubjectId,
     subject,
 };
@@ -25,7 +27,8 @@ impl Tenants {
     /// `None` for a subject that no directory governs. A user who is unknown or inactive is PERMISSION_DENIED.
     pub async fn directory_roles(&self, view: &View, subject: &str) -> Result<Option<Vec<String>>> {
         let Some(id) = subject::user_id(subject).filter(|_| view.directory.is_some()) else { return Ok(None) };
-        match self.find_user(view, Some(id), None).await? {
+        // Under another spelling of its name, a user would have sessions that `directory.withdraw` does not find.
+        match self.find_user(view, Some(id), None).await?.filter(|user| user.id == id) {
             Some(User { active: true, mut roles, .. }) => {
                 roles.retain(|role| view.roles.contains_key(role));
                 Ok(Some(roles))
@@ -33,6 +36,15 @@ impl Tenants {
             Some(_) => Err(denied(format!("`{subject}` is deactivated in the tenant's directory"))),
             None => Err(denied(format!("`{subject}` is not in the tenant's directory"))),
         }
+    }
+
+    /// After a tenant's `directory` is committed: closes the sessions that were opened while that was under way.
+    pub(super) async fn close_stragglers(&self, tenant: &Scope) -> Result<()> {
+        let close = sqlx::query(
+            "UPDATE sessions SET closed = true WHERE tenant = $1 AND subject LIKE 'user:%' AND NOT closed AND expires_at > now()
+             AND frozen->>'directory' IS DISTINCT FROM (SELECT directory FROM tenants WHERE id = $1)",
+        );
+        close.run(&self.pool, (tenant,)).await.map(drop)
     }
 
     /// The user whom the identity provider knows as `sub`.

@@ -87,6 +87,9 @@ impl Tenants {
             let entry = audit::Entry::new("tenant.apply", &tenant, bearer.id(), json!({"changes": changes}));
             self.audit.record(&mut *transaction, entry).await?;
             self.catalogue.commit_change(&tenant, transaction).await?;
+            if request.directory.is_some() {
+                self.close_stragglers(&tenant).await?;
+            }
         }
         Ok(changes)
     }
