@@ -56,3 +56,17 @@ async fn a_call_that_may_only_read_writes_nothing_by_any_way() {
         json!(["both_run", "free_run"])
     );
 }
+
+#[tokio::test]
+async fn an_approval_gives_a_read_only_call_no_way_to_write() {
+    let tools = json!([{"name": "run", "approval": "required"},
+        {"name": "look", "approval": "required", "permission": "data:read"}]);
+    let free = with_table("free", json!(["data:read", "data:write"])).with("visitor_tools", tools);
+    let reader = with_table("reader", json!(["data:read"]));
+    let mesh = Mesh::builder(Shape::Up).errand(&reader).errand(&free).start().await;
+    mesh.apply("{tenant: acme, roles: {all: {permissions: [data:read]}}}").await;
+    let session = mesh.session_as("acme", "user:1", &["all"]).await;
+    let [run, look] = session.steps("reader_run", ["free/run", "free/look"].map(|tool| invoke(tool, json!({})))).await;
+    assert_op_error(&run, "permission_denied", "once approved");
+    assert_eq!(look["outcome"], "pending", "{look}");
+}

@@ -1,5 +1,7 @@
 //! A call that needs a person's approval is stored in place of being run.
 
+use capmesh_manifest::DATA_READ;
+use capmesh_platform::error::denied;
 use capmesh_proto::registry::v1::{CallToolRequest, CallToolResponse};
 
 use super::Admitted;
@@ -10,6 +12,14 @@ impl Admitted<'_> {
         let (Self { call, gate, tool, .. }, rule) = (self, self.notes.lock().ruling.approval);
         if !((tool.rules.approval_required || rule.is_some()) && call.terms.heeds_approval) {
             return Ok(None);
+        }
+        // Once approved, it would run as a call of its own, with all of its own permissions.
+        let only_reads = gate.context().read_only || tool.rules.permission.as_deref() == Some(DATA_READ);
+        if call.terms.read_only && !only_reads {
+            let name = &tool.declared_name;
+            return Err(denied(format!(
+                "the call has only the permission data:read, and `{name}` could write once approved"
+            )));
         }
         let request = CallToolRequest { arguments_json: arguments_json.into(), ..call.request.clone() };
         let held = Held { request, rule, timeout: call.job.as_ref().map(|_| self.timeout()) };
