@@ -392,3 +392,21 @@ fn a_mistake_in_auth_is_an_error_that_says_what_to_write() {
         assert!(report.manifest.is_none() && rendered(&report).contains(phrase), "{rest}: {}", rendered(&report));
     }
 }
+
+#[test]
+fn a_directory_is_one_statement_on_declared_tables() {
+    let tables = "tables: [{name: users, columns: [{name: id, type: string}]}]";
+    let transport = "transport: {kind: stdio, command: x, sandbox: {host_ops: [data.query]}}";
+    let with = |directory: &str| format!("id: a\n{transport}\n{tables}\ndirectory: {directory}");
+    assert_eq!(clean(&with("{sql: SELECT 1}")).directory_sql.as_deref(), Some("SELECT 1"));
+    assert_eq!(clean(MINIMAL).directory_sql, None);
+    for (text, expected) in [
+        (with("{}"), "error: directory.sql"),
+        (with("{sql: ''}"), "error: directory.sql"),
+        (with("{sql: SELECT 1, query: x}"), "error: directory.query: unknown key"),
+        (with("SELECT 1"), "error: directory"),
+        (format!("{MINIMAL}directory: {{sql: SELECT 1}}"), "declare them in `tables`"),
+    ] {
+        assert_refused(text, Trust::Operator, expected);
+    }
+}
