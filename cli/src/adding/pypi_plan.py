@@ -4,10 +4,11 @@ import json
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
-try:
+if sys.version_info >= (3, 11):  # noqa: UP036 (it runs on the user's Python)
     import tomllib
-except ImportError:  # Before Python 3.11
+else:
     from pip._vendor import tomli as tomllib
 
 
@@ -19,7 +20,7 @@ def name_of(requirement: str) -> str:
     return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
 
 
-def inline_metadata(script: Path) -> dict:
+def inline_metadata(script: Path) -> dict[str, Any]:
     """The `# /// script` block of PEP 723."""
     block = re.search(r"(?m)^# /// script\n((?:#.*\n)*?)# ///$", read(script))
     return tomllib.loads(re.sub(r"(?m)^# ?", "", block[1])) if block else {}
