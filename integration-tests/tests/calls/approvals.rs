@@ -150,7 +150,7 @@ async fn only_another_person_decides_and_the_result_is_a_receipt_where_it_is_fet
     assert_eq!(reason(fetch(&mesh.session("acme", "code:b").await, &id, "2").await), Reason::PermissionDenied);
     assert_eq!(fetch(&session, &id, "2").await.unwrap().result_json, approved.result_json);
     let replay = session.send(keyed("3")).await.unwrap();
-    assert_eq!(structured(&replay)["replies"][1], json!({"kind": "ai", "user_id": "7"}));
+    assert_eq!(structured(&replay)["replies"][1], json!({"kind": "ai", "user_id": "7", "roles": ["guest"]}));
     let verdicts = [verdict("1").await, verdict("2").await, verdict("3").await];
     assert_eq!(verdicts, [Verdict::ClaimUnbacked, Verdict::Ok, Verdict::Ok]);
     assert_eq!(payments(&mesh).await, 1);

@@ -44,7 +44,7 @@ async fn a_nested_call_passes_the_whole_pipeline_as_the_same_caller(shape: Shape
     let step = async |step: Value| session.step("front_run", step).await;
 
     let who = step(invoke("back_run", &[json!({"session": "caller"})])).await;
-    assert_eq!(inner(&who), json!({"kind": "user", "user_id": "7"}));
+    assert_eq!(inner(&who), json!({"kind": "user", "user_id": "7", "roles": ["guest"]}));
     for beyond in ["back_look", "back/look", "nothing"] {
         assert_op_error(&step(invoke(beyond, &[])).await, "not_declared", "`calls`");
     }

@@ -112,7 +112,7 @@ async fn what_the_mesh_refuses_is_shown_on_its_line_and_nothing_is_applied(shape
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_tenant_file_means_the_same_however_it_is_saved() {
-    let mesh = with_notes(Shape::Up).await;
+    let mesh = Mesh::builder(Shape::Up).builtins().folder(repository("capabilities/examples/notes")).start().await;
     let text = example_tenant().replace("full_name: Demo", "full_name: Démo");
     assert!(mesh.try_apply(&text, &["--dry-run"]).await.success().ends_with("nothing was applied\n"));
     assert!(mesh.try_apply(&text, &[]).await.success().ends_with(" changed\n"));
@@ -125,8 +125,9 @@ async fn a_tenant_file_means_the_same_however_it_is_saved() {
     for file in shown("docs/tenants.md", "tenant:") {
         mesh.apply(&file).await;
     }
-    assert_eq!(mesh.session("acme", "code:spring").await.tools().await, ["note_add", "note_list"]);
-    assert_eq!(mesh.session_as("demo", "user:u", &["reader"]).await.tools().await, ["note_list"]);
+    let of_notes = |tools: Vec<String>| Vec::from_iter(tools.into_iter().filter(|name| name.starts_with("note_")));
+    assert_eq!(of_notes(mesh.session("acme", "code:spring").await.tools().await), ["note_add", "note_list"]);
+    assert_eq!(of_notes(mesh.session_as("demo", "user:u", &["reader"]).await.tools().await), ["note_list"]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -154,7 +154,7 @@ async fn an_event_reaches_its_tenants_subscribers_as_a_machine(shape: Shape) {
     let event = &call["arguments"];
     assert_eq!((&event["source"], &event["type"], &event["payload"]), (&json!("shop"), &json!("sold"), &payload));
     assert_eq!((&call["idempotency_key"], &call["subject_id"]), (&event["id"], &json!("")));
-    assert_eq!(call["caller"], json!({"kind": "machine", "user_id": null}));
+    assert_eq!(call["caller"], json!({"kind": "machine", "user_id": null, "roles": []}));
     assert_eq!(call["replies"][0]["outcome"], "succeeded");
     assert_eq!(call["replies"][1]["code"], "permission_denied");
     assert!(heard(&mesh, "rival", "events").await.is_empty());
