@@ -13,6 +13,7 @@ visitor_tools:
   - corpus_map
   - corpus_peek
   - corpus_grep
+yields_names: true
 owner_tools:
   - {name: corpus_search, shared: true}
   - {name: corpus_read, shared: true}

@@ -5,6 +5,7 @@ shape: both
 acl: role_granted
 raw_tool_names: true
 visitor_tools: [owner.read_persona]
+yields_names: true
 owner_tools:
   - owner.get_profile
   - owner.set_profile

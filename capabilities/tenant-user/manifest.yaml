@@ -17,6 +17,7 @@ visitor_tools:
   - {name: tenant-user.unassignRole, permission: data:write, rbac_permission: tenant-user:assign-role}
   - {name: tenant-user.setSecurityRole, permission: data:write, rbac_permission: tenant-user:assign-role}
   - {name: tenant-user.delete, permission: data:write, rbac_permission: tenant-user:delete}
+yields_names: true
 owner_tools:
   - {name: tenant-user.list, shared: true}
   - {name: tenant-user.get, shared: true}

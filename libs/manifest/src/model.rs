@@ -18,6 +18,9 @@ pub struct Manifest {
     /// `enabled_by_default: false`.
     pub off_by_default: bool,
     pub raw_tool_names: bool,
+    /// A built-in's owner tools are named last, so that one added in a later release takes no name from another capability.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub yields_names: bool,
     /// `connector` or `connector:operation`.
     pub requires: Vec<String>,
     pub visitor_tools: Vec<VisitorTool>,

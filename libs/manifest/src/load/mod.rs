@@ -34,7 +34,7 @@ pub const PERMISSIONS: [&str; 2] = [DATA_READ, DATA_WRITE];
 pub const RESERVED_COLLECTIONS: [&str; 5] =
     ["capconfig", "capconfig_role", "capconfig_code", "capconfig_key", "capconfig_user"];
 
-const KEYS: [&str; 26] = [
+const KEYS: [&str; 27] = [
     "id",
     "title",
     "version",
@@ -42,6 +42,7 @@ const KEYS: [&str; 26] = [
     "acl",
     "enabled_by_default",
     "raw_tool_names",
+    "yields_names",
     "requires",
     "visitor_tools",
     "owner_tools",
@@ -134,6 +135,7 @@ fn read(root: &Field, trust: Trust) -> Manifest {
         acl: acl(&root.get("acl")),
         off_by_default: root.get("enabled_by_default").flag() == Some(false),
         raw_tool_names: root.get("raw_tool_names").flag().unwrap_or_default(),
+        yields_names: root.get("yields_names").flag().unwrap_or_default(),
         requires: requirements(&root.get("requires")),
         connectors: connectors.is_set().then(|| connector_verbs(&connectors)),
         permissions: list_of(&root.get("permissions"), &PERMISSIONS.join(" or "), |text| PERMISSIONS.contains(&text)),

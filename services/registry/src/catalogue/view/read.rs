@@ -185,8 +185,6 @@ fn fill(mut view: View, rows: Vec<Row>, switches: &HashMap<CapabilityRef, bool>)
     Ok(view)
 }
 
-/// The first release left the names of these owner tools free, so they are named last.
 fn yields_names(entry: &Entry) -> bool {
-    entry.declared.key.origin == Origin::Builtin
-        && ["corpus.retrieval", "owner.desk", "tenant-user"].contains(&entry.id())
+    entry.declared.key.origin == Origin::Builtin && entry.manifest().yields_names
 }
