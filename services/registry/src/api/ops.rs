@@ -135,18 +135,21 @@ impl OpService for Registry {
             return Ok(Response::new(Default::default()));
         };
         input::names(&[("`role`", &role)])?;
-        if removed {
-            self.identity.revoke_keys_of(&op.tenant, &subject).await?;
-        } else {
-            self.identity.check_keys_again(&op.tenant, &subject).await?;
-        }
-        let role = if removed { "" } else { &role };
-        let sessions_closed = self.end_sessions_for(&op, "directory.withdraw", &subject, role).await?;
-        // Last, since it needs another service, and no session may outlive a failure of that.
-        if removed {
-            self.tenants.disconnect(&op.tenant, vec![subject.to_string()]).await?;
-        }
-        Ok(Response::new(WithdrawUserResponse { sessions_closed }))
+        let withdraw = async move |registry: Self| {
+            if removed {
+                registry.identity.revoke_keys_of(&op.tenant, &subject).await?;
+            } else {
+                registry.identity.check_keys_again(&op.tenant, &subject).await?;
+            }
+            let role = if removed { "" } else { &role };
+            let sessions_closed = registry.end_sessions_for(&op, "directory.withdraw", &subject, role).await?;
+            // Last, since it needs another service, and no session may outlive a failure of that.
+            if removed {
+                registry.tenants.disconnect(&op.tenant, vec![subject.to_string()]).await?;
+            }
+            Ok(sessions_closed)
+        };
+        Ok(Response::new(WithdrawUserResponse { sessions_closed: self.to_the_end(withdraw).await? }))
     }
 
     async fn update_owner(&self, request: Request<UpdateOwnerRequest>) -> Reply<UpdateOwnerResponse> {
