@@ -57,9 +57,20 @@ pub fn subscribe(connection: &Arc<Connection>, agreed: &Agreed) {
     }
 }
 
+/// An announced change that is being read. If the reader gives up, the change counts as announced again.
+struct Unread<'a>(Option<&'a Connection>);
+
+impl Drop for Unread<'_> {
+    fn drop(&mut self) {
+        if let Some(connection) = self.0 {
+            connection.offers_changed.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
 /// The resources and prompts. The tools work without them, so a failure here is only logged.
 pub async fn offers(connection: &Arc<Connection>, agreed: &Agreed) -> Offers {
-    connection.offers_changed.store(false, Ordering::Relaxed);
+    let mut unread = Unread(connection.offers_changed.swap(false, Ordering::Relaxed).then_some(&**connection));
     let list = async |capability: &str, method: &str, field: &str| {
         if agreed.capabilities[capability].is_null() {
             return "[]".to_owned();
@@ -70,6 +81,7 @@ pub async fn offers(connection: &Arc<Connection>, agreed: &Agreed) -> Offers {
     let resources_json = list("resources", "resources/list", "resources").await;
     let resource_templates_json = list("resources", "resources/templates/list", "resourceTemplates").await;
     let prompts_json = list("prompts", "prompts/list", "prompts").await;
+    unread.0.take();
     let digest = hex::encode(digest([&*resources_json, &resource_templates_json, &prompts_json]));
     Offers { resources_json, resource_templates_json, prompts_json, digest }
 }
