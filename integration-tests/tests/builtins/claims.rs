@@ -47,3 +47,18 @@ async fn the_gates_miss_and_misjudge_as_few_answers_as_the_manual_says() {
     // Its answers are not shown, so that nobody tunes on them.
     assert_eq!(counts(&mistakes(&session, "held-out").await), [[25, 6], [11, 0]]);
 }
+
+#[tokio::test]
+async fn a_contraction_claims_as_much_and_a_negation_condition_or_question_nothing() {
+    let gate = json!({"tool": "run", "phrases": ["i have refunded"]});
+    let shop = crate::errand::Errand::new("shop").with("claim_gate", gate);
+    let mesh = Mesh::builder(Shape::Up).errand(&shop).start().await;
+    mesh.apply("tenant: acme").await;
+    let session = mesh.session("acme", "user:1").await;
+    assert_eq!(objections(&session, "I've refunded it.").await, ["shop"]);
+    for answer in
+        ["Once I have refunded it, you'll hear.", "I can't say that I have refunded it.", "So I have refunded it?"]
+    {
+        assert_eq!(objections(&session, answer).await, [""; 0], "{answer}");
+    }
+}

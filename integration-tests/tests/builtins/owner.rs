@@ -41,6 +41,18 @@ async fn an_owners_client_writes_a_note_that_a_visitor_then_finds(shape: Shape) 
     assert_eq!((&hits(&owner).await[0]["path"], hits(&visitor).await), (&json!("zoo/animals"), json!([])));
     call(&owner, "corpus_put", json!({"path": "zoo/animals", "text": "One zebra.", "published": true})).await;
     assert_eq!(hits(&visitor).await[0]["summary"], "One zebra.");
+    for (tool, arguments, expected) in [
+        ("corpus_read", json!({"path": "zoo/animals"}), "One zebra."),
+        ("corpus_list", json!({}), "zoo/animals"),
+        ("corpus_links", json!({"path": "zoo/animals"}), "backlinks"),
+        ("corpus_map", json!({}), "zoo"),
+        ("corpus_peek", json!({"paths": ["zoo/animals"]}), "zoo/animals"),
+        ("corpus_grep", json!({"pattern": "zebra"}), "zoo/animals"),
+    ] {
+        let answer = owner.mcp("/mcp", "tools/call", json!({"name": tool, "arguments": arguments})).await.json();
+        let result = &answer["result"];
+        assert!(result["isError"] != true && result.to_string().contains(expected), "{tool}: {answer}");
+    }
 
     // A rewrite changes nobody's access, and a refused one changes nothing.
     call(&owner, "corpus_put", json!({"path": "diary", "text": "---\ngenre: raw\npublished: true\n---\nZebra"})).await;

@@ -3,6 +3,7 @@
 use std::{
     fs,
     sync::{Arc, Mutex},
+    time::Instant,
 };
 
 use axum::{Router, routing::get};
@@ -210,4 +211,19 @@ async fn a_resident_without_room_says_so_and_evicts_no_other() {
     assert_eq!(session.step("one_run", json!({"read": "/tmp/mark"})).await, "x");
     mesh.apply("{tenant: acme, capabilities: {one: {enabled: false}}}").await;
     session.ok("two_run", json!({})).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_pause_before_a_restart_doubles_with_each_crash() {
+    let mesh = Mesh::builder(Shape::Up).errand(&resident("one")).start().await;
+    mesh.apply("tenant: acme").await;
+    let session = mesh.session("acme", "user:1").await;
+    session.ok("one_run", json!({})).await;
+    for least_ms in [500, 1000, 2000] {
+        let began = Instant::now();
+        assert_eq!(session.refused("one_run", json!({"steps": [{"exit": 3}]})).await, Reason::CapabilityCrashed);
+        session.ok("one_run", json!({})).await;
+        // Only a lower bound, which a slow machine cannot break.
+        assert!(began.elapsed().as_millis() >= least_ms, "{:?}", began.elapsed());
+    }
 }

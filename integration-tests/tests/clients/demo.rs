@@ -24,6 +24,7 @@ async fn the_tour_runs_outside_the_checkout_and_leaves_nothing_behind() {
     {
         assert!(tour.contains(expected), "{expected} is missing from:\n{tour}");
     }
+    assert_eq!(tour.matches("Correction:").count(), 1, "{tour}");
     assert_eq!(files(), before);
 }
 
