@@ -83,18 +83,12 @@ impl Destination {
         if self.tenant.is_some() { Trust::Owner } else { Trust::Operator }
     }
 
-    async fn add_for_tenant(&self, recipe: &Recipe, tenant: &str) -> anyhow::Result<CapabilityInfo> {
+    async fn add_for_tenant(&self, recipe: &mut Recipe, tenant: &str) -> anyhow::Result<CapabilityInfo> {
         let registry = self.connection.registry()?;
         let old = self.replaced(registry.clone(), tenant, &recipe.id).await?;
-        // The mesh does not say how the old one is isolated, and a wrong guess would hide its data.
-        ensure!(
-            !old.and_then(|old| old.reach).is_some_and(|reach| reach.state)
-                || !Known::of(&recipe.server).per_subject
-                || recipe.reach.isolation.is_some(),
-            "give --isolation as `{}` has it now, so that it finds its data: `tenant` if its subjects share them, \
-             and otherwise `subject`",
-            recipe.id
-        );
+        if let Some(old) = old.and_then(|old| old.reach) {
+            keep_isolation(recipe, old.per_subject, old.state);
+        }
         let staging = tempfile::tempdir().context("cannot make a temporary directory")?;
         let folder = catalogue::checked(&self.build(recipe, &staging).await?, Trust::Owner)?;
         let capability = catalogue::install(registry, tenant, catalogue::archive(&folder)?).await?;
@@ -114,7 +108,10 @@ impl Destination {
         if let Some(registry) = &registry {
             self.replaced(registry.clone(), "", &recipe.id).await?;
         }
-        recipe.reach.isolation = recipe.reach.isolation.or_else(|| kept_isolation(&target, recipe));
+        let old = Folder::read(&target, Trust::Operator).ok().and_then(|old| old.report.manifest);
+        if let Some(old) = old.as_ref().and_then(|old| old.process()) {
+            keep_isolation(recipe, old.sandbox.per_subject, old.sandbox.state);
+        }
 
         // This may make the state directory too, which is private.
         let staging = DirBuilder::new().recursive(true).mode(0o700).create(&dir);
@@ -184,17 +181,15 @@ impl Destination {
     }
 }
 
-/// The isolation of the capability that is being replaced, since it decides where its /state is kept.
-fn kept_isolation(old: &Path, recipe: &Recipe) -> Option<Isolation> {
-    let manifest = Folder::read(old, Trust::Operator).ok()?.report.manifest?;
-    let sandbox = &manifest.process()?.sandbox;
-    if sandbox.per_subject {
-        return Some(Isolation::Subject);
+/// Unless another is given, a replacement keeps the old capability's isolation, which decides where its /state is.
+fn keep_isolation(recipe: &mut Recipe, was_per_subject: bool, had_state: bool) {
+    if recipe.reach.isolation.is_some() || !was_per_subject && !had_state {
+        return;
     }
-    if sandbox.state && Known::of(&recipe.server).per_subject {
+    if !was_per_subject && Known::of(&recipe.server).per_subject {
         output::note("warning: a tenant's subjects still share its data; `--isolation subject` starts each one afresh");
     }
-    sandbox.state.then_some(Isolation::Tenant)
+    recipe.reach.isolation = Some(if was_per_subject { Isolation::Subject } else { Isolation::Tenant });
 }
 
 /// Reloads the mesh, which must then serve this version.

@@ -132,11 +132,6 @@ impl Args {
                 !self.runs_a_program() && !self.reach.files,
                 "{name} is a remote server, which has no sandbox; choose a package with --via"
             );
-            if let Some((unknown, _)) =
-                self.env.iter().find(|(input, _)| !answer.to_string().contains(&format!("\"{input}\"")))
-            {
-                anyhow::bail!("{name} is a remote server, and has no input {unknown}");
-            }
             mcp_registry::check_remote(&self.mcp_registry, &url.parse()?).await?;
         }
         // Unlike `import`, this is one server, so every mount is meant for it.
@@ -191,13 +186,9 @@ impl Args {
             Server::OpenApi(_) => return Ok(()),
         }
         let env: BTreeMap<_, _> = self.env.iter().cloned().collect();
-        for (name, value) in &env {
-            if self.source.starts_with("registry:") {
-                // It may answer one of the server.json's inputs, which are often keys.
-                draft.pair(name, value);
-            } else {
-                draft.recipe.plain.insert(name.clone(), value.clone());
-            }
+        // A server.json has already taken them, as the answers to its inputs.
+        if !self.source.starts_with("registry:") {
+            draft.recipe.plain.extend(env.clone());
         }
         self.secret.iter().for_each(|name| draft.declare(name, ""));
         draft.open_databases(&self.arguments, &env);

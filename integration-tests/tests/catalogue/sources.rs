@@ -3,6 +3,7 @@
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, process};
 
 use axum::{Json, Router, extract, http::StatusCode, routing::get};
+use capmesh_proto::registry::v1::GetCapabilityRequest;
 use tempfile::TempDir;
 
 use super::install::{Npm, granted};
@@ -82,8 +83,8 @@ async fn python_servers_come_with_their_pins_from_an_index_a_repository_and_a_fo
         "cloned": {"command": "uvx", "args": ["--from", format!("{url}#subdirectory=server"), "serve"]},
         "local": {"command": "uv", "args": ["--directory", app, "run", "--all-extras", "--env-file=.env", "main.py"]},
     });
-    let said =
-        import(&mesh, &[("PIP_NO_INDEX", Path::new("1")), ("PIP_FIND_LINKS", &wheels)], servers, &[]).await.failure();
+    let index = [("PIP_NO_INDEX", Path::new("1")), ("PIP_FIND_LINKS", &wheels)];
+    let said = import(&mesh, &index, servers, &[]).await.failure();
     assert!(said.contains("no branch, tag or commit `none`") && said.ends_with("not imported: broken\n"), "{said}");
 
     let session = granted(&mesh, "acme", "pinned, beside, cloned, local").await;
@@ -98,6 +99,9 @@ async fn python_servers_come_with_their_pins_from_an_index_a_repository_and_a_fo
     assert_eq!((&local["kit"], &local["env"]["APP_TOKEN"]), (&json!("1.0"), &json!("tiger 1")));
     assert_eq!(local["files"], json!(["main.py", "pyproject.toml", "uv.lock"]));
     assert!(manifest(&mesh, "local").contains("APP_TOKEN: '{app_token}'"));
+
+    cli(&mesh, &index, &["add", "pypi:py-probe", "--id=flagged", "--with", "kit<2"]).await.success();
+    assert_eq!(granted(&mesh, "acme", "flagged").await.ok("flagged_about", json!({})).await["kit"], "1.0");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -140,7 +144,9 @@ async fn a_server_of_the_mcp_registry_is_added_by_its_name() {
             _ => return Err(StatusCode::NOT_FOUND),
         };
         // Only `isSecret` shows that this one must stay out of the manifest.
-        let variables = json!([{"name": "PROBE_CODE", "isRequired": true, "isSecret": true}, {"name": "EXTRA_KEY"}]);
+        let code = json!({"name": "PROBE_CODE", "isRequired": true, "isSecret": true});
+        let key = json!({"name": "API_KEY", "value": "{api_key}", "variables": {"api_key": {"isSecret": true}}});
+        let variables = json!([code, key, {"name": "EXTRA_KEY"}]);
         let package = json!({
             "registryType": "npm", "identifier": "mcp-probe", "version": version, "transport": {"type": "stdio"},
             "packageArguments": [{"type": "named", "name": "--mode", "default": "calm"}],
@@ -155,8 +161,8 @@ async fn a_server_of_the_mcp_registry_is_added_by_its_name() {
     tokio::spawn(async { axum::serve(listener, routes).await });
 
     let add = async |name: &str| {
-        cli(&mesh, &[], &["add", &format!("registry:{name}"), &registry, "--env", "PROBE_CODE=tiger", "--replace"])
-            .await
+        let values = ["--env=PROBE_CODE=tiger", "--env=api_key=tiger 2", "--env=LEVEL=debug"];
+        cli(&mesh, &[], &[&["add", &format!("registry:{name}"), &registry, "--replace"][..], &values].concat()).await
     };
     assert!(add("com.example/other").await.failure().contains("has no server com.example/other"));
     assert!(add("com.example/probe-mcp@3.0.0").await.failure().contains("withdrawn"));
@@ -165,8 +171,18 @@ async fn a_server_of_the_mcp_registry_is_added_by_its_name() {
         assert!(manifest(&mesh, "probe").contains(&format!("npm:mcp-probe@{version}\n")));
         let about = granted(&mesh, "acme", "probe").await.ok("probe_about", json!({})).await;
         assert_eq!((&about["version"], &about["args"]), (&json!(version), &json!(["--mode", "calm"])));
-        assert_eq!(about["env"]["PROBE_CODE"], "tiger");
+        let given = ["PROBE_CODE", "API_KEY", "LEVEL", "api_key"].map(|name| about["env"][name].as_str());
+        assert_eq!(given, [Some("tiger"), Some("tiger 2"), Some("debug"), None]);
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_server_json_file_leads_to_its_remote_server() {
+    let (mesh, (_server, transport)) = (with_acme().await, crate::children::remote::serve("json", "new").await);
+    let server = json!({"name": "com.example/far", "remotes": [{"type": "streamable-http", "url": transport["url"]}]});
+    fs::write(mesh.home().join("server.json"), server.to_string()).unwrap();
+    cli(&mesh, &[], &["import", "server.json"]).await.success();
+    assert_eq!(granted(&mesh, "acme", "far").await.ok("far_echo", json!({"n": 1})).await, json!({"n": 1}));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -190,8 +206,21 @@ async fn replacing_a_server_keeps_its_isolation_unless_another_is_given() {
         cli(&mesh, &[], &["add", "npm:mcp-probe", "--state", "--replace", flag]).await.success();
         let manifest = manifest(&mesh, "probe");
         assert_eq!(manifest.contains("isolation: subject"), is_per_subject, "{manifest}");
-        assert_eq!(manifest.contains("timeout_s: 60"), flag != "--timeout=90", "{manifest}");
+        assert!(
+            manifest.contains(if flag == "--timeout=90" { "timeout_s: 90" } else { "timeout_s: 60" }),
+            "{manifest}"
+        );
     }
+    assert_eq!(granted(&mesh, "acme", "probe").await.ok("probe_about", json!({})).await["writes"], "/state");
+
+    let own = GetCapabilityRequest { tenant: "acme".into(), capability_id: "own".into() };
+    for (flag, is_per_subject) in [("--isolation=subject", true), ("--timeout=90", true), ("--isolation=tenant", false)]
+    {
+        mesh.cli(&["add", "npm:mcp-probe", "--id=own", "--tenant=acme", "--replace", flag]).await.success();
+        let found = mesh.catalogue(&mesh.admin_key()).get_capability(own.clone()).await.unwrap().into_inner();
+        assert_eq!(found.capability.unwrap().reach.unwrap().per_subject, is_per_subject, "{flag}");
+    }
+    assert_eq!(granted(&mesh, "acme", "own").await.ok("own_about", json!({})).await["writes"], "/plugin");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -5,7 +5,7 @@ mod egress;
 mod leaks;
 mod programs;
 mod quotes;
-mod remote;
+pub mod remote;
 mod residents;
 mod root;
 mod sandbox;

@@ -8,18 +8,19 @@ use tonic::Status;
 
 use crate::{harness::*, unruly::*};
 
-const KINDS: [(&str, &str); 7] = [
+const KINDS: [(&str, &str); 8] = [
     ("json", "old"),
     ("stream", "old"),
     ("sse", "old"),
     ("json", "new"),
     ("stream", "new"),
     ("gzip", "old"),
+    ("deflate", "new"),
     ("mislabelled", "old"),
 ];
 
 /// The server, and a `transport` that leads to it.
-async fn serve(style: &str, era: &str) -> (Child, Value) {
+pub async fn serve(style: &str, era: &str) -> (Child, Value) {
     let mut python = Command::new("python3");
     python.arg("-B").arg(fixture("unruly/remote.py")).env("STYLE", style).env("ERA", era);
     let (server, ports) = listening(python.stderr(std::process::Stdio::null())).await;

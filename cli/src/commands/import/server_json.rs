@@ -1,6 +1,6 @@
 //! The MCP registry's server.json. Each way that it offers is written as a client's entry, and read like any other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, bail, ensure};
 use serde_json::{Map, Value, json};
@@ -17,7 +17,7 @@ const USUAL_REGISTRIES: [&str; 2] = ["https://registry.npmjs.org", "https://pypi
 pub struct Choices {
     /// One of [`WAYS`].
     pub via: Option<String>,
-    /// The values of its variables, headers and `{inputs}`, by name.
+    /// The values of its variables, headers and `{inputs}`, by name. One that it does not ask for is a further variable.
     pub values: BTreeMap<String, String>,
     /// The optional variables and headers that are wanted as secrets.
     pub secrets: Vec<String>,
@@ -48,10 +48,14 @@ pub fn read(answer: &Value, choices: &Choices, reach: &Reach) -> anyhow::Result<
     ways.dedup();
     let mut problems = Vec::new();
     for (way, offer) in offers.iter().filter(|(way, _)| choices.via.as_ref().is_none_or(|via| via == way)) {
-        let mut writer = Writer { choices, left_out: Vec::new() };
+        let mut writer = Writer { choices, answered: BTreeSet::new(), left_out: Vec::new() };
         let entry = if *way == "remote" { writer.remote(offer) } else { writer.package(way, offer) };
         match entry.and_then(|entry| check_name(entry::read(&id, &entry, None, reach)?, offer)) {
             Ok(mut draft) => {
+                for (name, value) in choices.values.iter().filter(|(name, _)| !writer.answered.contains(*name)) {
+                    ensure!(*way != "remote", "it is a remote server, and has no input {name}");
+                    draft.pair(name, value);
+                }
                 let inputs = list(offer, "environmentVariables").chain(list(offer, "headers"));
                 inputs.filter(|input| is_set(input, "isSecret")).for_each(|input| draft.conceal(text(input, "name")));
                 if !writer.left_out.is_empty() {
@@ -76,6 +80,8 @@ pub fn read(answer: &Value, choices: &Choices, reach: &Reach) -> anyhow::Result<
 
 struct Writer<'a> {
     choices: &'a Choices,
+    /// The names of the inputs whose values have been asked for.
+    answered: BTreeSet<String>,
     /// The names of the optional inputs that have no value.
     left_out: Vec<String>,
 }
@@ -155,9 +161,9 @@ impl Writer<'_> {
 
     /// A placeholder for a value that is required and unknown, and `None` for one that can be left out.
     fn value(&mut self, input: &Value, name: &str) -> Option<String> {
-        let value = match (text(input, "value"), self.answer(input, name)) {
-            ("", answer) => answer,
-            (fixed, _) => self.fill(fixed, input),
+        let value = match text(input, "value") {
+            "" => self.answer(input, name),
+            fixed => self.fill(fixed, input),
         };
         let mut variables = input["variables"].as_object().into_iter().flat_map(Map::values);
         let is_required = is_set(input, "isRequired") || variables.any(|variable| is_set(variable, "isRequired"));
@@ -173,7 +179,8 @@ impl Writer<'_> {
         Some(value)
     }
 
-    fn answer(&self, input: &Value, name: &str) -> String {
+    fn answer(&mut self, input: &Value, name: &str) -> String {
+        self.answered.insert(name.into());
         let default = Some(text(input, "default")).filter(|it| !it.is_empty() && !is_set(input, "isSecret"));
         let missing = if text(input, "format") == "filepath" { "path" } else { name };
         self.choices
@@ -185,7 +192,7 @@ impl Writer<'_> {
     }
 
     /// Replaces each `{name}` that `owner` declares.
-    fn fill(&self, template: &str, owner: &Value) -> String {
+    fn fill(&mut self, template: &str, owner: &Value) -> String {
         let variables = owner["variables"].as_object().into_iter().flatten();
         variables.fold(template.into(), |text, (name, input)| {
             text.replace(&format!("{{{name}}}"), &self.answer(input, name))

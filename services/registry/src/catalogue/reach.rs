@@ -29,6 +29,7 @@ pub fn of(manifest: &Manifest) -> Reach {
             workspace: process.sandbox.workspace,
             state: process.sandbox.state,
             mounts: process.sandbox.mounts.clone(),
+            per_subject: process.sandbox.per_subject,
             ..reach
         },
     }
