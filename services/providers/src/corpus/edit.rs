@@ -3,6 +3,7 @@
 use capmesh_platform::database::Sql;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use sqlx::PgExecutor;
 
 use super::{front_matter::FrontMatter, names, note, shelf};
 use crate::{
@@ -55,36 +56,47 @@ pub async fn put(providers: &Providers, call: &Call, Put { path, text, published
     let refused = |problem| Fault::Invalid(format!("the note is refused: {problem}"));
     // The genre decides who may read the note, so a URI's is not passed over.
     let in_uri = path.split_once("://").map(|(genre, _)| note::scheme(genre)).transpose().map_err(refused)?;
-    let (path, old) = note_to_change(providers, call, &path).await?;
+    check_may_write(call)?;
+    let _slot = super::slot(providers, &call.tenant).await?;
+    // Locked before the old note is read, so that what is kept of it cannot undo another change.
+    let mut transaction = providers.exclusive(&call.tenant, "corpus").await?;
+    let (path, old) = note_to_change(&mut *transaction, call, &path).await?;
     let (created, mut kept) = (old.is_none(), old.map(Stored::front_matter).unwrap_or_default());
     kept.genre = in_uri.clone().or(kept.genre);
-    let _slot = super::slot(providers, &call.tenant).await?;
     let mut note = computed(move || note::parse(&path, &text, kept)).await?.map_err(refused)?;
     if let Some(genre) = in_uri.filter(|genre| *genre != note.genre) {
         return Err(refused(format!("its path has the genre `{genre}`, and its front matter `{}`", note.genre)));
     }
     note.published = published.unwrap_or(note.published);
-    shelf::put_one(providers, &call.tenant, &note).await?;
+    shelf::put_one(&mut transaction, &call.tenant, &note).await?;
+    transaction.commit().await?;
     Ok(
         json!({"path": note.path, "title": note.title, "genre": note.genre, "published": note.published, "created": created}),
     )
 }
 
 pub async fn delete(providers: &Providers, call: &Call, Delete { path }: Delete) -> Result<Value, Fault> {
-    let (path, _) = note_to_change(providers, call, &path).await?;
+    check_may_write(call)?;
+    let (path, _) = note_to_change(&providers.pool, call, &path).await?;
     match shelf::delete(providers, &call.tenant, std::slice::from_ref(&path)).await? {
         0 => Err(Fault::NotFound("there is no note at this path".into())),
         _ => Ok(json!({"path": path, "deleted": true})),
     }
 }
 
-/// The note that `corpus_read` gives for this spelling, or else the path of a new one.
-async fn note_to_change(providers: &Providers, call: &Call, written: &str) -> Result<(String, Option<Stored>), Fault> {
-    if !call.context.owner || call.context.read_only {
-        return Err(Fault::Forbidden(
-            "a note can be changed only in an owner session, by a call that may write".into(),
-        ));
+fn check_may_write(call: &Call) -> Result<(), Fault> {
+    if call.context.owner && !call.context.read_only {
+        return Ok(());
     }
+    Err(Fault::Forbidden("a note can be changed only in an owner session, by a call that may write".into()))
+}
+
+/// The note that `corpus_read` gives for this spelling, or else the path of a new one.
+async fn note_to_change(
+    on: impl PgExecutor<'_>,
+    call: &Call,
+    written: &str,
+) -> Result<(String, Option<Stored>), Fault> {
     let bare = names::bare_path(written);
     let path = names::checked_path(bare.strip_suffix(".md").unwrap_or(&bare)).map_err(Fault::Invalid)?;
     let spellings = Vec::from_iter([written, &bare, &path].into_iter().flat_map(names::checked_path));
@@ -92,6 +104,6 @@ async fn note_to_change(providers: &Providers, call: &Call, written: &str) -> Re
         "SELECT path, genre, published AND NOT withheld AS published, title, headings[1] AS heading, summary, lead, aliases
          FROM notes WHERE tenant = $1 AND path = ANY($2) ORDER BY length(path) DESC LIMIT 1",
     );
-    let old: Option<Stored> = old.optional(&providers.pool, (&call.tenant, &spellings)).await?;
+    let old: Option<Stored> = old.optional(on, (&call.tenant, &spellings)).await?;
     Ok((old.as_ref().map_or(path, |old| old.path.clone()), old))
 }

@@ -56,16 +56,14 @@ pub async fn put(providers: &Providers, tenant: &Scope, sources: Vec<NoteSource>
 }
 
 /// Without a digest, so that the next import of its file replaces it.
-pub async fn put_one(providers: &Providers, tenant: &Scope, note: &Note) -> Result<(), Fault> {
-    let mut transaction = providers.exclusive(tenant, "corpus").await?;
-    match store(&mut transaction, tenant, note, "").await {
+pub async fn put_one(locked: &mut PgConnection, tenant: &Scope, note: &Note) -> Result<(), Fault> {
+    match store(locked, tenant, note, "").await {
         Err(error) if has_too_many_words(&error) => {
             return Err(Fault::OverLimit(format!("the note is refused: {TOO_MANY_WORDS}")));
         }
         stored => stored?,
     }
-    check_size(&mut transaction, tenant).await?;
-    Ok(transaction.commit().await?)
+    check_size(locked, tenant).await
 }
 
 fn has_too_many_words(error: &sqlx::Error) -> bool {
