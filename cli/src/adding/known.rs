@@ -1,6 +1,6 @@
 //! What well-known servers need to be of use in a sandbox. The user's own flags win.
 
-use std::path::Path;
+use std::{path::Path, sync::LazyLock};
 
 use super::{Recipe, Server};
 
@@ -11,7 +11,7 @@ const PLAYWRIGHT_IMAGES: [&str; 2] = ["playwright/mcp", "mcp/playwright"];
 const PLAYWRIGHT_OUTPUT: &str = "32000000";
 const CHROMIUM: &str = "/usr/bin/chromium";
 /// Chromium does not read the variables that name the sandbox's proxy.
-const PROXY: &str = "http://127.0.0.1:3128";
+static PROXY: LazyLock<String> = LazyLock::new(|| format!("http://{}", capmesh_manifest::PROXY_ADDRESS));
 
 #[derive(Default)]
 pub struct Known {
@@ -61,7 +61,7 @@ pub fn variables(recipe: &Recipe) -> Vec<(&'static str, &'static str)> {
         env.extend((!mentions(recipe, "output-dir")).then_some(limit));
         env.extend((!mentions(recipe, "user-data-dir")).then_some(("PLAYWRIGHT_MCP_ISOLATED", "true")));
         env.extend(needs_chromium(recipe).then_some(("PLAYWRIGHT_MCP_EXECUTABLE_PATH", CHROMIUM)));
-        env.extend((!recipe.reach.egress.is_empty()).then_some(("PLAYWRIGHT_MCP_PROXY_SERVER", PROXY)));
+        env.extend((!recipe.reach.egress.is_empty()).then_some(("PLAYWRIGHT_MCP_PROXY_SERVER", PROXY.as_str())));
     }
     env
 }
@@ -108,7 +108,7 @@ mod tests {
         };
         let online = recipe(&["example.com"]);
         let manifest = online.manifest(None).unwrap();
-        for line in ["memory_mb: 2048", "isolation: subject", PROXY, PLAYWRIGHT_OUTPUT] {
+        for line in ["memory_mb: 2048", "isolation: subject", "http://127.0.0.1:3128", PLAYWRIGHT_OUTPUT] {
             assert!(manifest.contains(line), "{line} in {manifest}");
         }
         assert!(!manifest.contains(CHROMIUM) && lack(&online).is_empty());

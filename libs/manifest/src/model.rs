@@ -3,7 +3,10 @@
 //! The registry sends this form to the other services as JSON. Replicas of two releases may meet, so a new field
 //! needs a default.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -413,6 +416,8 @@ pub struct Remote {
 }
 
 pub const FILES_PATH: &str = "/files";
+/// Where a sandbox with `egress` finds its proxy, on its own loopback.
+pub const PROXY_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 3128);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -87,6 +87,7 @@ async fn the_owners_events_count_as_busy_in_the_owners_zone() {
         ("abroad", "DTSTART;TZID=America/New_York:20301010T090000 DURATION:PT2H"),
         ("cancelled", "DTSTART:20301011T090000Z DURATION:PT1H STATUS:CANCELLED"),
         ("transparent", "DTSTART:20301011T120000Z DURATION:PT1H TRANSP:TRANSPARENT"),
+        ("declined", &format!("DTSTART:20301011T140000Z DURATION:PT1H ATTENDEE;PARTSTAT=DECLINED:mailto:{OWNER}")),
     ] {
         radicale.put(uid, &[lines]).await;
     }

@@ -6,7 +6,7 @@ use url::Host;
 
 use super::is_id;
 use crate::finding::excerpt;
-use crate::{EgressRule, Field, Manifest, SettingType};
+use crate::{EgressRule, Field, Manifest, PROXY_ADDRESS, SettingType};
 
 impl EgressRule {
     pub(crate) const WANTED: &str = "a host such as api.example.com, *.example.com or example.com:8443, with no scheme or path, \
@@ -19,6 +19,12 @@ impl EgressRule {
         let rule = Self::host_and_port(address).filter(|rule| rule.port.is_some() && !rule.subdomains)?;
         let is_no_host = rule.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified() || ip.is_multicast());
         (!is_no_host).then_some(Self { tcp: true, ..rule })
+    }
+
+    /// Whether it would need the very address at which the sandbox has its HTTP proxy.
+    fn displaces_proxy(&self) -> bool {
+        let is_loopback = self.host == "localhost" || self.host.parse() == Ok(PROXY_ADDRESS.ip());
+        self.tcp && is_loopback && self.port == Some(PROXY_ADDRESS.port())
     }
 
     fn host_and_port(text: &str) -> Option<Self> {
@@ -60,6 +66,9 @@ pub(super) fn rule(item: &Field) -> Option<EgressRule> {
     let rule = EgressRule::parse(text);
     if rule.is_none() {
         item.error(format!("`{}` must be {}", excerpt(text), EgressRule::WANTED));
+    }
+    if rule.as_ref().is_some_and(EgressRule::displaces_proxy) {
+        item.error(format!("`{}` is where the sandbox has its HTTP proxy; use another port", excerpt(text)));
     }
     rule
 }

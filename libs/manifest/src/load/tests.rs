@@ -248,6 +248,7 @@ fn a_bad_transport_is_refused_and_the_id_is_still_known() {
         ("kind: stdio, command: x, secrets: {T: '{token}'}", "add `- {key: token, type: secret}`"),
         ("kind: stdio, command: x, secrets: {T: plain}", "must name a `secret` setting"),
         ("kind: stdio, command: x, sandbox: {egress: ['https://example.com']}", "with no scheme or path"),
+        ("kind: stdio, command: x, sandbox: {egress: ['tcp://localhost:3128']}", "its HTTP proxy"),
         ("kind: stdio, command: x, sandbox: {egress: ['*']}", "with no scheme or path"),
         ("kind: stdio, command: x, sandbox: {egress: [example.com], allow_net: true}", "keep one"),
         ("kind: stdio, command: x, sandbox: {mounts: [/]}", "mounts[0]"),

@@ -338,6 +338,13 @@ mod tests {
     }
 
     #[test]
+    fn an_iana_name_wins_over_a_definition_that_is_out_of_date() {
+        let zone = "BEGIN:VTIMEZONE TZID:Europe/Berlin
+            BEGIN:STANDARD DTSTART:16010101T000000 TZOFFSETFROM:+0100 TZOFFSETTO:+0100 END:STANDARD END:VTIMEZONE";
+        assert_eq!(busy(zone, &[WEEKLY]).unwrap()[1..], ["21 08:00-21 09:00", "28 09:00-28 10:00"]);
+    }
+
+    #[test]
     fn an_event_that_cannot_be_read_is_an_error() {
         let up_to = |end: u8| (0..end).map(|each| each.to_string()).collect::<Vec<_>>().join(",");
         let dense = format!("{WEEKLY};BYMINUTE={};BYSECOND={}", up_to(60), up_to(60));

@@ -15,10 +15,11 @@ mod watch;
 
 use std::{
     collections::BTreeMap,
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::SocketAddr,
     path::{Path, PathBuf},
 };
 
+pub use capmesh_manifest::PROXY_ADDRESS;
 pub use confined::{Confined, run_confined};
 pub use doctor::{Finding, doctor};
 pub use kernel::{pollable, unread_bytes};
@@ -28,8 +29,6 @@ pub use watch::{Alarm, folder_bytes};
 
 /// In the range that Debian reserves and does not hand out. The private PostgreSQL has the one before.
 pub const DEFAULT_CHILD_UID: u32 = 64991;
-/// Where a sandbox with [`Network::Proxied`] finds its proxy, on its own loopback.
-pub const PROXY_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 3128);
 
 /// What a sandbox holds. It has the system's read-only directories too, unless a read-only mount is at `/`.
 #[derive(Debug, Default)]
