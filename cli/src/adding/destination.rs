@@ -18,7 +18,8 @@ use tempfile::TempDir;
 use tonic::Code;
 
 use super::{
-    Recipe, Server, installer,
+    Recipe, Server,
+    installer::{self, Site},
     known::{self, Known},
     reach::Isolation,
     recipe::PACKAGE_DIR,
@@ -69,9 +70,7 @@ impl Destination {
 
     /// Finds what is wrong with a recipe before anything is fetched.
     pub fn check(&self, recipe: &Recipe) -> anyhow::Result<()> {
-        let report = capmesh_manifest::load(recipe.manifest(None)?.as_bytes(), self.trust());
-        let errors: Vec<_> = report.errors().map(|error| format!("{}: {}", error.key, error.message)).collect();
-        ensure!(errors.is_empty(), "{}", errors.join("; "));
+        recipe.check(self.trust())?;
         known::lack(recipe).iter().for_each(|lack| output::note(format!("warning: {lack}")));
         for path in recipe.unseen_paths() {
             output::note(format!("warning: the sandbox has no {}; --mount shows it read-only", path.display()));
@@ -161,8 +160,9 @@ impl Destination {
         let installed = match &recipe.server {
             Server::Package { package, bin, runtime } => {
                 output::note(format!("Installing {package} in a sandbox"));
-                let (bin, runtime, for_tenant) = (bin.as_deref(), runtime.as_deref(), self.tenant.is_some());
-                let installed = installer::install(package, bin, runtime, args, &into, for_tenant).await;
+                let site = if self.tenant.is_some() { Site::Tenant } else { Site::Operator };
+                let installed =
+                    installer::install(package, bin.as_deref(), runtime.as_deref(), args, &into, site).await;
                 Some(installed.with_context(|| format!("cannot install {package}"))?)
             }
             Server::Container(container) => {

@@ -72,12 +72,27 @@ impl Draft {
     }
 
     /// A secret that the user asks for, which a subject may set too.
-    pub fn declare(&mut self, name: &str, before: &str) {
+    pub fn declare(&mut self, name: &str) {
+        let is_bearer =
+            matches!(self.recipe.server, Server::Remote { .. }) && name.eq_ignore_ascii_case("authorization");
+        let before = if is_bearer { "Bearer " } else { "" };
         self.recipe.tenant_only.remove(name);
         self.recipe.plain.remove(name);
         let known = self.recipe.secrets.entry(name.into()).or_default();
         if known.is_empty() {
             *known = before.into();
+        }
+    }
+
+    /// As [`Self::declare`], with its value unless that is empty.
+    pub fn declare_with(&mut self, name: &str, value: &str) {
+        // Sets a header's scheme apart from its token.
+        if name.eq_ignore_ascii_case("authorization") && !value.is_empty() {
+            self.pair(name, value);
+        }
+        self.declare(name);
+        if !value.is_empty() {
+            self.tokens.entry(name.into()).or_insert(value.into());
         }
     }
 
@@ -170,9 +185,7 @@ impl Draft {
         destination.add(&mut recipe).await?;
         let keeper = destination.keeper().filter(|_| !tokens.is_empty());
         if let Some(tenant) = keeper {
-            let values: Map<_, _> =
-                tokens.iter().map(|(name, token)| (setting_key(name), token.as_str().into())).collect();
-            let spec = CapabilitySpec { config_json: Value::Object(values).to_string(), ..Default::default() };
+            let spec = CapabilitySpec { config_json: settings_json(&tokens), ..Default::default() };
             let capabilities = [(recipe.id.clone(), spec)].into();
             let request = ApplyRequest { tenant: tenant.into(), capabilities, ..Default::default() };
             let stored = destination.connection.access()?.apply(request).await;
@@ -187,4 +200,10 @@ impl Draft {
         let unset = recipe.secrets.keys().filter(|name| keeper.is_none() || !tokens.contains_key(*name));
         recipe.explain_secrets(unset, destination.keeper())
     }
+}
+
+/// Tokens as the values of their settings.
+pub fn settings_json(tokens: &BTreeMap<String, String>) -> String {
+    Value::Object(Map::from_iter(tokens.iter().map(|(name, token)| (setting_key(name), token.as_str().into()))))
+        .to_string()
 }

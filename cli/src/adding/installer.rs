@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use capmesh_supervisor::{Confined, run_confined};
+use capmesh_supervisor::{Confined, Workshop, run_confined};
 use serde_json::Value;
 
 use super::{
@@ -33,14 +33,24 @@ const CERTIFICATES: &str = ".certificates";
 /// Where the sandbox has a clone, or the copy of a local project.
 pub const SOURCE: &str = "/plugin/source";
 
-/// `for_tenant` rules out an interpreter that would have to be mounted.
+/// Where an installer runs, and for whom. A tenant's capability cannot have an interpreter mounted.
+#[derive(Clone, Copy)]
+pub enum Site<'a> {
+    /// On the user's machine, for the operator's directory.
+    Operator,
+    /// On the user's machine, for a tenant.
+    Tenant,
+    /// On a supervisor, for a tenant, who must learn nothing of that machine's own settings.
+    Supervisor(&'a Workshop),
+}
+
 pub async fn install(
     package: &Package,
     bin: Option<&str>,
     runtime: Option<&Path>,
     args: Vec<Argument>,
     folder: &Path,
-    for_tenant: bool,
+    site: Site<'_>,
 ) -> anyhow::Result<Installed> {
     fs::create_dir_all(folder)?;
     let (source, mut commit) = (folder.join("source"), None);
@@ -56,11 +66,11 @@ pub async fn install(
         Registry::Pypi => Runtime::find(runtime, "python3", ["-Ic", "import sys; print(sys._base_executable)"])?,
     };
     ensure!(
-        !for_tenant || runtime.prefix.is_none(),
+        matches!(site, Site::Operator) || runtime.prefix.is_none(),
         "a tenant's own capability can use only an interpreter under /usr, and this one is {}",
         runtime.program.display()
     );
-    let mut installer = Installer::new(folder, runtime)?;
+    let mut installer = Installer::new(folder, runtime, site)?;
     // In the sandbox, so that a repository cannot name another that only the user's login opens.
     if commit.is_some() && source.join(".gitmodules").exists() {
         installer.run(&["git", "-C", SOURCE, "submodule", "update", "--init", "--recursive"]).await?;
@@ -141,19 +151,22 @@ pub fn ask(command: &mut Command) -> anyhow::Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-pub struct Installer {
+pub struct Installer<'a> {
+    pub site: Site<'a>,
     pub folder: PathBuf,
     pub runtime: Runtime,
     pub env: BTreeMap<String, String>,
     pub mounts: Vec<PathBuf>,
 }
 
-impl Installer {
-    fn new(folder: &Path, runtime: Runtime) -> anyhow::Result<Self> {
+impl<'a> Installer<'a> {
+    fn new(folder: &Path, runtime: Runtime, site: Site<'a>) -> anyhow::Result<Self> {
         fs::create_dir_all(folder.join(CERTIFICATES))?;
         let given = |name: String| env::var(&name).ok().filter(|value| !value.is_empty()).map(|value| (name, value));
         let proxies = PROXY_VARIABLES.into_iter().flat_map(|name| [name.into(), name.to_lowercase()]).filter_map(given);
+        let proxies = proxies.filter(|_| !matches!(site, Site::Supervisor(_)));
         let mut installer = Self {
+            site,
             folder: folder.into(),
             env: proxies.chain(runtime.path_variable()).collect(),
             mounts: runtime.prefix.iter().cloned().collect(),
@@ -177,14 +190,17 @@ impl Installer {
 
     /// The folder is at /plugin, where the server will find it too, so the paths that installers write stay true.
     pub async fn run(&self, command: &[&str]) -> anyhow::Result<()> {
-        let status = run_confined(Confined {
+        let confined = Confined {
             command: command.iter().map(ToString::to_string).collect(),
             env: self.env.clone(),
             folder: self.folder.clone(),
             mounts: self.mounts.clone(),
             timeout: TIME_LIMIT,
-        })
-        .await?;
+        };
+        if let Site::Supervisor(workshop) = self.site {
+            return workshop.run(confined).await;
+        }
+        let status = run_confined(confined).await?;
         ensure!(status.success(), "the installer failed ({status}); its output is above");
         Ok(())
     }

@@ -1,12 +1,12 @@
 //! Installing from npm.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use anyhow::{Context, ensure};
 use serde_json::{Map, Value};
 
 use super::{
-    installer::{Installer, ask},
+    installer::{Installer, Site, ask},
     package::{Origin, Package},
 };
 
@@ -15,9 +15,28 @@ const SETTINGS: [&str; 6] = ["registry", "proxy", "https-proxy", "noproxy", "str
 const QUIET: [&str; 4] = ["--no-audit", "--no-fund", "--no-update-notifier", "--foreground-scripts"];
 
 /// Gives the package's description, and the folder of its programs.
-pub async fn install(package: &Package, installer: &mut Installer) -> anyhow::Result<(String, &'static str)> {
+pub async fn install(package: &Package, installer: &mut Installer<'_>) -> anyhow::Result<(String, &'static str)> {
     let npm = installer.runtime.program.with_file_name("npm");
-    let listed = ask(Command::new(&npm).args(["config", "list", "--json"]).envs(installer.runtime.path_variable()))
+    match installer.site {
+        Site::Supervisor(workshop) => {
+            installer.env.insert("npm_config_registry".into(), workshop.shared.settings.npm_registry.to_string());
+        }
+        Site::Operator | Site::Tenant => adopt_settings(&npm, installer)?,
+    }
+    let npm = npm.display().to_string();
+    let (name, wanted) = match package.project() {
+        None => (package.name.clone(), format!("{}{}", package.name, package.wanted)),
+        Some(project) => (build(&npm, &project, installer).await?, format!("/plugin/{project}")),
+    };
+    // `--install-links` packs a folder as npm would publish it, instead of linking to it.
+    let mut command = vec![&npm, "install", "--prefix=/plugin", "--save-exact", "--install-links", &wanted];
+    command.extend(QUIET.into_iter().chain(package.with.iter().map(String::as_str)));
+    installer.run(&command).await?;
+    Ok((format!("node_modules/{name}/package.json"), "node_modules/.bin"))
+}
+
+fn adopt_settings(npm: &Path, installer: &mut Installer) -> anyhow::Result<()> {
+    let listed = ask(Command::new(npm).args(["config", "list", "--json"]).envs(installer.runtime.path_variable()))
         .with_context(|| format!("cannot run {}: install npm", npm.display()))?;
     let settings: Map<String, Value> = serde_json::from_str(&listed).context("cannot read npm's configuration")?;
     for (key, value) in settings {
@@ -37,20 +56,11 @@ pub async fn install(package: &Package, installer: &mut Installer) -> anyhow::Re
             }
         }
     }
-    let npm = npm.display().to_string();
-    let (name, wanted) = match package.project() {
-        None => (package.name.clone(), format!("{}{}", package.name, package.wanted)),
-        Some(project) => (build(&npm, &project, installer).await?, format!("/plugin/{project}")),
-    };
-    // `--install-links` packs a folder as npm would publish it, instead of linking to it.
-    let mut command = vec![&npm, "install", "--prefix=/plugin", "--save-exact", "--install-links", &wanted];
-    command.extend(QUIET.into_iter().chain(package.with.iter().map(String::as_str)));
-    installer.run(&command).await?;
-    Ok((format!("node_modules/{name}/package.json"), "node_modules/.bin"))
+    Ok(())
 }
 
 /// Builds a project whose programs are not among its sources, as TypeScript's are not. Gives its name.
-async fn build(npm: &str, project: &str, installer: &Installer) -> anyhow::Result<String> {
+async fn build(npm: &str, project: &str, installer: &Installer<'_>) -> anyhow::Result<String> {
     let description = installer.read_json(&format!("{project}/package.json")).context("cannot read package.json")?;
     let name = description["name"].as_str().and_then(Package::npm).filter(|named| named.origin == Origin::Index);
     let name = name.context("its package.json has no valid `name`")?.name;

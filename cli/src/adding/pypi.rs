@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     arguments::Argument,
-    installer::{Installer, Runtime, ask},
+    installer::{Installer, Runtime, Site, ask},
     package::{Origin, Package},
 };
 
@@ -31,9 +31,13 @@ const PLAN: &str = include_str!("pypi_plan.py");
 pub async fn install(
     package: &Package,
     args: &[Argument],
-    installer: &mut Installer,
+    installer: &mut Installer<'_>,
 ) -> anyhow::Result<(String, &'static str)> {
-    for (key, value) in settings(&installer.runtime) {
+    let given = match installer.site {
+        Site::Supervisor(workshop) => [("index-url", workshop.shared.settings.pypi_index.to_string())].into(),
+        Site::Operator | Site::Tenant => settings(&installer.runtime),
+    };
+    for (key, value) in given {
         if key == "cert" {
             installer.certificates("PIP_CERT", &value)?;
             continue;

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::ensure;
+use capmesh_manifest::Trust;
 use serde_json::{Value, json};
 
 use super::{
@@ -120,6 +121,14 @@ impl Recipe {
         }
         drop_unset(&mut manifest);
         Ok(format!("# Made by capmesh from {origin}\n{}", serde_yaml::to_string(&manifest)?))
+    }
+
+    /// Finds what is wrong with its manifest before anything is fetched.
+    pub fn check(&self, trust: Trust) -> anyhow::Result<()> {
+        let report = capmesh_manifest::load(self.manifest(None)?.as_bytes(), trust);
+        let errors: Vec<_> = report.errors().map(|error| format!("{}: {}", error.key, error.message)).collect();
+        ensure!(errors.is_empty(), "{}", errors.join("; "));
+        Ok(())
     }
 
     pub fn needs_grant(&self) -> bool {

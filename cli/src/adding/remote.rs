@@ -8,20 +8,19 @@ use url::Url;
 use super::{Recipe, Server};
 
 /// Asks a remote server that is given no key whether it uses OAuth, and notes the answer in its recipe.
-pub async fn find_oauth(recipe: &mut Recipe) -> anyhow::Result<()> {
+///
+/// With a `guard`, a tenant has named the server. Without, the user has, so the URL's own origin may be private.
+pub async fn find_oauth(recipe: &mut Recipe, guard: Option<&NetGuard>) -> anyhow::Result<()> {
     let has_key = recipe.secrets.keys().any(|name| !recipe.tenant_only.contains(name));
     if let Server::Remote { url, oauth } = &mut recipe.server
         && !has_key
     {
-        *oauth = uses_oauth(&url.parse()?).await?;
+        let url: Url = url.parse()?;
+        let trusted = guard.is_none().then(|| url.origin().ascii_serialization());
+        let web = Web { guard: guard.cloned().unwrap_or_default(), trusted: trusted.into_iter().collect() };
+        *oauth = wants_oauth(&web, &Remote { url: url.to_string(), ..Remote::default() }).await?;
     }
     Ok(())
-}
-
-/// The user has typed this URL, so its origin may be private. Any other that the server names may not.
-async fn uses_oauth(url: &Url) -> capmesh_oauth::Result<bool> {
-    let web = Web { guard: NetGuard::default(), trusted: vec![url.origin().ascii_serialization()] };
-    wants_oauth(&web, &Remote { url: url.to_string(), ..Remote::default() }).await
 }
 
 /// `linear` for https://mcp.linear.app/mcp.

@@ -105,7 +105,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     args.adjust(&mut draft)?;
     draft.remarks.iter().for_each(|remark| output::note(format!("{}: {remark}", draft.recipe.id)));
     args.destination.check_keeper().await?;
-    remote::find_oauth(&mut draft.recipe).await.context("cannot ask the server")?;
+    remote::find_oauth(&mut draft.recipe, None).await.context("cannot ask the server")?;
     Signals::listen()?.interrupt(draft.add(&args.destination)).await
 }
 
@@ -179,8 +179,7 @@ impl Args {
                 container.entrypoint = self.bin.clone().or(container.entrypoint.take());
             }
             Server::Remote { .. } => {
-                let scheme = |name: &str| if name.eq_ignore_ascii_case("authorization") { "Bearer " } else { "" };
-                self.secret.iter().for_each(|name| draft.declare(name, scheme(name)));
+                self.secret.iter().for_each(|name| draft.declare(name));
                 return Ok(());
             }
             Server::OpenApi(_) => return Ok(()),
@@ -190,7 +189,7 @@ impl Args {
         if !self.source.starts_with("registry:") {
             draft.recipe.plain.extend(env.clone());
         }
-        self.secret.iter().for_each(|name| draft.declare(name, ""));
+        self.secret.iter().for_each(|name| draft.declare(name));
         draft.open_databases(&self.arguments, &env);
         Ok(())
     }

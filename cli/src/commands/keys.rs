@@ -36,6 +36,9 @@ pub enum Action {
         /// Also take signatures that do not cover the request's method, path and body
         #[arg(long, requires = "public_key")]
         allow_unbound: bool,
+        /// For a backend or subject key: it stops working after this time, such as 12h
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        ttl: Option<Duration>,
         #[command(flatten)]
         format: Format,
     },
@@ -97,7 +100,7 @@ impl Kind {
 pub async fn run(Actions { action, via: connection }: Actions<Action>) -> anyhow::Result<()> {
     let mut access = connection.access()?;
     match action {
-        Action::Create { tenant, kind, label, public_key, allow_unbound, format } => {
+        Action::Create { tenant, kind, label, public_key, allow_unbound, ttl, format } => {
             let request = CreateKeyRequest {
                 kind: kind.chosen().into(),
                 tenant: tenant.unwrap_or_default(),
@@ -105,6 +108,7 @@ pub async fn run(Actions { action, via: connection }: Actions<Action>) -> anyhow
                 label: label.unwrap_or_default(),
                 public_key: public_key.as_deref().map(read_public_key).transpose()?.unwrap_or_default(),
                 allow_unbound,
+                ttl: ttl.and_then(wire_duration),
             };
             let created = access.create_key(request).await?.into_inner();
             if format.json {

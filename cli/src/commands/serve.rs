@@ -258,7 +258,15 @@ async fn start(service: Service, socket: &mut Option<Socket>, lifecycle: &Lifecy
             this.mesh.hostdesk =
                 Link::remote(socket.insert(bridge.socket()?).address(), "")?.with_keys(&this.mesh_keys);
             let dir = bridge.state.create()?.supervisor();
-            capmesh_supervisor::build(settings, &dir, net_guard, &this.mesh, &mut this.routes).await?;
+            capmesh_supervisor::build(
+                settings,
+                &dir,
+                net_guard,
+                crate::adding::build_for_tenant,
+                &this.mesh,
+                &mut this.routes,
+            )
+            .await?;
             this.start().await
         }
         Service::Providers { common, tables, net_guard, settings } => {

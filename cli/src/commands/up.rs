@@ -133,9 +133,15 @@ async fn start(
     capmesh_providers::build(args.providers, &mesh, &database, cipher.clone(), args.net_guard.clone(), &mut routes)
         .await?;
     capmesh_hostdesk::build(args.hostdesk, Some(shipped), &mesh, &mut routes)?;
-    let supervisor =
-        capmesh_supervisor::build(args.supervisor, &state.supervisor(), args.net_guard.clone(), &bridged, &mut routes)
-            .await?;
+    let supervisor = capmesh_supervisor::build(
+        args.supervisor,
+        &state.supervisor(),
+        args.net_guard.clone(),
+        crate::adding::build_for_tenant,
+        &bridged,
+        &mut routes,
+    )
+    .await?;
     let registry = capmesh_registry::build(
         (args.registry, args.net_guard.clone()),
         &builtins,

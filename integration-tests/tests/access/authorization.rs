@@ -64,6 +64,7 @@ const RPCS: &[(&str, &str)] = &[
     ("registry.v1.AccessService/RevokeKey",                    "admin owner"),
     ("registry.v1.AccessService/RotateKey",                    "admin owner"),
     ("registry.v1.AccessService/SetCapabilityEnabled",         "admin owner"),
+    ("registry.v1.AccessService/SignOut",                      "admin viewer backend owner subject"),
     ("registry.v1.ApprovalService/ApproveCall",                "admin backend owner"),
     ("registry.v1.ApprovalService/DenyCall",                   "admin backend owner"),
     ("registry.v1.ApprovalService/GetApproval",                "admin viewer backend owner"),
@@ -71,6 +72,7 @@ const RPCS: &[(&str, &str)] = &[
     ("registry.v1.AuditService/GetCallStats",                  "admin viewer owner"),
     ("registry.v1.AuditService/ListAuditEntries",              "admin viewer owner"),
     ("registry.v1.CatalogueService/AcceptToolChanges",         "admin owner"),
+    ("registry.v1.CatalogueService/AddServer",                 "admin owner"),
     ("registry.v1.CatalogueService/DeleteCapability",          "admin owner"),
     ("registry.v1.CatalogueService/GetCapability",             "admin viewer owner"),
     ("registry.v1.CatalogueService/GetLogs",                   "admin viewer owner"),
@@ -130,7 +132,7 @@ const RPCS: &[(&str, &str)] = &[
 ];
 
 /// Their requests name nothing, so another tenant's key gets an answer: about itself.
-const ABOUT_THE_KEY: [&str; 3] = ["ListTenants", "GetOwnKey", "CreateSignInCode"];
+const ABOUT_THE_KEY: [&str; 4] = ["ListTenants", "GetOwnKey", "CreateSignInCode", "SignOut"];
 
 const TENANT: &str = "
 roles: {guest: {capabilities: [diary]}, spare: {}}

@@ -3,6 +3,7 @@
 mod authorization;
 mod issuing;
 mod personal;
+mod revisions;
 mod rotation;
 mod secrets;
 mod sessions;

@@ -16,19 +16,26 @@ use crate::{catalogue::files::offline, harness::*};
 
 /// `fixtures/install/registry.py`, named in the `.npmrc` of a mesh's home.
 pub struct Npm {
+    pub url: String,
     _process: Child,
 }
 
 impl Npm {
     pub async fn start(mesh: &Mesh) -> Self {
         let npmrc = mesh.home().join(".npmrc");
+        let npm = Self::serve(&npmrc).await;
+        let token = format!("{}/:_authToken=npm-canary", npm.url.trim_start_matches("http:"));
+        fs::write(npmrc, format!("registry={}\n{token}\n", npm.url)).unwrap();
+        npm
+    }
+
+    /// Its install script notes whether it can read `private`.
+    pub async fn serve(private: &Path) -> Self {
         let mut command = Command::new("/usr/bin/python3");
-        command.arg(fixture("install/registry.py")).arg(&npmrc).stdout(Stdio::piped()).kill_on_drop(true);
+        command.arg(fixture("install/registry.py")).arg(private).stdout(Stdio::piped()).kill_on_drop(true);
         let mut process = command.spawn().unwrap();
-        let address = BufReader::new(process.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
-        let token = format!("{}/:_authToken=npm-canary", address.trim_start_matches("http:"));
-        fs::write(npmrc, format!("registry={address}\n{token}\n")).unwrap();
-        Self { _process: process }
+        let url = BufReader::new(process.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
+        Self { url, _process: process }
     }
 }
 

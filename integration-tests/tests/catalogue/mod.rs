@@ -1,5 +1,6 @@
 //! Bringing servers in, and the files that describe them.
 
+mod adding;
 mod declarations;
 pub mod files;
 pub mod install;
@@ -10,3 +11,4 @@ mod openapi_requests;
 mod pulling;
 mod settings;
 mod sources;
+mod trials;

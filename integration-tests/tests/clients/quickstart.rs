@@ -51,25 +51,35 @@ async fn the_readme_mounts_a_pypi_server_and_runs_out_of_quota(shape: Shape) {
     assert_eq!(output.code, Some(64 + tonic::Code::ResourceExhausted as i32), "grpcurl's status for the last call");
 }
 
-#[tokio::test]
-async fn dev_up_prints_lines_that_work_when_pasted() {
-    let home = scratch_dir();
-    let (state, printed) = (home.path().join("it's here"), home.path().join("printed"));
+/// Runs `./dev up` until it has printed its lines, and gives those.
+async fn dev_up(state: &Path, printed: &Path) -> (tokio::process::Child, String) {
     let mut dev = tokio::process::Command::new("setpriv");
     dev.arg("--pdeathsig=KILL")
         .arg(repository("dev"))
         .args(["up", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"])
         .stdin(Stdio::null());
-    dev.env("CAPMESH_BIN", &*BINARY).env("CAPMESH_STATE_DIR", &state).kill_on_drop(true);
-    let log = fs::File::create(&printed).unwrap();
+    dev.env("CAPMESH_BIN", &*BINARY).env("CAPMESH_STATE_DIR", state).kill_on_drop(true);
+    let log = fs::File::create(printed).unwrap();
     let mut dev = dev.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
     let text = wait_for("the lines are printed", async || {
-        let text = fs::read_to_string(&printed).unwrap();
+        let text = fs::read_to_string(printed).unwrap();
         assert!(dev.try_wait().unwrap().is_none(), "{text}");
         text.contains("More in README.md").then_some(text)
     })
     .await;
+    (dev, text)
+}
 
+async fn interrupt(mut dev: tokio::process::Child) {
+    kill(Pid::from_raw(dev.id().unwrap() as i32), Signal::SIGINT).unwrap();
+    assert!(wait_for("it stops", async || dev.try_wait().unwrap()).await.success());
+}
+
+#[tokio::test]
+async fn dev_up_prints_lines_that_work_when_pasted_and_keeps_edits_over_a_restart() {
+    let home = scratch_dir();
+    let (state, printed) = (home.path().join("it's here"), home.path().join("printed"));
+    let (dev, text) = dev_up(&state, &printed).await;
     let welcome = text.split_once("The mesh is up").unwrap().1;
     let pasted: Vec<_> = welcome.lines().filter(|line| line.starts_with("  ")).collect();
     let output = Output::of(shell(&pasted.join("\n"), home.path())).await.success();
@@ -80,6 +90,11 @@ async fn dev_up_prints_lines_that_work_when_pasted() {
     redeem.args(["-fsS", "--noproxy", "*", "-d", code, &format!("{console}sign-in")]);
     assert!(Output::of(redeem).await.json()["token"].is_string());
 
-    kill(Pid::from_raw(dev.id().unwrap() as i32), Signal::SIGINT).unwrap();
-    assert!(wait_for("it stops", async || dev.try_wait().unwrap()).await.success());
+    let edit =
+        format!("{}\necho '{{tenant: demo, roles: {{guest: {{capabilities: []}}}}}}' | capmesh apply -f -", pasted[0]);
+    assert!(Output::of(shell(&edit, home.path())).await.success().contains("1 changed"));
+    interrupt(dev).await;
+    let (dev, _) = dev_up(&state, &printed).await;
+    assert!(Output::of(shell(&edit, home.path())).await.success().contains("no changes"));
+    interrupt(dev).await;
 }

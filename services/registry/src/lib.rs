@@ -156,8 +156,8 @@ pub async fn build(
         identity.adopt_admin_key(secret).await?;
     }
 
-    let sweeps = [base.audit.sweeps(), Catalogue::sweeps(), sessions.sweeps(), Identity::sweeps()];
-    let sweeps = sweeps.into_iter().flatten().chain([
+    let sweeps = [base.audit.sweeps(), Catalogue::sweeps(), sessions.sweeps()];
+    let sweeps = sweeps.into_iter().flatten().chain(Identity::sweeps()).chain([
         Stored::sweep(),
         Approvals::sweep(),
         Pipeline::sweep(),

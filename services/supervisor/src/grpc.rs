@@ -36,6 +36,7 @@ use crate::{
     residents::Residents,
     rpc_error,
     spec::Spec,
+    workshop::{Built, Workshops},
 };
 
 const RELAYED: [&str; 3] = ["resources/read", "prompts/get", "completion/complete"];
@@ -50,6 +51,7 @@ pub struct Supervisor {
     pub pool: Arc<Pool>,
     pub logs: Arc<Logs>,
     pub folders: Folders,
+    workshops: Arc<Workshops>,
     lifecycle: Lifecycle,
     pub residents: Arc<Residents>,
     /// By call id.
@@ -57,9 +59,15 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(pool: Arc<Pool>, logs: Arc<Logs>, folders: Folders, lifecycle: Lifecycle) -> Self {
+    pub fn new(
+        pool: Arc<Pool>,
+        logs: Arc<Logs>,
+        folders: Folders,
+        workshops: Arc<Workshops>,
+        lifecycle: Lifecycle,
+    ) -> Self {
         let residents = Residents::new(pool.clone(), folders.clone(), lifecycle.clone());
-        Self { pool, logs, folders, lifecycle, residents, running: Arc::default() }
+        Self { pool, logs, folders, workshops, lifecycle, residents, running: Arc::default() }
     }
 
     fn start_call(&self, request: InvokeRequest) -> CallEvents {
@@ -106,6 +114,7 @@ impl From<Fault> for Status {
 #[tonic::async_trait]
 impl SupervisorService for Supervisor {
     type InvokeStream = CallEvents;
+    type BuildServerStream = Built;
 
     async fn describe(&self, request: Request<DescribeRequest>) -> Result<Response<DescribeResponse>, Status> {
         let request = from_mesh(request)?;
@@ -186,6 +195,12 @@ impl SupervisorService for Supervisor {
         let lines = self.logs.tail(&capability, &request.tenant, request.lines as usize);
         let failing = failing.or_else(|| self.residents.problem(&capability, &request.tenant)).unwrap_or_default();
         Ok(Response::new(InspectResponse { lines, failing, children: children as u32 }))
+    }
+
+    async fn build_server(&self, request: Request<BuildServerRequest>) -> Result<Response<Built>, Status> {
+        let BuildServerRequest { tenant, server } = from_mesh(request)?;
+        let server = server.ok_or_else(|| invalid("the request has no server"))?;
+        self.workshops.clone().build(tenant, server).await.map(Response::new)
     }
 
     async fn retire(&self, request: Request<RetireRequest>) -> Result<Response<RetireResponse>, Status> {

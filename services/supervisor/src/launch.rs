@@ -50,7 +50,7 @@ const KNOWN_ERAS: usize = 4096;
 pub struct Launcher {
     settings: Settings,
     /// The error says why no sandbox can start here.
-    sandbox: Result<Arc<Sandbox>, String>,
+    pub sandbox: Result<Arc<Sandbox>, String>,
     /// Read at start-up: once the file is replaced, the kernel reports another path.
     executable: std::io::Result<PathBuf>,
     disk: Arc<Disk>,
@@ -215,7 +215,8 @@ impl Launcher {
         let (connection, mut readers) = (&handle.connection, JoinSet::new());
         if !running.listeners.is_empty() {
             let (journal, closed) = (connection.journal.clone(), connection.closed.clone());
-            Proxy { rules: rules.clone(), guard: self.guard.clone(), journal, closed }
+            let report = Box::new(move |line: &str| journal.write("host", line));
+            Proxy { rules: rules.clone(), guard: self.guard.clone(), report, closed }
                 .serve(std::mem::take(&mut running.listeners), doors);
         }
         let (stdin, stdout, stderr) = running.pipes().context("the child has no pipes")?;

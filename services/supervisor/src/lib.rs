@@ -32,6 +32,7 @@ mod session;
 mod settings;
 mod spec;
 mod upkeep;
+mod workshop;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -42,8 +43,9 @@ use capmesh_proto::supervisor::v1::{
 };
 pub use sandbox::{Confined, Finding, Needed, doctor, run_confined};
 pub use settings::Settings;
+pub use workshop::{Builder, Workshop};
 
-use crate::{folders::Folders, launch::Launcher, logs::Logs, pool::Pool};
+use crate::{folders::Folders, launch::Launcher, logs::Logs, pool::Pool, workshop::Workshops};
 
 const LONGEST_TIDY_PAUSE: Duration = Duration::from_secs(60);
 const SHORTEST_TIDY_PAUSE: Duration = Duration::from_millis(100);
@@ -53,13 +55,20 @@ pub async fn build(
     settings: Settings,
     dir: &Path,
     guard: NetGuard,
+    builder: Builder,
     mesh: &Mesh,
     routes: &mut Routes,
 ) -> anyhow::Result<Arc<dyn Invoker>> {
     let folders = Folders::open(dir).with_context(|| format!("cannot use {}", dir.display()))?;
     let logs = Arc::new(Logs::default());
     let disk = disk::Disk::new(folders.clone(), settings.tenant_folders_mb);
-    let launcher = Launcher::new(settings.clone(), disk.clone(), logs.clone(), guard, mesh).await;
+    let launcher = Launcher::new(settings.clone(), disk.clone(), logs.clone(), guard.clone(), mesh).await;
+    let workshops = Workshops::new(
+        (settings.clone(), guard, builder),
+        launcher.sandbox.clone(),
+        folders.clone(),
+        mesh.lifecycle.clone(),
+    );
     let pool = Pool::new(settings, launcher);
 
     let (lifecycle, children) = (mesh.lifecycle.clone(), pool.clone());
@@ -68,7 +77,7 @@ pub async fn build(
         children.shut_down().await;
     });
     mesh.lifecycle.spawn_until_stopped(tidy(pool.clone(), disk));
-    let supervisor = grpc::Supervisor::new(pool, logs, folders, mesh.lifecycle.clone());
+    let supervisor = grpc::Supervisor::new(pool, logs, folders, workshops, mesh.lifecycle.clone());
     route!(routes, UpkeepServiceServer, supervisor.clone());
     route!(routes, SupervisorServiceServer, supervisor.clone());
     Ok(Arc::new(supervisor))

@@ -4,6 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::builder::RangedU64ValueParser;
 use humantime::parse_duration;
+use url::Url;
 
 use crate::sandbox::{DEFAULT_CHILD_UID, Limits};
 
@@ -68,6 +69,14 @@ pub struct Settings {
     /// The most that a manifest's `sandbox.limits.workspace_mb` gets, for each of /workspace, /state and /files
     #[arg(long, env = "CAPMESH_MAX_WORKSPACE_MB", value_name = "MB", default_value_t = 4096)]
     pub max_workspace_mb: u64,
+    /// Where AddServer and the console get npm packages
+    #[arg(long, env = "CAPMESH_NPM_REGISTRY", value_name = "URL", default_value = "https://registry.npmjs.org")]
+    #[arg(value_parser = index)]
+    pub npm_registry: Url,
+    /// Where AddServer and the console get Python packages
+    #[arg(long, env = "CAPMESH_PYPI_INDEX", value_name = "URL", default_value = "https://pypi.org/simple")]
+    #[arg(value_parser = index)]
+    pub pypi_index: Url,
     /// The user and group id of children, when capmesh runs as root
     #[arg(long, env = "CAPMESH_CHILD_UID", value_name = "UID", default_value_t = DEFAULT_CHILD_UID)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..i64::from(u32::MAX)))]
@@ -79,6 +88,12 @@ pub struct Settings {
 
 fn count() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..)
+}
+
+fn index(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    let open = url.filter(|url| url.username().is_empty() && url.password().is_none());
+    open.ok_or("write an http or https URL without a login, which tenants' install scripts could read")
 }
 
 impl Settings {

@@ -75,6 +75,12 @@ impl Spec {
         Ok(Self { tenant, secrets, redactor, describing: true, personal: target.personal, ..bare })
     }
 
+    /// Whether `other` is the same server of the same tenant, with other secrets of that tenant's.
+    pub fn has_replaced_secrets_of(&self, other: &Self) -> bool {
+        let is_same = (&self.capability.key, &self.tenant) == (&other.capability.key, &other.tenant);
+        is_same && !self.personal && !other.personal && self.secrets != other.secrets
+    }
+
     pub fn serving(target: Option<Target>, context: &CallContext, folders: &Folders) -> Result<Self, Status> {
         if context.tenant.is_empty() {
             return Err(invalid("the call's context names no tenant"));

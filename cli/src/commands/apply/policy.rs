@@ -55,7 +55,7 @@ pub fn record(parent: &Field) -> Option<Recording> {
 pub fn webhooks(parent: &Field) -> Option<Webhooks> {
     let webhook = |field: &Field| {
         let [name, url, secret] = texts(field, ["name", "url", "secret"], &["events"]);
-        Webhook { name, url, secret, events: field.get("events").names() }
+        Webhook { name, url, secret, events: field.get("events").names(), ..Default::default() }
     };
     Some(Webhooks { webhooks: given(parent, "webhooks", "[]")?.items().iter().map(webhook).collect() })
 }

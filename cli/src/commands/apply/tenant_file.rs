@@ -95,6 +95,7 @@ fn role(field: &Field) -> RoleSpec {
         config_json: each(&field.get("config"), settings),
         corpus_scope: Some(field.get("corpus_scope")).filter(Field::is_set).as_ref().map(corpus_scope),
         issued_by: names(&field.get("issued_by")),
+        if_revision: None,
     }
 }
 
@@ -125,6 +126,7 @@ fn subject(field: &Field) -> SubjectSpec {
         roles,
         oauth_sub: sub.text().map(Into::into),
         deny: names(&field.get("deny")),
+        if_revision: None,
         config_json: each(&field.get("config"), settings),
     }
 }

@@ -88,7 +88,7 @@ async fn import(args: &Args, name: &str, shown: &str, server: &Value, ids: &mut 
         args.destination.check(&draft.recipe)?;
         return Ok(output::line(format!("---\n{}", draft.recipe.manifest(None)?.trim_end()))?);
     }
-    if let Err(error) = remote::find_oauth(&mut draft.recipe).await {
+    if let Err(error) = remote::find_oauth(&mut draft.recipe, None).await {
         output::note(format!("{shown}: cannot ask whether it uses OAuth: {error:#}"));
     }
     draft.add(&args.destination).await

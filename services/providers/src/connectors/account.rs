@@ -1,7 +1,5 @@
 //! A connector's settings, as the tenant file gives them.
 
-use std::num::{NonZeroU16, NonZeroU32};
-
 use capmesh_platform::{json::pointer, netguard::is_confidential};
 use lettre::message::Mailbox;
 use serde::{Deserialize, Deserializer, de::Error};
@@ -51,7 +49,8 @@ struct NoSettings {}
 pub struct Smtp {
     #[serde(deserialize_with = "host")]
     pub host: String,
-    port: Option<NonZeroU16>,
+    #[serde(default, deserialize_with = "port")]
+    port: Option<u16>,
     tls: Option<Tls>,
     #[serde(default, deserialize_with = "credential")]
     pub username: Option<String>,
@@ -73,11 +72,11 @@ pub enum Tls {
 
 impl Smtp {
     pub fn tls(&self) -> Tls {
-        self.tls.unwrap_or(if self.port.map(u16::from) == Some(465) { Tls::Implicit } else { Tls::Starttls })
+        self.tls.unwrap_or(if self.port == Some(465) { Tls::Implicit } else { Tls::Starttls })
     }
 
     pub fn port(&self) -> u16 {
-        self.port.map(u16::from).unwrap_or(match self.tls() {
+        self.port.unwrap_or(match self.tls() {
             Tls::Starttls => 587,
             Tls::Implicit => 465,
             Tls::None => 25,
@@ -93,10 +92,12 @@ pub struct OpenAi {
     pub model: String,
     #[serde(default, deserialize_with = "credential")]
     pub api_key: Option<String>,
+    #[serde(default, deserialize_with = "budget")]
     token_budget: Option<u64>,
     #[serde(default)]
     pub budget_window: BudgetWindow,
-    max_output_tokens: Option<NonZeroU32>,
+    #[serde(default, deserialize_with = "tokens")]
+    max_output_tokens: Option<u32>,
     #[serde(default)]
     pub output_limit_field: OutputLimitField,
     #[serde(default, deserialize_with = "pem")]
@@ -137,7 +138,7 @@ impl OpenAi {
     }
 
     pub fn max_output_tokens(&self) -> u32 {
-        self.max_output_tokens.map_or(2048, u32::from)
+        self.max_output_tokens.unwrap_or(2048)
     }
 }
 
@@ -226,6 +227,27 @@ fn host<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
     Ok(url::Host::parse(&text).map_err(wrong)?.to_string().trim_matches(['[', ']']).to_owned())
 }
 
+fn port<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u16>, D::Error> {
+    whole(input, 1, "from 1 to 65535")
+}
+
+fn budget<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
+    whole(input, 0, "of tokens, or 0")
+}
+
+fn tokens<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
+    whole(input, 1, "of tokens above 0, and below four billion")
+}
+
+/// serde's own message would name a Rust type.
+fn whole<'de, D: Deserializer<'de>, T: TryFrom<u64>>(input: D, least: u64, range: &str) -> Result<Option<T>, D::Error> {
+    let read = |value: Value| {
+        let number = value.as_u64().filter(|number| *number >= least).and_then(|number| number.try_into().ok());
+        number.ok_or_else(|| Error::custom(format!("write a whole number {range}")))
+    };
+    Option::deserialize(input)?.map(read).transpose()
+}
+
 /// serde's own message would quote the value.
 fn credential<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
     match Value::deserialize(input)? {
@@ -271,6 +293,8 @@ mod tests {
             ("mail", smtp("password", json!(4711)), "/connectors/mail/password", "in quotes"),
             ("mail", smtp("password", json!("4711")), "/connectors/mail/password", "needs a username"),
             ("mail", smtp("host", json!("smtp.example:587")), "/connectors/mail/host", "no scheme or port"),
+            ("mail", smtp("port", json!(0)), "/connectors/mail/port", "a whole number from 1 to 65535"),
+            ("mail", smtp("port", json!("smtp")), "/connectors/mail/port", "a whole number from 1 to 65535"),
             ("mail", smtp("tls", json!("ssl")), "/connectors/mail/tls", "`starttls`, `implicit`, `none`"),
             ("mail", smtp("ca_certificate", json!("ca.pem")), "/connectors/mail/ca_certificate", "own text"),
         ];

@@ -9,7 +9,7 @@ use capmesh_proto::registry::v1::{access_service_server::AccessService, *};
 use tonic::{Request, Response};
 
 use super::Registry;
-use crate::tenants::Holder;
+use crate::{input, tenants::Holder};
 
 #[tonic::async_trait]
 impl AccessService for Registry {
@@ -22,9 +22,7 @@ impl AccessService for Registry {
 
     async fn get_tenant(&self, request: Request<GetTenantRequest>) -> Reply<GetTenantResponse> {
         let (bearer, request) = from_key(request)?;
-        let tenant = bearer.reads(&request.tenant)?;
-        let policy = self.tenants.policy(&tenant).await?.wire();
-        Ok(Response::new(GetTenantResponse { tenant: Some(self.tenants.tenant(tenant).await?), ..policy }))
+        self.tenants.in_full(bearer.reads(&request.tenant)?).await.map(Response::new)
     }
 
     async fn list_tenants(&self, request: Request<ListTenantsRequest>) -> Reply<ListTenantsResponse> {
@@ -60,8 +58,9 @@ impl AccessService for Registry {
     async fn list_subjects(&self, request: Request<ListSubjectsRequest>) -> Reply<ListSubjectsResponse> {
         let (bearer, request) = from_key(request)?;
         let tenant = bearer.reads(&request.tenant)?;
-        let page = Page::new(request.page_size, &request.page_token, ("subjects", &tenant))?;
-        self.tenants.subjects(&tenant, &page).await.map(Response::new)
+        let page = Page::new(request.page_size, &request.page_token, ("subjects", &tenant, &request.contains))?;
+        input::names(&[("contains", &request.contains)])?;
+        self.tenants.subjects(&tenant, &request.contains, &page).await.map(Response::new)
     }
 
     async fn delete_subject(&self, request: Request<DeleteSubjectRequest>) -> Reply<DeleteSubjectResponse> {
@@ -98,6 +97,12 @@ impl AccessService for Registry {
         let (secret, (bearer, _)) = (shown_secret(&request), from_key(request)?);
         self.identity.require_own_secret(&secret).await?;
         self.identity.mint_code(&bearer).await.map(Response::new)
+    }
+
+    async fn sign_out(&self, request: Request<SignOutRequest>) -> Reply<SignOutResponse> {
+        let (secret, (bearer, _)) = (shown_secret(&request), from_key(request)?);
+        self.identity.end_token(&bearer, &secret).await?;
+        Ok(Response::new(SignOutResponse {}))
     }
 
     async fn revoke_key(&self, request: Request<RevokeKeyRequest>) -> Reply<RevokeKeyResponse> {

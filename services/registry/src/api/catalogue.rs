@@ -2,8 +2,8 @@
 
 use capmesh_platform::{
     Reply,
-    error::{denied, invalid},
-    identity::{Scope, from_key},
+    error::{Reason, denied, invalid, not_found, reason_of, reworded},
+    identity::{Bearer, Scope, from_key},
     page::Page,
 };
 use capmesh_proto::{
@@ -11,14 +11,24 @@ use capmesh_proto::{
     registry::v1::{catalogue_service_server::CatalogueService, *},
     supervisor::v1::InspectRequest,
 };
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tonic::{Request, Response, Streaming};
 
 use super::Registry;
-use crate::{audit, input, reader::Reader};
+use crate::{Result, audit, input, reader::Reader};
 
 const DEFAULT_LINES: u32 = 200;
 const MAX_LINES: usize = 1000;
+
+impl Registry {
+    async fn info(&self, bearer: &Bearer, tenant: &Scope, id: &str) -> Result<CapabilityInfo> {
+        match self.sessions.infos(tenant, Some(id), Reader::of(bearer)).await?.into_iter().next() {
+            Some(info) => Ok(info),
+            None => Err(not_found(self.catalogue.view(tenant).await?.why_absent(id))),
+        }
+    }
+}
 
 #[tonic::async_trait]
 impl CatalogueService for Registry {
@@ -26,7 +36,7 @@ impl CatalogueService for Registry {
         let (bearer, request) = from_key(request)?;
         let tenant = bearer.reads_any(&request.tenant)?.unwrap_or_else(Scope::shared);
         let page = Page::new(request.page_size, &request.page_token, ("capabilities", &tenant))?;
-        let (capabilities, next_page_token) = page.of(self.catalogue.infos(&tenant, None, Reader::of(&bearer)).await?);
+        let (capabilities, next_page_token) = page.of(self.sessions.infos(&tenant, None, Reader::of(&bearer)).await?);
         Ok(Response::new(ListCapabilitiesResponse { capabilities, next_page_token }))
     }
 
@@ -34,7 +44,7 @@ impl CatalogueService for Registry {
         let (bearer, request) = from_key(request)?;
         let tenant = bearer.reads_any(&request.tenant)?.unwrap_or_else(Scope::shared);
         Ok(Response::new(GetCapabilityResponse {
-            capability: Some(self.catalogue.info(&bearer, &tenant, &request.capability_id).await?),
+            capability: Some(self.info(&bearer, &tenant, &request.capability_id).await?),
         }))
     }
 
@@ -60,10 +70,27 @@ impl CatalogueService for Registry {
         bearer.one_of(&[KeyKind::Admin, KeyKind::Owner])?;
         let first = messages.message().await?.ok_or_else(|| invalid("the request holds no package"))?;
         let tenant = bearer.manages(&first.tenant)?;
-        let id = self.catalogue.install(&bearer, &tenant, first.chunk, messages).await?;
-        Ok(Response::new(InstallCapabilityResponse {
-            capability: Some(self.catalogue.info(&bearer, &tenant, &id).await?),
-        }))
+        let chunks = stream::iter([Ok(first)]).chain(messages).map_ok(|message| message.chunk);
+        let id = self.catalogue.install(&bearer, &tenant, chunks, None).await?;
+        Ok(Response::new(InstallCapabilityResponse { capability: Some(self.info(&bearer, &tenant, &id).await?) }))
+    }
+
+    async fn add_server(&self, request: Request<AddServerRequest>) -> Reply<AddServerResponse> {
+        let (bearer, request) = from_key(request)?;
+        let tenant = bearer.manages(&request.tenant)?;
+        let server = request.server.ok_or_else(|| invalid("the request has no server"))?;
+        let added = self.to_the_end(|registry| async move {
+            let id = server.id.clone();
+            let config_json = registry.catalogue.add_server(&bearer, &tenant, server).await?;
+            let capabilities = [(id.clone(), CapabilitySpec { config_json, enabled: None })].into();
+            let secrets = ApplyRequest { tenant: tenant.to_string(), capabilities, ..Default::default() };
+            registry.tenants.apply_file(&bearer, secrets).await.map_err(|cause| {
+                let message = format!("`{id}` was added, but its secrets were not stored: {}", cause.message());
+                reworded(&cause, reason_of(&cause).unwrap_or(Reason::Internal), &message)
+            })?;
+            registry.info(&bearer, &tenant, &id).await
+        });
+        Ok(Response::new(AddServerResponse { capability: Some(added.await?) }))
     }
 
     async fn delete_capability(&self, request: Request<DeleteCapabilityRequest>) -> Reply<DeleteCapabilityResponse> {
@@ -85,7 +112,7 @@ impl CatalogueService for Registry {
         let view = self.catalogue.view(&tenant).await?;
         self.catalogue.accept(&bearer, &tenant, view.require(&request.capability_id)?, &request.change_digest).await?;
         Ok(Response::new(AcceptToolChangesResponse {
-            capability: Some(self.catalogue.info(&bearer, &tenant, &request.capability_id).await?),
+            capability: Some(self.info(&bearer, &tenant, &request.capability_id).await?),
         }))
     }
 

@@ -326,7 +326,10 @@ impl From<StoredCall> for Approval {
         let state = stored.state();
         let outcome = if state == ApprovalState::Done { stored.outcome() } else { Outcome::Unspecified };
         let Json(session) = stored.session;
+        let mut maker_key_ids = vec![stored.key_id, session.key_id];
+        maker_key_ids.dedup();
         Approval {
+            maker_key_ids,
             call_id: stored.id.to_string(),
             tenant: session.tenant.to_string(),
             subject: session.subject.to_string(),

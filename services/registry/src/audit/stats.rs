@@ -19,26 +19,28 @@ const MAX_STEPS: u32 = 500;
 const MAX_STEP_SECONDS: u64 = 86_400;
 const MAX_TOOLS: usize = 20;
 
-/// One row for each period, tool and result, and one for all. An entry without `ms` records a receipt, and no call.
+/// One row for each period, tool and result, and one for all. Of a call's wait for approval and its run, the later counts.
 const QUERY: &str = r#"
     WITH newest AS (
-        SELECT * FROM audit_log WHERE tenant = $1 AND action = 'call' AND id >= $2 AND detail LIKE '%"ms":%'
+        SELECT * FROM audit_log WHERE tenant = $1 AND action = 'call' AND id >= $2 AND detail NOT LIKE '%"replay_of":%'
         ORDER BY id DESC LIMIT $5
+    ), named AS (
+        SELECT *, coalesce(nullif(left(split_part(detail, '"approval_of":"', 2), 36), '')::uuid, id) AS call FROM newest
     ), sorted AS (
-        SELECT time, capability_id, tool, result, detail, CASE
+        SELECT DISTINCT ON (call) time, capability_id, tool, result, detail, CASE
             WHEN result = 'SUCCEEDED' THEN 'succeeded'
             WHEN result IN ('FAILED', 'UNKNOWN', 'TIMEOUT', 'CAPABILITY_CRASHED', 'CANCELLED', 'INTERNAL') THEN 'failed'
             WHEN result IN ('CONFLICT', 'INPUT_REQUIRED', 'PENDING') THEN 'other'
             ELSE 'refused' END AS kind
-        FROM newest
+        FROM named ORDER BY call, id DESC
     ), calls AS (
         SELECT (floor(extract(epoch FROM time))::bigint - $3) / $4 AS period, capability_id, result, kind,
             CASE WHEN capability_id <> '' AND result <> 'UNKNOWN_TOOL' THEN tool END AS tool,
-            CASE WHEN kind <> 'refused' AND result <> 'PENDING' AND detail NOT LIKE '%"replay_of"%'
+            CASE WHEN kind <> 'refused' AND result <> 'PENDING'
                 THEN split_part(rtrim(split_part(detail, '"ms":', 2), '}'), ',', 1)::float8 END AS ms
         FROM sorted
     )
-    SELECT period, capability_id, tool, result, count(*) AS calls,
+    SELECT period, capability_id, tool, result, count(*) AS calls, (SELECT count(*) FROM newest) AS entries,
         count(*) FILTER (WHERE kind = 'succeeded') AS succeeded,
         count(*) FILTER (WHERE kind = 'failed') AS failed,
         count(*) FILTER (WHERE kind = 'refused') AS refused,
@@ -54,6 +56,7 @@ struct Row {
     tool: Option<String>,
     result: Option<String>,
     calls: i64,
+    entries: i64,
     succeeded: i64,
     failed: i64,
     refused: i64,
@@ -97,14 +100,17 @@ impl Audit {
                         period.stats = Some(stats);
                     }
                 }
-                (_, Some(capability_id), Some(tool), _) if response.tools.len() < MAX_TOOLS => {
-                    response.tools.push(ToolStats { capability_id, tool, stats: Some(stats) });
+                (_, Some(capability_id), Some(tool), _) => {
+                    response.tool_count += 1;
+                    if response.tools.len() < MAX_TOOLS {
+                        response.tools.push(ToolStats { capability_id, tool, stats: Some(stats) });
+                    }
                 }
                 (.., Some(reason)) if stats.refused > 0 => {
                     response.refusals.insert(reason, stats.refused);
                 }
                 (None, None, None, None) => {
-                    (response.truncated, response.total) = (stats.calls == MAX_CALLS, Some(stats));
+                    (response.truncated, response.total) = (row.entries == i64::from(MAX_CALLS), Some(stats));
                 }
                 _ => {}
             }

@@ -1,9 +1,7 @@
 //! What operators and owners are told about a capability.
 
-use capmesh_platform::{
-    error::not_found,
-    identity::{Bearer, Scope},
-};
+use capmesh_manifest::{Manifest, Quota, QuotaScope, Scope as Declared};
+use capmesh_platform::identity::Scope;
 use capmesh_proto::registry::v1::*;
 use futures::future::join_all;
 
@@ -11,13 +9,6 @@ use super::{Catalogue, Entry, View, listings::change_digest, view::drift};
 use crate::{Result, reader::Reader};
 
 impl Catalogue {
-    pub async fn info(&self, bearer: &Bearer, tenant: &Scope, id: &str) -> Result<CapabilityInfo> {
-        match self.infos(tenant, Some(id), Reader::of(bearer)).await?.into_iter().next() {
-            Some(info) => Ok(info),
-            None => Err(not_found(self.view(tenant).await?.why_absent(id))),
-        }
-    }
-
     /// By origin, then id. Of two with one id, the one that serves comes first.
     pub async fn infos(&self, tenant: &Scope, only: Option<&str>, reader: Reader) -> Result<Vec<CapabilityInfo>> {
         let view = self.view(tenant).await?;
@@ -63,6 +54,20 @@ impl Catalogue {
             change_digest: listed.map(change_digest).unwrap_or_default(),
             reach: Some(super::reach::of(entry.manifest())),
             children,
+            untried: entry.awaits_secrets(),
+            missing_secrets: Vec::new(),
+            quotas: entry.manifest().quotas.iter().map(|quota| declared(entry.manifest(), quota)).collect(),
         }
+    }
+}
+
+fn declared(manifest: &Manifest, quota: &Quota) -> DeclaredQuota {
+    let scopes = [(Declared::Tenant, "tenant"), (Declared::Role, "role"), (Declared::Subject, "subject")];
+    let scopes = scopes.into_iter().filter(|(scope, _)| manifest.setting(*scope, &quota.config_key).is_some());
+    DeclaredQuota {
+        name: quota.name.clone(),
+        tenant_wide: quota.scope == QuotaScope::Tenant,
+        config_key: quota.config_key.clone(),
+        config_scopes: scopes.map(|(_, name)| name.into()).collect(),
     }
 }

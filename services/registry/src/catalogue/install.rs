@@ -1,6 +1,6 @@
-//! A tenant's own capabilities: install, upgrade and delete.
+//! A tenant's own capabilities: install, add from a source, upgrade and delete.
 
-use std::{io::Seek, time::Duration};
+use std::{io::Seek, pin::pin, time::Duration};
 
 use capmesh_platform::{
     capability::{CapabilityKey, origin_name},
@@ -8,17 +8,17 @@ use capmesh_platform::{
     error::{Reason, conflict, fail, internal, invalid, not_found},
     identity::{Bearer, Scope},
     ids::CapabilityRef,
+    patient,
 };
 use capmesh_proto::{
-    common::v1::{Capability, Origin},
-    config::v1::RenderSecretsRequest,
-    registry::v1::InstallCapabilityRequest,
+    common::v1::{Capability, NewServer, Origin},
     store::v1::PurgeSchemaRequest,
-    supervisor::v1::{RetireRequest, Target},
+    supervisor::v1::{BuildServerRequest, RetireRequest},
 };
+use futures::{Stream, TryStreamExt};
+use prost::Message;
 use serde_json::json;
 use tokio::{io::AsyncWriteExt, task::spawn_blocking, time::timeout};
-use tonic::Streaming;
 
 use super::{
     Catalogue,
@@ -28,28 +28,27 @@ use crate::{Result, audit, input, stored::Kind};
 
 const MAX_UPLOAD_BYTES: usize = 512 << 20;
 const UPLOAD_WAIT: Duration = Duration::from_secs(300);
+const MAX_SERVER_BYTES: usize = 256 << 10;
+/// Longer than a supervisor's own limits, so that its error comes first.
+const BUILD_WAIT: Duration = Duration::from_secs(12 * 60);
 const TURN_WAIT: Duration = Duration::from_secs(60);
 /// The sweep removes a package that is not in use within this time.
 const UPLOAD_KEPT: Duration = Duration::from_secs(2 * 3600);
 const MAX_PER_TENANT: usize = 100;
 
 impl Catalogue {
-    /// Gives the capability's id. `first` is the message that named the tenant.
+    /// Gives the capability's id. With `new_id`, it replaces nothing.
     pub async fn install(
         &self,
         bearer: &Bearer,
         tenant: &Scope,
-        first: Vec<u8>,
-        rest: Streaming<InstallCapabilityRequest>,
+        chunks: impl Stream<Item = Result<Vec<u8>>>,
+        new_id: Option<&str>,
     ) -> Result<String> {
-        if tenant.is_shared() {
-            return Err(invalid("a capability for every tenant goes into the operator's directory"));
-        }
-        self.view(tenant).await?;
-        self.stored.check(Kind::Uploads, tenant, bearer)?;
+        self.check_room(bearer, tenant, new_id).await?;
         let _turn = self.installs.wait(tenant, TURN_WAIT).await?;
         let late = |_| fail(Reason::Timeout, format!("the package did not arrive within {UPLOAD_WAIT:?}"));
-        let mut archive = timeout(UPLOAD_WAIT, receive(first, rest)).await.map_err(late)??;
+        let mut archive = timeout(UPLOAD_WAIT, receive(chunks)).await.map_err(late)??;
         let size = archive.stream_position().map_err(internal)?;
         self.stored.add(Kind::Uploads, tenant, "", size as usize, UPLOAD_KEPT);
         let owner = tenant.to_string();
@@ -75,7 +74,11 @@ impl Catalogue {
         }
         let others = view.entries.iter().filter(|entry| entry.declared.key.origin == Origin::Owner && entry.id() != id);
         input::at_most("the tenant", others.count() + 1, MAX_PER_TENANT, "capabilities of its own")?;
-        self.try_out(tenant, &candidate).await.map_err(|trouble| match trouble {
+        let tried = async {
+            self.admit(tenant, &candidate).await?;
+            Result::<_, Trouble>::Ok(self.try_for_owner(tenant, &view.policy.plan, &candidate.declared).await?)
+        };
+        tried.await.map_err(|trouble| match trouble {
             Trouble::Refused(problem) => invalid(problem),
             Trouble::Unavailable(problem) => {
                 fail(Reason::CapabilityUnavailable, format!("`{id}` does not start: {problem}"))
@@ -84,6 +87,10 @@ impl Catalogue {
         })?;
 
         let mut transaction = self.begin_change(tenant).await?;
+        let taken = sqlx::query("SELECT FROM capabilities WHERE (origin, tenant, source) = ('owner', $1, $2)");
+        if new_id.is_some() && taken.optional(&mut *transaction, (tenant, &id)).await?.is_some() {
+            return Err(conflict(format!("a capability `{id}` has been installed meanwhile")));
+        }
         candidate.publish(&mut *transaction, true, "").await?;
         let detail = json!({"version": candidate.declared.version()});
         let record = audit::Entry::new("capability.install", tenant, bearer.id(), detail).about(&id);
@@ -93,26 +100,28 @@ impl Catalogue {
         Ok(id)
     }
 
-    /// An upgrade of a server that needs secrets is tried with those that the tenant has already.
-    async fn try_out(&self, tenant: &Scope, candidate: &Candidate) -> Result<(), Trouble> {
-        self.admit(tenant, candidate).await?;
-        let declared = &candidate.declared;
-        if declared.manifest.transport.secrets.is_empty() {
-            return Ok(());
+    /// Has a supervisor make the package, and installs it. Gives the values of its secrets, as an object.
+    pub async fn add_server(&self, bearer: &Bearer, tenant: &Scope, server: NewServer) -> Result<String> {
+        input::at_most("server", server.encoded_len(), MAX_SERVER_BYTES, "bytes")?;
+        self.check_room(bearer, tenant, Some(&server.id)).await?;
+        let (id, mut supervisor) = (server.id.clone(), self.peers.supervisor(tenant, &server.id));
+        let request = BuildServerRequest { tenant: tenant.to_string(), server: Some(server) };
+        let mut built = supervisor.build_server(patient(request, BUILD_WAIT)).await?.into_inner();
+        let first = built.message().await?.ok_or_else(|| internal("the supervisor gave no package"))?;
+        self.install(bearer, tenant, built.map_ok(|message| message.chunk), Some(&id)).await?;
+        Ok(first.secrets_json)
+    }
+
+    /// `new_id` must be free.
+    async fn check_room(&self, bearer: &Bearer, tenant: &Scope, new_id: Option<&str>) -> Result<()> {
+        if tenant.is_shared() {
+            return Err(invalid("a capability for every tenant goes into the operator's directory"));
         }
-        let request =
-            RenderSecretsRequest { capability: declared.wire(), tenant: tenant.to_string(), ..Default::default() };
-        let secrets = self.peers.config().render_secrets(request).await?.into_inner();
-        if !secrets.rendered.is_empty() {
-            let target = Target {
-                capability: declared.wire(),
-                secrets: secrets.rendered,
-                redact: secrets.plain,
-                ..Target::default()
-            };
-            self.describe(declared, target, tenant).await?;
+        let view = self.view(tenant).await?;
+        if let Some(id) = new_id.filter(|id| view.entry(id).is_some()) {
+            return Err(conflict(format!("a capability `{id}` exists; choose another id")));
         }
-        Ok(())
+        self.stored.check(Kind::Uploads, tenant, bearer)
     }
 
     pub async fn uninstall(&self, bearer: &Bearer, tenant: &Scope, id: &str, purge: bool) -> Result<()> {
@@ -160,14 +169,13 @@ impl Catalogue {
     }
 }
 
-async fn receive(first: Vec<u8>, mut rest: Streaming<InstallCapabilityRequest>) -> Result<std::fs::File> {
+async fn receive(chunks: impl Stream<Item = Result<Vec<u8>>>) -> Result<std::fs::File> {
     let mut file = tokio::fs::File::from_std(tempfile::tempfile().map_err(internal)?);
-    let (mut next, mut size) = (Some(first), 0);
-    while let Some(chunk) = next {
+    let (mut chunks, mut size) = (pin!(chunks), 0);
+    while let Some(chunk) = chunks.try_next().await? {
         size += chunk.len();
         input::at_most("the package", size, MAX_UPLOAD_BYTES, "bytes")?;
         file.write_all(&chunk).await.map_err(internal)?;
-        next = rest.message().await?.map(|message| message.chunk);
     }
     file.flush().await.map_err(internal)?;
     Ok(file.into_std().await)

@@ -41,7 +41,7 @@ impl Catalogue {
         Ok(touched.map_err(db_error)?.rows_affected() > 0)
     }
 
-    async fn ask_fresh_child(&self, id: &str, target: Target, tenant: &str) -> Result<Listing> {
+    pub(super) async fn ask_fresh_child(&self, id: &str, target: Target, tenant: &str) -> Result<Listing> {
         let request = DescribeRequest { target: Some(target), tenant: tenant.into() };
         let response = self.peers.supervisor(tenant, id).describe(patient(request, DESCRIBE_WAIT)).await?;
         response.into_inner().listing.ok_or_else(|| internal("the supervisor gave no listing"))

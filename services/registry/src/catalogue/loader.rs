@@ -229,7 +229,11 @@ fn read_folders(dir: PathBuf) -> io::Result<Vec<(Slot, Result<Candidate, Rejecte
 /// Gives the candidate its verdict, and says whether to try it again.
 async fn settle(catalogue: &Catalogue, candidate: &Candidate, reloads: i64) -> Result<bool, Status> {
     let (slot, id, version) = (&candidate.slot, &candidate.declared.key.id, candidate.declared.version());
-    let (problem, again) = match catalogue.admit(&Scope::default(), candidate).await {
+    let tried = async {
+        catalogue.admit(&Scope::default(), candidate).await?;
+        catalogue.try_upgrade(candidate).await
+    };
+    let (problem, again) = match tried.await {
         Ok(()) => (None, false),
         Err(Trouble::Refused(problem)) => (Some(problem), false),
         Err(Trouble::Unavailable(problem)) => (Some(problem), true),

@@ -15,6 +15,7 @@ mod packages;
 pub mod policy;
 mod reach;
 mod settings;
+mod trial;
 mod view;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use capmesh_manifest::{Manifest, Server, template_keys};
+use capmesh_manifest::{Manifest, OAuthGrant, Server, template_keys};
 use capmesh_proto::registry::v1::Reach;
 use url::Url;
 
@@ -11,7 +11,9 @@ pub fn of(manifest: &Manifest) -> Reach {
     let rules = rules.chain(manifest.owner_tools.iter().map(|tool| &tool.rules));
     let requires: BTreeSet<_> = rules.flat_map(|rules| &rules.requires).chain(&manifest.requires).cloned().collect();
     let secrets: BTreeSet<_> = manifest.transport.secrets.values().flat_map(|text| template_keys(text)).collect();
+    let signs_in = manifest.transport.auth.as_ref().filter(|auth| auth.grant == OAuthGrant::AuthorizationCode);
     let reach = Reach {
+        account_holder: signs_in.map_or("", |auth| if auth.tenant_held { "tenant" } else { "subject" }).into(),
         requires: requires.into_iter().collect(),
         secrets: secrets.into_iter().map(Into::into).collect(),
         ..Reach::default()

@@ -20,19 +20,26 @@ const MAX_URL_BYTES: usize = 2048;
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Endpoint {
     pub url: String,
-    key: Vec<u8>,
+    pub key: Vec<u8>,
 }
 
 impl Endpoint {
-    /// The error names the key that is wrong, and says what to write.
-    pub fn new(url: &str, secret: &str) -> Result<Self, (&'static str, String)> {
+    /// The error says what to write, as does that of [`Self::read_secret`].
+    pub fn read_url(url: &str) -> Result<String, String> {
         if url.len() > MAX_URL_BYTES || !Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
-            return Err(("url", format!("write an http or https URL of at most {MAX_URL_BYTES} bytes")));
+            return Err(format!("write an http or https URL of at most {MAX_URL_BYTES} bytes"));
         }
+        Ok(url.into())
+    }
+
+    pub fn read_secret(secret: &str) -> Result<Vec<u8>, String> {
         let key = BASE64_STANDARD.decode(secret.strip_prefix("whsec_").unwrap_or(secret)).ok();
         let advice = "write whsec_ and then 24 to 64 bytes in base64, as from `echo whsec_$(openssl rand -base64 32)`";
-        let key = key.filter(|key| (24..=64).contains(&key.len())).ok_or(("secret", advice.into()))?;
-        Ok(Self { url: url.into(), key })
+        key.filter(|key| (24..=64).contains(&key.len())).ok_or(advice.into())
+    }
+
+    pub fn host_of(url: &str) -> Option<String> {
+        Url::parse(url).ok()?.host_str().map(Into::into)
     }
 
     pub fn seal(&self, cipher: &Cipher, name: &str) -> Vec<u8> {

@@ -1,5 +1,7 @@
 //! Keys. Only a secret's hash is stored.
 
+use std::time::Duration;
+
 use capmesh_platform::{
     cipher::{random_token, sha256_hex},
     database::{Sql, db_error},
@@ -8,7 +10,7 @@ use capmesh_platform::{
     ids::SubjectId,
     page::Page,
     subject,
-    time::timestamp,
+    time::{duration, timestamp},
 };
 use capmesh_proto::registry::v1::{CreateKeyRequest, CreateKeyResponse, Key, KeyKind};
 use chrono::{DateTime, Utc};
@@ -20,6 +22,8 @@ use uuid::Uuid;
 use super::{Accepted, Identity};
 use crate::{Result, audit, input};
 
+const MAX_TTL: Duration = Duration::from_secs(400 * 86_400);
+
 #[derive(sqlx::FromRow)]
 struct Row {
     id: String,
@@ -30,6 +34,7 @@ struct Row {
     label: String,
     created_at: DateTime<Utc>,
     revoked_at: Option<DateTime<Utc>>,
+    ends_at: Option<DateTime<Utc>>,
     public_key: Vec<u8>,
     allow_unbound: bool,
 }
@@ -44,6 +49,7 @@ impl From<Row> for Key {
             label: row.label,
             created_at: timestamp(row.created_at),
             revoked_at: row.revoked_at.and_then(timestamp),
+            expires_at: row.ends_at.and_then(timestamp),
             public_key: row.public_key,
             allow_unbound: row.allow_unbound,
             token: None,
@@ -55,7 +61,7 @@ impl Identity {
     /// The key whose secret has this hash, or for which a signed request's ticket or a link's token with it stands.
     pub async fn stored_key(&self, hash: &str) -> Result<Option<Accepted>> {
         let row = sqlx::query_as::<_, Row>(
-            "SELECT * FROM keys WHERE revoked_at IS NULL AND (hash = $1 OR id = (
+            "SELECT * FROM keys WHERE revoked_at IS NULL AND coalesce(ends_at > now(), true) AND (hash = $1 OR id = (
                  SELECT key_id FROM signatures WHERE ticket_hash = $1 AND used_at > now() - interval '5 minutes')
                  OR id = (SELECT key_id FROM retired_secrets WHERE hash = $1 AND valid_until > now())
                  OR hash = (SELECT key_hash FROM sign_in_links WHERE token_hash = $1 AND expires_at > now()))",
@@ -65,8 +71,9 @@ impl Identity {
     }
 
     pub async fn signing_key(&self, id: &str) -> Result<Option<Key>> {
-        let row =
-            sqlx::query_as::<_, Row>("SELECT * FROM keys WHERE id = $1 AND revoked_at IS NULL AND public_key <> ''");
+        let row = sqlx::query_as::<_, Row>(
+            "SELECT * FROM keys WHERE id = $1 AND revoked_at IS NULL AND coalesce(ends_at > now(), true) AND public_key <> ''",
+        );
         Ok(row.optional(&self.pool, (id,)).await?.map(Key::from))
     }
 
@@ -76,7 +83,7 @@ impl Identity {
             return Ok(());
         }
         let request = CreateKeyRequest { kind: KeyKind::Admin.into(), label: "start-up".into(), ..Default::default() };
-        if insert(&self.pool, &request, secret).await?.revoked_at.is_some() {
+        if insert(&self.pool, &request, secret, None).await?.revoked_at.is_some() {
             tracing::warn!("the configured admin key has been revoked, and stays so; configure a new one");
         }
         Ok(())
@@ -107,13 +114,20 @@ impl Identity {
         if request.allow_unbound && !signs {
             return Err(invalid("allow_unbound needs a public_key"));
         }
+        let ttl = request.ttl.map(|ttl| duration("ttl", Some(ttl))).transpose()?;
+        if ttl.is_some() && !matches!(kind, KeyKind::Backend | KeyKind::Subject) {
+            return Err(invalid("only a backend or subject key takes a ttl, since the others can make more ways in"));
+        }
+        if ttl.is_some_and(|ttl| ttl.is_zero() || ttl > MAX_TTL) {
+            return Err(invalid("ttl must be above 0, and at most 400 days"));
+        }
         if !request.tenant.is_empty() {
             self.tenants.owner(&tenant).await?;
         }
         let secret = format!("cm_{}", random_token());
         let mut transaction = self.pool.begin().await.map_err(db_error)?;
         self.check_room_for_key(&mut transaction, &tenant).await?;
-        let key = insert(&mut *transaction, &request, &secret).await?;
+        let key = insert(&mut *transaction, &request, &secret, ttl).await?;
         let detail = json!({"key": key.id, "kind": kind_name(kind), "subject": key.subject});
         let entry = audit::Entry::new("key.create", &tenant, bearer.id(), detail);
         self.audit.record(&mut *transaction, entry).await?;
@@ -124,8 +138,10 @@ impl Identity {
 
     /// Replicas that make keys at once can pass the bound by one each.
     async fn check_room_for_key(&self, database: &mut PgConnection, tenant: &Scope) -> Result<()> {
-        let counts =
-            sqlx::query_as("SELECT count(*) FILTER (WHERE revoked_at IS NULL), count(*) FROM keys WHERE tenant = $1");
+        let counts = sqlx::query_as(
+            "SELECT count(*) FILTER (WHERE revoked_at IS NULL AND coalesce(ends_at > now(), true)), count(*)
+             FROM keys WHERE tenant = $1",
+        );
         let (live, all): (i64, i64) = counts.one(database, (tenant,)).await?;
         let limit = self.max_keys as usize;
         input::at_most("the tenant", live as usize + 1, limit, "keys (--tenant-keys)")?;
@@ -201,10 +217,15 @@ impl Identity {
 }
 
 /// Gives the stored key, which is an older one if the secret is known already.
-async fn insert(database: impl PgExecutor<'_>, key: &CreateKeyRequest, secret: &str) -> Result<Key> {
+async fn insert(
+    database: impl PgExecutor<'_>,
+    key: &CreateKeyRequest,
+    secret: &str,
+    ttl: Option<Duration>,
+) -> Result<Key> {
     let row: Row = sqlx::query_as(
-        "INSERT INTO keys (id, hash, kind, tenant, subject, label, public_key, allow_unbound)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+        "INSERT INTO keys (id, hash, kind, tenant, subject, label, public_key, allow_unbound, ends_at)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, now() + $9 * interval '1 second')
          ON CONFLICT (hash) DO UPDATE SET hash = $2 RETURNING *",
     )
     .bind(Uuid::now_v7().to_string())
@@ -215,6 +236,7 @@ async fn insert(database: impl PgExecutor<'_>, key: &CreateKeyRequest, secret: &
     .bind(&key.label)
     .bind(&key.public_key)
     .bind(key.allow_unbound)
+    .bind(ttl.map(|ttl| ttl.as_secs_f64()))
     .fetch_one(database)
     .await
     .map_err(db_error)?;

@@ -58,4 +58,13 @@ impl Identity {
         transaction.commit().await.map_err(db_error)?;
         Ok(token)
     }
+
+    /// Does nothing if `secret` is no link's token.
+    pub async fn end_token(&self, bearer: &Bearer, secret: &str) -> Result<()> {
+        let delete = sqlx::query("DELETE FROM sign_in_links WHERE token_hash = $1");
+        if delete.run(&self.pool, (sha256_hex(secret),)).await? > 0 {
+            self.keys.invalidate_group(bearer.id());
+        }
+        Ok(())
+    }
 }

@@ -32,6 +32,9 @@ use crate::{
     tenants::Tenants,
 };
 
+/// As long as a session can last, so that it can be closed by revoking its key.
+const EXPIRED_KEY_KEPT: Duration = Duration::from_secs(30 * 86_400);
+
 #[derive(Clone)]
 pub struct Accepted {
     pub key: Key,
@@ -53,7 +56,7 @@ impl Cached for Accepted {
     }
 
     fn longest_age(&self) -> Duration {
-        if self.is_own_secret { crate::cache::MAX_VOUCHED_AGE } else { Duration::ZERO }
+        if self.is_own_secret && self.key.expires_at.is_none() { crate::cache::MAX_VOUCHED_AGE } else { Duration::ZERO }
     }
 }
 
@@ -88,8 +91,10 @@ impl Identity {
         Arc::new(Self { pool: base.pool.clone(), audit: base.audit.clone(), tenants, sessions, issuer, max_keys, keys })
     }
 
-    pub fn sweeps() -> [Sweep; 2] {
+    /// A revoked key stays, since its row is what keeps its sessions closed.
+    pub fn sweeps() -> [Sweep; 3] {
         [
+            Sweep::older_where("keys", "ends_at", EXPIRED_KEY_KEPT, "revoked_at IS NULL", 5000),
             Sweep::older("sign_in_links", "expires_at", Duration::ZERO),
             Sweep::older("signatures", "used_at", Duration::from_secs(3600)),
         ]

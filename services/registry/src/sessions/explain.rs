@@ -103,8 +103,12 @@ impl Sessions {
             capability_problem,
             quotas: gate.quotas().await.cloned().unwrap_or_default(),
             credits: tool.map_or(0, |tool| view.policy.cost(gate.entry, tool)),
+            grant: tool.map_or(gate.entry.id().into(), |tool| format!("{}/{}", gate.entry.id(), tool.server_name)),
             ..Default::default()
         };
+        if let Some((cause, name)) = gate.obstacle(tool).map(|obstacle| obstacle.cause()) {
+            (response.terms[2].cause, response.terms[2].cause_name) = (cause.into(), name);
+        }
         let ruled = try_rules(&gate, tool, arguments, &mut response).await;
         response.budgets = self.usage.budgets(&view.policy, &session.spender()).await?;
         if let Err(refusal) = decision.and(ruled).and(check_room(&response.budgets, response.credits)) {
@@ -153,6 +157,7 @@ fn term(name: &str, verdict: Result<()>) -> Term {
         name: name.into(),
         value: (!unreadable).then_some(verdict.is_ok()),
         detail: verdict.err().map(|status| status.message().to_owned()).unwrap_or_default(),
+        ..Term::default()
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use capmesh_manifest::Acl;
-use capmesh_platform::error::{Reason, denied, fail};
+use capmesh_platform::error::{Reason, fail};
 use capmesh_proto::{
     common::v1::{CallContext, QuotaState},
     config::v1::RenderSecretsResponse,
@@ -23,7 +23,7 @@ use tonic::Status;
 use super::{Session, Sessions};
 use crate::{
     Result,
-    catalogue::{Audience, Entry, Grant, Tool},
+    catalogue::{Entry, Grant, Tool},
     outcome::reason,
     reader::Reader,
 };
@@ -92,39 +92,6 @@ impl<'a> Gate<'a> {
                 format!("the manifest of `{}` names `{}`, but its server has none", self.entry.id(), tool.server_name),
             )),
             _ => Ok(()),
-        }
-    }
-
-    pub fn acl(&self, tool: Option<&Tool>) -> Result<()> {
-        let (session, entry) = (self.session, self.entry);
-        let name = tool.map_or(entry.id(), |tool| &tool.declared_name);
-        if !session.options.includes(entry) {
-            return Err(denied(format!("`{}` is not among this session's capabilities", entry.id())));
-        }
-        if !tool.map_or(entry.has_audience(session.audience()), |tool| tool.reaches) {
-            let audience = if session.owner { "visitors" } else { "the owner" };
-            return Err(denied(format!("`{name}` is only for {audience}")));
-        }
-        // A machine is nobody: it holds no person's permission, and not the owner's right to all of them.
-        let personal =
-            |tool: &Tool| tool.rules.rbac_permission.is_some() || session.owner && tool.rules.permission.is_some();
-        if session.is_machine() && tool.is_some_and(personal) {
-            return Err(denied(format!("`{name}` needs a person's permission, and the caller is a machine")));
-        }
-        if session.audience() == Audience::Owner {
-            return Ok(());
-        }
-        if session.deny.iter().any(|denial| denial.denies(entry, tool)) {
-            return Err(denied(format!("`{name}` is on the subject's deny list")));
-        }
-        if entry.manifest().acl != Acl::Always && !session.grants.iter().any(|grant| grant.covers(entry, tool)) {
-            return Err(denied(format!("no role of this session grants `{name}`")));
-        }
-        let mut needed =
-            tool.into_iter().flat_map(|tool| [&tool.rules.rbac_permission, &tool.rules.permission]).flatten();
-        match needed.find(|permission| !session.permissions.contains(*permission)) {
-            Some(permission) => Err(denied(format!("no role of this session has the permission `{permission}`"))),
-            None => Ok(()),
         }
     }
 

@@ -1,11 +1,13 @@
 //! Sessions: one subject's or the owner's view of the tools, with its grants frozen. A [`Gate`] says what one may use.
 
+mod acl;
 mod claims;
 mod connection;
 mod contributions;
 mod dialect;
 mod explain;
 mod gate;
+mod health;
 mod later;
 mod listing;
 mod offers;

@@ -9,8 +9,8 @@ use capmesh_platform::{
 use capmesh_proto::registry::v1::*;
 use sqlx::types::Json;
 
-use super::Tenants;
-use crate::{Result, catalogue::Grant};
+use super::{Registration, Tenants, policy, revisions};
+use crate::{Result, catalogue::Grant, events::Endpoint};
 
 impl Tenants {
     pub async fn tenant(&self, id: Scope) -> Result<Tenant> {
@@ -27,6 +27,27 @@ impl Tenants {
         let directory = directory.iter().map(CapabilityRef::id).collect();
         let plan = plan.as_deref().and_then(plan_name).unwrap_or_default().into();
         Ok(Tenant { id: id.to_string(), owner: Some(owner), enabled, plan, directory })
+    }
+
+    /// The revision is read first, so that it is never newer than the rest.
+    pub async fn in_full(&self, id: Scope) -> Result<GetTenantResponse> {
+        let revision = revisions::of_tenant(&self.pool, &id).await?;
+        let (policy, webhooks) = (policy(&self.pool, &id).await?.wire(), Some(self.webhooks(&id).await?));
+        Ok(GetTenantResponse { tenant: Some(self.tenant(id).await?), webhooks, revision, ..policy })
+    }
+
+    async fn webhooks(&self, tenant: &Scope) -> Result<Webhooks> {
+        let rows = sqlx::query_as("SELECT name, events, sealed FROM webhooks WHERE tenant = $1 ORDER BY name");
+        let rows: Vec<(String, Vec<String>, Vec<u8>)> = rows.all(&self.pool, (tenant,)).await?;
+        if rows.is_empty() {
+            return Ok(Webhooks::default());
+        }
+        let cipher = self.vault.for_opening(tenant).await?;
+        let webhooks = rows.into_iter().map(|(name, events, sealed)| {
+            let host = Endpoint::open(&cipher, &name, &sealed).and_then(|endpoint| Endpoint::host_of(&endpoint.url));
+            Webhook { name, events, host: host.unwrap_or_default(), ..Default::default() }
+        });
+        Ok(Webhooks { webhooks: webhooks.collect() })
     }
 
     pub async fn list(&self, only: Option<Scope>, page: &Page) -> Result<ListTenantsResponse> {
@@ -57,26 +78,27 @@ impl Tenants {
                 permissions: role.permissions.clone().unwrap_or_default(),
                 corpus_scope: role.corpus_scope.clone().map(Into::into),
                 issued_by: role.issued_by.iter().flatten().map(|issuer| issuer.id().to_owned()).collect(),
+                revision: revisions::of_role(role),
             })
             .collect();
         let next_page_token = page.finish(&mut roles, |role| role.name.clone());
         Ok(ListRolesResponse { roles, next_page_token })
     }
 
-    pub async fn subjects(&self, tenant: &Scope, page: &Page) -> Result<ListSubjectsResponse> {
+    pub async fn subjects(&self, tenant: &Scope, contains: &str, page: &Page) -> Result<ListSubjectsResponse> {
         self.owner(tenant).await?;
         let mut rows = sqlx::query_as::<_, (String, Vec<String>, Json<Vec<Grant>>, String)>(
             "SELECT subject, roles, deny, oauth_sub FROM subjects
-             WHERE tenant = $1 AND subject > $2 ORDER BY subject LIMIT $3",
+             WHERE tenant = $1 AND subject > $2 AND strpos(lower(subject COLLATE \"default\"), lower($4)) > 0
+             ORDER BY subject LIMIT $3",
         )
-        .all(&self.pool, (tenant, &page.after, page.limit()))
+        .all(&self.pool, (tenant, &page.after, page.limit(), contains))
         .await?;
         let next_page_token = page.finish(&mut rows, |(subject, ..)| subject.clone());
-        let subjects = rows.into_iter().map(|(subject, roles, deny, oauth_sub)| Subject {
-            oauth_sub,
-            subject,
-            roles,
-            deny: deny.iter().map(Grant::to_string).collect(),
+        let subjects = rows.into_iter().map(|(subject, roles, Json(deny), oauth_sub)| {
+            let registered = Registration { roles, deny, oauth_sub };
+            let (revision, Registration { roles, deny, oauth_sub }) = (revisions::of_subject(&registered), registered);
+            Subject { subject, roles, deny: deny.iter().map(Grant::to_string).collect(), oauth_sub, revision }
         });
         Ok(ListSubjectsResponse { subjects: subjects.collect(), next_page_token })
     }

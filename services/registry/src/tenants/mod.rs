@@ -5,6 +5,7 @@ mod directory;
 mod issue;
 mod lists;
 mod remove;
+mod revisions;
 
 use std::sync::Arc;
 
@@ -61,11 +62,6 @@ impl Tenants {
             .await?;
         let (full_name, email, timezone) = row.ok_or_else(|| unknown_tenant(tenant))?;
         Ok(Owner { full_name, email, timezone })
-    }
-
-    /// The tenant's own.
-    pub async fn policy(&self, tenant: &Scope) -> Result<Spec> {
-        policy(&self.pool, tenant).await
     }
 
     /// Empty for a subject that is not registered.

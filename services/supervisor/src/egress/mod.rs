@@ -33,10 +33,7 @@ use tokio_util::{either::Either as Stream, sync::CancellationToken};
 use url::Host;
 
 pub use self::tcp::doors;
-use crate::{
-    logs::Journal,
-    sandbox::{Door, PROXY_ADDRESS},
-};
+use crate::sandbox::{Door, PROXY_ADDRESS};
 
 /// For one child, over all of its listeners. Further ones wait.
 const MAX_CONNECTIONS: usize = 64;
@@ -65,7 +62,8 @@ pub fn announce(rules: &[EgressRule], env: &mut BTreeMap<String, String>) {
 pub struct Proxy {
     pub rules: Vec<EgressRule>,
     pub guard: NetGuard,
-    pub journal: Arc<Journal>,
+    /// Takes a line about each refusal.
+    pub report: Box<dyn Fn(&str) + Send + Sync>,
     /// Ends the listener and every connection.
     pub closed: CancellationToken,
 }
@@ -84,7 +82,7 @@ impl Proxy {
     }
 
     fn log(&self, refusal: &str) {
-        self.journal.write("host", &format!("egress: {refusal}"));
+        (self.report)(&format!("egress: {refusal}"));
     }
 
     async fn accept(self: Arc<Self>, listener: TcpListener, door: Option<Door>, places: Arc<Semaphore>) {

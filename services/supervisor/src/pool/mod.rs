@@ -376,7 +376,9 @@ impl Pool {
             Some(Ok(child)) => {
                 let child = Arc::new(child);
                 self.change(|state| {
-                    state.failing.remove(&spec.key);
+                    state
+                        .failing
+                        .retain(|key, failing| *key != spec.key && !spec.has_replaced_secrets_of(&failing.spec));
                     let Some(slot) = state.slots.get_mut(&id) else { return };
                     (slot.child, slot.last_used) = (Some(child.clone()), Instant::now());
                     if !slot.retiring && !spec.is_spare() && !spec.background && began.elapsed() > spares::SLOW_START {

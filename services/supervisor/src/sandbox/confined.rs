@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, os::unix::fs::MetadataExt, path::PathBuf, proce
 
 use anyhow::{Context, anyhow};
 
-use super::{Alarm, DEFAULT_CHILD_UID, Limits, Mount, Network, Plan, Sandbox, spawn::hand_over};
+use super::{Alarm, DEFAULT_CHILD_UID, Limits, Mount, Network, Plan, Running, Sandbox, spawn::hand_over};
 
 const LIMITS: Limits = Limits { memory_mb: 4096, processes: 1024, folder_mb: 4096 };
 const SCRATCH_MB: u64 = 2048;
@@ -22,41 +22,46 @@ pub struct Confined {
     pub timeout: Duration,
 }
 
-/// Runs a command with this process's stdout and stderr. An error means that it could not run, or was stopped.
+/// Runs a command with this machine's network, and this process's stdout and stderr.
 pub async fn run_confined(confined: Confined) -> anyhow::Result<ExitStatus> {
     let sandbox = Sandbox::new(DEFAULT_CHILD_UID)?;
     sandbox.try_out().await.context("no sandbox can start here (run `capmesh doctor`)")?;
-    let folder = confined.folder.canonicalize().with_context(|| format!("cannot use {}", confined.folder.display()))?;
-    let owner = folder.metadata()?;
-    let mut mounts: Vec<_> = confined.mounts.iter().map(|path| Mount::read_only(path, path)).collect();
-    mounts.push(Mount::Writable { source: folder.clone(), target: "/plugin".into() });
-    let plan = Plan {
-        command: confined.command,
-        env: confined.env,
-        mounts,
-        network: Network::Host,
-        limits: LIMITS,
-        scratch_mb: Some(SCRATCH_MB),
-        inherit_output: true,
-        ..Plan::default()
-    };
-    let outcome = run(&sandbox, plan, confined.timeout).await;
-    if sandbox.other_user.is_some() {
-        hand_over(&folder, owner.uid(), owner.gid())?;
-    }
-    outcome
+    let plan = Plan { network: Network::Host, limits: LIMITS, inherit_output: true, ..Plan::default() };
+    sandbox.confine(confined, plan, |_| std::future::pending()).await
 }
 
-async fn run(sandbox: &Sandbox, plan: Plan, timeout: Duration) -> anyhow::Result<ExitStatus> {
-    let mut running = sandbox.start(plan).await?;
-    let mut watch = running.watch.clone();
-    let outcome = tokio::select! {
-        status = running.wait() => status.map_err(Into::into),
-        Alarm::Breach(limit) = watch.next() => Err(anyhow!("the command was ended: {limit}")),
-        () = tokio::time::sleep(timeout) => Err(anyhow!("the command did not end within {}", humantime::format_duration(timeout))),
-    };
-    running.end().await;
-    outcome
+impl Sandbox {
+    /// Runs a command with the network and limits of `plan`. An error means that it could not run, or was stopped.
+    ///
+    /// `attend` gets the sandbox once it has started, and gives a future that stops it by ending, with the reason.
+    pub async fn confine<F: Future<Output = String>>(
+        &self,
+        Confined { command, env, folder, mounts, timeout }: Confined,
+        plan: Plan,
+        attend: impl FnOnce(&mut Running) -> F,
+    ) -> anyhow::Result<ExitStatus> {
+        let folder = folder.canonicalize().with_context(|| format!("cannot use {}", folder.display()))?;
+        let owner = folder.metadata()?;
+        let mut mounts: Vec<_> = mounts.iter().map(|path| Mount::read_only(path, path)).collect();
+        mounts.push(Mount::Writable { source: folder.clone(), target: "/plugin".into() });
+        let outcome = async {
+            let mut running = self.start(Plan { command, env, mounts, scratch_mb: Some(SCRATCH_MB), ..plan }).await?;
+            let (mut watch, stopped) = (running.watch.clone(), attend(&mut running));
+            let outcome = tokio::select! {
+                status = running.wait() => status.map_err(Into::into),
+                Alarm::Breach(limit) = watch.next() => Err(anyhow!("the command was ended: {limit}")),
+                reason = stopped => Err(anyhow!("the command was ended: {reason}")),
+                () = tokio::time::sleep(timeout) => Err(anyhow!("the command did not end within {}", humantime::format_duration(timeout))),
+            };
+            running.end().await;
+            outcome
+        };
+        let outcome = outcome.await;
+        if self.other_user.is_some() {
+            hand_over(&folder, owner.uid(), owner.gid())?;
+        }
+        outcome
+    }
 }
 
 #[cfg(test)]

@@ -8,11 +8,10 @@ use super::{Budget, Recording, RuleSpec, Spec};
 use crate::catalogue::Grant;
 
 impl Spec {
-    /// Without the tenant.
+    /// Only the fields of the policy.
     pub fn wire(&self) -> wire::GetTenantResponse {
         let credits = self.costs.iter().flatten().map(|cost| (tools(&cost.tool), cost.credits)).collect();
         wire::GetTenantResponse {
-            tenant: None,
             rules: Some(wire::Rules { rules: self.rules.iter().flatten().map(rule).collect() }),
             costs: Some(wire::Costs { credits }),
             budgets: Some(wire::Budgets { budgets: self.budgets.iter().flatten().map(budget).collect() }),
@@ -21,6 +20,7 @@ impl Spec {
                 results,
                 ttl: wire_duration(ttl),
             }),
+            ..Default::default()
         }
     }
 

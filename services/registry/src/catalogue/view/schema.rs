@@ -13,7 +13,7 @@ use capmesh_platform::{
     error::{exceeded, internal, invalid_fields},
     heavy,
 };
-use jsonschema::{Draft, PatternOptions, ValidationOptions, Validator, error::ValidationErrorKind};
+use jsonschema::{Draft, PatternOptions, ValidationError, ValidationOptions, Validator, error::ValidationErrorKind};
 use serde_json::Value;
 
 use super::{
@@ -137,13 +137,27 @@ fn validate(validator: &Validator, arguments: &Value, explain: bool) -> Result<(
     if !explain {
         return Err(invalid_fields([("/".into(), "does not fit the input schema".into())]));
     }
-    Err(invalid_fields(validator.iter_errors(arguments).map(|error| {
-        let mut path = error.instance_path().to_string();
-        if let ValidationErrorKind::Required { property: Value::String(name) } = error.kind() {
+    Err(invalid_fields(validator.iter_errors(arguments).flat_map(|error| violations(&error))))
+}
+
+/// Where only one alternative is of the value's type, as for an optional object, that one says what is wrong inside it.
+fn violations(error: &ValidationError) -> Vec<(String, String)> {
+    let mut path = error.instance_path().to_string();
+    match error.kind() {
+        ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context } => {
+            let is_other_type = |inner: &ValidationError| {
+                matches!(inner.kind(), ValidationErrorKind::Type { .. }) && inner.instance_path().as_str() == path
+            };
+            if let [only] = Vec::from_iter(context.iter().filter(|errors| !errors.iter().any(is_other_type)))[..] {
+                return only.iter().flat_map(violations).collect();
+            }
+        }
+        ValidationErrorKind::Required { property: Value::String(name) } => {
             path = capmesh_platform::json::pointer(&path, name);
         }
-        (if path.is_empty() { "/".into() } else { path }, error.masked().to_string())
-    })))
+        _ => {}
+    }
+    vec![(if path.is_empty() { "/".into() } else { path }, error.masked().to_string())]
 }
 
 #[cfg(test)]

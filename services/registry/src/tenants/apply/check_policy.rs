@@ -7,7 +7,6 @@ use capmesh_platform::json::{self, pointer};
 use capmesh_proto::registry::v1::{self as wire, ApplyRequest};
 use capmesh_rules::{Kind, declared, same_key, spelling};
 use serde::de::DeserializeOwned;
-use url::Url;
 
 use super::check::{Checked, known_role};
 use crate::{
@@ -35,7 +34,9 @@ const DAY: Duration = Duration::from_secs(86_400);
 pub struct CheckedWebhook {
     pub name: String,
     pub events: Vec<String>,
-    pub endpoint: Endpoint,
+    /// `None` keeps that of the stored webhook with this name, as for `key`.
+    pub url: Option<String>,
+    pub key: Option<Vec<u8>>,
 }
 
 /// A key within the item, which may be empty, and what to write there.
@@ -226,7 +227,11 @@ fn budget(given: &wire::Budget) -> Result<Budget, Fault> {
 }
 
 fn webhook(given: &wire::Webhook) -> Result<CheckedWebhook, Fault> {
-    let endpoint = Endpoint::new(&given.url, &given.secret).map_err(|(key, problem)| (pointer("", key), problem))?;
+    let is_new = |text: &str| !text.is_empty() || given.name.is_empty();
+    let url = is_new(&given.url).then(|| Endpoint::read_url(&given.url).or_else(|problem| fault("/url", problem)));
+    let key = is_new(&given.secret)
+        .then(|| Endpoint::read_secret(&given.secret).or_else(|problem| fault("/secret", problem)));
+    let (url, key) = (url.transpose()?, key.transpose()?);
     let is_known = |text: &str| match text.split_once('/') {
         Some((id, event_type)) => is_id(id) && (event_type == "*" || is_id(event_type)),
         None => Event::HOST_TYPES.contains(&text),
@@ -238,7 +243,7 @@ fn webhook(given: &wire::Webhook) -> Result<CheckedWebhook, Fault> {
     if given.events.len() > MAX_RULES {
         return fault("/events", format!("holds at most {MAX_RULES}"));
     }
-    let host = Url::parse(&given.url).ok().and_then(|url| Some(url.host_str()?.replace(['[', ']', ':'], "-")));
+    let host = Endpoint::host_of(&given.url).map(|host| host.replace(['[', ']', ':'], "-"));
     let name = name(&if given.name.is_empty() { host.unwrap_or_default() } else { given.name.clone() })?;
-    Ok(CheckedWebhook { name, events: given.events.clone(), endpoint })
+    Ok(CheckedWebhook { name, events: given.events.clone(), url, key })
 }

@@ -25,7 +25,7 @@ use serde_json::json;
 use sqlx::PgConnection;
 
 use self::{check::Checked, write::Writer};
-use super::{Tenants, orphan};
+use super::{Tenants, orphan, revisions};
 use crate::{Result, audit, catalogue::View};
 
 const MAX_PLANS: usize = 100;
@@ -108,6 +108,7 @@ impl Applying<'_> {
     /// `at` is where the part stands in the file.
     async fn part(&mut self, id: &Scope, at: &str, request: &ApplyRequest) -> Result<()> {
         let Self { prune, by_operator, .. } = *self;
+        revisions::check(self.database, id, request).await?;
         let mut writer = Writer {
             database: self.database,
             vault: &self.tenants.vault,

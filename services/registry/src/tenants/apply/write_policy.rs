@@ -77,12 +77,20 @@ impl Writer<'_> {
                 .all(&mut *self.database, (self.tenant,))
                 .await?;
         let mut old = BTreeMap::from_iter(old.into_iter().map(|(name, events, sealed)| (name, (events, sealed))));
-        for CheckedWebhook { name, events, endpoint } in given {
+        for (place, CheckedWebhook { name, events, url, key }) in given.into_iter().enumerate() {
             let (cipher, known) = (self.vault.cipher(self.database, self.tenant).await?, old.remove(&name));
-            let is_same = |(before, sealed): &(_, Vec<u8>)| {
-                *before == events && Endpoint::open(&cipher, &name, sealed).as_ref() == Some(&endpoint)
+            let before = known.as_ref().and_then(|(_, sealed)| Endpoint::open(&cipher, &name, sealed));
+            let missing = |field: &str| {
+                invalid_fields([(
+                    format!("/webhooks/{place}/{field}"),
+                    format!("give one: none is stored for `{name}`"),
+                )])
             };
-            if !known.as_ref().is_some_and(is_same) {
+            let endpoint = Endpoint {
+                url: url.or_else(|| Some(before.as_ref()?.url.clone())).ok_or_else(|| missing("url"))?,
+                key: key.or_else(|| Some(before.as_ref()?.key.clone())).ok_or_else(|| missing("secret"))?,
+            };
+            if before.as_ref() != Some(&endpoint) || known.as_ref().is_none_or(|(before, _)| *before != events) {
                 sqlx::query("INSERT INTO webhooks VALUES ($1, $2, $3, $4) ON CONFLICT (tenant, name) DO UPDATE SET events = $3, sealed = $4")
                     .run(&mut *self.database, (self.tenant, &name, &events, endpoint.seal(&cipher, &name)))
                     .await?;
