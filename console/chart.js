@@ -3,7 +3,7 @@ import { div, h, span, svg } from "./dom.js";
 import { moment } from "./text.js";
 
 /** @typedef {{name: string, tone: Tone, values: (number | undefined)[]}} Series */
-/** @typedef {{label: string, times: string[], series: Series[], format: (value: number) => string}} Chart */
+/** @typedef {{label: string, times: string[], series: Series[], format: (value: number) => string, days?: boolean}} Chart With `days`, each period is a UTC day. */
 
 const DAY_MS = 86_400_000;
 
@@ -38,15 +38,16 @@ export function ranking(rows, tone) {
 }
 
 /** @param {Chart} chart @param {number} top @param {(at: number) => Child} marks @param {Child} [overlay] */
-function frame({ label, times, series, format }, top, marks, overlay) {
+function frame({ label, times, series, format, days }, top, marks, overlay) {
   const long = Date.parse(times[times.length - 1]) - Date.parse(times[0]) > DAY_MS;
-  const clock = (/** @type {string} */ time) => moment(time, { weekday: long ? "short" : undefined, hour: "numeric", minute: "2-digit" });
+  const clock = (/** @type {string} */ time) =>
+    moment(time, days ? { month: "short", day: "numeric", timeZone: "UTC" } : { weekday: long ? "short" : undefined, hour: "numeric", minute: "2-digit" });
   const entry = (/** @type {Series} */ { name, tone }, /** @type {Child} */ value) => span("key", span(`swatch ${tone}`), name, value);
   const periods = times.map((time, at) => {
     const values = series.map((each) => entry(each, h("strong", {}, each.values[at] === undefined ? "–" : format(each.values[at]))));
     return div("period", marks(at), div(`tip ${at < times.length / 2 ? "right" : "left"}`, h("strong", {}, clock(time)), values));
   });
-  const ticks = [0, 1, 2, 3].map((part) => span("", clock(times[Math.round((part * (times.length - 1)) / 3)])));
+  const ticks = [...new Set([0, 1, 2, 3].map((part) => Math.round((part * (times.length - 1)) / 3)))].map((at) => span("", clock(times[at])));
   return h(
     "div",
     { className: "chart", role: "img", ariaLabel: label },

@@ -1,6 +1,6 @@
 // The difference between two JSON texts, line by line.
 import { h, span } from "./dom.js";
-import { pretty } from "./text.js";
+import { pretty } from "./json.js";
 
 /** Past this many pairs of lines, all from the first difference on may count as changed. */
 const MAX_PAIRS = 4_000_000;

@@ -1,15 +1,32 @@
 // Forms that show each of the API's complaints at the field that it is about.
 import { Refusal } from "./api.js";
-import { div, fill, h, newId, span } from "./dom.js";
+import { code, div, fill, h, newId, span } from "./dom.js";
 import { prose } from "./text.js";
-import { busy, button, dialog, messageOf, notice } from "./ui.js";
+import { busy, messageOf, notice } from "./ui.js";
 
 /** @typedef {HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement} Control */
 
 /** @param {Partial<HTMLInputElement>} properties */
 export const input = (properties = {}) => h("input", { autocomplete: "off", spellcheck: false, ...properties });
 
-/** One item a line. @param {string[]} items @param {Partial<HTMLTextAreaElement>} properties */
+/** Filters a list while the user types. @param {string} label @param {string} value @param {(text: string) => unknown} filter */
+export function searchBox(label, value, filter) {
+  const control = input({ type: "search", value, placeholder: label, ariaLabel: label });
+  control.oninput = () => filter(control.value.trim());
+  control.onkeydown = (event) => event.key === "Enter" && event.preventDefault();
+  return control;
+}
+
+/** A box to tick, with its words. @param {Child} label */
+export function tick(label, checked = false) {
+  const control = h("input", { type: "checkbox", checked });
+  return { control, node: h("label", { className: "row tick" }, control, span("", label)) };
+}
+
+/** @param {string} label */
+export const optional = (label) => [label, span("muted", " optional")];
+
+/** Names, one a line. @param {string[]} items @param {Partial<HTMLTextAreaElement>} properties */
 export function listInput(items, properties = {}) {
   const rows = Math.min(8, Math.max(2, items.length));
   return h("textarea", { value: items.join("\n"), rows, spellcheck: false, ...properties });
@@ -66,39 +83,34 @@ export function form(work, fields, ...actions) {
     event.preventDefault();
     for (const shown of [general, ...whole.querySelectorAll(".field .error")]) fill(shown);
     for (const control of whole.querySelectorAll("[aria-invalid]")) control.ariaInvalid = null;
-    busy(whole, work, (error) => place(error, whole) || fill(general, notice("bad", messageOf(error))));
+    busy(whole, work, (error) => show(error, whole, general));
   };
   return whole;
 }
 
-/** Whether every complaint found its field. @param {unknown} error @param {HTMLFormElement} whole */
-function place(error, whole) {
-  const fields = /** @type {HTMLElement[]} */ ([...whole.querySelectorAll("[data-at]")]);
+/** Puts each complaint at the nearest field, with the rest of its path, and the others below. @param {unknown} error @param {HTMLFormElement} whole @param {Element} general */
+function show(error, whole, general) {
+  const fields = /** @type {HTMLElement[]} */ ([...whole.querySelectorAll("[data-at]:not([hidden])")]);
   fields.sort((one, other) => String(other.dataset.at).length - String(one.dataset.at).length);
-  const placed = (error instanceof Refusal ? error.violations : []).map(({ field: at, description }) => {
-    // A missing field is reported at the object that lacks it.
-    const path = [at, /^missing field `(\w+)`/.exec(description)?.[1]].filter(Boolean).join("/");
+  const violations = error instanceof Refusal ? error.violations : [];
+  const unplaced = violations.flatMap(({ field: at, description }) => {
+    // A connector's missing setting is reported at the object that lacks it.
+    const lacking = /^missing field `(\w+)`/.exec(description)?.[1];
+    const [path, missing] = [lacking ? `${at}/${lacking}` : at.replace(/^\/$/, ""), lacking || description.endsWith(" is a required property")];
     const found = fields.find((each) => `${path}/`.startsWith(`${each.dataset.at}/`));
-    found?.querySelector(".error")?.append(span("", prose(description)));
+    const rest = path.slice(found?.dataset.at?.length);
+    const words = span("", rest && [code(rest), " "], missing ? "This is required." : prose(description));
+    found?.querySelector(":scope > .control > .error")?.append(words);
     found?.querySelector("[aria-describedby]")?.setAttribute("aria-invalid", "true");
-    return found;
+    return found ? [] : div("", words);
   });
-  /** @type {HTMLElement | null} */ (whole.querySelector("[aria-invalid]"))?.focus();
-  return placed.length > 0 && placed.every(Boolean);
+  if (unplaced.length || !violations.length) fill(general, notice("bad", unplaced.length ? unplaced : messageOf(error)));
+  const first = whole.querySelector("[aria-invalid]");
+  /** @type {HTMLElement | null | undefined} */ (first?.querySelector("input, select, textarea") ?? first)?.focus();
+  (first?.parentElement?.querySelector(":scope > .error") ?? general).scrollIntoView({ block: "nearest" });
 }
 
 /** A complaint of the console's own, about the field `at`. @param {string} at @param {string} description */
 export function complaint(at, description) {
   return Object.assign(new Refusal({ message: description }), { violations: [{ field: at, description }] });
-}
-
-/** A form in a dialog, which closes once the work is done. @param {Child} title @param {Child} fields @param {HTMLButtonElement} action @param {() => unknown} work */
-export function formDialog(title, fields, action, work) {
-  dialog(title, (close) => form(async () => (await work(), close()), fields, button("Cancel", close), action));
-}
-
-/** A button that asks before it does something for good. @param {string} verb @param {string} name @param {string} effect @param {() => unknown} work */
-export function removeButton(verb, name, effect, work) {
-  const ask = () => formDialog(`${verb} ${name}?`, h("p", {}, effect), submit(verb, { className: "danger" }), work);
-  return button(verb, ask, { className: "quiet", ariaLabel: `${verb} ${name}` });
 }

@@ -3,10 +3,17 @@
 type Child = Node | string | number | false | null | undefined | Child[];
 type Tone = "good" | "warn" | "bad" | "info" | "plain";
 
+interface JSON {
+  parse(text: string, reviver: (key: string, value: any, context: { source: string }) => any): any;
+  rawJSON(text: string): { rawJSON: string };
+  isRawJSON(value: unknown): boolean;
+}
+
 /** What a page is drawn for. */
 interface View {
   tenant: string;
   key: Key;
+  isAdmin: boolean;
   /** The key is an admin's or an owner's. */
   canChange: boolean;
   /** The address after the page's own name. */
@@ -14,6 +21,10 @@ interface View {
   query: URLSearchParams;
   /** The address of a page of this tenant. */
   link(path: string[], query?: Record<string, string>): string;
+  /** Opens an address. False if the user would rather stay. */
+  go(href: string): boolean;
+  /** Puts a filter into the address, without drawing the page again. */
+  remember(query: Record<string, string>): void;
   /** Draws the page again, and keeps the focus. */
   refresh(): Promise<void>;
   /** Repeats `task` for as long as this drawing of the page is shown. */
@@ -28,11 +39,14 @@ interface Key {
   label: string;
   createdAt: string;
   revokedAt?: string;
+  expiresAt?: string;
 }
 
 interface Tenant {
   id: string;
   owner?: { fullName?: string; email?: string; timezone?: string };
+  plan: string;
+  directory: string;
 }
 
 interface Role {
@@ -41,12 +55,14 @@ interface Role {
   capabilities: string[];
   permissions: string[];
   issuedBy: string[];
+  revision: string;
 }
 
 interface Subject {
   subject: string;
   roles: string[];
   deny: string[];
+  revision: string;
 }
 
 interface Capability {
@@ -64,6 +80,9 @@ interface Capability {
   changeDigest: string;
   reach?: Reach;
   children: number;
+  untried: boolean;
+  missingSecrets: string[];
+  quotas: { name: string; tenantWide: boolean; configKey: string; configScopes: string[] }[];
 }
 
 interface Reach {
@@ -76,6 +95,8 @@ interface Reach {
   workspace: boolean;
   state: boolean;
   mounts: string[];
+  perSubject: boolean;
+  accountHolder: string;
 }
 
 interface Setting {
@@ -92,6 +113,7 @@ interface Setting {
   source: string;
   sourceRole: string;
   problem: string;
+  choices: string[];
 }
 
 interface Connector {
@@ -118,6 +140,7 @@ interface Tool {
   description: string;
   capabilityId: string;
   inputSchemaJson: string;
+  annotationsJson: string;
   metaJson: string;
   appOnly: boolean;
   approvalRequired: boolean;
@@ -126,9 +149,12 @@ interface Tool {
 interface Listing {
   tools: Tool[];
   hiddenTools: { name: string; capabilityId: string; reason: string; detail: string }[];
-  capabilities: { id: string; quotas: Quota[] }[];
+  capabilities: { id: string; quotas: Quota[]; reason: string; detail: string }[];
   prompt: string;
 }
+
+/** Whose settings. With neither, the tenant's. */
+type Scope = { role?: string; subject?: string };
 
 /** Whom a session is for. */
 interface Who {
@@ -141,7 +167,7 @@ interface CallResult {
   callId: string;
   outcome: string;
   resultJson: string;
-  message?: string;
+  replayed?: boolean;
 }
 
 interface Progress {
@@ -162,6 +188,9 @@ interface Approval {
   createdAt: string;
   expiresAt: string;
   decidedAt?: string;
+  deciderKeyId: string;
+  decider?: { kind: string; userId: string };
+  makerKeyIds: string[];
   note: string;
   outcome: string;
 }
@@ -191,16 +220,96 @@ interface CallStats {
   p95Ms?: number;
 }
 
+interface Term {
+  name: string;
+  value?: boolean;
+  detail: string;
+  cause: string;
+  causeName: string;
+}
+
+interface Rule {
+  name: string;
+  tool: string;
+  roles: string[];
+  when: string;
+  then: string;
+  message: string;
+  set: Record<string, string>;
+  redact: string[];
+  redactPatterns: string[];
+}
+
+interface Budget {
+  name: string;
+  credits: string;
+  window: string;
+  scope: string;
+}
+
+interface BudgetState {
+  name: string;
+  scope: string;
+  credits: string;
+  used: string;
+  remaining: string;
+  resetsAt?: string;
+}
+
+interface Webhook {
+  name: string;
+  host?: string;
+  url: string;
+  secret: string;
+  events: string[];
+}
+
+interface Delivery {
+  id: string;
+  capabilityId: string;
+  webhook: string;
+  event?: { source: string; type: string; time: string; payloadJson: string };
+  hook?: string;
+  attempts: number;
+  dead: boolean;
+  nextAttemptAt?: string;
+  problem: string;
+}
+
+interface Connection {
+  capabilityId: string;
+  subject: string;
+  usable: boolean;
+  problem: string;
+  issuer: string;
+  scopes: string[];
+  missingScopes: string[];
+  connectedAt: string;
+  tenantHeld: boolean;
+}
+
+interface UsageRow {
+  day: string;
+  subject: string;
+  capabilityId: string;
+  tool: string;
+  calls: string;
+  credits: string;
+}
+
 interface Paged {
   nextPageToken: string;
 }
 
 interface Responses {
   AcceptToolChanges: {};
+  AddServer: { capability: Capability };
   Apply: { changes: string[] };
-  ApproveCall: { approval: Approval };
+  ApproveCall: { approval: Approval; resultJson: string };
   CloseSession: {};
   CreateKey: { key: Key; secret: string };
+  DeleteCapability: {};
+  DeleteConnection: { revoked: boolean; problem: string };
   DeleteConnector: {};
   DeleteRole: {};
   DeleteSubject: {};
@@ -210,24 +319,58 @@ interface Responses {
     capabilityId: string;
     exposed: boolean;
     reason: string;
-    terms: { name: string; value?: boolean; detail: string }[];
+    terms: Term[];
     capabilityProblem: string;
     quotas: Quota[];
+    rules: string[];
+    decidingRule: string;
+    decision: string;
+    message: string;
+    argumentsJson: string;
+    credits: string;
+    grant: string;
   };
-  GetCall: CallResult;
+  GetApproval: { approval: Approval };
+  GetBudgets: { budgets: BudgetState[] };
+  GetCall: CallResult & {
+    tenant: string;
+    subject: string;
+    sessionId: string;
+    turnId: string;
+    capabilityId: string;
+    tool: string;
+    reason: string;
+    time: string;
+    code: string;
+    message: string;
+    argumentsJson: string;
+    truncated: boolean;
+    progress?: Progress;
+  };
   GetCallStats: {
     total: CallStats;
     periods: { start: string; stats: CallStats }[];
     tools: { capabilityId: string; tool: string; stats: CallStats }[];
     refusals: Record<string, number>;
     truncated: boolean;
+    toolCount: number;
   };
   GetCapability: { capability: Capability };
   GetLogs: { lines: { time: string; stream: string; text: string }[] };
   GetOwnKey: { key: Key };
+  GetQuota: { quotas: Quota[] };
   GetSession: Listing;
   GetSettings: { settings: Setting[] };
-  GetTenant: { tenant: Tenant };
+  GetTenant: {
+    tenant: Tenant;
+    rules: { rules: Rule[] };
+    costs: { credits: Record<string, number> };
+    budgets: { budgets: Budget[] };
+    webhooks: { webhooks: Webhook[] };
+    record?: { arguments: boolean; results: boolean; ttl?: string };
+    revision: string;
+  };
+  GetUsage: Paged & { rows: UsageRow[] };
   JudgeTurn: {
     verdict: string;
     violations: { phrase: string; tools: string[]; correction: string; earlierReceipt?: { tool: string } }[];
@@ -235,7 +378,9 @@ interface Responses {
   ListApprovals: Paged & { approvals: Approval[] };
   ListAuditEntries: Paged & { entries: AuditEntry[] };
   ListCapabilities: Paged & { capabilities: Capability[] };
+  ListConnections: Paged & { connections: Connection[] };
   ListConnectors: Paged & { connectors: Connector[] };
+  ListDeliveries: Paged & { deliveries: Delivery[] };
   ListKeys: Paged & { keys: Key[] };
   ListRoles: Paged & { roles: Role[] };
   ListSubjects: Paged & { subjects: Subject[] };
@@ -244,10 +389,13 @@ interface Responses {
   OpenSession: Listing & { sessionId: string };
   ReadResource: { resultJson: string };
   ReloadCapabilities: {};
+  RetryDelivery: {};
   RevokeKey: { sessionsClosed: string };
   SetCapabilityEnabled: {};
-  SetConnectors: {};
+  SetConnectors: { changed: string[]; connectors: Connector[] };
   SetSettings: { changed: string[] };
+  SignOut: {};
+  StartConnection: { url: string; expiresAt: string };
   StreamToolCall: { progress?: Progress; result?: CallResult };
   TestConnector: { connector: Connector };
 }

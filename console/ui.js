@@ -1,7 +1,7 @@
 // The parts that pages are made of.
 import { Refusal } from "./api.js";
-import { code, div, h, icon, newId, span } from "./dom.js";
-import { prose, relative, word } from "./text.js";
+import { div, h, icon, newId, span } from "./dom.js";
+import { prose, word } from "./text.js";
 
 /** @param {Child} title @param {Child} lead @param {Child[]} actions */
 export function header(title, lead, ...actions) {
@@ -10,9 +10,9 @@ export function header(title, lead, ...actions) {
 }
 
 /** Links to the parts of a page. The first has no name in the address. @param {View} view @param {string} page @param {string[][]} parts */
-export function tabs(view, page, parts) {
+export function tabs(view, page, parts, current = view.path[0] ?? "") {
   const tab = (/** @type {string[]} */ [name, label]) =>
-    h("a", { href: view.link([page, name]), ariaCurrent: name === (view.path[0] ?? "") ? "page" : null }, label);
+    h("a", { href: view.link([page, name]), ariaCurrent: name === current ? "page" : null }, label);
   return h("nav", { className: "tabs", ariaLabel: word(page) }, parts.map(tab));
 }
 
@@ -25,14 +25,31 @@ export function panel({ title, lead, actions }, ...children) {
   return section;
 }
 
-/** @param {Child[]} columns @param {Child[][]} rows */
+/** On a narrow screen each row becomes a card, with the columns' names beside its cells. @param {string[]} columns @param {Child[][]} rows */
 export function table(columns, rows) {
   const head = h("tr", {}, columns.map((column) => h("th", { scope: "col" }, column)));
-  return div("scroll", h("table", {}, h("thead", {}, head), h("tbody", {}, rows.map(tableRow))));
+  const cell = (/** @type {Child} */ content, /** @type {number} */ at) => {
+    const made = h("td", {}, content);
+    made.dataset.label = columns[at];
+    return made;
+  };
+  const body = h("tbody", {}, rows.map((cells) => h("tr", {}, cells.map(cell))));
+  return div("scroll", h("table", { className: "list" }, h("thead", {}, head), body));
 }
 
-/** @param {Child[]} cells */
-export const tableRow = (cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell)));
+/** @param {string} href @param {Child} label */
+export const linkButton = (href, label, className = "") => h("a", { href, className: `button ${className}` }, label);
+
+/** Links to the first and the next page of a list, if it has them. @param {View} view @param {string[]} path @param {string} next */
+export function pager(view, path, next, [first, later] = ["First page", "Next page"]) {
+  const to = (/** @type {string} */ page) => view.link(path, { ...Object.fromEntries(view.query), page });
+  return (view.query.get("page") || next) && div("row pager", view.query.get("page") && linkButton(to(""), first), next && linkButton(to(next), later));
+}
+
+/** @param {string} name @param {string} value @param {string} note */
+export function tile(name, value, note) {
+  return h("div", { className: "panel tile", role: "group", ariaLabel: name }, span("muted", name), h("strong", {}, value), span("hint", note));
+}
 
 /** Names with their values. Those without a value are left out. @param {[string, Child][]} pairs */
 export function facts(pairs) {
@@ -45,7 +62,7 @@ export const badge = (tone, ...children) => span(`badge ${tone}`, children);
 
 /** @type {Record<string, Tone>} */
 const RESULT_TONES = {
-  SUCCEEDED: "good", OK: "good", CONFLICT: "plain", PENDING: "info", INPUT_REQUIRED: "info",
+  SUCCEEDED: "good", OK: "good", CONFLICT: "plain", PENDING: "info", INPUT_REQUIRED: "info", RUNNING: "info",
   FAILED: "bad", UNKNOWN: "bad", TIMEOUT: "bad", CAPABILITY_CRASHED: "bad", CANCELLED: "bad", INTERNAL: "bad",
 };
 
@@ -55,14 +72,18 @@ export function resultBadge(result) {
   return badge(RESULT_TONES[name] ?? "warn", name === "OK" ? name : word(name));
 }
 
-/** @param {string[]} names */
+const CHIPS_SHOWN = 12;
+
+/** A long list shows its start, and the rest on request. @param {string[]} names */
 export function chips(names, none = "None") {
-  return names.length ? div("chips", names.map(code)) : span("muted", none);
+  const chip = (/** @type {string} */ name) => h("code", { title: name }, name);
+  const more = button(`${names.length - CHIPS_SHOWN} more`, () => more.replaceWith(...names.slice(CHIPS_SHOWN).map(chip)), { className: "text" });
+  return names.length ? div("chips", names.slice(0, CHIPS_SHOWN).map(chip), names.length > CHIPS_SHOWN && more) : span("muted", none);
 }
 
 /** @param {Tone} tone @param {Child[]} children */
 export function notice(tone, ...children) {
-  const body = div("grow", children);
+  const body = div("grow lines", children);
   return h("div", { className: `notice ${tone}`, role: tone === "bad" ? "alert" : null }, icon(tone === "good" ? "check" : "alert"), body);
 }
 
@@ -71,16 +92,7 @@ export const messageOf = (error) => prose(error instanceof Error ? error.message
 
 /** @param {import("./dom.js").Icon} picture @param {string} title @param {Child} advice @param {Child} [action] */
 export function empty(picture, title, advice, action) {
-  return div("empty", span("disc", icon(picture)), h("h3", {}, title), h("p", { className: "muted" }, advice), action);
-}
-
-/** @param {Quota} quota */
-export function meter({ name, used, limit, remaining, resetsAt }, label = name) {
-  const left = limit === undefined ? `${used} used, no limit` : `${used} of ${limit} used, ${remaining} left`;
-  const bar = span(remaining === "0" ? "warn" : "info");
-  bar.style.width = `${remaining === "0" ? 100 : (100 * Number(used)) / Number(limit)}%`;
-  const words = div("row spread", span("", label), span("muted", left, resetsAt && ["; resets ", relative(resetsAt)]));
-  return div("meter", words, limit !== undefined && div("track", bar));
+  return div("empty", span("disc", icon(picture)), h("h3", {}, title), h("p", { className: "muted lines" }, advice), action);
 }
 
 const TOAST_MS = 6000;
@@ -116,15 +128,27 @@ export function button(label, work, properties = {}) {
   return control;
 }
 
-/** Opens a modal dialog. `content` gets the function that closes it. @param {Child} title @param {(close: () => void) => Child} content */
-export function dialog(title, content) {
-  const box = h("dialog", { onclose: () => box.remove() });
-  const close = () => box.close();
-  const heading = h("h2", { id: newId(), className: "grow" }, title);
-  box.setAttribute("aria-labelledby", heading.id);
-  const cross = button(icon("cross"), close, { className: "quiet square", ariaLabel: "Close" });
-  box.append(h("header", {}, heading, cross), div("body", content(close)));
-  document.body.append(box);
-  box.showModal();
-  /** @type {HTMLElement | null} */ (box.querySelector(".body :is(input, select, textarea):enabled"))?.focus();
+/** @param {import("./dom.js").Icon} picture @param {string} title @param {() => unknown} work */
+export const iconButton = (picture, title, work) => button(icon(picture), work, { className: "quiet square", ariaLabel: title, title });
+
+/** A text to copy. @param {string} label @param {string} value */
+export function copyable(label, value) {
+  const shown = h("input", { value, readOnly: true, className: "mono", ariaLabel: label, onfocus: () => shown.select() });
+  // Browsers offer the clipboard only over HTTPS and on localhost.
+  const copy = isSecureContext && button("Copy", async () => {
+    await navigator.clipboard.writeText(value);
+    if (copy) copy.textContent = "Copied";
+  });
+  return div("row", shown, copy);
 }
+
+// Nobody chose the second half of a double click, or the repeats of a held key. By then another control may be in that
+// place. Within `.repeats` they only edit a form.
+addEventListener("click", (event) => {
+  const control = /** @type {Element} */ (event.target).closest("button, [role=switch]");
+  if (event.detail > 1 && control && !control.closest(".repeats")) {
+    event.preventDefault();
+    event.stopPropagation();
+  }
+}, true);
+addEventListener("keydown", (event) => event.key === "Enter" && event.repeat && event.preventDefault(), true);

@@ -1,40 +1,16 @@
 // One capability: what it may touch, what it needs, what has changed, and what its children wrote.
-import { all, rpc } from "../api.js";
+import { rpc } from "../api.js";
+import { formDialog } from "../dialog.js";
 import { diff } from "../diff.js";
 import { code, div, fill, h, link, span } from "../dom.js";
-import { toggle } from "../form.js";
-import { moment, prose, word } from "../text.js";
-import { badge, busy, button, chips, facts, header, messageOf, notice, panel, toast } from "../ui.js";
-import { CONNECTORS } from "./connectors.js";
-
-/** @type {Record<string, string>} */
-const ORIGINS = { ORIGIN_BUILTIN: "Built in", ORIGIN_MANAGED: "Operator", ORIGIN_OWNER: "This tenant" };
-/** @type {Record<string, Tone>} */
-const TONES = { Ready: "good", Loading: "info" };
-
-/** @param {Capability} capability */
-export const origin = (capability) => ORIGINS[capability.origin] ?? word(capability.origin, "ORIGIN_");
-
-/** @param {Capability} capability */
-export function health(capability) {
-  const status = word(capability.status, "CAPABILITY_STATUS_");
-  if (status === "Ready" && capability.problem) return badge("warn", "Old version");
-  return status === "Ready" && !capability.enabled ? badge("plain", "Off") : badge(TONES[status] ?? "bad", status);
-}
-
-/** Undefined in a mesh that runs without the shipped providers. @param {View} view */
-export const connectorsOf = (view) => all("ListConnectors", "connectors", { tenant: view.tenant }).catch(() => undefined);
-
-/** Whether a shipped connector is known not to meet a requirement. @param {string} requirement @param {Connector[] | undefined} connectors */
-export function lacking(requirement, connectors) {
-  const [name, operation] = requirement.split(":");
-  const connector = connectors?.find((each) => each.name === name);
-  return connector ? !!operation && !connector.operations.includes(operation) : !!connectors && Object.hasOwn(CONNECTORS, name);
-}
+import { submit, tick, toggle } from "../form.js";
+import { moment, prose } from "../text.js";
+import { badge, busy, button, chips, facts, header, linkButton, messageOf, notice, panel, toast } from "../ui.js";
+import { connectorsOf, health, isSettling, origin, troubleOf } from "./health.js";
 
 /** @param {View} view @param {Capability} capability */
-export function switchFor(view, { id, enabled, status }) {
-  const disabled = !view.canChange || status === "CAPABILITY_STATUS_REFUSED";
+export function switchFor(view, { id, enabled, reach }) {
+  const disabled = !view.canChange || !reach;
   const control = toggle(enabled, { ariaLabel: `${id} is on`, disabled });
   control.onclick = (event) => {
     event.preventDefault();
@@ -51,6 +27,8 @@ export function switchFor(view, { id, enabled, status }) {
 export async function capability(view, capabilityId) {
   const named = { tenant: view.tenant, capabilityId };
   const [{ capability: it }, connectors] = await Promise.all([rpc("GetCapability", named), connectorsOf(view)]);
+  if (isSettling(it)) view.every(3, async () => document.querySelector("dialog") || view.refresh());
+  const setUp = () => link(view.link(["settings"], { capability: it.id }), "Set them");
   const about = facts([
     ["Health", health(it)],
     ["Origin", origin(it)],
@@ -63,29 +41,47 @@ export async function capability(view, capabilityId) {
     header(
       it.title || it.id,
       null,
-      h("a", { className: "button", href: view.link(["monitor", "audit"], { capabilityId }) }, "Audit log"),
+      view.canChange && it.origin === "ORIGIN_OWNER" && button("Remove", () => remove(view, it)),
+      linkButton(view.link(["access"], { tool: capabilityId }), "Access"),
+      linkButton(view.link(["monitor", "audit"], { capabilityId }), "Audit log"),
       h("label", { className: "button" }, it.enabled ? "On" : "Off", switchFor(view, it)),
     ),
     it.problem && notice("bad", prose(it.problem)),
+    it.missingSecrets.length > 0 && notice("warn", prose(`${it.missingSecrets.join("; ")}. Its tools are hidden from every subject that has no secrets of its own. `), setUp()),
+    it.untried && it.reach?.accountHolder && notice("info", "It has not run in an account yet. ", link(view.link(["connections"], { capability: it.id }), "Connect one")),
     it.warnings.map((warning) => notice("warn", prose(warning))),
     it.drift.map((drift) => notice("warn", h("strong", {}, "Drift: "), prose(drift))),
     it.withheld.length > 0 && changes(view, it),
-    div("columns", panel({ title: "Overview" }, about), it.reach && panel({ title: "What it may touch" }, touches(view, it.reach, connectors))),
+    div("columns", panel({ title: "Overview" }, about), it.reach && panel({ title: "What it may touch" }, touches(view, it.reach, connectors, setUp()))),
     it.reach && (await log(view, it)),
   ];
 }
 
-/** @param {View} view @param {Reach} reach @param {Connector[] | undefined} connectors */
-function touches(view, reach, connectors) {
-  const needs = reach.requires.map((need) => (lacking(need, connectors) ? badge("warn", `${need} is missing`) : code(need)));
-  const setUp = reach.requires.some((need) => lacking(need, connectors)) && link(view.link(["settings", "connectors"]), "Set up");
-  const files = [reach.workspace && "A workspace for each conversation", reach.state && "A directory that lasts"];
+/** @param {View} view @param {Capability} capability */
+function remove(view, { id }) {
+  const purge = tick("Also delete its records, settings, secrets, accounts and files. This cannot be undone.");
+  const fields = [h("p", {}, "Its tools go at once, in open sessions too. A server that is added with the same id finds what is kept."), purge.node];
+  formDialog(`Remove ${id}?`, fields, submit("Remove", { className: "danger" }), async () => {
+    await rpc("DeleteCapability", { tenant: view.tenant, capabilityId: id, purge: purge.control.checked });
+    toast([code(id), " is removed."]);
+    // The dialog has to close before its page can be left.
+    setTimeout(() => view.go(view.link(["capabilities"])));
+  });
+}
+
+/** @param {View} view @param {Reach} reach @param {Connector[] | undefined} connectors @param {Child} setSecrets */
+function touches(view, reach, connectors, setSecrets) {
+  const needs = reach.requires.map((need) => (troubleOf(need, connectors) ? badge("warn", `${need} is ${troubleOf(need, connectors)}`) : code(need)));
+  const setUp = reach.requires.some((need) => troubleOf(need, connectors)) && link(view.link(["settings", "connectors"]), "Set up");
+  const secrets = reach.secrets.filter((key) => key !== "access_token");
+  const files = [reach.workspace && "A workspace for each conversation", reach.state && `A directory that lasts, for ${reach.perSubject ? "each subject" : "the whole tenant"}`];
   files.push(...reach.mounts.map((path) => `${path}, read-only`));
   return facts([
     ["Remote server", reach.remoteHost && code(reach.remoteHost)],
     ["Host ops", chips(reach.hostOps)],
     ["Network", reach.allowNet ? badge("warn", "Unrestricted") : !reach.remoteHost && chips(reach.egress)],
-    ["Secrets", [chips(reach.secrets), reach.secrets.length > 0 && link(view.link(["settings"]), "Set them")]],
+    ["Secrets", [chips(secrets), secrets.length > 0 && setSecrets]],
+    ["Accounts", reach.accountHolder && (reach.accountHolder === "tenant" ? "One for the whole tenant" : "Each subject's own")],
     ["Connectors", needs.length ? div("chips", needs, setUp) : chips([])],
     ["Files", !reach.remoteHost && (files.some(Boolean) ? files.map((each) => each && div("", each)) : span("muted", "Only its own package"))],
   ]);

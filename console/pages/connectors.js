@@ -1,9 +1,12 @@
 // The tenant's accounts with other services.
-import { all, rpc } from "../api.js";
-import { div, fill, h, span } from "../dom.js";
-import { field, formDialog, input, removeButton, select, submit } from "../form.js";
-import { jsonNumber, jsonObject, pointer, prose, relative, word } from "../text.js";
-import { badge, button, chips, facts, notice, panel, toast } from "../ui.js";
+import { Refusal, all, rpc } from "../api.js";
+import { formDialog, removeButton } from "../dialog.js";
+import { div, fill, span } from "../dom.js";
+import { numberEditor, textEditor } from "../editors.js";
+import { complaint, field, input, select, submit } from "../form.js";
+import { pointer } from "../json.js";
+import { prose, relative, word } from "../text.js";
+import { badge, button, chips, facts, linkButton, notice, panel, toast } from "../ui.js";
 
 /** @typedef {{label: string, help?: string, type?: "password" | "number" | "lines", choices?: string[]}} Field */
 
@@ -79,7 +82,7 @@ export const CONNECTORS = {
   },
 };
 
-/** @param {View} view */
+/** @param {View} view @returns {Promise<Child>} */
 export async function connectors(view) {
   const { tenant } = view;
   const [stored, capabilities] = await Promise.all([all("ListConnectors", "connectors", { tenant }), all("ListCapabilities", "capabilities", { tenant })]);
@@ -87,7 +90,7 @@ export async function connectors(view) {
     const connector = stored.find((each) => each.name === name);
     const users = capabilities.filter(({ reach }) => reach?.requires.some((need) => need.split(":")[0] === name));
     const needed = chips(users.map(({ id }) => id), "No capability");
-    const change = button(connector ? "Edit" : "Connect", () => edit(view, name, connector), { ariaLabel: `${connector ? "Edit" : "Connect"} ${name}` });
+    const change = button(connector ? "Edit" : "Connect", () => edit(view, name), { ariaLabel: `${connector ? "Edit" : "Connect"} ${name}` });
     if (!connector) {
       return panel({ title: [word(name), badge("plain", "Not connected")], lead, actions: view.canChange && change }, facts([["Required by", needed]]));
     }
@@ -100,15 +103,16 @@ export async function connectors(view) {
       await rpc("DeleteConnector", { tenant, name });
       await view.refresh();
     });
-    const { url, host } = JSON.parse(connector.settingsJson);
+    const { url, host, auth } = JSON.parse(connector.settingsJson);
     const state = connector.testError ? badge("bad", "Failing") : badge("good", "Connected");
-    const actions = view.canChange && [remove, change, button("Test connection", test, { ariaLabel: `Test connection to ${name}` })];
+    const actions = view.canChange && [remove, auth ? linkButton(view.link(["connections"], { capability: `connector:${name}` }), "Its account") : change, button("Test connection", test, { ariaLabel: `Test connection to ${name}` })];
     return panel(
       { title: [word(name), state], lead, actions },
       connector.testError && div("body", notice("bad", prose(connector.testError))),
       facts([
         ["Kind", kinds[connector.kind]?.label ?? connector.kind],
         ["Server", url ?? host],
+        ["Sign-in", auth && "With OAuth. Its settings are changed in the tenant file."],
         ["May", chips(connector.operations, "Only read")],
         ["Required by", needed],
         ["Last tested", connector.testedAt && relative(connector.testedAt)],
@@ -117,38 +121,51 @@ export async function connectors(view) {
   });
 }
 
-/** @param {View} view @param {string} name @param {Connector} [connector] */
-function edit(view, name, connector) {
-  const { kinds } = CONNECTORS[name];
-  const stored = JSON.parse(connector?.settingsJson ?? "{}");
+/** @param {View} view @param {string} name */
+async function edit(view, name) {
+  const { tenant } = view;
+  const read = async () => (await all("ListConnectors", "connectors", { tenant })).find((each) => each.name === name);
+  const [{ kinds }, connector] = [CONNECTORS[name], await read()];
+  const [stored, at] = [JSON.parse(connector?.settingsJson ?? "{}"), pointer("connectors", name)];
   const kind = select(Object.entries(kinds).map(([value, { label }]) => [value, label]), connector?.kind ?? "");
   const box = div("fields");
-  /** @type {{key: string, type?: string, control: import("../form.js").Control}[]} */
-  let rows = [];
+  /** @type {[string, import("../editors.js").Editor][]} */
+  let editors = [];
   const draw = () => {
     const { fields } = kinds[kind.value];
-    rows = Object.entries(fields).map(([key, each]) => ({ key, type: each.type, control: controlFor(each, String(stored[key] ?? "")) }));
-    fill(box, rows.map(({ key, type, control }) => {
-      const help = type === "password" && connector ? "Type it again: saving replaces the whole connector." : fields[key].help;
-      return field(fields[key].label, control, { help, at: pointer("connectors", name, key) });
+    editors = Object.entries(fields).map(([key, each]) => [key, editorOf(each, String(stored[key] ?? ""))]);
+    fill(box, editors.map(([key, { control }]) => {
+      const help = fields[key].type === "password" && connector ? "Type it again: saving replaces the whole connector." : fields[key].help;
+      return field(fields[key].label, control, { help, at: at + pointer(key) });
     }));
   };
   kind.onchange = draw;
   draw();
   const fields = [field("Kind", kind), box, span("hint", "It is saved only if the connection works.")];
-  formDialog(`${word(name)} connector`, fields, submit("Test and save"), async () => {
-    const given = rows.filter(({ control }) => control.value);
-    const values = given.map(({ key, type, control }) => [key, (type === "number" ? jsonNumber : JSON.stringify)(control.value)]);
-    const connectorsJson = jsonObject([[name, jsonObject([["kind", JSON.stringify(kind.value)], ...values])]]);
-    await rpc("SetConnectors", { tenant: view.tenant, connectorsJson });
+  formDialog(`${word(name)} connector`, fields, submit("Test and save"), async (cancellable) => {
+    const values = editors.map(([key, editor]) => [key, editor.read(at + pointer(key)) || undefined]);
+    const request = { tenant, connectorsJson: JSON.stringify({ [name]: { kind: kind.value, ...Object.fromEntries(values) } }) };
+    // The API tests only what has changed.
+    const { changed } = await cancellable((signal) => rpc("SetConnectors", { ...request, validateOnly: true }, { signal }));
+    if (changed.length) {
+      const now = await read();
+      if (now?.kind !== connector?.kind || now?.settingsJson !== connector?.settingsJson) {
+        throw new Refusal({ message: "Someone has changed this connector meanwhile, so nothing was saved. Open it again to see how it is now." });
+      }
+      await rpc("SetConnectors", request);
+    } else {
+      const { testError } = (await cancellable((signal) => rpc("TestConnector", { tenant, name }, { signal }))).connector;
+      if (testError) throw (await view.refresh(), complaint("", `the test failed: ${testError}`));
+    }
     toast(`The ${name} connector works, and is saved.`);
     await view.refresh();
   });
 }
 
-/** @param {Field} field @param {string} value */
-function controlFor({ type, choices }, value) {
-  if (choices) return select([["", "Default"], ...choices.map((choice) => [choice])], value);
-  if (type === "lines") return h("textarea", { value, rows: 2, className: "mono" });
-  return input(type === "password" ? { type, autocomplete: "new-password" } : { value });
+/** @param {Field} field @param {string} value @returns {import("../editors.js").Editor} */
+function editorOf({ type, choices }, value) {
+  if (type === "number") return numberEditor(value);
+  if (type === "lines") return textEditor(value, { className: "mono" });
+  const control = choices ? select([["", "Default"], ...choices.map((choice) => [choice])], value) : input(type === "password" ? { type, autocomplete: "new-password" } : { value });
+  return { control, read: () => control.value };
 }

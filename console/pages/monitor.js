@@ -1,11 +1,12 @@
 // What the tenant's tools are doing, from the audit log and the supervisor.
 import { all, rpc } from "../api.js";
 import { columns, curves, ranking } from "../chart.js";
-import { div, fill, h, link, span } from "../dom.js";
+import { div, fill, h, link, redraw, span } from "../dom.js";
 import { select } from "../form.js";
 import { count, duration, moment, word } from "../text.js";
-import { empty, header, messageOf, notice, panel, table, tabs } from "../ui.js";
+import { empty, header, linkButton, messageOf, notice, panel, table, tabs, tile } from "../ui.js";
 import { audit } from "./audit.js";
+import { call } from "./call.js";
 
 const RANGES = [
   { name: "15m", label: "Last 15 minutes", step: 30, steps: 30, refresh: 5 },
@@ -16,6 +17,7 @@ const RANGES = [
 
 /** @param {View} view */
 export async function monitor(view) {
+  if (view.path[0] === "call") return call(view, view.path[1] ?? "");
   return [
     header("Monitor", "Real calls, how long they took, and what was refused."),
     tabs(view, "monitor", [["", "Overview"], ["audit", "Audit log"]]),
@@ -28,13 +30,12 @@ async function overview(view) {
   const { tenant } = view;
   const range = RANGES.find(({ name }) => name === view.query.get("range")) ?? RANGES[1];
   const picker = select(RANGES.map(({ name, label }) => [name, label]), range.name, { ariaLabel: "Period" });
-  picker.onchange = () => (location.hash = view.link(["monitor"], { range: picker.value }));
+  picker.onchange = () => view.go(view.link(["monitor"], { range: picker.value }));
   const [body, updated] = [div("stack"), span("muted")];
   const read = async () => {
     const request = { tenant, step: `${range.step}s`, steps: range.steps };
     const [stats, capabilities] = await Promise.all([rpc("GetCallStats", request), all("ListCapabilities", "capabilities", { tenant })]);
-    if (!body.contains(document.activeElement)) fill(body, figures(view, stats, capabilities));
-    else return;
+    redraw(body, figures(view, stats, capabilities));
     fill(updated, `Updated at ${moment(new Date().toISOString(), { timeStyle: "medium" })}`);
   };
   await read();
@@ -43,9 +44,8 @@ async function overview(view) {
 }
 
 /** @param {View} view @param {Responses["GetCallStats"]} stats @param {Capability[]} capabilities */
-function figures(view, { total, periods, tools, refusals, truncated }, capabilities) {
+function figures(view, { total, periods, tools, refusals, truncated, toolCount }, capabilities) {
   const share = (/** @type {number} */ part) => (total.calls ? `${+((100 * part) / total.calls).toFixed(1)}%` : "–");
-  const tile = (/** @type {string[]} */ [name, value, note]) => h("div", { className: "panel tile", role: "group", ariaLabel: name }, span("muted", name), h("strong", {}, value), span("hint", note));
   const live = capabilities.filter(({ children }) => children > 0);
   const tiles = [
     ["Calls", total.calls.toLocaleString(), `${total.failed.toLocaleString()} failed`],
@@ -78,17 +78,18 @@ function figures(view, { total, periods, tools, refusals, truncated }, capabilit
   const reasons = ranking(Object.entries(refusals).map(([result, number]) => [link(log({ result }), word(result)), number]), "warn");
   const children = ranking(live.map(({ id, children }) => [link(view.link(["capabilities", id]), id), children]), "info");
   const busiest = tools.map(({ capabilityId, tool, stats }) => [
-    span("mono", tool),
-    link(log({ capabilityId }), capabilityId),
+    span("mono", link(log({ capabilityId, tool }), tool)),
+    capabilityId,
     ...[stats.calls, stats.refused, stats.failed].map((number) => number.toLocaleString()),
     duration(stats.p50Ms),
     duration(stats.p95Ms),
   ]);
   const none = (/** @type {string} */ text) => h("p", { className: "body muted" }, text);
-  const start = h("a", { className: "button", href: view.link(["playground"]) }, "Open the playground");
+  const more = [`The ${tools.length} busiest of ${toolCount} that were called. `, link(view.link(["usage"], { by: "tool" }), "Usage"), " has them all."];
+  const start = linkButton(view.link(["playground"]), "Open the playground");
   return [
     truncated && notice("warn", `Only the newest ${total.calls.toLocaleString()} calls are counted. Pick a shorter period.`),
-    div("tiles", tiles.map(tile)),
+    div("tiles", tiles.map(([name, value, note]) => tile(name, value, note))),
     total.calls
       ? div("columns", panel({ title: "Calls" }, calls), panel({ title: "Latency" }, latency))
       : panel({}, empty("chart", "No calls in this period", "Pick a longer period, or make a call yourself.", start)),
@@ -97,6 +98,6 @@ function figures(view, { total, periods, tools, refusals, truncated }, capabilit
       panel({ title: "Refusals by reason" }, total.refused ? reasons : none("No call was refused.")),
       panel({ title: "Live children" }, live.length ? children : none("None. A child starts with its first call, and ends when it is idle.")),
     ),
-    busiest.length > 0 && panel({ title: "Busiest tools" }, table(["Tool", "Capability", "Calls", "Refused", "Failed", "Median", "95th percentile"], busiest)),
+    busiest.length > 0 && panel({ title: "Busiest tools", lead: toolCount > tools.length && more }, table(["Tool", "Capability", "Calls", "Refused", "Failed", "Median", "95th percentile"], busiest)),
   ];
 }

@@ -1,45 +1,57 @@
 // Roles, and what each grants.
-import { all, rpc } from "../api.js";
-import { div, h } from "../dom.js";
-import { checklist, complaint, field, formDialog, input, listInput, removeButton, submit } from "../form.js";
-import { lines, pointer } from "../text.js";
-import { badge, button, chips, empty, panel, table, toast } from "../ui.js";
+import { Refusal, all, refusedWith, rpc } from "../api.js";
+import { apply } from "../changes.js";
+import { formDialog, removeButton } from "../dialog.js";
+import { div, fill, h } from "../dom.js";
+import { checklist, complaint, field, input, listInput, searchBox, submit } from "../form.js";
+import { pointer } from "../json.js";
+import { lines, matches } from "../text.js";
+import { badge, button, chips, empty, linkButton, panel, table, toast } from "../ui.js";
 
 /** @param {View} view @returns {Promise<Child>} */
 export async function roles(view) {
   const { tenant, canChange } = view;
   const list = await all("ListRoles", "roles", { tenant });
-  const rows = list.map((role) => [
-    div("row", h("strong", {}, role.name), role.shared && badge("plain", "Shared")),
+  const row = (/** @type {Role} */ role) => [
+    div("row wrap name", h("strong", {}, role.name), role.shared && badge("plain", "Shared")),
     chips(role.capabilities),
     chips(role.permissions),
     div(
       "row end",
-      h("a", { className: "button quiet", href: view.link(["settings"], { role: role.name }) }, "Settings"),
-      canChange && button("Edit", () => edit(view, list, role), { className: "quiet", ariaLabel: `Edit ${role.name}` }),
+      linkButton(view.link(["settings"], { role: role.name }), "Settings", "quiet"),
+      canChange && button("Edit", () => edit(view, role.name), { className: "quiet", ariaLabel: `Edit ${role.name}` }),
       canChange && !role.shared && removeButton("Delete", role.name, "Its settings go with it. Open sessions keep their grants.", async () => {
         await rpc("DeleteRole", { tenant, role: role.name });
         await view.refresh();
       }),
     ),
-  ]);
-  const add = canChange && button("New role", () => edit(view, list), { className: "primary" });
-  if (!rows.length) return panel({}, empty("shield", "No roles yet", "A role grants capabilities. Make one, then give it to a subject.", add));
-  const lead = "A session keeps the grants that its roles had when it opened.";
-  return panel({ title: "Roles", lead, actions: add }, table(["Role", "Grants", "Permissions", ""], rows));
+  ];
+  const add = canChange && button("New role", () => edit(view), { className: "primary" });
+  if (!list.length) return panel({}, empty("shield", "No roles yet", "A role grants capabilities. Make one, then give it to a subject.", add));
+  const body = div("");
+  const show = (/** @type {string} */ search) => {
+    const found = list.filter(({ name, capabilities, permissions }) => matches(search, name, ...capabilities, ...permissions));
+    fill(body, found.length ? table(["Role", "Grants", "Permissions", ""], found.map(row)) : empty("shield", "No role matches", "Names, grants and permissions are searched."));
+  };
+  const search = searchBox("Search roles", view.query.get("search") ?? "", (search) => (view.remember({ search }), show(search)));
+  show(search.value);
+  return panel({ title: "Roles", lead: "A session keeps the grants that its roles had when it opened.", actions: [search, add] }, body);
 }
 
-/** @param {View} view @param {Role[]} known @param {Role} [role] */
-async function edit(view, known, role) {
-  const capabilities = (await all("ListCapabilities", "capabilities", { tenant: view.tenant })).filter(({ reach }) => reach);
-  const granted = role?.capabilities ?? [];
+/** The role is read again, since the list may have been open for a while. @param {View} view @param {string} [existing] */
+async function edit(view, existing) {
+  const { tenant } = view;
+  const [listed, known] = await Promise.all([all("ListCapabilities", "capabilities", { tenant }), all("ListRoles", "roles", { tenant })]);
+  const role = known.find(({ name }) => name === existing);
+  if (existing && !role) throw (await view.refresh(), new Refusal({ message: `The role \`${existing}\` has been deleted.` }));
+  const [capabilities, granted] = [listed.filter(({ reach }) => reach), role?.capabilities ?? []];
   const name = input({ value: role?.name ?? "", disabled: !!role });
   const whole = checklist(capabilities.map(({ id, title }) => [id, title]), granted, "There are no capabilities yet.");
   const single = listInput(granted.filter((grant) => !capabilities.some(({ id }) => id === grant)));
   const permissions = listInput(role?.permissions ?? []);
   const issuers = listInput(role?.issuedBy ?? []);
   const fields = {
-    name: field("Name", name, { at: "/name", help: role?.shared && "Saving gives this tenant its own copy of the shared role." }),
+    name: field("Name", name, { at: "/name", help: role?.shared && "What you change here stops following the shared role." }),
     whole: field("Capabilities", whole.control),
     single: field("Single tools", single, { help: "One per line, as capability/tool." }),
     permissions: field("Permissions", permissions, { help: "One per line, such as data:read." }),
@@ -47,16 +59,20 @@ async function edit(view, known, role) {
   };
   formDialog(role ? `Edit ${role.name}` : "New role", Object.values(fields), submit("Save"), async () => {
     const id = role?.name ?? name.value.trim();
-    if (!role && known.some((each) => each.name === id)) throw complaint("/name", "There is a role of this name already.");
+    if (!id) throw complaint("/name", "Give it a name.");
     fields.single.dataset.at = pointer("roles", id, "capabilities");
     fields.permissions.dataset.at = pointer("roles", id, "permissions");
     fields.issuers.dataset.at = pointer("roles", id, "issued_by");
+    const changed = (/** @type {string[]} */ names, /** @type {string[]} */ before = []) => (String(names.toSorted()) === String(before.toSorted()) ? undefined : { names });
     const spec = {
-      capabilities: { names: [...whole.chosen(), ...lines(single.value)] },
-      permissions: { names: lines(permissions.value) },
-      issuedBy: { names: lines(issuers.value) },
+      capabilities: changed([...whole.chosen(), ...lines(single.value)], granted),
+      permissions: changed(lines(permissions.value), role?.permissions),
+      issuedBy: changed(lines(issuers.value), role?.issuedBy),
+      ifRevision: role?.revision ?? "",
     };
-    await rpc("Apply", { tenant: view.tenant, roles: { [id]: spec } });
+    await apply(view, { roles: { [id]: spec } }).catch((error) => {
+      throw refusedWith(error, "CONFLICT") ? complaint("/name", "There is a role of this name already.") : error;
+    });
     toast(`The role ${id} is saved.`);
     await view.refresh();
   });

@@ -1,6 +1,8 @@
 // Drives the console of a running mesh, which the `capmesh` command finds as it always does.
 // CAPMESH_BIN names that command, and CHROMIUM the browser.
 import { execFileSync } from "node:child_process";
+import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { chromium } from "playwright-core";
 
 const binary = process.env.CAPMESH_BIN ?? `${import.meta.dirname}/../../target/debug/capmesh`;
@@ -15,6 +17,43 @@ export function capmesh(args, { input, key } = {}) {
 
 export const apply = (file) => capmesh(["apply", "-f", "-"], { input: JSON.stringify(file) });
 
+/** Installs a folder of `fixtures` for a tenant, perhaps with another manifest. */
+export function install(tenant, fixture, manifest) {
+  const folder = mkdtempSync(`${tmpdir()}/console-`);
+  try {
+    cpSync(`${import.meta.dirname}/../fixtures/${fixture}`, folder, { recursive: true });
+    writeFileSync(`${folder}/manifest.yaml`, manifest ? JSON.stringify(manifest) : readFileSync(`${folder}/manifest.yaml`));
+    capmesh(["install", folder, "--tenant", tenant]);
+  } finally {
+    rmSync(folder, { recursive: true });
+  }
+}
+
+/** A manifest for the server of `fixtures/counter`. */
+export const counterAs = (id, transport, more) =>
+  ({ id, transport: { kind: "sandbox_stdio", command: "/usr/bin/python3", args: ["/plugin/server.py"], sandbox: { state: true }, ...transport }, ...more });
+
+/** Calls the API as JSON, at the console of this link. */
+export async function api(link, key, method, request) {
+  const [service, name] = method.split("/");
+  const headers = { authorization: `Bearer ${key}`, "content-type": "application/json" };
+  const path = `/api/rpc/capmesh.${service.includes(".") ? service : `registry.v1.${service}`}/${name}`;
+  return (await fetch(new URL(path, link), { method: "POST", headers, body: JSON.stringify(request) })).json();
+}
+
+/** Gives a tenant 30 roles, 300 subjects and over 200 tools. */
+export function enlarge(tenant) {
+  install(tenant, "counter", counterAs("warehouse", { env: { FILLERS: "200" } }, { title: "Warehouse" }));
+  const number = (at) => String(at).padStart(3, "0");
+  const many = (length, entry) => Object.fromEntries(Array.from({ length }, (_, at) => entry(at)));
+  const grants = (at) => (at % 3 ? Array.from({ length: at }, (_, tool) => `warehouse/filler_${number(tool * 5)}`) : ["warehouse"]);
+  apply({
+    tenant,
+    roles: many(30, (at) => [`team-${number(at)}`, { capabilities: grants(at) }]),
+    subjects: many(300, (at) => [`user:member-${number(at)}`, { role: `team-${number(at % 30)}` }]),
+  });
+}
+
 /** A new tab, at a link for this key. `problems` gathers what no page may do: throw, or ask another host. */
 export async function open(key, options) {
   const link = capmesh(["console"], { key });
@@ -22,7 +61,7 @@ export async function open(key, options) {
   const problems = [];
   page.on("pageerror", (error) => problems.push(error.stack));
   page.on("console", (message) => message.type() === "error" && /^\w*Error/.test(message.text()) && problems.push(message.text()));
-  page.on("response", (response) => new URL(response.url()).origin !== new URL(link).origin && problems.push(response.url()));
+  page.on("response", (response) => ![new URL(link).origin, "null"].includes(new URL(response.url()).origin) && problems.push(response.url()));
   await page.goto(link);
   await page.locator("main h1").waitFor();
   return { page, link, problems };
@@ -40,9 +79,11 @@ export async function go(page, ...names) {
   }
 }
 
-export async function actAs(page, label) {
+/** `who` is a subject, or another of the choices. */
+export async function actAs(page, who) {
   await go(page, "Playground");
-  await page.getByLabel("Act as").selectOption({ label });
+  if (who.includes(":")) await page.getByLabel("Subject", { exact: true }).fill(who);
+  else await page.getByLabel("Act as").selectOption({ label: who });
   await press(page, "Start session");
   await page.getByText("Pick a tool").waitFor();
 }

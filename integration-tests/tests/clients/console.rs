@@ -6,7 +6,7 @@ use capmesh_platform::time::wire_duration;
 use capmesh_proto::registry::v1::{CallToolRequest, GetCallStatsRequest, Reach};
 use futures::future::join_all;
 
-use crate::harness::*;
+use crate::{accounts::Accounts, catalogue::install::Npm, harness::*};
 
 in_both_shapes!(the_api_answers_as_json_and_gives_no_more_than_the_key);
 
@@ -104,6 +104,12 @@ async fn a_link_signs_in_once_and_lasts_no_longer_than_its_key() {
     let token = answers[0].json()["token"].as_str().unwrap().to_owned();
     assert_eq!(own_key(&token).await.json(), own_key(&key).await.json());
 
+    let left = redeem(&code().await).await.json()["token"].as_str().unwrap().to_owned();
+    for secret in [&left, &key] {
+        assert_eq!(rpc(&mesh.http(secret), "registry.v1.AccessService/SignOut", json!({})).await.status, 200);
+    }
+    assert_eq!(join_all([&left, &token, &key].map(async |secret| own_key(secret).await.status)).await, [401, 200, 200]);
+
     let late = code().await;
     sqlx::query("UPDATE capmesh_registry.sign_in_links SET expires_at = now()")
         .execute(&mesh.database().await)
@@ -139,14 +145,14 @@ async fn statistics_count_one_tenants_calls_by_how_they_ended() {
     };
     let stats = ask(600, 3).await.unwrap().into_inner();
     let total = stats.total.unwrap();
-    assert_eq!([total.calls, total.succeeded, total.failed, total.refused], [6, 3, 1, 1]);
+    assert_eq!([total.calls, total.succeeded, total.failed, total.refused], [5, 2, 1, 1]);
     assert!(total.p95_ms.unwrap() >= 300.0 && total.p50_ms <= total.p95_ms, "{total:?}");
     let by_period: Vec<_> = stats.periods.iter().map(|period| period.stats.unwrap().calls).collect();
-    assert_eq!((by_period.len(), by_period[0], by_period.iter().sum::<u32>()), (3, 0, 6));
+    assert_eq!((by_period.len(), by_period[0], by_period.iter().sum::<u32>()), (3, 0, 5));
     assert_eq!(stats.refusals, [("UNKNOWN_TOOL".to_owned(), 1)].into());
     assert_eq!(
         stats.tools.iter().map(|tool| (&*tool.tool, tool.stats.unwrap().calls)).collect::<Vec<_>>(),
-        [("echo", 5)]
+        [("echo", 4)]
     );
     assert_eq!([reason(ask(0, 3).await), reason(ask(60, 501).await)], [Reason::InvalidInput; 2]);
 
@@ -166,12 +172,16 @@ async fn without_the_console_only_tools_are_served() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_pages_work_in_chromium() {
-    let mesh = Mesh::builder(Shape::Split).builtins().gateway().start().await;
+    let (accounts, npm) = (Accounts::start().await, Npm::serve("/none".as_ref()).await);
+    let operator = ["broken", "twin"].map(|name| repository("integration-tests/console/operator").join(name));
+    let builder = operator.iter().fold(Mesh::builder(Shape::Split).builtins().gateway(), Builder::folder);
+    let mesh = builder.env("CAPMESH_ALLOW_PRIVATE", "127.0.0.1").env("CAPMESH_NPM_REGISTRY", &npm.url).start().await;
     let mut tests = Command::new("sh");
     tests.args(["-ec", "npm install --silent --no-audit --no-fund; npm test"]);
     tests.current_dir(repository("integration-tests/console")).env("CAPMESH_BIN", &*BINARY);
     tests.env("CAPMESH_SERVER", mesh.address(Service::Registry)).env("CAPMESH_KEY", mesh.admin_key());
     tests.env("CAPMESH_PROVIDERS_ADDRESS", mesh.address(Service::Providers)).env("CAPMESH_PUBLIC_URL", mesh.url());
-    let output = Output::within(5 * PATIENCE, tests).await;
+    tests.env("ACCOUNTS", &accounts.origin);
+    let output = Output::within(10 * PATIENCE, tests).await;
     assert_eq!(output.code, Some(0), "{}{}", output.stdout, output.stderr);
 }

@@ -1,41 +1,16 @@
-// The console in Chromium, against a real mesh. Each test has a tenant of its own. `tests/clients/console.rs` runs this file.
+// The plain paths through the pages, and what keeps tenants, keys and cards apart.
 import assert from "node:assert/strict";
-import { randomUUID } from "node:crypto";
 import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { createServer } from "node:net";
-import { after, test } from "node:test";
-import { actAs, apply, book, browser, call, capmesh, go, open, press, slots } from "./drive.js";
+import { actAs, book, browser, call, capmesh, go, install, press, slots } from "../drive.js";
+import { BOOKING, PATHS, newTenant, region, see, signIn, test } from "./support.js";
 
-after(() => browser.close());
-
-const BOOKING = {
-  connectors: { calendar: { kind: "builtin" } },
-  roles: { guest: { capabilities: ["calendar.book"] } },
-  subjects: { "code:spring": { role: "guest", config: { "calendar.book": { max_bookings: 2 } } } },
-};
 const markup = (word) => `<img src=x onerror=alert(1)><b>${word}</b>`;
-const see = (within, text) => within.getByText(text).first().waitFor();
-const region = (page, name) => page.getByRole("region", { name });
-
-function newTenant(file, kind = "--owner") {
-  const tenant = `t-${randomUUID().slice(0, 8)}`;
-  apply({ tenant, ...file });
-  return { tenant, key: capmesh(["keys", "create", "--tenant", tenant, kind]) };
-}
-
-async function signIn(t, key) {
-  const { page, link, problems } = await open(key);
-  t.after(async () => {
-    await page.close();
-    assert.deepEqual(problems, []);
-  });
-  return { page, link };
-}
 
 function withMarkup() {
   const made = newTenant({});
-  capmesh(["install", `${import.meta.dirname}/../fixtures/markup`, "--tenant", made.tenant]);
+  install(made.tenant, "markup");
   return made;
 }
 
@@ -48,12 +23,12 @@ test("changed working hours change the slots, and a bad value is refused at its 
   await go(page, "Settings");
   const form = region(page, "Book a meeting");
   await see(form, "Default: 09:00");
-  await form.getByLabel("Working hours start").fill("13:00");
-  await form.getByLabel("Working hours end").fill("15:00");
-  await form.getByLabel("Buffer").fill("999");
+  await form.getByRole("textbox", { name: "Working hours start" }).fill("13:00");
+  await form.getByRole("textbox", { name: "Working hours end" }).fill("15:00");
+  await form.getByRole("textbox", { name: "Buffer" }).fill("999");
   await press(form, "Save");
   await see(form.locator(".field:has(:focus[aria-invalid])", { hasText: "Buffer" }).locator(".error"), "240");
-  await form.getByLabel("Buffer").fill("15");
+  await form.getByRole("textbox", { name: "Buffer" }).fill("15");
   await page.keyboard.press("Enter");
   await see(page, "Saved 2 settings");
 
@@ -85,7 +60,7 @@ test("booking through the card spends the quota, which hides the tool and says w
   assert.equal(await page.getByRole("button", { name: "calendar_book", exact: true }).count(), 0);
 
   await why.getByRole("link", { name: "Change the limit" }).click();
-  await page.getByLabel("Bookings allowed").first().fill("3");
+  await page.getByRole("textbox", { name: "Bookings allowed" }).fill("3");
   await press(region(page, "Book a meeting"), "Save");
   await see(page, "Saved 1 setting");
   await go(page, "Playground");
@@ -193,15 +168,15 @@ test("a call waits for approval with its arguments, and runs only once approved"
   const pending = (amount) => region(page, "refund").filter({ hasText: `"amount": ${amount}` });
   await pending("7").getByLabel("Note").fill("Too small");
   await pending("7").getByRole("button", { name: "Deny" }).click();
-  await pending("7").waitFor({ state: "detached" });
+  await see(pending("7"), "The tool did not run");
   await pending("9007199254740993").getByRole("button", { name: "Approve" }).click();
+  await see(pending("9007199254740993"), "Succeeded");
+  await press(page, "Refresh");
   await see(page, "Nothing is waiting");
 
   await go(page, "Playground");
   const [approved, denied] = await page.getByRole("article").all();
-  await press(approved, "Check");
   await see(approved, '"amount": 9007199254740993');
-  await press(denied, "Check");
   await see(denied, "Too small");
 });
 
@@ -223,7 +198,8 @@ test("an owner sets up a connector, a role and a subject, and the grid follows",
   await go(page, "Access", "Subjects");
   await press(page, "New subject");
   await dialog.getByLabel("Subject").fill("nobody");
-  await dialog.getByRole("checkbox", { name: "guest" }).check();
+  await press(dialog, "Add a role");
+  await dialog.getByLabel("One role").selectOption("guest");
   await press(dialog, "Save");
   await dialog.locator("[aria-invalid]").fill("user:1");
   await press(dialog, "Save");
@@ -256,7 +232,7 @@ test("an owner sees nothing of another tenant", async (t) => {
   const own = newTenant({});
   const { page } = await signIn(t, own.key);
   assert.deepEqual(await page.getByLabel("Tenant").getByRole("option").allTextContents(), [own.tenant]);
-  for (const path of ["capabilities", "settings", "settings/connectors", "access", "access/roles", "access/subjects", "access/keys", "playground", "approvals", "monitor", "monitor/audit"]) {
+  for (const path of PATHS.filter((path) => path !== "add-server")) {
     await page.evaluate((hash) => (location.hash = hash), `#/${rival.tenant}/${path}`);
     await see(page.locator(`main[data-path$="/${path}"]`), "belongs to another tenant");
   }
