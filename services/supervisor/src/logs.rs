@@ -39,10 +39,12 @@ struct Ring {
 pub struct Logs(Mutex<HashMap<(CapabilityKey, String), Ring>>);
 
 impl Logs {
-    /// The newest `count` lines, oldest first: a tenant's, and those of children without one. An empty tenant stands for all.
+    /// The newest `count` lines, oldest first. An empty tenant stands for all. A tenant without any lines gets those of
+    /// the children that had no tenant, which say why the server does not start.
     pub fn tail(&self, capability: &CapabilityKey, tenant: &str, count: usize) -> Vec<LogLine> {
         let rings = self.0.lock();
-        let is_shown = |whose: &str| tenant.is_empty() || whose.is_empty() || whose == tenant;
+        let shown = if rings.contains_key(&(capability.clone(), tenant.into())) { tenant } else { "" };
+        let is_shown = |whose: &str| tenant.is_empty() || whose == shown;
         let wanted = rings.iter().filter(|((key, whose), _)| key == capability && is_shown(whose));
         let mut lines: Vec<_> = wanted.flat_map(|(_, ring)| &ring.lines).collect();
         lines.sort_by_key(|(time, _)| *time);
