@@ -165,6 +165,8 @@ impl Mesh {
             command.arg(&*run::BINARY);
         }
         command.env_clear().env("PATH", env::var_os("PATH").unwrap()).env("HOME", self.home());
+        // Zeroing huge pages costs a process that lives for a second more than they save it.
+        command.env("MIMALLOC_ALLOW_THP", "0");
         command.current_dir(self.home()).stdin(Stdio::null());
         command
     }
