@@ -86,12 +86,11 @@ impl Draft {
 
     /// As [`Self::declare`], with its value unless that is empty.
     pub fn declare_with(&mut self, name: &str, value: &str) {
-        // Sets a header's scheme apart from its token.
-        if name.eq_ignore_ascii_case("authorization") && !value.is_empty() {
-            self.pair(name, value);
-        }
         self.declare(name);
-        if !value.is_empty() {
+        // A value with a scheme of its own gets no `Bearer` before it.
+        if name.eq_ignore_ascii_case("authorization") && value.trim().contains(' ') {
+            self.pair(name, value.trim());
+        } else if !value.is_empty() {
             self.tokens.entry(name.into()).or_insert(value.into());
         }
     }

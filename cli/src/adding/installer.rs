@@ -90,7 +90,9 @@ pub async fn install(
     let version = description["version"].as_str().filter(|version| is_made_of(version, ".-+!_"));
     let version = commit.as_deref().or(version).or(project.as_ref().map(|_| ""));
     // The program may be a dependency's, such as `mcp` or `python`.
-    let is_installed = |name: &&str| is_name(name) && folder.join(programs).join(name).symlink_metadata().is_ok();
+    let dir = installer.inside(programs);
+    let is_installed =
+        |name: &&str| is_name(name) && dir.as_ref().is_some_and(|dir| dir.join(name).symlink_metadata().is_ok());
     let program = bin.filter(is_installed).map_or_else(|| program(package, &description, bin), |bin| Ok(bin.into()))?;
     Ok(Installed {
         pinned: Package { registry: Some(registry), ..package.clone() }
@@ -205,10 +207,15 @@ impl<'a> Installer<'a> {
         Ok(())
     }
 
-    /// Other people's code has written to the folder, so a link in it may point anywhere.
+    /// Other people's code has written to the folder, so a link in it may point anywhere. No answer may tell what is there.
+    fn inside(&self, name: &str) -> Option<PathBuf> {
+        let folder = self.folder.canonicalize().ok()?;
+        folder.join(name).canonicalize().ok().filter(|path| path.starts_with(&folder))
+    }
+
     pub fn read_json(&self, name: &str) -> anyhow::Result<Value> {
-        let path = self.folder.join(name).canonicalize()?;
-        ensure!(path.starts_with(self.folder.canonicalize()?) && path.is_file(), "{name} is not a file of the package");
+        let path = self.inside(name).filter(|path| path.is_file());
+        let path = path.with_context(|| format!("{name} is not a file of the package"))?;
         let mut bytes = Vec::new();
         File::open(path)?.take(MAX_DESCRIPTION_BYTES).read_to_end(&mut bytes)?;
         Ok(serde_json::from_slice(&bytes)?)
@@ -239,6 +246,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_link_out_of_the_package_does_not_tell_whether_its_target_exists() {
+        let dir = tempfile::tempdir().unwrap();
+        let (folder, target) = (dir.path().join("package"), dir.path().join("private.json"));
+        let runtime = Runtime { program: "/usr/bin/node".into(), prefix: None };
+        let installer = Installer::new(&folder, runtime, Site::Tenant).unwrap();
+        std::os::unix::fs::symlink(&target, folder.join("package.json")).unwrap();
+        let absent = installer.read_json("package.json").unwrap_err().to_string();
+        fs::write(&target, "{}").unwrap();
+        assert_eq!(installer.read_json("package.json").unwrap_err().to_string(), absent);
+    }
 
     #[test]
     fn the_program_is_chosen_only_where_there_is_no_doubt() {

@@ -1,7 +1,7 @@
 //! `capmesh capabilities`: what is loaded, and what is wrong with it.
 
 use capmesh_proto::registry::v1::{
-    CapabilityInfo, GetCapabilityRequest, ListCapabilitiesRequest, ListCapabilitiesResponse,
+    CapabilityInfo, CapabilityStatus, GetCapabilityRequest, ListCapabilitiesRequest, ListCapabilitiesResponse,
 };
 
 use crate::{
@@ -40,15 +40,24 @@ pub async fn run(Args { id, tenant, query }: Args) -> anyhow::Result<()> {
 pub fn show(capabilities: &[CapabilityInfo], with_switches: bool) -> std::io::Result<()> {
     let row = |capability: &CapabilityInfo| {
         let off = if !with_switches || capability.enabled { "" } else { ", off" };
+        let status = match capability.status() {
+            CapabilityStatus::Ready if capability.untried => "untried".into(),
+            status => output::word(status.as_str_name(), "CAPABILITY_STATUS_"),
+        };
         [
             capability.id.clone(),
             output::word(capability.origin().as_str_name(), "ORIGIN_"),
-            output::word(capability.status().as_str_name(), "CAPABILITY_STATUS_") + off,
+            status + off,
             capability.version.chars().take(VERSION_CHARS).collect(),
             capability.tools.join(" "),
         ]
     };
     output::table(["ID", "ORIGIN", "STATUS", "VERSION", "TOOLS"], capabilities.iter().map(row))?;
+    if !with_switches && capabilities.iter().any(|capability| capability.untried) {
+        output::line(
+            "\nA server that takes secrets is tried with a tenant's: give --tenant to see whether it starts.",
+        )?;
+    }
     for capability in capabilities {
         let remarks = remarks(capability);
         if !remarks.is_empty() {
@@ -61,11 +70,12 @@ pub fn show(capabilities: &[CapabilityInfo], with_switches: bool) -> std::io::Re
 fn remarks(capability: &CapabilityInfo) -> Vec<String> {
     let problem =
         Some(&capability.problem).filter(|problem| !problem.is_empty()).map(|text| format!("problem: {text}"));
+    let missing = capability.missing_secrets.iter().map(|text| format!("missing: {text}"));
     let warnings = capability.warnings.iter().map(|text| format!("warning: {text}"));
     let drift = capability.drift.iter().map(|text| format!("drift: {text}"));
     let withheld = capability.withheld.iter().map(|change| {
         let what = if change.tool.is_empty() { "the new instructions" } else { &change.tool };
         format!("withheld until `capmesh accept`: {what}")
     });
-    problem.into_iter().chain(warnings).chain(drift).chain(withheld).collect()
+    problem.into_iter().chain(missing).chain(warnings).chain(drift).chain(withheld).collect()
 }

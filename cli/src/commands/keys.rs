@@ -108,7 +108,7 @@ pub async fn run(Actions { action, via: connection }: Actions<Action>) -> anyhow
                 label: label.unwrap_or_default(),
                 public_key: public_key.as_deref().map(read_public_key).transpose()?.unwrap_or_default(),
                 allow_unbound,
-                ttl: ttl.and_then(wire_duration),
+                ttl: ttl.map(|ttl| wire_duration(ttl).context("--ttl is too long")).transpose()?,
             };
             let created = access.create_key(request).await?.into_inner();
             if format.json {
@@ -121,16 +121,17 @@ pub async fn run(Actions { action, via: connection }: Actions<Action>) -> anyhow
             let fetch = async |page_token| access.list_keys(ListKeysRequest { page_token, ..filter.clone() }).await;
             let list = pages(usize::MAX, fetch, |page| (&mut page.keys, &mut page.next_page_token)).await?;
             let row = |key: Key| {
-                let (kind, created, revoked) =
-                    (kind_name(key.kind()), output::time(key.created_at), output::time(key.revoked_at));
-                [key.id, kind.into(), key.tenant, key.subject, created, revoked, key.label]
+                let kind = kind_name(key.kind());
+                let [created, revoked, expires] = [key.created_at, key.revoked_at, key.expires_at].map(output::time);
+                [key.id, kind.into(), key.tenant, key.subject, created, revoked, expires, key.label]
             };
-            let header = ["ID", "KIND", "TENANT", "SUBJECT", "CREATED", "REVOKED", "LABEL"];
+            let header = ["ID", "KIND", "TENANT", "SUBJECT", "CREATED", "REVOKED", "EXPIRES", "LABEL"];
             format.print(list, |list| output::table(header, list.keys.into_iter().map(row)))
         }
         Action::Rotate { id, grace } => {
             let kept_in = connection.local_state()?.filter(|_| id.is_none() && given_key().is_none());
-            let request = RotateKeyRequest { key_id: id.unwrap_or_default(), grace: wire_duration(grace) };
+            let grace = Some(wire_duration(grace).context("--grace is too long")?);
+            let request = RotateKeyRequest { key_id: id.unwrap_or_default(), grace };
             let secret = access.rotate_key(request).await?.into_inner().secret;
             // Both are tried, since the secret cannot be had again.
             let (kept, shown) = (kept_in.map_or(Ok(()), |state| state.keep_admin_key(&secret)), output::line(&secret));

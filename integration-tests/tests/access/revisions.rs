@@ -97,6 +97,12 @@ async fn a_key_ends_with_its_ttl_and_its_waiting_call_can_still_be_approved() {
     sqlx::raw_sql(pass).execute(&mesh.database().await).await.unwrap();
     eventually("the key has ended", async || session.get().await.is_err()).await;
     assert_eq!(reason(session.get().await), Reason::Unauthenticated);
+    let listed = mesh.cli(&["keys", "list", "--tenant=acme"]).await.success();
+    let row = Vec::from_iter(listed.lines().last().unwrap().split_whitespace());
+    assert!(listed.contains("EXPIRES") && row.iter().filter(|cell| cell.ends_with('Z')).count() == 2, "{listed}");
+    assert!(mesh.cli(&["keys", "rotate", row[0]]).await.failure().contains("has expired"));
+    let endless = mesh.cli(&["keys", "create", "--tenant=acme", "--backend", "--ttl=400000000000years"]).await;
+    assert!(endless.failure().contains("--ttl is too long"));
     let mut approvals =
         capmesh_platform::client!(ApprovalServiceClient, mesh.link(Service::Registry, &mesh.admin_key()));
     let approved = approvals.approve_call(ApproveCallRequest { call_id, ..Default::default() }).await.unwrap();

@@ -109,3 +109,32 @@ async fn neither_the_installer_nor_the_question_about_oauth_reaches_a_private_ad
     }
     assert!(futures::FutureExt::now_or_never(listener.accept()).is_none());
 }
+
+/// Only a supervisor that is not root can be locked out.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_installer_that_locks_its_files_leaves_none_behind() {
+    let npm = Npm::serve(std::path::Path::new("/nonexistent")).await;
+    let builder = Mesh::builder(Shape::Up).env("CAPMESH_ALLOW_PRIVATE", "127.0.0.1");
+    let mesh = start(builder.env("CAPMESH_NPM_REGISTRY", &npm.url)).await;
+    let refusal = add(&mesh, named("probe", "npm:mcp-probe@4.0.0")).await.unwrap_err();
+    assert!(refusal.message().contains("code 7"), "{refusal:?}");
+    let mut scratch = fs::read_dir(mesh.state_dir().join("supervisor/sockets")).unwrap();
+    assert!(!scratch.any(|dir| dir.unwrap().path().join("server").exists()));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_server_that_is_added_again_gets_its_new_token_with_the_scheme_that_was_given() {
+    let mesh = start(Mesh::builder(Shape::Up).env("CAPMESH_ALLOW_PRIVATE", "127.0.0.1")).await;
+    let (_server, transport) = remote::serve("json", "new").await;
+    let with = |token: &str| NewServer {
+        secrets: [("Authorization".into(), token.into())].into(),
+        ..named("far", transport["url"].as_str().unwrap())
+    };
+    assert_eq!(add(&mesh, with("wrong-token")).await.unwrap().status(), CapabilityStatus::Unavailable);
+    for (given, before) in [("tiger-1", "Bearer "), ("Basic tiger-2", ""), ("Bot tiger-3", "")] {
+        mesh.cli(&["uninstall", "far", "--tenant=acme"]).await.success();
+        add(&mesh, with(given)).await.unwrap();
+        let seen = mesh.session("acme", "user:a").await.ok("far_whoami", json!({})).await;
+        assert_eq!(seen["headers"]["authorization"], format!("{before}{given}"));
+    }
+}

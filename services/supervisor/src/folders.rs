@@ -253,7 +253,7 @@ fn remove_unused(folder: &Path, ttl: Duration) -> io::Result<()> {
 }
 
 /// Also removes directories that a child made unwritable. No child may be using the tree.
-fn remove_tree(folder: &Path) -> io::Result<()> {
+pub fn remove_tree(folder: &Path) -> io::Result<()> {
     fs::remove_dir_all(folder).or_else(|_| {
         let mut closed = vec![folder.to_owned()];
         while let Some(dir) = closed.pop() {

@@ -34,7 +34,7 @@ use url::Url;
 use crate::{
     Settings,
     egress::{self, Proxy},
-    folders::Folders,
+    folders::{Folders, remove_tree},
     sandbox::{Confined, Limits, Network, Plan, Running, Sandbox},
 };
 
@@ -94,7 +94,11 @@ impl Workshops {
         let built = spawn_blocking(move || {
             let _held = (turn, scratch);
             let inside = format!("{}/", workshop.folder.display());
-            workshop.pack(server).map_err(|cause| invalid(format!("{cause:#}").replace(&inside, "")))
+            let packed = workshop.pack(server);
+            if let Err(error) = remove_tree(&workshop.folder) {
+                tracing::warn!(%error, tenant = workshop.tenant, "cannot remove an installer's folder");
+            }
+            packed.map_err(|cause| invalid(format!("{cause:#}").replace(&inside, "")))
         });
         let (secrets_json, archive) = built.await.map_err(internal)??;
         let chunks = ReaderStream::with_capacity(tokio::fs::File::from_std(archive), CHUNK_BYTES)

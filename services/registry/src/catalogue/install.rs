@@ -76,7 +76,11 @@ impl Catalogue {
         input::at_most("the tenant", others.count() + 1, MAX_PER_TENANT, "capabilities of its own")?;
         let tried = async {
             self.admit(tenant, &candidate).await?;
-            Result::<_, Trouble>::Ok(self.try_for_owner(tenant, &view.policy.plan, &candidate.declared).await?)
+            // A new server's secrets are stored after it. Those there now were left by one that had its id.
+            if new_id.is_none() {
+                self.try_for_owner(tenant, &view.policy.plan, &candidate.declared).await?;
+            }
+            Result::<_, Trouble>::Ok(())
         };
         tried.await.map_err(|trouble| match trouble {
             Trouble::Refused(problem) => invalid(problem),

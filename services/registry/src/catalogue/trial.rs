@@ -1,12 +1,16 @@
 //! Tries a new version of a server that takes secrets with those of a tenant, before it replaces the old one.
 
+use std::time::Duration;
+
 use capmesh_platform::{
     capability::{Declared, origin_name},
     database::Sql,
+    error::{Reason, reason_of},
     identity::Scope,
     ids::plan_name,
 };
 use capmesh_proto::{common::v1::Capability, config::v1::RenderSecretsRequest, supervisor::v1::Target};
+use tokio::time::timeout;
 
 use super::{
     Catalogue,
@@ -16,6 +20,8 @@ use crate::Result;
 
 /// Of those for which the old version has started.
 const TENANTS_TRIED: i64 = 3;
+/// For a place among the tenant's children, and the start.
+const TRY_WAIT: Duration = Duration::from_secs(60);
 
 impl Catalogue {
     /// For a tenant's own capability.
@@ -54,11 +60,17 @@ impl Catalogue {
         verdict
     }
 
-    /// False if there is nothing to try it with.
+    /// False if there is nothing to try it with, or the tenant has no room for it: a busy tenant keeps no upgrade back.
     async fn starts(&self, declared: &Declared, tenant: &Scope, plan: &str) -> Result<bool, Trouble> {
         let Some(target) = self.target_of(declared, tenant, plan).await? else { return Ok(false) };
-        self.ask_fresh_child(&declared.key.id, target, tenant).await?;
-        Ok(true)
+        match timeout(TRY_WAIT, self.ask_fresh_child(&declared.key.id, target, tenant)).await {
+            Ok(Ok(_)) => Ok(true),
+            Ok(Err(cause)) if reason_of(&cause) != Some(Reason::Overloaded) => Err(cause.into()),
+            Ok(Err(_)) | Err(_) => {
+                tracing::warn!(capability = declared.key.id, %tenant, "not tried: the tenant is too busy");
+                Ok(false)
+            }
+        }
     }
 
     /// `None` if it takes no secrets, or the tenant lacks one.

@@ -120,7 +120,7 @@ impl Identity {
                 (None, Some(issuer)) if secret.contains('.') => {
                     Accepted { key: issuer.key_for(secret, &self.tenants).await?, is_own_secret: false }
                 }
-                (None, _) => return Err(refused("the key is unknown or revoked")),
+                (None, _) => return Err(refused("the key is unknown or revoked, or has expired")),
             };
             match Box::pin(self.tenants.check_user(&accepted.key)).await {
                 Err(denial) if reason_of(&denial) == Some(Reason::PermissionDenied) => Err(refused(denial.message())),

@@ -31,10 +31,12 @@ impl Identity {
         }
         let mut transaction = self.pool.begin().await.map_err(db_error)?;
         let key = sqlx::query_as(
-            "SELECT tenant, kind, public_key <> '' FROM keys WHERE id = $1 AND revoked_at IS NULL FOR UPDATE",
+            "SELECT tenant, kind, public_key <> '' FROM keys
+             WHERE id = $1 AND revoked_at IS NULL AND coalesce(ends_at > now(), true) FOR UPDATE",
         );
         let key: Option<(Scope, String, bool)> = key.optional(&mut *transaction, (&key_id,)).await?;
-        let (tenant, kind, signs) = key.ok_or_else(|| not_found("there is no key with this id, or it is revoked"))?;
+        let (tenant, kind, signs) =
+            key.ok_or_else(|| not_found("there is no key with this id, or it is revoked or has expired"))?;
         if bearer.kind() == KeyKind::Owner && (**tenant != bearer.key().tenant || kind == "viewer") {
             return Err(denied("an owner may rotate only its tenant's owner, backend and subject keys"));
         }
