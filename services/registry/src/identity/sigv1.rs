@@ -42,7 +42,8 @@ impl Identity {
         let fits =
             |key: &Key| UnparsedPublicKey::new(&ED25519, &key.public_key).verify(signed.as_bytes(), &signature).is_ok();
         let key = self.signing_key(key_id).await?.filter(fits);
-        let key = key.ok_or_else(|| refused("the signature is wrong, or its key is unknown or revoked"))?;
+        let key =
+            key.ok_or_else(|| refused("the signature is wrong, or its key is unknown or revoked, or has expired"))?;
         if !bound && !key.allow_unbound {
             return Err(refused("this key must sign the method, path and body too (v=2)"));
         }
