@@ -9,6 +9,21 @@ import { guardControls, mayDrop } from "./unsaved.js";
 
 export const isSaving = () => !!document.querySelector("dialog[data-saving]");
 
+/** Counts what the user has asked for. A dialog that is still loading opens only if it is the latest. */
+let wishes = 0;
+
+/** Call it before reading what a dialog needs. What it gives says whether the user still waits for that dialog. */
+export function expectDialog() {
+  const mine = ++wishes;
+  return () => mine === wishes;
+}
+
+/** Those that are still loading too, since they would act on a tenant or a page that is no longer shown. */
+export function closeDialogs() {
+  wishes++;
+  for (const open of document.querySelectorAll("dialog")) open.close();
+}
+
 /** @param {Child} title @param {(box: HTMLDialogElement) => Child} content */
 export function dialog(title, content) {
   const box = h("dialog");

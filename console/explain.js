@@ -1,6 +1,6 @@
 // Why a tool is exposed or hidden: the five terms, and what would change that.
 import { rpc, unlessMissing } from "./api.js";
-import { dialog } from "./dialog.js";
+import { dialog, expectDialog } from "./dialog.js";
 import { code, div, h, icon, span } from "./dom.js";
 import { quotaMeter, roleLimits } from "./quota.js";
 import { Remedies } from "./remedies.js";
@@ -40,6 +40,7 @@ export const whyHidden = (reason) => REASONS[reason] ?? word(reason);
  */
 export async function explain(view, tool, who, { session, changed }) {
   const { tenant } = view;
+  const isWanted = expectDialog();
   const answer = await rpc("Explain", { tool, ...(session ? { sessionId: session.id } : { tenant, ...who }) });
   const found = answer.capabilityId && (await rpc("GetCapability", { tenant, capabilityId: answer.capabilityId }).catch(unlessMissing));
   const capability = found ? found.capability : undefined;
@@ -55,6 +56,7 @@ export async function explain(view, tool, who, { session, changed }) {
   const meters = capability?.quotas.length
     ? standsForSubjects ? await roleLimits(view, capability, who.roles ?? []) : answer.quotas.map((quota) => quotaMeter(capability, quota, who))
     : [];
+  if (!isWanted()) return;
   const refusal = answer.reason && ["A call gets ", code(answer.reason), "."];
   const isBeyondTerms = answer.reason && answer.terms.every((term) => term.value);
   dialog(span("mono", answer.tool), () => [

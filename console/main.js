@@ -1,6 +1,6 @@
 // The frame around the pages, and the addresses that lead to them: #/<tenant>/<page>/<more>?<query>.
 import { Refusal, all, refusedWith, rpc } from "./api.js";
-import { formDialog, isSaving } from "./dialog.js";
+import { closeDialogs, formDialog, isSaving } from "./dialog.js";
 import { div, fill, focusNamed, h, icon, nameOfControl, redraw, span } from "./dom.js";
 import { complaint, field, input, select, submit } from "./form.js";
 import { access } from "./pages/access.js";
@@ -90,7 +90,7 @@ function arrive() {
   const focused = nameOfControl(document.activeElement);
   current = location.hash;
   visits++;
-  for (const open of document.querySelectorAll("dialog")) open.close();
+  closeDialogs();
   main.inert = true;
   return draw(focused);
 }

@@ -97,10 +97,11 @@ export function empty(picture, title, advice, action) {
 
 const TOAST_MS = 6000;
 
-/** @param {Child} message @param {Tone} tone */
+/** An error goes into the open dialog, which would cover it otherwise. @param {Child} message @param {Tone} tone */
 export function toast(message, tone = "good") {
   const shown = notice(tone, message);
-  document.getElementById("toasts")?.append(shown);
+  const covering = tone === "bad" ? [...document.querySelectorAll("dialog[open]")].at(-1) : undefined;
+  (covering ?? document.getElementById("toasts"))?.append(shown);
   setTimeout(() => shown.remove(), tone === "bad" ? 2 * TOAST_MS : TOAST_MS);
 }
 
@@ -145,7 +146,7 @@ export function copyable(label, value) {
 // Nobody chose the second half of a double click, or the repeats of a held key. By then another control may be in that
 // place. Within `.repeats` they only edit a form.
 addEventListener("click", (event) => {
-  const control = /** @type {Element} */ (event.target).closest("button, [role=switch]");
+  const control = /** @type {Element} */ (event.target).closest("a, button, [role=switch]");
   if (event.detail > 1 && control && !control.closest(".repeats")) {
     event.preventDefault();
     event.stopPropagation();

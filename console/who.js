@@ -2,8 +2,10 @@
 import { all, rpc } from "./api.js";
 import { fill, h, newId } from "./dom.js";
 import { complaint, field, input, optional, select } from "./form.js";
+import { toast } from "./ui.js";
 
 const SUGGESTIONS = 20;
+const SUBJECT = /^(code|api_key|user):./;
 
 /** @param {Who} who */
 export function nameOf({ subject, roles, owner }) {
@@ -53,7 +55,13 @@ export function subjectFinder(view, label, address) {
   const value = view.query.get("subject") ?? "";
   const { control, list } = subjectInput(view, { type: "search", value, placeholder: label, ariaLabel: label });
   const whole = h("form", {}, control, list);
-  whole.onsubmit = (event) => (event.preventDefault(), view.go(address(control.value.trim())));
+  whole.onsubmit = (event) => {
+    event.preventDefault();
+    const subject = control.value.trim();
+    // The API would refuse it, and the page would show nothing but that.
+    if (subject && !SUBJECT.test(subject)) toast("Write the whole subject: code:<id>, api_key:<id> or user:<id>.", "bad");
+    else view.go(address(subject));
+  };
   return whole;
 }
 

@@ -42,7 +42,9 @@ function pending(view, approval) {
   const { callId, argumentsJson, inputResponsesJson } = approval;
   const note = input({ placeholder: "A note, which the caller can read", ariaLabel: "Note", className: "grow" });
   const footer = guard(h("footer", { className: "decision" }), () => note.isConnected && !!note.value);
+  const expiry = span("muted", "Expires ", relative(approval.expiresAt));
   const close = (/** @type {Child} */ verdict) => {
+    expiry.style.visibility = "hidden";
     footer.style.minHeight = `${footer.offsetHeight}px`;
     fill(footer, h("div", { className: "row grow", role: "status", tabIndex: -1 }, verdict), link(view.link(["monitor", "call", callId]), "Details"));
     /** @type {HTMLElement} */ (footer.firstElementChild).focus({ preventScroll: true });
@@ -63,7 +65,7 @@ function pending(view, approval) {
     {
       title: [span("mono", approval.tool), badge("plain", approval.capabilityId)],
       lead: [`Asked for by ${nameOf(approval)}, `, relative(approval.createdAt), "."],
-      actions: span("muted", "Expires ", relative(approval.expiresAt)),
+      actions: expiry,
     },
     div("body whole", jsonBlock(argumentsJson || "{}"), inputResponsesJson && jsonBlock(inputResponsesJson)),
     view.canChange && footer,

@@ -15,7 +15,7 @@ const FILTERS = [
   ["action", "Action", "call"],
   ["subject", "Subject", "user:1"],
   ["capabilityId", "Capability", "Its id"],
-  ["tool", "Tool", "The server's own name"],
+  ["tool", "Tool", "Either of its names"],
   ["result", "Result", "QUOTA_EXHAUSTED"],
   ["sessionId", "Session", "Its id"],
   ["since", "From"],

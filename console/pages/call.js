@@ -43,7 +43,7 @@ export async function call(view, callId) {
     ["Session", it.sessionId && span("mono", log({ sessionId: it.sessionId }, it.sessionId))],
     ["Conversation", first?.conversationId && code(first.conversationId)],
     ["Turn", it.turnId],
-    ["Approval", approval && [decision(approval), " ", decider(approval, keys) || ["Until ", relative(approval.expiresAt)]]],
+    ["Approval", approval && [decision(approval), " ", decider(approval, keys) || (approval.state === "APPROVAL_STATE_PENDING" && ["Expires ", relative(approval.expiresAt)])]],
     ["Note", approval?.note],
   ]);
   const unrecorded = span("muted", view.canChange ? ["Not recorded. ", link(view.link(["settings", "recording"]), "Recording"), " keeps this for later calls."] : "Not recorded, or not for a viewer key to read.");

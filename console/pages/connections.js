@@ -1,6 +1,6 @@
 // The accounts that are connected with OAuth, and the links that connect more.
 import { all, rpc } from "../api.js";
-import { dialog, formDialog, removeButton } from "../dialog.js";
+import { dialog, expectDialog, formDialog, removeButton } from "../dialog.js";
 import { code, div, h, link, span } from "../dom.js";
 import { field, optional, select, submit } from "../form.js";
 import { prose, relative } from "../text.js";
@@ -73,7 +73,9 @@ function connect(view, holders) {
 
 /** @param {View} view @param {string} capabilityId @param {string} subject */
 async function start(view, capabilityId, subject) {
+  const isWanted = expectDialog();
   const { url, expiresAt } = await rpc("StartConnection", { tenant: view.tenant, subject, capabilityId });
+  if (!isWanted()) return;
   dialog(`Connect ${capabilityId}${subject && ` for ${subject}`}`, (box) => {
     box.addEventListener("close", () => view.refresh());
     return [

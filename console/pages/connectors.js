@@ -1,6 +1,6 @@
 // The tenant's accounts with other services.
 import { Refusal, all, rpc } from "../api.js";
-import { formDialog, removeButton } from "../dialog.js";
+import { expectDialog, formDialog, removeButton } from "../dialog.js";
 import { div, fill, span } from "../dom.js";
 import { numberEditor, textEditor } from "../editors.js";
 import { complaint, field, input, select, submit } from "../form.js";
@@ -125,7 +125,9 @@ export async function connectors(view) {
 async function edit(view, name) {
   const { tenant } = view;
   const read = async () => (await all("ListConnectors", "connectors", { tenant })).find((each) => each.name === name);
+  const isWanted = expectDialog();
   const [{ kinds }, connector] = [CONNECTORS[name], await read()];
+  if (!isWanted()) return;
   const [stored, at] = [JSON.parse(connector?.settingsJson ?? "{}"), pointer("connectors", name)];
   const kind = select(Object.entries(kinds).map(([value, { label }]) => [value, label]), connector?.kind ?? "");
   const box = div("fields");

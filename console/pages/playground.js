@@ -19,10 +19,12 @@ const NOT_OFFERED = ["PERMISSION_DENIED", "CAPABILITY_DISABLED"];
 
 /** @type {{session: Session, transcript: Transcript} | undefined} */
 let shown;
+/** Counts the drawings of the page. Only the latest may fill the stage, since an earlier one may be of another tenant. */
+let drawing = 0;
 
 /** @param {View} view */
 export async function playground(view) {
-  const { tenant } = view;
+  const [{ tenant }, mine] = [view, ++drawing];
   const stored = Session.stored().find(({ state }) => state.tenant === tenant);
   const session = shown && shown.session.id === stored?.id ? shown.session : stored;
   /** @type {Child} */
@@ -46,7 +48,12 @@ export async function playground(view) {
     const viewer = empty("play", "A viewer key cannot call tools", "Sign in with an owner key to use the playground.");
     return [header("Playground", "Play the model in a real session."), ended, view.canChange ? await starter(view) : panel({}, viewer)];
   }
-  if (shown?.session !== session) shown = { session, transcript: workbench(view, session, await all("ListCapabilities", "capabilities", { tenant })) };
+  if (shown?.session !== session) {
+    const capabilities = await all("ListCapabilities", "capabilities", { tenant });
+    if (mine !== drawing) return undefined;
+    // One that is refused may have the id of another, which serves.
+    shown = { session, transcript: workbench(view, session, capabilities.filter(({ reach }) => reach)) };
+  }
   const { transcript } = shown;
   transcript.checkWaiting().catch(console.warn);
   view.every(3, () => transcript.checkWaiting());

@@ -1,7 +1,7 @@
 // Roles, and what each grants.
 import { Refusal, all, refusedWith, rpc } from "../api.js";
 import { apply } from "../changes.js";
-import { formDialog, removeButton } from "../dialog.js";
+import { expectDialog, formDialog, removeButton } from "../dialog.js";
 import { div, fill, h } from "../dom.js";
 import { checklist, complaint, field, input, listInput, searchBox, submit } from "../form.js";
 import { pointer } from "../json.js";
@@ -41,7 +41,9 @@ export async function roles(view) {
 /** The role is read again, since the list may have been open for a while. @param {View} view @param {string} [existing] */
 async function edit(view, existing) {
   const { tenant } = view;
+  const isWanted = expectDialog();
   const [listed, known] = await Promise.all([all("ListCapabilities", "capabilities", { tenant }), all("ListRoles", "roles", { tenant })]);
+  if (!isWanted()) return;
   const role = known.find(({ name }) => name === existing);
   if (existing && !role) throw (await view.refresh(), new Refusal({ message: `The role \`${existing}\` has been deleted.` }));
   const [capabilities, granted] = [listed.filter(({ reach }) => reach), role?.capabilities ?? []];

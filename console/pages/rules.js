@@ -2,7 +2,7 @@
 /* oxlint-disable unicorn/no-thenable -- `then` is a field of the API's rules, and never a function. */
 import { all, rpc } from "../api.js";
 import { TenantList } from "../changes.js";
-import { formDialog } from "../dialog.js";
+import { expectDialog, formDialog } from "../dialog.js";
 import { code, div, fill, h, newId, redraw, span } from "../dom.js";
 import { listEditor, pairsEditor, textEditor } from "../editors.js";
 import { checklist, complaint, field, form, input, optional, select, submit } from "../form.js";
@@ -64,7 +64,9 @@ function suggesting(suggestions, properties) {
 /** @param {TenantList<Rule>} list @param {number} at */
 async function edit(list, at) {
   const [{ tenant }, rule] = [list.view, list.items[at] ?? NEW];
+  const isWanted = expectDialog();
   const [capabilities, known] = await Promise.all([all("ListCapabilities", "capabilities", { tenant }), all("ListRoles", "roles", { tenant })]);
+  if (!isWanted()) return;
   const tool = suggesting(["*", ...capabilities.flatMap(({ id, tools }) => [id, ...tools.map((name) => `${id}/${name}`)])], { value: rule.tool, placeholder: "shop/refund" });
   const [name, when, message] = [input({ value: rule.name }), textEditor(rule.when, { className: "mono", placeholder: "args.amount > 100" }), textEditor(rule.message)];
   const then = select([["deny", "Deny the call"], ["approve", "Ask for approval"], ["", "Let it run"]], rule.then);
@@ -83,8 +85,8 @@ async function edit(list, at) {
     field(optional("Also mask"), patterns.control, { at: key("redact_patterns"), help: "Regular expressions." }),
     field(optional("Name"), name, { at: key("name"), help: "For refusals and the audit log." }),
   ];
-  formDialog(rule === NEW ? "New rule" : `Edit ${rule.name || `rules[${at}]`}`, fields, submit("Save"), () =>
-    list.put(at, {
+  formDialog(rule === NEW ? "New rule" : `Edit ${rule.name || `rules[${at}]`}`, fields, submit("Save"), () => {
+    const saved = {
       name: name.value.trim(),
       tool: tool.control.value.trim(),
       roles: roles.chosen(),
@@ -94,7 +96,12 @@ async function edit(list, at) {
       set: set.read(key("set")),
       redact: redact.chosen(),
       redactPatterns: patterns.read("").filter(Boolean),
-    }));
+    };
+    if (!saved.then && ![Object.keys(saved.set), saved.redact, saved.redactPatterns].flat().length) {
+      throw complaint(key("then"), "This rule would do nothing. Deny the call or ask for approval, or pin or mask something below.");
+    }
+    return list.put(at, saved);
+  });
 }
 
 /** @param {View} view */
@@ -109,8 +116,9 @@ async function trial(view) {
     const name = tool.control.value.trim();
     const listed = (await rpc("ListTools", { tenant, ...who.read(), options: { omitHiddenTools: true } })).tools.find((each) => each.name === name);
     if (name !== tool.control.value.trim() || (listed?.inputSchemaJson ?? "") === schemaJson) return;
+    const typed = fields.read();
     schemaJson = listed?.inputSchemaJson ?? "";
-    show(schemaFields(JSON.parse(schemaJson || "{}"), fields.read()));
+    show(schemaFields(JSON.parse(schemaJson || "{}"), typed));
   };
   const show = (/** @type {typeof fields} */ next) => {
     fields = next;
@@ -119,10 +127,14 @@ async function trial(view) {
     fill(mode, fields.mode);
   };
   show(fields);
+  let edits = 0;
   const run = async () => {
     if (!tool.control.value.trim()) throw complaint("/tool", "Name a tool.");
     verdict.hidden = true;
+    const asked = edits;
     const answer = await rpc("Explain", { tenant, ...who.read(), tool: tool.control.value.trim(), argumentsJson: fields.json() });
+    // A verdict never stands under other arguments than its own.
+    if (asked !== edits) return;
     fill(verdict, outcome(answer)).hidden = false;
     verdict.scrollIntoView({ block: "nearest" });
   };
@@ -130,7 +142,7 @@ async function trial(view) {
   // Until both are named there is no schema to follow, and Try says what is missing.
   chosen.onchange = () => follow().catch(() => {});
   const whole = form(run, [chosen, box], mode, submit("Try"));
-  whole.addEventListener("input", () => (verdict.hidden = true));
+  whole.addEventListener("input", () => (edits++, (verdict.hidden = true)));
   return panel({ title: "Try a call", lead: "Nothing runs, and nothing is counted. The arguments are not checked against the tool's schema." }, div("wide", whole), verdict);
 }
 

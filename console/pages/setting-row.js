@@ -34,7 +34,7 @@ export function settingRow(view, setting, scope, write) {
     !setHere && !isSecret && setting.valueJson !== "null" && small("Set it here", `Set ${label} here`, () => write(read())),
   );
   const range = [setting.min && `at least ${setting.min}`, setting.max && `at most ${setting.max}`].filter(Boolean).join(", ");
-  const node = field(label, editor.control, { help: [setting.description, range && [" ", prose(`${range}.`)]], at, after: [editor.after, about] });
+  const node = field(label, editor.control, { help: [prose(setting.description), range && [" ", prose(`${range}.`)]], at, after: [editor.after, about] });
   if (setting.problem) fill(/** @type {Element} */ (node.querySelector(".error")), prose(setting.problem));
 
   const controls = () => /** @type {HTMLInputElement[]} */ ([...node.querySelectorAll("input, select, textarea")]);

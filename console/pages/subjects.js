@@ -1,7 +1,7 @@
 // Registered subjects, with their roles and what is left of their allowances.
 import { Refusal, all, refusedWith, rpc } from "../api.js";
 import { apply } from "../changes.js";
-import { formDialog } from "../dialog.js";
+import { expectDialog, formDialog } from "../dialog.js";
 import { code, div, h, link, redraw, span } from "../dom.js";
 import { listEditor } from "../editors.js";
 import { complaint, field, input, listInput, searchBox, select, submit, tick } from "../form.js";
@@ -29,7 +29,7 @@ export async function subjects(view) {
       ? empty("shield", "No subject here", contains ? "No registered subject has this in its name." : "The list now ends before this page.")
       : empty("shield", "No subjects yet", "A backend can also name a subject without registering it.");
     const pages = pager({ ...view, query: new URLSearchParams({ search: contains, page: pageToken }) }, ["access", "subjects"], nextPageToken);
-    if (mine === drawing) redraw(body, rows.length ? table(["Subject", "Roles", "Denied", "Its own quotas", ""], rows) : none, pages && h("footer", {}, pages));
+    if (mine === drawing) redraw(body, rows.length ? table(["Subject", "Roles", "Denied", "Quotas", ""], rows) : none, pages && h("footer", {}, pages));
   };
   let timer = 0;
   const search = searchBox("Search subjects", view.query.get("search") ?? "", (text) => {
@@ -94,7 +94,9 @@ async function current(view, subject) {
 
 /** @param {View} view @param {string} [existing] */
 async function edit(view, existing) {
+  const isWanted = expectDialog();
   const [known, it] = await Promise.all([all("ListRoles", "roles", { tenant: view.tenant }), existing ? current(view, existing) : undefined]);
+  if (!isWanted()) return;
   const name = input({ value: it?.subject ?? "", disabled: !!it, placeholder: "code:spring" });
   const roles = listEditor(it?.roles ?? [], (role = "") => {
     const control = select([["", "Choose a role"], ...known.map((each) => [each.name])], role);
@@ -125,7 +127,9 @@ async function remove(view, subject) {
   const { tenant } = view;
   const liveKeys = async () =>
     (await all("ListKeys", "keys", { tenant })).filter((key) => key.subject === subject && !key.revokedAt && !(key.expiresAt && Date.parse(key.expiresAt) < Date.now()));
+  const isWanted = expectDialog();
   const [{ deny }, keys] = await Promise.all([current(view, subject), liveKeys()]);
+  if (!isWanted()) return;
   const revoke = tick(`Revoke its ${count(keys.length, "key")}. Otherwise it can still call the tools that are open to all.`, true);
   const fields = [
     h("p", {}, "Its roles, settings and connected accounts are removed. Its records stay, and your backend can still open sessions for it."),

@@ -43,7 +43,7 @@ await book(page, await slots(page), "14:00", "Pricing questions");
 await page.getByLabel("The model's answer").fill("I've booked Monday at 14:00 for you.");
 await press(page, "Judge");
 await page.getByText("passes the claim gate").waitFor();
-await shoot("playground");
+await shoot("playground-booked");
 await shootDialog("explain", "playground", "Why calendar_book");
 
 for (const fixture of ["markup", "counter"]) install("acme", fixture);

@@ -2,15 +2,14 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { actAs, apply, call, capmesh, go, press } from "../drive.js";
-import { box, fieldOf, holdBack, loseAnswer, region, row, see, smtp, test, visit, withCounter } from "./support.js";
+import { BOOKING, box, fieldOf, holdBack, loseAnswer, newTenant, region, row, see, signIn, smtp, test, visit, withCounter } from "./support.js";
 
 const settingsOf = async (rpc, scope) =>
   Object.fromEntries((await rpc("config.v1.ConfigService/GetSettings", { capabilityId: "counter", scope })).settings.map((each) => [each.key, each]));
 
 /** The second click comes once the first has had its effect. */
 async function slowDoubleClick(page, control, effect) {
-  const { x, y, width, height } = await control.boundingBox();
-  await page.mouse.click(x + width / 2, y + height / 2);
+  await control.click();
   await effect();
   await page.mouse.down({ clickCount: 2 });
   await page.mouse.up({ clickCount: 2 });
@@ -23,7 +22,9 @@ test("a double click approves one call, and the others stay in their places", as
   const [first, second] = await page.getByRole("button", { name: "Approve call" }).all();
   const place = await second.boundingBox();
   await slowDoubleClick(page, first, () => see(page, "Succeeded"));
+  assert.match(page.url(), /approvals$/);
   assert.deepEqual(await first.boundingBox(), place);
+  assert.equal(await page.getByText("Expires").filter({ visible: true }).count(), 1);
   assert.deepEqual((await rpc("ApprovalService/ListApprovals")).approvals.map((each) => each.argumentsJson), ['{"amount":1}']);
 });
 
@@ -182,4 +183,43 @@ test("deleting a secret or a subject says what it does, and asks first", async (
   await press(dialog, "Delete");
   await row(page, "user:ann").waitFor({ state: "detached" });
   assert.ok((await rpc("AccessService/ListKeys")).keys.find(({ subject }) => subject).revokedAt);
+});
+
+test("a dialog that was slow to load does not open over another tenant", async (t) => {
+  const [one, other] = [1, 2].map(() => newTenant({ roles: { clerk: {} }, subjects: { "user:ann": { role: "clerk" } }, rules: [{ name: "mask", tool: "*", redact: ["email"] }] }).tenant);
+  const { page } = await signIn(t);
+  const openers = [
+    ["access/roles", "Edit clerk", "ListCapabilities"],
+    ["access/subjects", "Edit user:ann", "ListRoles"],
+    ["access/subjects", "Delete user:ann", "ListKeys"],
+    ["settings/connectors", "Connect mail", "ListConnectors"],
+    ["rules", "Edit mask", "ListCapabilities"],
+    ["access", /^calendar_book for the role clerk/, "Explain"],
+  ];
+  for (const [path, name, method] of openers) {
+    await visit(page, path, one);
+    const release = await holdBack(page, method);
+    const opener = await page.getByRole("button", { name }).elementHandle();
+    await opener.click();
+    await visit(page, "webhooks", other);
+    release();
+    await page.waitForFunction((it) => !it.ariaBusy, opener);
+    assert.equal(await page.getByRole("dialog").count(), 0, String(name));
+  }
+});
+
+test("a playground that was slow to load does not take the place of another tenant's", async (t) => {
+  const [one, other] = [1, 2].map(() => newTenant(BOOKING).tenant);
+  const { page } = await signIn(t);
+  for (const [tenant, who] of [[one, "An anonymous visitor"], [other, "code:spring"]]) {
+    await visit(page, "webhooks", tenant);
+    await actAs(page, who);
+  }
+  const release = await holdBack(page, "ListCapabilities");
+  const [slow] = await Promise.all([page.waitForRequest("**/ListCapabilities"), page.getByLabel("Tenant", { exact: true }).selectOption(one)]);
+  await visit(page, "playground", other);
+  release();
+  await (await slow.response()).finished();
+  await page.waitForTimeout(300);
+  assert.equal(await page.getByRole("button", { name: "calendar_book", exact: true }).count(), 1);
 });

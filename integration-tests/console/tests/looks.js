@@ -1,7 +1,7 @@
 // What has to be seen can be seen.
 import assert from "node:assert/strict";
-import { go, press } from "../drive.js";
-import { PATHS, box, see, test, visit, withCounter } from "./support.js";
+import { apply, counterAs, go, install, press } from "../drive.js";
+import { PATHS, box, fieldOf, see, test, visit, withCounter } from "./support.js";
 
 const isInView = (control) => control.evaluate((it) => {
   const { x, y, width, height } = it.getBoundingClientRect();
@@ -43,7 +43,28 @@ test("on a phone no page is wider than the screen, the switches are in reach, an
       document.documentElement.scrollWidth > innerWidth && "the page is too wide",
       [...document.querySelectorAll("main :is([role=switch], button:not(.cell))")].some((it) => it.getBoundingClientRect().right > innerWidth) && "a control is off the screen",
       [...document.querySelectorAll(".chips > code")].some((it) => it.offsetHeight > 30) && "a chip is broken",
+      [...document.querySelectorAll(".toolbar select")].some((it) => it.offsetWidth < 150) && "a select is too narrow",
     ].filter(Boolean));
     assert.deepEqual(faults, [], path);
   }
+});
+
+test("an error that comes while a dialog is open shows above it", async (t) => {
+  const { page, tenant } = await withCounter(t);
+  await go(page, "Access");
+  await page.setViewportSize({ width: 375, height: 600 });
+  await press(page, "counter_bump for the role clerk: Exposed");
+  await page.getByRole("dialog").waitFor();
+  apply({ tenant, roles: { clerk: { permissions: ["data:write"] } } });
+  await press(page, "Take all of counter from the role clerk");
+  const error = page.locator(".notice.bad", { hasText: "has been changed since you read it" });
+  await error.waitFor();
+  assert.equal(await isInView(error), true);
+});
+
+test("the names in a setting's description are shown as code", async (t) => {
+  const { page, tenant } = await withCounter(t);
+  install(tenant, "counter", counterAs("noted", {}, { config: [{ key: "branch", label: "Branch", type: "string", description: "It follows a `#`." }] }));
+  await visit(page, "settings?capability=noted");
+  assert.deepEqual(await fieldOf(page, "Branch").locator(".hint code").allTextContents(), ["#"]);
 });

@@ -6,7 +6,7 @@ import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { text } from "node:stream/consumers";
 import { apply, capmesh, go, press } from "../drive.js";
-import { box, fieldOf, region, row, see, test, withCounter } from "./support.js";
+import { box, fieldOf, holdBack, region, row, see, test, withCounter } from "./support.js";
 
 test("a rule is written, refused at its field, tried with arguments, and holds for real calls", async (t) => {
   const { page, run, tenant } = await withCounter(t);
@@ -14,6 +14,10 @@ test("a rule is written, refused at its field, tried with arguments, and holds f
   await go(page, "Rules");
   await press(page, "New rule");
   await dialog.getByRole("combobox", { name: "Tool" }).fill("counter/bump");
+  await dialog.getByLabel("Then").selectOption("Let it run");
+  await press(dialog, "Save");
+  await see(fieldOf(dialog, "Then"), "would do nothing");
+  await dialog.getByLabel("Then").selectOption("Deny the call");
   await dialog.getByLabel("When").fill("args.amuont > 100");
   await dialog.getByLabel("Message").fill("Ask a manager.");
   await press(dialog, "Save");
@@ -30,6 +34,12 @@ test("a rule is written, refused at its field, tried with arguments, and holds f
     await press(trial, "Try");
     await see(trial, verdict);
   }
+  const release = await holdBack(page, "Explain");
+  await press(trial, "Try");
+  await trial.getByLabel("amount").fill("6");
+  release();
+  await trial.locator("form[aria-busy]").waitFor({ state: "detached" });
+  assert.equal(await trial.getByText("It is denied").isVisible(), false);
   assert.match(run("bump", { amount: 500 }), /Ask a manager/);
   assert.match(run("bump", { amount: 5 }), /Run 1 of bump/);
 
@@ -62,6 +72,9 @@ test("usage is charted and downloaded as the command writes it, and a budget is 
   await press(page, "Save");
   await see(row(page, "each"), "Each subject");
   assert.match(run("bump") + run("bump"), /Run 4 of bump[^]*budget/);
+  await page.getByLabel("For a subject").fill("ann");
+  await page.keyboard.press("Enter");
+  await see(page, "Write the whole subject");
   await page.getByLabel("For a subject").fill("user:ann");
   await page.keyboard.press("Enter");
   await see(region(page, "What is left"), "3 of 4 used, 1 left");

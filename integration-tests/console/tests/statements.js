@@ -130,6 +130,7 @@ test("a cancelled booking's card no longer shows, and a link's token ends with S
   const { page, link, rpc } = await signIn(t, newTenant(BOOKING).key);
   await actAs(page, "code:spring");
   await book(page, await slots(page), "09:00", "Tour");
+  assert.equal(await page.locator(".tools .meter").count(), 1);
   const booking = page.getByRole("article", { name: "calendar_book" });
   await booking.frameLocator("iframe").getByRole("button", { name: "Cancel the meeting" }).click();
   await region(page, "calendar_cancel").waitFor();

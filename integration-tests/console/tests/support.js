@@ -15,8 +15,8 @@ export const BOOKING = {
 };
 /** Every page that needs no id. */
 export const PATHS = [
-  ...["capabilities", "add-server", "settings", "settings/connectors", "settings/owner", "settings/recording", "access", "access/roles", "access/subjects"],
-  ...["access/keys", "rules", "connections", "playground", "approvals", "approvals/history", "monitor", "monitor/audit", "usage", "usage/budgets", "webhooks"],
+  "capabilities", "add-server", "settings", "settings/connectors", "settings/owner", "settings/recording", "access", "access/roles", "access/subjects",
+  "access/keys", "rules", "connections", "playground", "approvals", "approvals/history", "monitor", "monitor/audit", "usage", "usage/budgets", "webhooks",
 ];
 
 export const see = (within, text) => within.getByText(text).filter({ visible: true }).first().waitFor();
@@ -57,8 +57,8 @@ export async function withCounter(t, more = {}) {
   return { tenant, key, run, ...(await signIn(t, key)) };
 }
 
-export async function visit(page, path) {
-  const address = `#/${await page.getByLabel("Tenant", { exact: true }).inputValue()}/${path}`;
+export async function visit(page, path, tenant) {
+  const address = `#/${tenant ?? (await page.getByLabel("Tenant", { exact: true }).inputValue())}/${path}`;
   await page.evaluate((hash) => new Promise((resolve) => (location.hash === hash ? resolve() : (addEventListener("hashchange", resolve), (location.hash = hash)))), address);
   await page.locator(`main[data-path="${address.split("?")[0]}"]:not([aria-busy])`).waitFor();
 }
