@@ -21,7 +21,7 @@ use serde_json::json;
 use tokio::{io::AsyncWriteExt, task::spawn_blocking, time::timeout};
 
 use super::{
-    Catalogue,
+    Catalogue, View,
     admit::{Candidate, Trouble},
 };
 use crate::{Result, audit, input, stored::Kind};
@@ -35,6 +35,11 @@ const TURN_WAIT: Duration = Duration::from_secs(60);
 /// The sweep removes a package that is not in use within this time.
 const UPLOAD_KEPT: Duration = Duration::from_secs(2 * 3600);
 const MAX_PER_TENANT: usize = 100;
+
+fn check_count(view: &View, id: &str) -> Result<()> {
+    let others = view.entries.iter().filter(|entry| entry.declared.key.origin == Origin::Owner && entry.id() != id);
+    input::at_most("the tenant", others.count() + 1, MAX_PER_TENANT, "capabilities of its own")
+}
 
 impl Catalogue {
     /// Gives the capability's id. With `new_id`, it replaces nothing.
@@ -72,8 +77,7 @@ impl Catalogue {
         {
             return Err(conflict(format!("a {} capability has the id `{id}`", origin_name(origin))));
         }
-        let others = view.entries.iter().filter(|entry| entry.declared.key.origin == Origin::Owner && entry.id() != id);
-        input::at_most("the tenant", others.count() + 1, MAX_PER_TENANT, "capabilities of its own")?;
+        check_count(&view, &id)?;
         let tried = async {
             self.admit(tenant, &candidate).await?;
             // A new server's secrets are stored after it. Those there now were left by one that had its id.
@@ -122,8 +126,11 @@ impl Catalogue {
             return Err(invalid("a capability for every tenant goes into the operator's directory"));
         }
         let view = self.view(tenant).await?;
-        if let Some(id) = new_id.filter(|id| view.entry(id).is_some()) {
-            return Err(conflict(format!("a capability `{id}` exists; choose another id")));
+        if let Some(id) = new_id {
+            if view.entry(id).is_some() {
+                return Err(conflict(format!("a capability `{id}` exists; choose another id")));
+            }
+            check_count(&view, id)?;
         }
         self.stored.check(Kind::Uploads, tenant, bearer)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use capmesh_platform::{
     capability::{Declared, origin_name},
     database::Sql,
-    error::{Reason, reason_of},
+    error::{Reason, fail, reason_of},
     identity::Scope,
     ids::plan_name,
 };
@@ -60,16 +60,20 @@ impl Catalogue {
         verdict
     }
 
-    /// False if there is nothing to try it with, or the tenant has no room for it: a busy tenant keeps no upgrade back.
+    /// False if there is nothing to try it with, or the try says nothing about the server. So a tenant that is busy, or
+    /// has another trouble of its own, keeps no upgrade back.
     async fn starts(&self, declared: &Declared, tenant: &Scope, plan: &str) -> Result<bool, Trouble> {
-        let Some(target) = self.target_of(declared, tenant, plan).await? else { return Ok(false) };
-        match timeout(TRY_WAIT, self.ask_fresh_child(&declared.key.id, target, tenant)).await {
-            Ok(Ok(_)) => Ok(true),
-            Ok(Err(cause)) if reason_of(&cause) != Some(Reason::Overloaded) => Err(cause.into()),
-            Ok(Err(_)) | Err(_) => {
-                tracing::warn!(capability = declared.key.id, %tenant, "not tried: the tenant is too busy");
+        let tried = async {
+            let Some(target) = self.target_of(declared, tenant, plan).await? else { return Ok(false) };
+            self.ask_fresh_child(&declared.key.id, target, tenant).await.map(|_| true)
+        };
+        let late = |_| Err(fail(Reason::Timeout, format!("no answer within {TRY_WAIT:?}")));
+        match timeout(TRY_WAIT, tried).await.unwrap_or_else(late).map_err(Trouble::from) {
+            Err(Trouble::Outage(cause)) if reason_of(&cause).is_some_and(|it| it != Reason::ServiceUnavailable) => {
+                tracing::warn!(capability = declared.key.id, %tenant, cause = cause.message(), "not tried");
                 Ok(false)
             }
+            verdict => verdict,
         }
     }
 
