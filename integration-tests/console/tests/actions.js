@@ -144,8 +144,9 @@ test("Cancel during a connector's test saves nothing, and a dialog that is savin
   const sent = [];
   page.on("request", (request) => request.url().endsWith("SetConnectors") && sent.push(request.postDataJSON().validateOnly));
   const [[socket]] = await Promise.all([once(server, "connection"), press(dialog, "Test and save")]);
-  await press(dialog, "Cancel");
+  // Cancel itself may close it.
   const ended = once(socket, "close").catch(() => {});
+  await press(dialog, "Cancel");
   greet();
   await ended;
   await go(page, "Access", "Roles");

@@ -13,4 +13,4 @@ import { tests } from "./support.js";
 
 after(() => browser.close());
 // Two at a time, since the first waits for a minute to end.
-describe("the console", { concurrency: 2 }, () => tests.forEach(([name, run]) => test(name, run)));
+describe("the console", { concurrency: 2 }, () => tests.forEach(([name, run]) => test(name, { timeout: 300_000 }, run)));
