@@ -72,6 +72,23 @@ test("a question is answered once, and a card does not start again after another
   assert.match(run("bump"), /Run 2 of bump/);
 });
 
+test("a form takes no input once another tenant is chosen", async (t) => {
+  const { rpc, tenant } = await withCounter(t);
+  const other = newTenant({}).tenant;
+  const { page } = await signIn(t);
+  await visit(page, "settings?capability=counter", tenant);
+  const calls = await box(page, "Calls").boundingBox();
+  const release = await holdBack(page, "ListCapabilities");
+  const asked = page.waitForRequest("**/ListCapabilities");
+  await page.getByLabel("Tenant", { exact: true }).selectOption(other);
+  await asked;
+  await page.mouse.click(calls.x + 100, calls.y + 10);
+  await page.keyboard.type("7\n");
+  release();
+  await box(page, "Greeting").waitFor({ state: "detached" });
+  assert.equal((await settingsOf(rpc, {})).calls.isSet, false);
+});
+
 test("a form takes no input once another scope is chosen, and a deleted role has none", async (t) => {
   const { page, rpc } = await withCounter(t, { roles: { gone: {} } });
   await visit(page, "settings?capability=counter");
