@@ -10,7 +10,8 @@ export function header(title, lead, ...actions) {
 }
 
 /** Links to the parts of a page. The first has no name in the address. @param {View} view @param {string} page @param {string[][]} parts */
-export function tabs(view, page, parts, current = view.path[0] ?? "") {
+export function tabs(view, page, parts) {
+  const current = view.path[0] ?? "";
   const tab = (/** @type {string[]} */ [name, label]) =>
     h("a", { href: view.link([page, name]), ariaCurrent: name === current ? "page" : null }, label);
   return h("nav", { className: "tabs", ariaLabel: word(page) }, parts.map(tab));

@@ -7,6 +7,9 @@ import { count, matches, relative, word } from "../text.js";
 import { badge, button, copyable, empty, notice, panel, table, toast } from "../ui.js";
 import { subjectInput } from "../who.js";
 
+/** Why a key no longer works, if it does not. */
+export const endOf = (/** @type {Key} */ { revokedAt, expiresAt }) => (revokedAt ? "Revoked" : expiresAt && Date.parse(expiresAt) < Date.now() && "Expired");
+
 const MAX_SHOWN = 100;
 const KINDS = [
   ["KEY_KIND_BACKEND", "Backend: opens sessions for any subject"],
@@ -19,7 +22,6 @@ const KINDS = [
 export async function keys(view) {
   const list = (await all("ListKeys", "keys", { tenant: view.tenant })).reverse();
   const withRevoked = view.query.has("revoked");
-  const endOf = (/** @type {Key} */ { revokedAt, expiresAt }) => (revokedAt ? "Revoked" : expiresAt && Date.parse(expiresAt) < Date.now() && "Expired");
   const row = (/** @type {Key} */ key) => {
     const own = key.id === view.key.id;
     const effect = `It stops working at once, and its sessions close.${own ? " You are signed in with this key." : ""}`;

@@ -10,6 +10,7 @@ import { isTenantWide, quotaMeter } from "../quota.js";
 import { count, lines, prose } from "../text.js";
 import { badge, busy, button, chips, empty, linkButton, messageOf, notice, pager, panel, table, toast } from "../ui.js";
 import { registration } from "../who.js";
+import { endOf } from "./keys.js";
 
 const PAGE_SIZE = 20;
 const TYPING_MS = 200;
@@ -126,7 +127,7 @@ async function edit(view, existing) {
 async function remove(view, subject) {
   const { tenant } = view;
   const liveKeys = async () =>
-    (await all("ListKeys", "keys", { tenant })).filter((key) => key.subject === subject && !key.revokedAt && !(key.expiresAt && Date.parse(key.expiresAt) < Date.now()));
+    (await all("ListKeys", "keys", { tenant })).filter((key) => key.subject === subject && !endOf(key));
   const isWanted = expectDialog();
   const [{ deny }, keys] = await Promise.all([current(view, subject), liveKeys()]);
   if (!isWanted()) return;

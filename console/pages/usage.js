@@ -4,7 +4,7 @@ import { columns } from "../chart.js";
 import { download } from "../content.js";
 import { div, fill, h, span } from "../dom.js";
 import { searchBox, select } from "../form.js";
-import { count, matches } from "../text.js";
+import { count, matches, word } from "../text.js";
 import { button, empty, header, panel, table, tabs, tile } from "../ui.js";
 import { budgets } from "./budgets.js";
 
@@ -84,7 +84,7 @@ async function report(view) {
       ...[row.calls, row.credits].map((number) => BigInt(number).toLocaleString()),
     ]);
     const rest = found.length > MAX_SHOWN && h("footer", { className: "muted" }, `These are the ${MAX_SHOWN} costliest of ${found.length.toLocaleString()}. A search or the CSV has the others.`);
-    fill(body, table([...names.map((name) => name[0].toUpperCase() + name.slice(1)), "Calls", "Credits"], rows), rest);
+    fill(body, table([...names.map((name) => word(name)), "Calls", "Credits"], rows), rest);
   };
   show("");
   return [
