@@ -18,8 +18,8 @@ export function guardControls(form) {
   return guard(form, () => state() !== saved);
 }
 
-/** @param {ParentNode} within */
-const hasEdits = (within) => [...within.querySelectorAll("[data-guarded]")].some((each) => checks.get(each)?.());
+/** A dialog is removed only some time after it has closed. @param {ParentNode} within */
+const hasEdits = (within) => [...within.querySelectorAll("[data-guarded]:not(dialog:not([open]) *)")].some((each) => checks.get(each)?.());
 
 /** @param {ParentNode} within */
 export const mayDrop = (within = document) => !hasEdits(within) || confirm("What you have typed here is not saved. Drop it?");

@@ -139,7 +139,8 @@ test("a new subject or role replaces none, and an edit undoes nobody's change", 
   await box(dialog, "Name").fill("late");
   await press(dialog, "Save");
   await see(dialog, "a role of this name already");
-  await press(dialog, "Cancel");
+  const asksAfterCancel = (cancel) => (cancel.click(), !dispatchEvent(new Event("beforeunload", { cancelable: true })));
+  assert.equal(await dialog.getByRole("button", { name: "Cancel" }).evaluate(asksAfterCancel), false);
 
   await visit(page, "settings?capability=counter");
   await box(page, "Greeting").fill("Mine");
