@@ -12,6 +12,7 @@ use tracing::{Instrument, Span};
 
 use crate::{
     error::internal,
+    gather::gather,
     shares::{Bounds, Share, Shares},
 };
 
@@ -65,11 +66,11 @@ impl<L: Clone + Eq + Hash + Send + 'static, T: Send + 'static, R: Send + 'static
     fn open(self: &Arc<Self>, lane: L) -> Vec<Waiting<T, R>> {
         let this = self.clone();
         tokio::spawn(async move {
-            while let Some(batch) = this.next_batch(&lane) {
+            loop {
+                gather().await;
+                let Some(batch) = this.next_batch(&lane) else { return };
                 // In a task of its own, so that not even a panic in it can leave the lane unserved.
                 let _ = timeout(this.patience, tokio::spawn(this.clone().answer(lane.clone(), batch))).await;
-                // Calls that are about to arrive may still join the next batch.
-                tokio::task::yield_now().await;
             }
         });
         Vec::new()

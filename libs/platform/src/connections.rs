@@ -1,32 +1,28 @@
 //! Bounds on a process's TCP connections: by address until one shows a credential, and from then on by tenant.
 
 use std::{
-    io::{self, IoSlice},
     net::{IpAddr, Ipv6Addr},
-    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    task::{Context, Poll},
     time::Duration,
 };
 
 use parking_lot::Mutex;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
     time::sleep,
 };
-use tonic::{Status, transport::server::Connected};
+use tonic::Status;
 
 use crate::shares::{Bounds, Party, Share, Shares};
 
-pub(crate) const ANONYMOUS: Bounds =
+const ANONYMOUS: Bounds =
     Bounds { per: "address", ..Bounds::per_tenant("connections without a credential", 1024, 8192) };
 const SIGNED_IN: Bounds = Bounds::per_tenant("connections", 2048, 8192);
 /// After an error such as having no descriptor left.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+pub(crate) const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Connections {
@@ -96,53 +92,6 @@ impl Connection {
             self.has_signed_in.store(true, Relaxed);
         }
         Ok(())
-    }
-}
-
-/// A stream from which tonic takes the [`Connection`] for each request.
-pub(crate) struct Accepted<S>(pub S, pub Arc<Connection>);
-
-impl<S> Connected for Accepted<S> {
-    type ConnectInfo = Arc<Connection>;
-
-    fn connect_info(&self) -> Arc<Connection> {
-        self.1.clone()
-    }
-}
-
-impl<S: AsyncRead + Unpin> AsyncRead for Accepted<S> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(context, buffer)
-    }
-}
-
-impl<S: AsyncWrite + Unpin> AsyncWrite for Accepted<S> {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(context, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.0.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
     account::{Account, Purpose},
     connections::Connection,
     error::{Reason, fail, reason_of, with_reason},
-    heavy,
+    gather, heavy,
     identity::Principal,
     keys::Keys,
     link::DEFAULT_WAIT,
@@ -29,7 +29,7 @@ use crate::{
 
 /// The deadline of a request that sets none, and the most that it may set.
 const MAX_DEADLINE: Duration = Duration::from_secs(15 * 60);
-/// tonic answers CANCELLED at the deadline itself, so ours comes just before.
+/// A client reports the deadline itself, so ours comes just before.
 const DEADLINE_LEAD: Duration = Duration::from_millis(5);
 const OPEN_SERVICES: [&str; 2] = ["/grpc.health.v1.", "/grpc.reflection."];
 /// It is answered at once, so it needs no bound, and must get through under any load.
@@ -109,6 +109,7 @@ fn identify(door: Arc<Door>, mut request: Request<Body>, next: Stack) -> BoxFutu
 
 async fn observe(_: Arc<Door>, request: Request<Body>, next: Stack) -> Response<Body> {
     let mut rpc = if is_open(&request) { Rpc::unobserved() } else { Rpc::served(&request, !is_service(&request)) };
+    let _counted = gather::in_flight();
     let mut response = next.handle(request).instrument(rpc.span.clone()).await;
     rpc.place = response.extensions_mut().remove();
     rpc.follow(response)

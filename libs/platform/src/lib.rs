@@ -9,6 +9,7 @@ pub mod connections;
 pub mod contention;
 pub mod database;
 pub mod error;
+pub mod gather;
 pub mod heavy;
 pub mod identity;
 pub mod ids;
@@ -17,6 +18,7 @@ pub mod keys;
 mod layers;
 mod lifecycle;
 mod link;
+mod listener;
 pub mod load;
 pub mod metrics;
 pub mod neighbours;
@@ -40,7 +42,8 @@ mod watched;
 
 pub use lifecycle::{Lifecycle, NotReady};
 pub use link::{Link, Mesh, patient};
-pub use serve::{Host, Listener};
+pub use listener::Listener;
+pub use serve::Host;
 pub use tonic::service::RoutesBuilder as Routes;
 
 /// What an RPC's handler gives.

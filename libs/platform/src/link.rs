@@ -17,6 +17,7 @@ use crate::{
     Lifecycle,
     account::Account,
     error::{Reason, fail, invalid},
+    gather::Gathering,
     keys::Keys,
     layers::{Stack, requested_timeout},
     load::Load,
@@ -163,8 +164,10 @@ impl Route {
 
 /// A channel to one address. With `at`, it connects there and not to wherever the address's name leads.
 pub(crate) fn dial(way: &Dial, address: &str, at: Option<SocketAddr>) -> Result<Channel, Status> {
-    way.channel(address, at, |to| to.connect_timeout(CONNECT_WAIT).http2_keep_alive_interval(KEEPALIVE))
-        .map_err(invalid)
+    way.channel(address, at, |to| {
+        to.connect_timeout(CONNECT_WAIT).http2_keep_alive_interval(KEEPALIVE).executor(Gathering)
+    })
+    .map_err(invalid)
 }
 
 /// A request that may take longer than a link's default wait.

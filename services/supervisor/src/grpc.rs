@@ -6,6 +6,7 @@ use capmesh_platform::{
     Lifecycle,
     capability::CapabilityKey,
     error::{Reason, fail, fail_about, internal, invalid, reason_of},
+    gather,
     identity::from_mesh,
     json,
     neighbours::{self, CallEvents},
@@ -78,6 +79,7 @@ impl Supervisor {
                 let stop = call.stop.clone();
                 running.lock().insert(id.clone(), stop.clone());
                 self.lifecycle.spawn_work(async move {
+                    let _counted = gather::in_flight();
                     call.run(&pool).await;
                     // The caller may have sent the same call again already.
                     let mut running = running.lock();

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
-use capmesh_platform::{Lifecycle, database::keep_writing};
+use capmesh_platform::{Lifecycle, database::keep_writing, gather::gather};
 use chrono::NaiveDate;
 use sqlx::PgExecutor;
 use tokio::{sync::mpsc::UnboundedReceiver, time::timeout};
@@ -24,8 +24,9 @@ pub(super) async fn write_groups(audit: Arc<Audit>, mut queue: UnboundedReceiver
         }
         if group.len() < MAX_GROUP && group.iter().all(|queued| queued.committed.is_none()) {
             let _ = timeout(LINGER, audit.queue.awaited.notified()).await;
-            group.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP));
         }
+        gather().await;
+        group.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP - group.len()));
         let (mut entries, mut results, mut waiting) = (Vec::new(), Vec::new(), Vec::new());
         for queued in &mut group {
             let id = queued.entry.as_ref().map_or(Uuid::nil(), |entry| entry.id);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use capmesh_platform::heavy::LARGE_BYTES;
+use capmesh_platform::{gather::gather, heavy::LARGE_BYTES};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{ChildStdin, ChildStdout},
@@ -18,6 +18,7 @@ const WRITE_BYTES: usize = 4 << 10;
 
 pub async fn write(mut queue: mpsc::Receiver<Outgoing>, mut stdin: ChildStdin) {
     while let Some(first) = queue.recv().await {
+        gather().await;
         let (mut lines, mut tickets) = (String::new(), Vec::new());
         for Outgoing { text, ticket } in [first].into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok())) {
             if ticket.depart() {
