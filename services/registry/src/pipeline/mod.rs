@@ -77,7 +77,7 @@ impl Call {
         let arguments = call.parse_arguments().await;
         // A known idempotency key ends here, with its first result.
         let end = match call.idempotency_key(&arguments) {
-            Some(key) => Box::pin(call.once(key, &mut record, call.perform(arguments))).await,
+            Some(key) => Box::pin(call.once(key, &mut record, Box::pin(call.perform(arguments)))).await,
             None => call.perform(arguments).await,
         };
         let end = call.redact_replay(end.unwrap_or_else(End::Refused)).await;
