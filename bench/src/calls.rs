@@ -14,8 +14,9 @@ const CALLERS: usize = 32;
 const TENANTS: usize = 100;
 const PEERS: [&str; 2] = ["contextforge", "mcp-proxy"];
 /// Each row's name, and what the chart calls it.
-const ROWS: [(&str, &str); 13] = [
+const ROWS: [(&str, &str); 14] = [
     ("plain", "capmesh up, plain"),
+    ("metered", "capmesh up, a quota and a secret, no key"),
     ("governed", "capmesh up, governed"),
     ("ruled", "capmesh up, governed, 3 rules, a budget"),
     ("tenants", "capmesh up, governed, 100 tenants"),
@@ -61,20 +62,22 @@ pub async fn against_peers(only: Option<&str>) {
     let data = scratch_dir();
     let postgres = Postgres::start(&Binaries::default(), &data.path().join("postgres"), &[]).await.unwrap();
     let up = start(hosts::up()).await;
-    let split = start(Mesh::builder(Shape::Split).env("CAPMESH_DATABASE_URL", postgres.url())).await;
+    let split = start(hosts::as_deployed(Shape::Split).env("CAPMESH_DATABASE_URL", postgres.url())).await;
     let (peers, second_hop) = (Host::peers().await, Host::relay("the second hop", "child").await);
     let one = Host::relay("the relay", "local").await;
     let two = Host::relay("the first hop", &second_hop.address()).await;
 
-    let governed = async |mesh: &Mesh, tenant: &str| {
+    let metered = async |mesh: &Mesh, tenant: &str| {
         let session = mesh.open(&mesh.member_with_secret(tenant).await, Default::default()).await.unwrap();
-        Caller::of(&session, "governed_echo").keyed()
+        Caller::of(&session, "governed_echo")
     };
+    let governed = async |mesh: &Mesh, tenant: &str| metered(mesh, tenant).await.keyed();
     let mcp = async || Mcp::new(&up.url(), &up.member_with_secret("acme").await).opened().await;
     let mut callers = Vec::new();
     for (name, _) in &rows {
         callers.push(match *name {
             "plain" => Caller::of(&up.member_session("acme").await, "echo"),
+            "metered" => metered(&up, "acme").await,
             "governed" => governed(&up, "acme").await,
             "ruled" => {
                 up.apply(RULED).await;

@@ -12,6 +12,7 @@ use capmesh_platform::cipher::random_token;
 use capmesh_proto::registry::v1::CallToolRequest;
 
 use crate::{
+    audit,
     clients::Caller,
     harness::*,
     hosts,
@@ -25,14 +26,7 @@ const PLAIN_CALLS_BETWEEN: usize = 4;
 const PAUSE: Duration = Duration::from_millis(3);
 const TARGET: f64 = 5.0;
 /// Entries for a tenant's statistics, searches and exports to go through.
-const AUDIT_LOG: &str = r#"
-    INSERT INTO capmesh_registry.audit_log
-    SELECT overlay(md5(n::text) placing lpad(to_hex(floor(extract(epoch FROM now()) * 1000)::bigint - n), 12, '0') from 1)::uuid,
-           now() - n * interval '1 ms', 'loud', 'call', '', 'user:' || n % 100, 'ai', '', '', '', '', 'echo', 'echo', 'SUCCEEDED',
-           false, '{"ms":1}'
-    FROM generate_series(1, 300000) n;
-    ANALYZE capmesh_registry.audit_log;
-    CHECKPOINT"#;
+const AUDIT_ENTRIES: i64 = 300_000;
 
 /// `only` names rows, with commas between them.
 pub async fn beside_noisy_neighbours(only: Option<&str>) {
@@ -62,7 +56,7 @@ async fn row(noise: &'static Noise) -> f64 {
     mesh.grant(&["echo", "metered", "noisy"]).await;
     let (quiet, key) = (mesh.member_session("quiet").await, mesh.member("loud").await);
     if noise.reads_the_audit_log {
-        sqlx::raw_sql(AUDIT_LOG).execute(&mesh.database().await).await.unwrap();
+        audit::fill(&mesh, "loud", AUDIT_ENTRIES).await;
     }
     p99s(&quiet, CALLS / 10).await;
     let alone = p99s(&quiet, CALLS).await;

@@ -22,7 +22,12 @@ pub fn installed(path: &str) -> PathBuf {
 
 /// `capmesh up` with its own PostgreSQL, which flushes every commit.
 pub fn up() -> Builder {
-    Mesh::builder(Shape::Up).private_postgres().gateway().env("CAPMESH_SPARES", 1)
+    as_deployed(Shape::Up).private_postgres().gateway().env("CAPMESH_SPARES", 1)
+}
+
+/// With the huge pages that the tests switch off.
+pub fn as_deployed(shape: Shape) -> Builder {
+    Mesh::builder(shape).env("MIMALLOC_ALLOW_THP", 1)
 }
 
 impl Builder {

@@ -2,6 +2,7 @@
 //!
 //! The same binary is also the echo server and the bare relay that it measures.
 
+mod audit;
 mod calls;
 mod chart;
 mod clients;
@@ -25,8 +26,20 @@ mod usage;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PARTS: [&str; 11] =
-    ["calls", "cost", "sessions", "first-call", "rows", "tenants", "tools", "search", "usage", "memory", "flood"];
+const PARTS: [&str; 12] = [
+    "calls",
+    "cost",
+    "sessions",
+    "first-call",
+    "rows",
+    "tenants",
+    "tools",
+    "search",
+    "usage",
+    "audit",
+    "memory",
+    "flood",
+];
 
 fn main() {
     let args: Vec<_> = std::env::args().skip(1).collect();
@@ -59,6 +72,7 @@ async fn measure(parts: &[&str]) {
             "tools" => scale::tools().await,
             "search" => scale::search().await,
             "usage" => usage::reports().await,
+            "audit" => audit::searches().await,
             "memory" => memory::idle_and_warm().await,
             _ => flood::beside_noisy_neighbours(rows).await,
         }
