@@ -16,7 +16,7 @@ const PEERS: [&str; 2] = ["contextforge", "mcp-proxy"];
 /// Each row's name, and what the chart calls it.
 const ROWS: [(&str, &str); 14] = [
     ("plain", "capmesh up, plain"),
-    ("metered", "capmesh up, a quota and a secret, no key"),
+    ("unkeyed", "capmesh up, a quota and a secret"),
     ("governed", "capmesh up, governed"),
     ("ruled", "capmesh up, governed, 3 rules, a budget"),
     ("tenants", "capmesh up, governed, 100 tenants"),
@@ -67,17 +67,17 @@ pub async fn against_peers(only: Option<&str>) {
     let one = Host::relay("the relay", "local").await;
     let two = Host::relay("the first hop", &second_hop.address()).await;
 
-    let metered = async |mesh: &Mesh, tenant: &str| {
+    let unkeyed = async |mesh: &Mesh, tenant: &str| {
         let session = mesh.open(&mesh.member_with_secret(tenant).await, Default::default()).await.unwrap();
         Caller::of(&session, "governed_echo")
     };
-    let governed = async |mesh: &Mesh, tenant: &str| metered(mesh, tenant).await.keyed();
+    let governed = async |mesh: &Mesh, tenant: &str| unkeyed(mesh, tenant).await.keyed();
     let mcp = async || Mcp::new(&up.url(), &up.member_with_secret("acme").await).opened().await;
     let mut callers = Vec::new();
     for (name, _) in &rows {
         callers.push(match *name {
             "plain" => Caller::of(&up.member_session("acme").await, "echo"),
-            "metered" => metered(&up, "acme").await,
+            "unkeyed" => unkeyed(&up, "acme").await,
             "governed" => governed(&up, "acme").await,
             "ruled" => {
                 up.apply(RULED).await;
