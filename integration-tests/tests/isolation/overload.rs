@@ -1,6 +1,6 @@
 //! Too many requests, too many bytes, and SIGTERM amid calls.
 
-use std::time::Duration;
+use std::{io::Write, net::TcpStream, time::Duration};
 
 use capmesh_proto::registry::v1::{
     CallToolRequest, CloseSessionsRequest, StreamToolCallRequest, StreamToolCallResponse,
@@ -97,6 +97,10 @@ async fn sigterm_turns_new_requests_away_and_finishes_those_in_flight() {
     let metrics = Metrics::reserve();
     let (mut mesh, session) = start(Mesh::builder(Shape::Up).gateway(), &metrics).await;
     let http = mesh.http(&mesh.key(KeyKind::Subject, "acme", "code:a").await);
+    // Neither a client that stays silent nor one that stops amid its greeting holds the shutdown up.
+    let connect = || TcpStream::connect(mesh.address(Service::Registry)).unwrap();
+    let (_silent, mut stuck) = (connect(), connect());
+    stuck.write_all(b"PRI * HTTP/2").unwrap();
     let steps = json!({"steps": [insert("begun", json!({})), {"sleep": 3}, insert("ended", json!({}))]});
     let stop = async {
         eventually("both have begun", async || Admin::new(&mesh, "acme", "e").records("begun").await.len() == 2).await;

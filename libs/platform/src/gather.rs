@@ -13,12 +13,13 @@ use futures::{pending, poll};
 use hyper::rt::Executor;
 use tokio::task::yield_now;
 
-/// As many as one call has at once under `up`. It has nothing to gather, and yielding would wake another thread.
+/// A lone call under `up` counts as up to four requests. Yielding for it would only wake another thread.
 const REQUESTS_OF_ONE_CALL: usize = 4;
 
 static REQUESTS: AtomicUsize = AtomicUsize::new(0);
 
-/// Counts as a request that this process is working on, until it is dropped.
+/// Counts as an RPC that this process serves, until it is dropped. One that only waits counts too, so beside a few slow
+/// calls a lone one pays for yields that gather nothing: some microseconds each.
 pub struct InFlight(());
 
 pub fn in_flight() -> InFlight {

@@ -2,11 +2,15 @@
 
 use std::{
     convert::Infallible,
+    future::pending,
     io,
     os::unix::fs::{FileTypeExt, PermissionsExt},
     path::Path,
     pin::pin,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -32,6 +36,10 @@ use crate::{
 };
 
 const KEEPALIVE: Duration = Duration::from_secs(30);
+/// Pings begin only after the client's greeting, so they would never find one that stays silent.
+const FIRST_REQUEST_WAIT: Duration = Duration::from_secs(75);
+/// For a connection without requests that has been asked to close. Its first one may be on the way.
+const CLOSE_WAIT: Duration = Duration::from_secs(1);
 const STREAMS_PER_CONNECTION: u32 = 8192;
 
 pub enum Listener {
@@ -114,17 +122,32 @@ impl Server {
     }
 
     async fn answer(self, stream: impl AsyncRead + AsyncWrite + Unpin, connection: Option<Arc<Connection>>) {
-        let service = Requests { stack: self.stack, connection };
+        let is_used = Arc::new(AtomicBool::new(false));
+        let service = Requests { stack: self.stack, connection, is_used: is_used.clone() };
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.timer(TokioTimer::new()).keep_alive_interval(KEEPALIVE).max_concurrent_streams(STREAMS_PER_CONNECTION);
         // Cancelled calls reset their streams, and between services thousands may do so at once.
-        builder.max_pending_accept_reset_streams(STREAMS_PER_CONNECTION as usize).max_local_error_reset_streams(None);
+        builder.max_pending_accept_reset_streams(STREAMS_PER_CONNECTION as usize);
+        // This count never falls, and a body that arrives after its refusal can add to it. With a limit, one tenant's
+        // refusals could close a proxy's connection amid the calls of all the others.
+        builder.max_local_error_reset_streams(None);
         let mut served = pin!(builder.serve_connection(TokioIo::new(stream), service));
-        let ended = match self.closing.run_until_cancelled(gathering(served.as_mut())).await {
+        let unused_after = async |wait| {
+            sleep(wait).await;
+            if is_used.load(Relaxed) {
+                pending().await
+            }
+        };
+        let ended = tokio::select! {
+            ended = gathering(served.as_mut()) => Some(ended),
+            () = self.closing.cancelled() => None,
+            () = unused_after(FIRST_REQUEST_WAIT) => None,
+        };
+        let ended = match ended {
             Some(ended) => ended,
             None => {
                 served.as_mut().graceful_shutdown();
-                served.await
+                tokio::select! { ended = served => ended, () = unused_after(CLOSE_WAIT) => Ok(()) }
             }
         };
         if let Err(error) = ended {
@@ -137,6 +160,7 @@ impl Server {
 struct Requests {
     stack: Stack,
     connection: Option<Arc<Connection>>,
+    is_used: Arc<AtomicBool>,
 }
 
 impl Service<Request<Incoming>> for Requests {
@@ -145,7 +169,10 @@ impl Service<Request<Incoming>> for Requests {
     type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
 
     fn call(&self, mut request: Request<Incoming>) -> Self::Future {
-        self.connection.clone().map(|connection| request.extensions_mut().insert(connection));
+        self.is_used.store(true, Relaxed);
+        if let Some(connection) = &self.connection {
+            request.extensions_mut().insert(connection.clone());
+        }
         heavy::task(self.stack.handle(request.map(Body::new))).map(Ok).boxed()
     }
 }
