@@ -201,7 +201,8 @@ async fn a_purge_ends_a_resident_for_good_and_waiting_calls_do_not_keep_one_from
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_resident_without_room_says_so_and_evicts_no_other() {
     let two = resident("two").with("enabled_by_default", json!(false));
-    let builder = Mesh::builder(Shape::Up).env("CAPMESH_TENANT_CHILDREN", 1);
+    // Its wait must not take the one place in the queue of calls either.
+    let builder = Mesh::builder(Shape::Up).env("CAPMESH_TENANT_CHILDREN", 1).env("CAPMESH_TENANT_QUEUE", 1);
     let mesh = builder.errand(&resident("one")).errand(&two).start().await;
     mesh.apply("tenant: acme").await;
     let session = mesh.session("acme", "user:1").await;

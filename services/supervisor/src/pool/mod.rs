@@ -131,7 +131,10 @@ impl Pool {
         let (answer, mut answered) = oneshot::channel();
         let (since, most) = (Instant::now(), self.settings.tenant_queue);
         self.change(|state| {
-            let waiting = |waiter: &&Waiter| waiter.spec.tenant == spec.tenant && !waiter.answer.is_closed();
+            // A resident's keeper waits here too, but it is no call.
+            let waiting = |waiter: &&Waiter| {
+                waiter.spec.tenant == spec.tenant && waiter.spec.keeper.is_none() && !waiter.answer.is_closed()
+            };
             if !spec.is_awaited() && state.queue.len() >= most && state.queue.iter().filter(waiting).count() >= most {
                 let full = format!("the tenant is over the limit of {most} calls that wait for a server");
                 return Err(Fault::new(Reason::Overloaded, full));
