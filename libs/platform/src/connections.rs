@@ -1,6 +1,7 @@
 //! Bounds on a process's TCP connections: by address until one shows a credential, and from then on by tenant.
 
 use std::{
+    io,
     net::{IpAddr, Ipv6Addr},
     sync::{
         Arc,
@@ -22,7 +23,7 @@ const ANONYMOUS: Bounds =
     Bounds { per: "address", ..Bounds::per_tenant("connections without a credential", 1024, 8192) };
 const SIGNED_IN: Bounds = Bounds::per_tenant("connections", 2048, 8192);
 /// After an error such as having no descriptor left.
-pub(crate) const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Connections {
@@ -51,14 +52,7 @@ impl Connections {
     /// The next connection that is within the bounds. The others are closed.
     pub async fn accept(&self, listener: &TcpListener) -> (TcpStream, Arc<Connection>) {
         loop {
-            let (stream, peer) = match listener.accept().await {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    sleep(ACCEPT_RETRY).await;
-                    continue;
-                }
-            };
+            let (stream, peer) = keep_accepting(|| listener.accept()).await;
             match self.count(peer.ip()) {
                 Ok(connection) => {
                     let _ = stream.set_nodelay(true);
@@ -92,6 +86,17 @@ impl Connection {
             self.has_signed_in.store(true, Relaxed);
         }
         Ok(())
+    }
+}
+
+/// Tries again after each error.
+pub(crate) async fn keep_accepting<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {
+    loop {
+        match accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) => tracing::warn!(%error, "cannot accept a connection"),
+        }
+        sleep(ACCEPT_RETRY).await;
     }
 }
 

@@ -27,7 +27,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::body::Body;
 
 use crate::{
-    connections::{ACCEPT_RETRY, Connection},
+    connections::{Connection, keep_accepting},
     gather::gathering,
     heavy,
     layers::Stack,
@@ -81,13 +81,10 @@ impl Listener {
                         let (stream, connection) = load.connections().accept(listener).await;
                         tasks.spawn(server.clone().over_tcp(stream, connection, tls.clone()));
                     }
-                    Self::Unix(listener) => match listener.accept().await {
-                        Ok((stream, _)) => drop(tasks.spawn(server.clone().answer(stream, None))),
-                        Err(error) => {
-                            tracing::warn!(%error, "cannot accept a connection");
-                            sleep(ACCEPT_RETRY).await;
-                        }
-                    },
+                    Self::Unix(listener) => {
+                        let (stream, _) = keep_accepting(|| listener.accept()).await;
+                        tasks.spawn(server.clone().answer(stream, None));
+                    }
                 }
             }
         };
@@ -139,13 +136,8 @@ impl Server {
             }
         };
         let ended = tokio::select! {
-            ended = gathering(served.as_mut()) => Some(ended),
-            () = self.closing.cancelled() => None,
-            () = unused_after(FIRST_REQUEST_WAIT) => None,
-        };
-        let ended = match ended {
-            Some(ended) => ended,
-            None => {
+            ended = gathering(served.as_mut()) => ended,
+            _ = self.closing.run_until_cancelled(unused_after(FIRST_REQUEST_WAIT)) => {
                 served.as_mut().graceful_shutdown();
                 tokio::select! { ended = served => ended, () = unused_after(CLOSE_WAIT) => Ok(()) }
             }
