@@ -132,7 +132,8 @@ impl Installation {
         }
         let mut initdb = self.command("initdb", &File::open(&draft)?, user)?;
         initdb.args(["--username=capmesh", "--auth-local=trust", "--auth-host=reject"]);
-        let output = initdb.args(["--encoding=UTF8", "--locale=C.UTF-8"]).output().await?;
+        // Both locales put text in the same order, but in `C` PostgreSQL compares it without the C library, which is faster.
+        let output = initdb.args(["--encoding=UTF8", "--locale=C.UTF-8", "--lc-collate=C"]).output().await?;
         ensure!(output.status.success(), "initdb failed: {}", String::from_utf8_lossy(&output.stderr).trim());
         Ok(fs::rename(draft, data)?)
     }
