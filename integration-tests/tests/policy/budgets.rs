@@ -42,8 +42,7 @@ async fn a_quota_and_a_budget_take_both_or_neither(shape: Shape) {
         "quotas": [{"name": "calls", "config_key": "most", "per": "call"}],
     });
     let mesh = servers(shape).mirror("metered", json!(["go"]), keys).start().await;
-    // Far from its budget a call is charged beside its quota, and near it afterwards.
-    for (tenant, credits, runs) in [("far", 9000, 5), ("near", 1003, 5), ("small", 3, 3)] {
+    for (tenant, credits, runs) in [("large", 9000, 5), ("small", 3, 3)] {
         mesh.apply(&format!("{{tenant: {tenant}, budgets: [{{name: all, credits: {credits}}}]}}")).await;
         let ann = mesh.session(tenant, "user:ann").await;
         let called = join_all((0..20).map(|_| ann.call("metered_go", json!({})))).await;
@@ -51,7 +50,7 @@ async fn a_quota_and_a_budget_take_both_or_neither(shape: Shape) {
         let state = mesh.cli(&["explain", "metered_go", "--session", &ann.id, "--json"]).await.json();
         assert!(state["quotas"][0]["used"] == runs && state["budgets"][0]["used"] == runs, "{state}");
     }
-    assert_eq!(usage(&mesh, "tenant").await, ["far,5,5", "near,5,5", "small,3,3"]);
+    assert_eq!(usage(&mesh, "tenant").await, ["large,5,5", "small,3,3"]);
 }
 
 async fn each_scope_has_its_own_count(shape: Shape) {

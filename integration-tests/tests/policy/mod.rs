@@ -4,6 +4,7 @@ mod budgets;
 mod plans;
 mod records;
 mod rules;
+mod upfront;
 mod webhooks;
 
 use capmesh_platform::{Link, client, error::reason_of};

@@ -26,6 +26,8 @@ const PLACE_WAIT: Duration = Duration::from_secs(30);
 pub const SHARED: Duration = Duration::from_millis(100);
 /// The same for one tenant's lane. Its next batch would only wait for the same lock, on one more connection.
 pub const OF_ONE_TENANT: Duration = Duration::from_secs(30);
+/// PostgreSQL's `lock_timeout` for a batch of several tenants, of which one may have its rows locked for long.
+pub const SHARED_LOCK_WAIT: &str = "200ms";
 
 type Serve<L, T, R> = dyn Fn(L, Vec<T>) -> BoxFuture<'static, Result<Vec<R>, Status>> + Send + Sync;
 

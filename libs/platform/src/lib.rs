@@ -29,6 +29,7 @@ pub mod quote;
 mod registry;
 mod replicas;
 mod rpc;
+pub mod schema;
 mod serve;
 pub mod shares;
 pub mod subject;

@@ -2,91 +2,33 @@
 
 use std::time::Duration;
 
-use capmesh_manifest::Meter;
+use capmesh_meters::{
+    Reservation,
+    allowance::{self, Allowance},
+    context_of,
+};
 use capmesh_platform::{
     capability::Declared,
     client,
-    error::{Reason, fail, internal, invalid, reason_of},
+    error::{Reason, fail},
     time::duration,
 };
 use capmesh_proto::{
     common::v1::{CallContext, QuotaLimit, QuotaState},
     quota::v1::{Charged, ReserveRequest},
     store::v1::{
-        Demand, SettleUnitsRequest, TakeUnitsRequest, TakeUnitsResponse, TakeUnitsTogetherRequest,
-        meter_service_client::MeterServiceClient, take_units_response::Obstacle,
+        SettleUnitsRequest, TakeUnitsRequest, TakeUnitsTogetherRequest, meter_service_client::MeterServiceClient,
     },
 };
-use chrono::{DateTime, Utc};
+use chrono::Utc;
 use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 
-use crate::{
-    Quotas,
-    allowance::{self, Allowance},
-    queue::LineKey,
-};
+use crate::{Quotas, queue::LineKey};
 
 /// How soon a waiter notices a hold that became a row, expired, or was settled on another replica.
 const POLL: Duration = Duration::from_millis(200);
 const MAX_WAIT: Duration = Duration::from_secs(15 * 60);
-
-struct Reservation<'a> {
-    declared: &'a Declared,
-    request: &'a ReserveRequest,
-    call: &'a CallContext,
-    allowances: Vec<Allowance<'a>>,
-}
-
-impl Reservation<'_> {
-    /// Calls count also while unlimited, so that a limit set later in the window is right. Rows need no hold for that.
-    fn takes(&self, allowance: &Allowance) -> bool {
-        let counts = allowance.limit.is_some() || matches!(allowance.quota.meter, Meter::Calls { .. });
-        counts && self.request.consume.contains(&allowance.quota.name)
-    }
-
-    /// The store's demands are for these, in this order. A listing hides a gated tool if any count cannot be read, also
-    /// one without a limit, and the call must agree.
-    fn counted(&self) -> impl Iterator<Item = &Allowance<'_>> {
-        self.allowances.iter().filter(|allowance| allowance.subject.is_some())
-    }
-
-    /// Gives the line to wait in, if holds are in the way.
-    fn judge(&self, obstacle: Option<Obstacle>, now: DateTime<Utc>) -> Result<Option<LineKey>, Status> {
-        let Some(obstacle @ (Obstacle::Spent(index) | Obstacle::Held(index))) = obstacle else { return Ok(None) };
-        let blocking = self.counted().nth(index as usize).and_then(|allowance| Some((allowance, line_key(allowance)?)));
-        let (allowance, key) = blocking.ok_or_else(|| internal("the store names a limit that was not given"))?;
-        if matches!(obstacle, Obstacle::Held(_)) {
-            return Ok(Some(key));
-        }
-        let reset = allowance.resets_at(now).map(|time| format!("; it resets at {time}")).unwrap_or_default();
-        Err(fail(Reason::QuotaExhausted, format!("the quota `{}` of {} is spent{reset}", key.quota, key.limit)))
-    }
-
-    fn for_the_store(&self, now: DateTime<Utc>) -> Result<TakeUnitsRequest, Status> {
-        let gating = || self.request.consume.iter().chain(&self.request.require);
-        let is_declared = |name: &String| self.allowances.iter().any(|allowance| allowance.quota.name == *name);
-        if let Some(name) = gating().find(|name| !is_declared(name)) {
-            return Err(invalid(format!("the manifest has no quota `{name}`")));
-        }
-        let demand = |each: &Allowance| Demand {
-            meter: each.meter(now),
-            limit: each.limit.filter(|_| gating().any(|name| *name == each.quota.name)),
-            consume: self.takes(each),
-        };
-        Ok(TakeUnitsRequest {
-            capability: None,
-            tenant: self.call.tenant.clone(),
-            call_id: self.call.call_id.clone(),
-            demands: self.counted().map(demand).collect(),
-            ttl: self.request.ttl,
-        })
-    }
-}
-
-fn context_of(request: &ReserveRequest) -> Result<&CallContext, Status> {
-    request.context.as_ref().ok_or_else(|| invalid("the request has no context"))
-}
 
 impl Quotas {
     /// Gives the limits that the call's writes must keep to.
@@ -105,23 +47,12 @@ impl Quotas {
         declared: &Declared,
         requests: &[ReserveRequest],
     ) -> Result<Vec<Charged>, Status> {
-        let (now, mut reservations) = (Utc::now(), Vec::new());
-        for request in requests {
-            let call = Some(context_of(request)?).filter(|call| call.limits_known);
-            let call = call.ok_or_else(|| invalid("a call that shares a batch must know its limits"))?;
-            reservations.push(Reservation { declared, request, call, allowances: allowance::known(declared, call) });
-        }
+        let reservations = requests.iter().map(|request| Reservation::with_known_limits(declared, request));
+        let (reservations, now) = (reservations.collect::<Result<Vec<_>, _>>()?, Utc::now());
         let calls = reservations.iter().map(|each| each.for_the_store(now)).collect::<Result<_, _>>()?;
         let request = TakeUnitsTogetherRequest { capability: declared.name(), calls };
         let taken = client!(MeterServiceClient, self.mesh.store).take_units_together(request).await?.into_inner();
-        let charged = |(taken, reservation): (TakeUnitsResponse, &Reservation)| {
-            let quotas = allowance::states(&reservation.allowances, taken.used, now)?;
-            let spent =
-                reservation.judge(taken.obstacle, now).err().filter(|it| reason_of(it) == Some(Reason::QuotaExhausted));
-            let refusal = spent.map(|spent| spent.message().into()).unwrap_or_default();
-            Ok(Charged { charged: taken.obstacle.is_none() && !taken.ended, quotas, refusal })
-        };
-        taken.calls.into_iter().zip(&reservations).map(charged).collect()
+        taken.calls.into_iter().zip(&reservations).map(|(taken, each)| each.charged(taken, now)).collect()
     }
 
     /// Gives the quotas' states.
@@ -181,7 +112,7 @@ impl Quotas {
         let now = Utc::now();
         let request = TakeUnitsRequest { capability: reservation.declared.name(), ..reservation.for_the_store(now)? };
         let taken = client!(MeterServiceClient, self.mesh.store).take_units(request).await?.into_inner();
-        reservation.judge(taken.obstacle, now)
+        Ok(reservation.judge(taken.obstacle, now)?.and_then(line_key))
     }
 }
 

@@ -3,10 +3,10 @@
 //! One count answers both "may I" and "how many are left". The store decides who gets a unit, so any number of
 //! replicas agree; this service only keeps the callers that must wait in order.
 
-mod allowance;
 mod grpc;
 mod holds;
 mod queue;
+mod read;
 
 use std::sync::Arc;
 

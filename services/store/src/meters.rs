@@ -4,11 +4,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use capmesh_platform::{
     account::Account,
-    batch::{Batches, OF_ONE_TENANT},
+    batch::{Batches, OF_ONE_TENANT, SHARED_LOCK_WAIT},
     database::Sql,
     error::{internal, invalid},
     identity::Scope,
     pool::Pool,
+    schema::Schema,
     time::duration,
 };
 use capmesh_proto::store::v1::{
@@ -18,16 +19,11 @@ use serde::Serialize;
 use sqlx::types::Json;
 use tonic::Status;
 
-use crate::{
-    partition::{Lane, Partition},
-    schema::Schema,
-};
+use crate::partition::{Lane, Partition};
 
 const MAX_TTL: Duration = Duration::from_secs(24 * 3600);
 /// A settled call is remembered for longer than a request to take its units can be under way.
 const SETTLED_FOR: Duration = Duration::from_secs(20 * 60);
-/// For a batch of several tenants, of which one may have its rows locked for long.
-const SHARED_LOCK_WAIT: &str = "200ms";
 
 pub struct Meters {
     takes: Arc<Batches<Lane, Take, TakeUnitsResponse>>,

@@ -11,6 +11,7 @@ use capmesh_platform::{
     error::{denied, invalid},
     identity::Scope,
     pool::{Pool, Transaction},
+    schema::Schema,
     shares::{Bounds, Share, Shares},
 };
 use capmesh_proto::common::v1::Origin;
@@ -23,7 +24,6 @@ use crate::{
     insert::{self, Inserts},
     meters::Meters,
     schema,
-    schema::Schema,
 };
 
 /// How long a schema is taken to exist. Another replica may purge it meanwhile.

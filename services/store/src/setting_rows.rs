@@ -5,13 +5,14 @@ use capmesh_platform::{
     error::invalid,
     identity::Scope,
     pool::Pool,
+    schema::Schema,
 };
 use capmesh_proto::store::v1::{ReadSettingRowsResponse, SettingAddress, SettingRow};
 use futures::{Stream, TryStreamExt, stream};
 use sqlx::{PgConnection, Row, postgres::PgRow};
 use tonic::Status;
 
-use crate::{limits::over, partition::Partition, records::ROW_OVERHEAD, schema::Schema};
+use crate::{limits::over, partition::Partition, records::ROW_OVERHEAD};
 
 const PAGE_ROWS: usize = 1000;
 const PAGE_BYTES: usize = 8 << 20;

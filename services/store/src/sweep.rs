@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use capmesh_platform::{database::db_error, pool::Pool, sweep::Sweep};
+use capmesh_platform::{database::db_error, pool::Pool, schema::Schema, sweep::Sweep};
 use tonic::Status;
-
-use crate::schema::Schema;
 
 /// Charges and tallies outlast their time, for a late refund and for a replica whose clock is behind.
 const MARGIN_SECONDS: [(&str, u64); 5] =

@@ -1,5 +1,6 @@
 //! A person's decision. Only one can change a pending row, and only the one that did runs the call.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use capmesh_platform::{
@@ -66,7 +67,7 @@ impl Approvals {
         let (id, bearer) = (stored.id, Bearer::on_behalf_of(&stored.key_id, None));
         let approved = Approved { call_id: id, capability: stored.capability, tool: stored.tool };
         let renewal = "UPDATE approvals SET running_until = now() + $2 WHERE id = $1 AND approved AND outcome IS NULL";
-        match lease::hold(&self.pool, renewal, id, run(bearer, session, request, approved)).await {
+        match lease::hold(&self.pool, renewal, id, pin!(run(bearer, session, request, approved))).await {
             End::Answered(response) => {
                 let bytes = response.result_json.len();
                 let done = self.finish(id, response.outcome(), Some(response.result_json)).await;

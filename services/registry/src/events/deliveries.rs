@@ -2,6 +2,7 @@
 //!
 //! An attempt keeps moving its row's `due_at` on, so the row of a replica that has died falls due again.
 
+use std::pin::Pin;
 use std::time::Duration;
 
 use capmesh_platform::{
@@ -98,7 +99,7 @@ impl Events {
     }
 
     /// Keeps the claim while `call` runs, and notes how that ended. Its error is the delivery's problem.
-    pub async fn attempt(&self, delivery: &Delivery, call: impl Future<Output = Result<(), String>>) {
+    pub async fn attempt(&self, delivery: &Delivery, call: Pin<&mut impl Future<Output = Result<(), String>>>) {
         let renewal = "UPDATE deliveries SET due_at = now() + $2 WHERE attempt_id = $1";
         let noted = match lease::hold(&self.pool, renewal, delivery.attempt_id.unwrap_or_default(), call).await {
             Ok(()) => sqlx::query("DELETE FROM deliveries WHERE id = $1")

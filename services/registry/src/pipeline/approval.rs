@@ -8,11 +8,16 @@ use super::Admitted;
 use crate::{Result, approvals::Held};
 
 impl Admitted<'_> {
+    pub(super) fn needs_approval(&self) -> bool {
+        self.call.terms.heeds_approval
+            && (self.tool.rules.approval_required || self.notes.lock().ruling.approval.is_some())
+    }
+
     pub(super) async fn hold_for_approval(&self, arguments_json: &str) -> Result<Option<CallToolResponse>> {
-        let (Self { call, gate, tool, .. }, rule) = (self, self.notes.lock().ruling.approval);
-        if !((tool.rules.approval_required || rule.is_some()) && call.terms.heeds_approval) {
+        if !self.needs_approval() {
             return Ok(None);
         }
+        let (Self { call, gate, tool, .. }, rule) = (self, self.notes.lock().ruling.approval);
         // Once approved, it would run as a call of its own, with all of its own permissions.
         let only_reads = gate.context().read_only || tool.rules.permission.as_deref() == Some(DATA_READ);
         if call.terms.read_only && !only_reads {

@@ -2,40 +2,36 @@
 
 use std::sync::Arc;
 
-use super::{
-    Admitted,
-    dispatch::Release,
-    quota::{Taken, counts_rows},
-};
+use super::{Admitted, dispatch::Release, quota::Taken};
 use crate::{Result, audit::Uncounted, usage::Charge};
 
 impl Admitted<'_> {
+    pub(super) fn is_billed(&self) -> bool {
+        self.gate.entry.policy.is_billed && self.call.terms.heeds_policy
+    }
+
+    pub(super) fn new_charge(&self) -> Arc<Charge> {
+        let (Self { call, gate, tool, .. }, policy) = (self, &self.gate.entry.policy);
+        let (names, credits) = ([gate.entry.id(), &tool.server_name], policy.cost(gate.entry, tool));
+        Arc::new(Charge::new(policy, &call.session.spender(), call.id, names, credits, self.lifetime()))
+    }
+
     /// Takes both or neither. The quota's refusal wins.
     pub(super) async fn reserve_quota_and_credits(&self) -> Result<Taken> {
-        match self.gate.entry.policy.is_billed && self.call.terms.heeds_policy {
-            true => Box::pin(self.reserve_both()).await,
-            false => self.reserve_quota().await,
+        match self.reserve_quota().await {
+            Ok(taken) if self.is_billed() => Box::pin(self.charge_credits(taken)).await,
+            Ok(taken) => Ok(taken),
+            Err(refusal) => {
+                Box::pin(self.undo_upfront()).await;
+                Err(refusal)
+            }
         }
     }
 
-    async fn reserve_both(&self) -> Result<Taken> {
-        let (Self { call, gate, tool, .. }, policy) = (self, &self.gate.entry.policy);
-        let (names, credits) = ([gate.entry.id(), &tool.server_name], policy.cost(gate.entry, tool));
-        let charge = Arc::new(Charge::new(policy, &call.session.spender(), call.id, names, credits, self.lifetime()));
-        let (usage, quotas) = (&call.pipeline.sessions.usage, &gate.entry.manifest().quotas);
-        // The two commits overlap, unless the call may have to wait for a hold.
-        let may_overlap = !quotas.is_empty() && !quotas.iter().any(counts_rows);
-        let early = async { if may_overlap { usage.charge_early(&charge).await } else { Ok(None) } };
-        let (taken, early) = tokio::join!(self.reserve_quota(), early);
-        if taken.is_err() && !matches!(early, Ok(None)) {
-            usage.refund(&charge).await;
-        }
-        let taken = taken?;
-        let charged = match early {
-            Ok(Some(used)) => Ok(used),
-            _ => usage.charge_call(&charge).await,
-        };
-        match charged {
+    async fn charge_credits(&self, taken: Taken) -> Result<Taken> {
+        let (charge, verdict) = self.notes.lock().upfront.credits.take().unzip();
+        let charge = charge.unwrap_or_else(|| self.new_charge());
+        match self.call.pipeline.sessions.usage.charge_call(&charge, verdict).await {
             Ok(used) => self.notes.lock().charged = Some((charge, used)),
             Err(refusal) => {
                 self.settle_quota(taken, true, Release::Now).await;

@@ -3,10 +3,11 @@
 //! The first call inserts the key's row and keeps renewing a lease on it. It then stores its result, or removes the
 //! row if the tool certainly did not run. A row with neither a result nor a live lease has the outcome UNKNOWN.
 
-use std::{sync::Arc, time::Duration};
+use std::pin::Pin;
+use std::time::Duration;
 
 use capmesh_platform::{
-    batch::{Batches, MAX_ITEM_BYTES, SHARED},
+    batch::MAX_ITEM_BYTES,
     cipher::sha256_hex,
     database::{Sql, db_error},
     error::{Reason, fail},
@@ -23,7 +24,11 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::{Admitted, Call, record::Record, start::Pipeline};
+use super::{
+    Admitted, Call,
+    record::{Notes, Record},
+    start::Pipeline,
+};
 use crate::{
     Result, audit::KeyResult, background, lease, lease::LEASE, outcome, outcome::End, sessions::Session, stored::Kind,
 };
@@ -33,19 +38,17 @@ const MAX_SHARED_BYTES: usize = 2000;
 const FIRST_POLL: Duration = Duration::from_millis(10);
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
 
-/// Says of each whether its call has got the key.
-pub type Claims = Batches<(), Claim, bool>;
-
 /// A call's request for a key that is probably new.
 pub struct Claim {
-    path: [String; 4],
-    fingerprint: String,
-    call_id: Uuid,
+    /// Tenant, capability, tool and key.
+    pub path: [String; 4],
+    pub fingerprint: String,
 }
 
 pub struct Key<'a> {
     pool: &'a Pool,
-    claims: &'a Arc<Claims>,
+    /// Whether another result may be stored. If not, keys that are known still give their results.
+    room: Result<()>,
     /// Tenant, capability, tool and key.
     path: [&'a str; 4],
     fingerprint: String,
@@ -70,11 +73,11 @@ struct Row {
 impl Admitted<'_> {
     /// `None` if the call has none that counts, or if its arguments will be refused.
     pub(super) fn idempotency_key(&self, arguments: &Result<Exact>) -> Option<Key<'_>> {
-        let Call { pipeline, session, request, terms, .. } = self.call;
+        let Call { pipeline, bearer, session, request, terms, .. } = self.call;
         let arguments = arguments.as_ref().ok().filter(|_| terms.heeds_key && !request.idempotency_key.is_empty())?;
         Some(Key {
             pool: &pipeline.base.pool,
-            claims: &pipeline.claims,
+            room: pipeline.base.stored.check(Kind::Results, &session.tenant, bearer),
             path: [&session.tenant, &self.gate.entry.reference, &self.tool.server_name, &request.idempotency_key],
             fingerprint: fingerprint(session, [arguments.value.clone()].into_iter().chain(arguments.spelled())),
             session,
@@ -89,19 +92,21 @@ impl Admitted<'_> {
     pub(super) async fn once(
         &self,
         key: Key<'_>,
+        has_key: bool,
         record: &mut Record,
-        perform: impl Future<Output = Result<End>>,
+        perform: Pin<&mut impl Future<Output = Result<End>>>,
     ) -> Result<End> {
         let Call { pipeline, session, bearer, .. } = self.call;
-        // The first call may wait for a hold, and then run.
-        let (wait, kept) = (self.call.terms.at_most(2 * self.patience()), pipeline.idempotency_ttl);
-        let room = pipeline.base.stored.check(Kind::Results, &session.tenant, bearer);
-        if let Some(first) = key.take(room, kept, wait, &self.call.caller_gone).await? {
-            return pipeline.as_of_now(&key, first).await.map(End::Answered);
+        if !has_key && let Some(first) = Box::pin(self.first_result(&key)).await.transpose() {
+            Box::pin(self.undo_upfront()).await;
+            // What the rules have said is of a call that does not run.
+            *self.notes.lock() = Notes::default();
+            return first.map(End::Answered);
         }
         let end = self.call.hold_key_during(perform).await.unwrap_or_else(End::Refused);
         match &end {
             End::Answered(response) if response.outcome() != Outcome::InputRequired => {
+                let kept = pipeline.idempotency_ttl;
                 pipeline.base.stored.add(Kind::Results, &session.tenant, bearer.id(), response.result_json.len(), kept);
                 if response.result_json.len() <= MAX_ITEM_BYTES {
                     let (outcome, result_json) = (outcome::name(response.outcome()), response.result_json.clone());
@@ -119,11 +124,20 @@ impl Admitted<'_> {
         }
         Ok(end)
     }
+
+    /// `None` if there is none, and the key is now this call's.
+    async fn first_result(&self, key: &Key<'_>) -> Result<Option<CallToolResponse>> {
+        let Call { pipeline, terms, caller_gone, .. } = self.call;
+        // The first call may wait for a hold, and then run.
+        let wait = terms.at_most(2 * self.patience());
+        let Some(first) = key.take(pipeline.idempotency_ttl, wait, caller_gone).await? else { return Ok(None) };
+        pipeline.as_of_now(key, first).await.map(Some)
+    }
 }
 
 impl Call {
     /// Keeps the lease alive while `work` runs.
-    pub(super) async fn hold_key_during<T>(&self, work: impl Future<Output = T>) -> T {
+    pub(super) async fn hold_key_during<T>(&self, work: Pin<&mut impl Future<Output = T>>) -> T {
         let renewal = "UPDATE idempotency_keys SET running_until = now() + $2 WHERE call_id = $1 AND outcome IS NULL";
         lease::hold(&self.pipeline.base.pool, renewal, self.id, work).await
     }
@@ -134,21 +148,6 @@ impl Call {
         let update = sqlx::query("UPDATE idempotency_keys SET outcome = $2, result = $3 WHERE call_id = $1");
         update.run(&self.pipeline.base.pool, (self.id, outcome, response.map(|it| &it.result_json))).await.map(drop)
     }
-}
-
-pub fn claims(pool: Pool, keep: Duration) -> Arc<Claims> {
-    Batches::new(SHARED, move |(), claims: Vec<Claim>| {
-        let pool = pool.clone();
-        async move {
-            let part = |at: usize| Vec::from_iter(claims.iter().map(|claim| &claim.path[at]));
-            let fingerprints = Vec::from_iter(claims.iter().map(|claim| &claim.fingerprint));
-            let ids = Vec::from_iter(claims.iter().map(|claim| claim.call_id));
-            let insert = sqlx::query_scalar("SELECT claim_keys($1, $2, $3, $4, $5, $6, $7, $8)");
-            let params = (part(0), part(1), part(2), part(3), fingerprints, &ids, LEASE, keep.as_secs_f64());
-            let new: Vec<Uuid> = insert.all(&pool, params).await?;
-            Ok(ids.iter().map(|id| new.contains(id)).collect())
-        }
-    })
 }
 
 impl Pipeline {
@@ -201,23 +200,18 @@ impl Pipeline {
 }
 
 impl Key<'_> {
+    /// `None` if it cannot be claimed in a batch.
+    pub(super) fn claim(&self) -> Option<Claim> {
+        let fits = self.room.is_ok() && self.path.iter().map(|part| part.len()).sum::<usize>() <= MAX_SHARED_BYTES;
+        fits.then(|| Claim { path: self.path.map(Into::into), fingerprint: self.fingerprint.clone() })
+    }
+
     /// Takes the key and gives `None`, or gives its first call's result, waiting for that up to `wait`.
-    ///
-    /// `room` says whether another result may be stored. Without it, keys that are known still give their results.
-    async fn take(
-        &self,
-        room: Result<()>,
-        keep: Duration,
-        wait: Duration,
-        gone: &CancellationToken,
-    ) -> Result<Option<CallToolResponse>> {
+    async fn take(&self, keep: Duration, wait: Duration, gone: &CancellationToken) -> Result<Option<CallToolResponse>> {
         let (deadline, mut pause) = (Instant::now() + wait, FIRST_POLL);
-        if room.is_ok() && self.claim_in_a_batch().await {
-            return Ok(None);
-        }
         loop {
             match self.read().await? {
-                None if room.is_err() || self.insert(keep).await? => return room.map(|()| None),
+                None if self.room.is_err() || self.insert(keep).await? => return self.room.clone().map(|()| None),
                 // Its batch has failed to answer.
                 Some(row) if row.call_id == self.call_id && row.running => return Ok(None),
                 Some(row) if !self.matches(&row.fingerprint) => {
@@ -238,14 +232,6 @@ impl Key<'_> {
             }
             pause = SLOWEST_POLL.min(pause * 2);
         }
-    }
-
-    /// False for a known key, and after any error.
-    async fn claim_in_a_batch(&self) -> bool {
-        let claim =
-            Claim { path: self.path.map(Into::into), fingerprint: self.fingerprint.clone(), call_id: self.call_id };
-        self.path.iter().map(|part| part.len()).sum::<usize>() <= MAX_SHARED_BYTES
-            && self.claims.submit((), &self.session.tenant, claim).await.unwrap_or(false)
     }
 
     /// If this fails the lease runs out, and the key errs on the side of not running again.

@@ -14,8 +14,10 @@ mod quota;
 mod record;
 mod rules;
 mod start;
+mod upfront;
 mod via;
 
+use std::pin::pin;
 use std::{borrow::Cow, sync::Arc};
 
 use capmesh_platform::{identity::Bearer, json::Exact};
@@ -67,7 +69,7 @@ struct Admitted<'a> {
 }
 
 impl Call {
-    /// The steps stand in the order in which their refusals win. A step's error says that the tool did not run.
+    /// A step's error says that the tool did not run.
     async fn run(&self, mut record: Record) -> End {
         let views = Views::default();
         let call = match self.admit(&views, &mut record).await {
@@ -75,10 +77,13 @@ impl Call {
             Err(refusal) => return self.write(record, End::Refused(refusal)).await,
         };
         let arguments = call.parse_arguments().await;
-        // A known idempotency key ends here, with its first result.
-        let end = match call.idempotency_key(&arguments) {
-            Some(key) => Box::pin(call.once(key, &mut record, Box::pin(call.perform(arguments)))).await,
-            None => call.perform(arguments).await,
+        let key = call.idempotency_key(&arguments);
+        let checked = call.check(arguments).await;
+        let has_key = call.write_upfront(key.as_ref(), checked.is_ok()).await;
+        // A known idempotency key ends here with its first result, whatever the checks have said.
+        let end = match key {
+            Some(key) => Box::pin(call.once(key, has_key, &mut record, pin!(call.perform(checked)))).await,
+            None => call.perform(checked).await,
         };
         let end = call.redact_replay(end.unwrap_or_else(End::Refused)).await;
         call.keep_contents(&end, &mut record).await;
@@ -96,13 +101,19 @@ impl Call {
 }
 
 impl Admitted<'_> {
-    /// The steps that run once for an idempotency key. Nothing may return between reserving quota and settling it.
-    async fn perform(&self, arguments: Result<Exact>) -> Result<End> {
+    /// The steps that can refuse and write nothing, in the order in which their refusals win. Gives the child's arguments.
+    async fn check(&self, arguments: Result<Exact>) -> Result<String> {
         self.gate.dependencies(Some(&self.tool)).await?;
         self.gate.available(Some(&self.tool)).await?;
         let arguments = self.pin_arguments(arguments?).await?;
         self.check_arguments(&arguments).await?;
-        let arguments_json = self.apply_rules(arguments)?;
+        self.apply_rules(arguments)
+    }
+
+    /// The steps that run once for an idempotency key. Quota may have been taken [`upfront`], so a new reason to refuse
+    /// belongs in [`Self::check`]. Nothing may return between reserving quota and settling it.
+    async fn perform(&self, checked: Result<String>) -> Result<End> {
+        let arguments_json = checked?;
         if let Some(pending) = self.hold_for_approval(&arguments_json).await? {
             return Ok(End::Answered(pending));
         }

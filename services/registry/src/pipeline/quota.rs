@@ -15,7 +15,7 @@ use capmesh_platform::{
     time::{datetime, wire_duration},
 };
 use capmesh_proto::{
-    common::v1::{CallContext, QuotaLimit, QuotaState},
+    common::v1::{CallContext, QuotaState},
     quota::v1::{ChargeRequest, Charged, ReserveRequest, SettleRequest, hold_service_client::HoldServiceClient},
     supervisor::v1::{InvokeResponse, invoke_response::Event},
 };
@@ -23,7 +23,7 @@ use futures::TryStreamExt;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Admitted,
+    Admitted, Call,
     dispatch::{Release, WIND_DOWN},
 };
 use crate::{Base, Result, events::Level, peers::Peers};
@@ -35,6 +35,15 @@ const FRESH_FOR: Duration = Duration::from_millis(100);
 
 /// All tenants' calls of a capability are charged together.
 pub type Charges = Batches<Declared, ReserveRequest, Charged>;
+
+/// What a call needs of its quotas.
+pub(super) struct Need {
+    /// Its context has only what a batch needs.
+    pub request: ReserveRequest,
+    takes_hold: bool,
+    /// No quota of its capability counts rows.
+    pub counts_only_calls: bool,
+}
 
 /// What a call has taken of its quotas.
 pub(super) enum Taken {
@@ -55,28 +64,46 @@ pub fn charges(peers: Peers) -> Arc<Charges> {
 }
 
 impl Admitted<'_> {
-    /// Runs to its end even if the caller has gone: a charge made after its refund would never be given back.
-    pub(super) async fn reserve_quota(&self) -> Result<Taken> {
-        let name = &self.tool.server_name;
-        let read_only = self.tool.live.as_deref().is_some_and(|live| live.read_only);
-        let gating = self.gate.entry.manifest().quotas.iter().filter(|quota| quota.gates(name));
+    /// `None` if no quota gates the tool.
+    pub(super) async fn quota_need(&self) -> Result<Option<Need>> {
+        let Self { call, gate, tool, .. } = self;
+        let (name, read_only) = (&tool.server_name, tool.live.as_deref().is_some_and(|live| live.read_only));
+        let gating = gate.entry.manifest().quotas.iter().filter(|quota| quota.gates(name));
         let (consume, require): (Vec<_>, Vec<_>) = gating.partition(|quota| quota.consumed_by(name, read_only));
         if consume.is_empty() && require.is_empty() {
-            return Ok(Taken::Nothing);
+            return Ok(None);
         }
-        let limits = self.gate.limits().await?;
+        let limits = gate.limits().await?;
+        let brief = CallContext {
+            tenant: call.session.tenant.to_string(),
+            subject: call.session.subject.to_string(),
+            call_id: call.id.to_string(),
+            limits: limits.into(),
+            limits_known: true,
+            ..Default::default()
+        };
         let request = ReserveRequest {
+            context: Some(brief),
             consume: consume.iter().map(|quota| quota.name.clone()).collect(),
             require: require.iter().map(|quota| quota.name.clone()).collect(),
             ttl: wire_duration(self.lifetime() + WIND_DOWN),
             ..Default::default()
         };
         let is_limited = |quota: &Quota| limits.iter().any(|limit| limit.name == quota.name);
-        let taken = match consume.iter().any(|quota| counts_rows(quota) && is_limited(quota)) {
+        let takes_hold = consume.iter().any(|quota| counts_rows(quota) && is_limited(quota));
+        let counts_only_calls = !gate.entry.manifest().quotas.iter().any(counts_rows);
+        Ok(Some(Need { request, takes_hold, counts_only_calls }))
+    }
+
+    /// Runs to its end even if the caller has gone: a charge made after its refund would never be given back.
+    pub(super) async fn reserve_quota(&self) -> Result<Taken> {
+        let Some(Need { request, takes_hold, .. }) = self.quota_need().await? else { return Ok(Taken::Nothing) };
+        let consumes = !request.consume.is_empty();
+        let taken = match takes_hold {
             true => Box::pin(self.reserve_alone(request, false)).await.map(|()| Taken::Holds)?,
-            false => Box::pin(self.charge(limits, request)).await?,
+            false => Box::pin(self.charge(request)).await?,
         };
-        Ok(if consume.is_empty() { Taken::Nothing } else { taken })
+        Ok(if consumes { taken } else { Taken::Nothing })
     }
 
     pub(super) async fn settle_quota(&self, taken: Taken, refund: bool, release: Release) {
@@ -132,19 +159,13 @@ impl Admitted<'_> {
         }
     }
 
-    async fn charge(&self, limits: &[QuotaLimit], request: ReserveRequest) -> Result<Taken> {
-        let session = &self.call.session;
-        let brief = CallContext {
-            tenant: session.tenant.to_string(),
-            subject: session.subject.to_string(),
-            call_id: self.call.id.to_string(),
-            limits: limits.into(),
-            limits_known: true,
-            ..Default::default()
+    async fn charge(&self, request: ReserveRequest) -> Result<Taken> {
+        let (Call { pipeline, session, .. }, upfront) = (self.call, self.notes.lock().upfront.units.take());
+        let verdict = match upfront {
+            Some(verdict) => verdict,
+            None => pipeline.charges.submit(self.gate.entry.declared.clone(), &session.tenant, request.clone()).await,
         };
-        let (shared, lane) =
-            (ReserveRequest { context: Some(brief), ..request.clone() }, self.gate.entry.declared.clone());
-        match self.call.pipeline.charges.submit(lane, &session.tenant, shared).await {
+        match verdict {
             Ok(Charged { charged: true, quotas, .. }) => Ok(Taken::Charges(Some((quotas, Instant::now())))),
             Ok(Charged { refusal, .. }) if !refusal.is_empty() => Err(fail(Reason::QuotaExhausted, refusal)),
             other => Box::pin(self.reserve_alone(request, other.is_err())).await.map(|()| Taken::Charges(None)),
@@ -173,7 +194,7 @@ impl Admitted<'_> {
     }
 }
 
-pub(super) fn counts_rows(quota: &Quota) -> bool {
+fn counts_rows(quota: &Quota) -> bool {
     matches!(quota.meter, Meter::Rows { .. })
 }
 

@@ -1,6 +1,7 @@
 //! Every call and refusal leaves one audit entry, whose id is the call's. Its span and metric tell what that tells, and
 //! nothing of the arguments or the result.
 
+use std::pin::pin;
 use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{error::about, metrics, metrics::Durations, trace, trace::Traced};
@@ -8,7 +9,7 @@ use capmesh_proto::registry::v1::Outcome;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Admitted, Call};
+use super::{Admitted, Call, upfront::Verdicts};
 use crate::{
     audit::{self, KeyResult, Uncounted},
     catalogue::{Entry, Tool},
@@ -40,6 +41,7 @@ pub(super) struct Notes<'a> {
     pub ruling: Ruling<'a>,
     /// With their pins, if they are to be recorded.
     pub arguments_json: Option<String>,
+    pub upfront: Verdicts,
     /// Until it is settled, with what it has left used of its budgets.
     pub charged: Option<(Arc<Charge>, Vec<i64>)>,
     pub has_run: bool,
@@ -84,7 +86,7 @@ impl Call {
         }
         let written = match for_key {
             None => place.commit(entry).await,
-            Some(for_key) => match Box::pin(self.hold_key_during(place.commit_with(entry, for_key))).await {
+            Some(for_key) => match Box::pin(self.hold_key_during(pin!(place.commit_with(entry, for_key)))).await {
                 Ok(false) => Box::pin(self.store_result(result.ok())).await,
                 committed => committed.map(drop),
             },

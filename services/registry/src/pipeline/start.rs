@@ -1,5 +1,6 @@
 //! Starts calls: a client's, a nested one, an approved one, and the deliveries of events and hooks.
 
+use std::pin::pin;
 use std::{sync::Arc, time::Duration};
 
 use capmesh_dialect::Dialect;
@@ -21,9 +22,9 @@ use tracing::Instrument;
 
 use super::{
     Call, Via,
-    idempotency::{self, Claims},
     quota::{self, Charges},
     record::{self, Record},
+    upfront::{self, Upfront},
     via::MAX_DEPTH,
 };
 use crate::{
@@ -63,7 +64,7 @@ pub struct Pipeline {
     pub(super) approvals: Arc<Approvals>,
     pub(super) supervisor: Arc<dyn Invoker>,
     pub(super) idempotency_ttl: Duration,
-    pub(super) claims: Arc<Claims>,
+    pub(super) upfront: Arc<Upfront>,
     pub(super) charges: Arc<Charges>,
     pub(super) running: Shares,
     turns: Shares,
@@ -81,8 +82,8 @@ impl Pipeline {
     ) -> Arc<Self> {
         let (base, catalogue, sessions, approvals) =
             (base.clone(), catalogue.clone(), sessions.clone(), approvals.clone());
-        let (claims, charges) =
-            (idempotency::claims(base.pool.clone(), idempotency_ttl), quota::charges(base.peers.clone()));
+        let (upfront, charges) =
+            (upfront::batches(base.pool.clone(), idempotency_ttl), quota::charges(base.peers.clone()));
         let turns = Bounds::per_tenant("starting calls", 4 * half_the_cores(), usize::MAX);
         let (running, turns) = (Shares::new(RUNNING), Shares::new(turns));
         Arc::new(Self {
@@ -95,7 +96,7 @@ impl Pipeline {
             approvals,
             supervisor,
             idempotency_ttl,
-            claims,
+            upfront,
             charges,
             running,
             turns,
@@ -141,7 +142,7 @@ impl Pipeline {
                 let workers = if delivery.webhook().is_some() { &posts } else { &calls };
                 let (worker, this, events) = (workers.clone().acquire_owned().await, self.clone(), events.clone());
                 self.base.lifecycle.spawn_work(Account::of_calls(&delivery.tenant).scope(async move {
-                    events.attempt(&delivery, this.call_receiver(delivery.clone())).await;
+                    events.attempt(&delivery, pin!(this.call_receiver(delivery.clone()))).await;
                     drop(worker);
                     events.delivery_due.notify_one();
                 }));

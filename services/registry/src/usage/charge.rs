@@ -12,7 +12,9 @@ use capmesh_platform::{
 };
 use capmesh_proto::registry::v1::{ChargeCreditsRequest, ChargeCreditsResponse};
 use chrono::{NaiveDate, Utc};
+use serde::Deserialize;
 use serde_json::json;
+use sqlx::{Postgres, QueryBuilder};
 use uuid::Uuid;
 
 use super::{
@@ -25,17 +27,12 @@ use crate::{
     events::{Level, id_of},
 };
 
-/// For a batch of several tenants, of which one may have its rows locked for long.
-pub(super) const SHARED_LOCK_WAIT: &str = "200ms";
 const OWN_LOCK_WAIT: &str = "10s";
 /// A call's charge is remembered for this much longer than the call can run.
 const REMEMBERED: Duration = Duration::from_secs(300);
-/// An early charge leaves room for so many more of its size.
-const EARLY_HEADROOM: i64 = 1000;
 const REFUND_TRIES: u32 = 10;
 const REFUND_PAUSE: Duration = Duration::from_secs(1);
 
-#[derive(Clone)]
 pub struct Charge {
     id: Uuid,
     tenant: Scope,
@@ -46,14 +43,14 @@ pub struct Charge {
     tool: String,
     pub credits: i64,
     meters: Vec<Meter>,
-    /// The credits that must be left afterwards. `None` for a charge that is made also if it does not fit.
-    headroom: Option<i64>,
+    /// Otherwise it is made also if it does not fit.
+    must_fit: bool,
     fingerprint: String,
     remembered: Duration,
 }
 
-#[derive(sqlx::FromRow)]
-pub(super) struct Verdict {
+#[derive(Deserialize, sqlx::FromRow)]
+pub struct Verdict {
     /// `made`, `repeated`, `spent`, or `other` if its id is that of another charge.
     verdict: String,
     /// What is used of each meter afterwards.
@@ -79,7 +76,7 @@ impl Charge {
             tool: tool.into(),
             credits,
             meters: if credits > 0 { spender.meters(policy, now) } else { Vec::new() },
-            headroom: Some(0),
+            must_fit: true,
             fingerprint: String::new(),
             remembered: life.saturating_add(REMEMBERED),
         }
@@ -88,8 +85,14 @@ impl Charge {
 
 impl Usage {
     /// Gives what is then used of its budgets. Runs to its end, so that an error means that nothing is charged.
-    pub async fn charge_call(&self, charge: &Arc<Charge>) -> Result<Vec<i64>> {
-        let verdict = match self.charges.submit((), &charge.tenant, charge.clone()).await {
+    ///
+    /// `upfront` is the answer of a batch that has had this charge already.
+    pub async fn charge_call(&self, charge: &Arc<Charge>, upfront: Option<Result<Verdict>>) -> Result<Vec<i64>> {
+        let batched = match upfront {
+            Some(verdict) => verdict,
+            None => self.charges.submit((), &charge.tenant, charge.clone()).await,
+        };
+        let verdict = match batched {
             Ok(verdict) => verdict,
             Err(_) => match self.charge_alone(charge).await {
                 Ok(verdict) => verdict,
@@ -101,18 +104,6 @@ impl Usage {
             },
         };
         self.judge(charge, &verdict).await.map(|()| verdict.counts)
-    }
-
-    /// For a call that may yet be refused. It is charged only while its budgets are far from spent, so that its credits
-    /// keep no other call out before they are given back. After an error it may have been charged.
-    pub async fn charge_early(&self, charge: &Charge) -> Result<Option<Vec<i64>>> {
-        let headroom = EARLY_HEADROOM * charge.credits;
-        if charge.meters.iter().any(|meter| meter.budget.credits <= headroom) {
-            return Ok(None);
-        }
-        let early = Arc::new(Charge { headroom: Some(headroom), ..charge.clone() });
-        let Verdict { verdict, counts } = self.charges.submit((), &charge.tenant, early).await?;
-        Ok((verdict == "made").then_some(counts))
     }
 
     /// For a call that did not run. If the database stays away, the charge stays too.
@@ -172,7 +163,7 @@ impl Usage {
         }
         let fingerprint =
             sha256_hex(json!([charge.subject, spender.conversation_id, credits, label, budget]).to_string());
-        let charge = Arc::new(Charge { headroom: (!already_spent).then_some(0), fingerprint, ..charge });
+        let charge = Arc::new(Charge { must_fit: !already_spent, fingerprint, ..charge });
         let verdict = self.charge_alone(&charge).await?;
         self.judge(&charge, &verdict).await?;
         self.announce_thresholds(&charge, &verdict.counts).await;
@@ -191,6 +182,13 @@ impl Usage {
 }
 
 pub(super) async fn write(pool: &Pool, charges: &[Arc<Charge>], patience: &str) -> Result<Vec<Verdict>> {
+    let mut sql = QueryBuilder::new("SELECT * FROM ");
+    push_charges(&mut sql, charges, patience);
+    sql.build_query_as().fetch_all(pool).await.map_err(db_error)
+}
+
+/// A call of `charge_credits`, whose rows are the charges' [`Verdict`]s.
+pub fn push_charges(sql: &mut QueryBuilder<Postgres>, charges: &[Arc<Charge>], patience: &str) {
     fn each<'a, T>(charges: &'a [Arc<Charge>], field: fn(&'a Charge) -> T) -> Vec<T> {
         charges.iter().map(|charge| field(charge)).collect()
     }
@@ -207,29 +205,26 @@ pub(super) async fn write(pool: &Pool, charges: &[Arc<Charge>], patience: &str) 
         *count += charge.meters.len() as i32;
         Some(*count)
     });
-    sqlx::query_as(
-        "SELECT * FROM charge_credits($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)",
-    )
-    .bind(Vec::from_iter(meters.iter().map(|(tenant, _)| *tenant)))
-    .bind(Vec::from_iter(meters.iter().map(|(_, key)| *key)))
-    .bind(Vec::from_iter(wanted.values().map(|(end, _)| *end)))
-    .bind(Vec::from_iter(wanted.values().map(|(_, credits)| *credits)))
-    .bind(each(charges, |charge| charge.id))
-    .bind(each(charges, |charge| &charge.tenant))
-    .bind(each(charges, |charge| charge.day))
-    .bind(each(charges, |charge| &charge.subject))
-    .bind(each(charges, |charge| &charge.capability))
-    .bind(each(charges, |charge| &charge.tool))
-    .bind(each(charges, |charge| charge.credits))
-    .bind(each(charges, |charge| &charge.fingerprint))
-    .bind(each(charges, |charge| charge.remembered.min(LONGEST_AGE).as_secs_f64()))
-    .bind(Vec::from_iter(last_demands))
-    .bind(Vec::from_iter(demands().map(place)))
-    .bind(Vec::from_iter(
-        demands().map(|(charge, meter)| charge.headroom.map_or(i64::MAX, |left| meter.budget.credits - left)),
-    ))
-    .bind(patience)
-    .fetch_all(pool)
-    .await
-    .map_err(db_error)
+    sql.push("charge_credits(")
+        .separated(", ")
+        .push_bind(Vec::from_iter(meters.iter().map(|(tenant, _)| *tenant)))
+        .push_bind(Vec::from_iter(meters.iter().map(|(_, key)| *key)))
+        .push_bind(Vec::from_iter(wanted.values().map(|(end, _)| *end)))
+        .push_bind(Vec::from_iter(wanted.values().map(|(_, credits)| *credits)))
+        .push_bind(each(charges, |charge| charge.id))
+        .push_bind(each(charges, |charge| &charge.tenant))
+        .push_bind(each(charges, |charge| charge.day))
+        .push_bind(each(charges, |charge| &charge.subject))
+        .push_bind(each(charges, |charge| &charge.capability))
+        .push_bind(each(charges, |charge| &charge.tool))
+        .push_bind(each(charges, |charge| charge.credits))
+        .push_bind(each(charges, |charge| &charge.fingerprint))
+        .push_bind(each(charges, |charge| charge.remembered.min(LONGEST_AGE).as_secs_f64()))
+        .push_bind(Vec::from_iter(last_demands))
+        .push_bind(Vec::from_iter(demands().map(place)))
+        .push_bind(Vec::from_iter(
+            demands().map(|(charge, meter)| if charge.must_fit { meter.budget.credits } else { i64::MAX }),
+        ))
+        .push_bind(patience)
+        .push_unseparated(")");
 }

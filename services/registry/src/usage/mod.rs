@@ -10,14 +10,14 @@ mod report;
 use std::{sync::Arc, time::Duration};
 
 use capmesh_platform::{
-    batch::{Batches, SHARED},
+    batch::{Batches, SHARED, SHARED_LOCK_WAIT},
     pool::Pool,
     sweep::{self, Sweep},
 };
 
 pub use self::{
     budgets::{Spender, check_room},
-    charge::Charge,
+    charge::{Charge, Verdict, push_charges},
 };
 use crate::{Base, events::Events};
 
@@ -39,7 +39,7 @@ pub struct Usage {
     pool: Pool,
     events: Arc<Events>,
     /// All tenants' calls are charged together.
-    charges: Arc<Batches<(), Arc<Charge>, charge::Verdict>>,
+    charges: Arc<Batches<(), Arc<Charge>, Verdict>>,
     /// How long a backend's idempotency key is kept.
     pub key_life: Duration,
 }
@@ -49,7 +49,7 @@ impl Usage {
         let (pool, shared) = (base.pool.clone(), base.pool.clone());
         let charges = Batches::new(SHARED, move |(), charges: Vec<Arc<Charge>>| {
             let pool = shared.clone();
-            async move { charge::write(&pool, &charges, charge::SHARED_LOCK_WAIT).await }
+            async move { charge::write(&pool, &charges, SHARED_LOCK_WAIT).await }
         });
         sweep::start(
             &base.lifecycle,

@@ -7,6 +7,7 @@ use capmesh_platform::{
     error::internal,
     identity::{Scope, from_mesh, from_peer},
     pool::Pool,
+    schema::Schema,
     tenant_data::{self, Chunks, Export, Rule, Rules},
     upkeep_service,
 };
@@ -18,7 +19,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tonic::{Request, Response, Status};
 
 use super::{Api, key};
-use crate::{SCHEMA, schema::Schema, setting_rows};
+use crate::{SCHEMA, setting_rows};
 
 const RULES: &Rules = &[("settings", Rule::Omit("{value,secret,cipher_text}"))];
 /// For the store's own schema. Its lists of schemas lose a row when that schema is dropped.

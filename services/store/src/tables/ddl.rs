@@ -6,13 +6,14 @@ use capmesh_platform::{
     database::{Sql, db_error},
     error::{internal, invalid},
     pool::Pool,
+    schema::Schema,
 };
 use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, PgConnection, types::Json};
 use tonic::Status;
 
 use super::role;
-use crate::schema::{self, Schema};
+use crate::schema;
 
 const LAYOUT: &str = include_str!("../../../../migrations/store/layout/table_set.sql");
 /// Over all versions of a capability, since none removes anything.

@@ -20,6 +20,7 @@ use capmesh_platform::{
     heavy,
     identity::Scope,
     pool::Pool,
+    schema::Schema,
     shares::{Bounds, Shares},
 };
 use capmesh_proto::store::v1::RunStatementRequest;
@@ -30,7 +31,7 @@ use tokio::sync::OnceCell;
 use tonic::Status;
 
 use self::words::Vocabulary;
-use crate::{Limits, limits::over, schema::Schema};
+use crate::{Limits, limits::over};
 
 const MAX_SQL_BYTES: usize = 64 << 10;
 /// PostgreSQL quotes whole values in its errors.

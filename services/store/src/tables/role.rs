@@ -9,13 +9,13 @@ use capmesh_platform::{
     database::{Sql, db_error},
     error::invalid,
     pool::Pool,
+    schema::Schema,
 };
 use sqlx::{AssertSqlSafe, PgConnection, types::Json};
 use tonic::Status;
 use uuid::Uuid;
 
 use super::{ddl::quoted, scram};
-use crate::schema::Schema;
 
 const PURPOSE: &str = "sql role";
 

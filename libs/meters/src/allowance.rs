@@ -3,20 +3,15 @@
 use capmesh_manifest::{Meter, Quota, QuotaScope, Window};
 use capmesh_platform::{
     capability::Declared,
-    client,
-    error::{Reason, fail, internal},
+    error::internal,
     time::{bounds, timestamp},
 };
 use capmesh_proto::{
     common::v1::{CallContext, QuotaState},
-    config::v1::{ResolveRequest, settings_service_client::SettingsServiceClient},
-    store::v1::{self as store, Period, ReadMetersRequest, meter::Counts, meter_service_client::MeterServiceClient},
+    store::v1::{self as store, Period, meter::Counts},
 };
 use chrono::{DateTime, Utc};
-use serde_json::Value;
 use tonic::Status;
-
-use crate::Quotas;
 
 pub struct Allowance<'a> {
     pub quota: &'a Quota,
@@ -78,45 +73,6 @@ pub fn states(allowances: &[Allowance], used: Vec<i64>, now: DateTime<Utc>) -> R
         })
     };
     allowances.iter().map(state).collect()
-}
-
-impl Quotas {
-    /// As [`known`], with the limits from config where the call does not have them yet.
-    pub async fn allowances<'a>(
-        &self,
-        declared: &'a Declared,
-        call: &'a CallContext,
-    ) -> Result<Vec<Allowance<'a>>, Status> {
-        let mut allowances = known(declared, call);
-        if call.limits_known || allowances.iter().all(|allowance| allowance.subject.is_none()) {
-            return Ok(allowances);
-        }
-        let request = ResolveRequest { capability: declared.wire(), context: Some(call.clone()) };
-        let settings = client!(SettingsServiceClient, self.mesh.config).resolve(request).await?.into_inner();
-        let values: Value = serde_json::from_str(&settings.values_json).map_err(internal)?;
-        for allowance in allowances.iter_mut().filter(|allowance| allowance.subject.is_some()) {
-            let quota = allowance.quota;
-            // The next value in line may be wider than the one that was meant, or no limit at all.
-            if let Some(why) = settings.unfit.get(&quota.config_key) {
-                return Err(fail(
-                    Reason::CheckFailed,
-                    format!("the quota `{}` has no usable limit: {why}", quota.name),
-                ));
-            }
-            allowance.limit = quota.limit(&values[&quota.config_key]);
-        }
-        Ok(allowances)
-    }
-
-    pub async fn read(&self, declared: &Declared, call: &CallContext) -> Result<Vec<QuotaState>, Status> {
-        let (allowances, now) = (self.allowances(declared, call).await?, Utc::now());
-        let (meters, mut used) = (meters(&allowances, now), Vec::new());
-        if !meters.is_empty() {
-            let request = ReadMetersRequest { capability: declared.name(), tenant: call.tenant.clone(), meters };
-            used = client!(MeterServiceClient, self.mesh.store).read_meters(request).await?.into_inner().used;
-        }
-        states(&allowances, used, now)
-    }
 }
 
 /// A window is named by both of its ends, so a day never shares a count with its first hour.
