@@ -13,6 +13,7 @@ in_one_process!(
     only_a_call_that_runs_is_charged,
     a_replay_wins_over_checks_that_would_now_refuse,
     a_call_whose_batch_fails_is_charged_once,
+    a_call_writes_only_the_tallies_that_it_adds_to,
 );
 
 /// `go` takes a unit of `own` and of `all`, and `other` one of `apart`. A call costs 2 credits.
@@ -90,6 +91,35 @@ async fn only_a_call_that_runs_is_charged(shape: Shape) {
     mesh.apply("{tenant: acme, budgets: [{name: all, credits: 8}]}").await;
     assert!(!call(json!({}), "four").await.unwrap().replayed);
     assert_eq!(usage(&mesh, "tenant").await, ["acme,4,8"]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_failed_call_gets_its_quota_back_while_a_service_is_down() {
+    for service in [Service::Quota, Service::Store] {
+        let mut mesh = start(Shape::Split, [2, 9], 99).await;
+        let ann = mesh.session("acme", "user:ann").await;
+        let call = async |arguments, key| ann.send(keyed(&ann, "metered_go", arguments, key)).await.unwrap().outcome();
+        assert_eq!(call(json!({}), "first").await, Outcome::Succeeded);
+        mesh.kill(service).await;
+        for key in ["one", "two"] {
+            assert_eq!(call(json!({"ok": false}), key).await, Outcome::Failed);
+        }
+        assert_eq!(call(json!({}), "last").await, Outcome::Succeeded);
+        assert_eq!(reason(ann.send(keyed(&ann, "metered_go", json!({}), "over")).await), Reason::CheckFailed);
+    }
+}
+
+async fn a_call_writes_only_the_tallies_that_it_adds_to(shape: Shape) {
+    let mesh = start(shape, [9, 9], 99).await;
+    let (ann, database) = (mesh.session("acme", "user:ann").await, mesh.database().await);
+    let read = format!("SELECT quota, xmin::text FROM {}.tallies ORDER BY quota", schema(&database).await);
+    let written = async || -> Vec<(String, String)> {
+        ann.send(keyed(&ann, "metered_go", json!({}), "one")).await.unwrap();
+        sqlx::query_as(AssertSqlSafe(read.clone())).fetch_all(&database).await.unwrap()
+    };
+    let (first, replay) = (written().await, written().await);
+    assert_eq!(Vec::from_iter(first.iter().map(|(quota, _)| quota)), ["all", "own"]);
+    assert_eq!(first, replay);
 }
 
 async fn a_replay_wins_over_checks_that_would_now_refuse(shape: Shape) {

@@ -5,4 +5,9 @@
 pub mod allowance;
 mod reservation;
 
+use std::time::Duration;
+
 pub use reservation::{Reservation, context_of};
+
+/// A settled call is remembered for longer than a request to take its units can be under way.
+pub const SETTLED_FOR: Duration = Duration::from_secs(20 * 60);

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use capmesh_meters::SETTLED_FOR;
 use capmesh_platform::{
     account::Account,
     batch::{Batches, OF_ONE_TENANT, SHARED_LOCK_WAIT},
@@ -22,8 +23,6 @@ use tonic::Status;
 use crate::partition::{Lane, Partition};
 
 const MAX_TTL: Duration = Duration::from_secs(24 * 3600);
-/// A settled call is remembered for longer than a request to take its units can be under way.
-const SETTLED_FOR: Duration = Duration::from_secs(20 * 60);
 
 pub struct Meters {
     takes: Arc<Batches<Lane, Take, TakeUnitsResponse>>,

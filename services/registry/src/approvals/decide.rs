@@ -1,7 +1,6 @@
 //! A person's decision. Only one can change a pending row, and only the one that did runs the call.
 
-use std::pin::pin;
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use capmesh_platform::{
     database::{Sql, db_error},

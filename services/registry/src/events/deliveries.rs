@@ -2,8 +2,7 @@
 //!
 //! An attempt keeps moving its row's `due_at` on, so the row of a replica that has died falls due again.
 
-use std::pin::Pin;
-use std::time::Duration;
+use std::{pin::Pin, time::Duration};
 
 use capmesh_platform::{
     database::{Sql, db_error},

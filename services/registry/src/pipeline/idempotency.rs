@@ -3,8 +3,7 @@
 //! The first call inserts the key's row and keeps renewing a lease on it. It then stores its result, or removes the
 //! row if the tool certainly did not run. A row with neither a result nor a live lease has the outcome UNKNOWN.
 
-use std::pin::Pin;
-use std::time::Duration;
+use std::{pin::Pin, time::Duration};
 
 use capmesh_platform::{
     batch::MAX_ITEM_BYTES,

@@ -17,8 +17,7 @@ mod start;
 mod upfront;
 mod via;
 
-use std::pin::pin;
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, pin::pin, sync::Arc};
 
 use capmesh_platform::{identity::Bearer, json::Exact};
 use capmesh_proto::registry::v1::{CallToolRequest, ToolProgress};
@@ -101,7 +100,8 @@ impl Call {
 }
 
 impl Admitted<'_> {
-    /// The steps that can refuse and write nothing, in the order in which their refusals win. Gives the child's arguments.
+    /// The steps that can refuse, in the order in which their refusals win. Gives the child's arguments.
+    /// A replay passes them too, so they must take nothing that would have to be given back.
     async fn check(&self, arguments: Result<Exact>) -> Result<String> {
         self.gate.dependencies(Some(&self.tool)).await?;
         self.gate.available(Some(&self.tool)).await?;

@@ -1,4 +1,5 @@
-//! Quota is reserved before the tool runs, and settled after it. The quota service does the counting.
+//! Quota is reserved before the tool runs, and settled after it. The quota service does the counting, unless the call has
+//! been charged [`upfront`].
 //!
 //! A call that keeps its charges and has no hold needs no settling, and so makes one write.
 
@@ -25,6 +26,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     Admitted, Call,
     dispatch::{Release, WIND_DOWN},
+    upfront,
 };
 use crate::{Base, Result, events::Level, peers::Peers};
 
@@ -97,10 +99,15 @@ impl Admitted<'_> {
 
     /// Runs to its end even if the caller has gone: a charge made after its refund would never be given back.
     pub(super) async fn reserve_quota(&self) -> Result<Taken> {
+        let in_doubt = match self.notes.lock().upfront.units.take() {
+            Some(Ok(states)) => return Ok(Taken::Charges(Some((states, Instant::now())))),
+            failed => failed.is_some(),
+        };
         let Some(Need { request, takes_hold, .. }) = self.quota_need().await? else { return Ok(Taken::Nothing) };
         let consumes = !request.consume.is_empty();
         let taken = match takes_hold {
             true => Box::pin(self.reserve_alone(request, false)).await.map(|()| Taken::Holds)?,
+            false if in_doubt => Box::pin(self.reserve_alone(request, true)).await.map(|()| Taken::Charges(None))?,
             false => Box::pin(self.charge(request)).await?,
         };
         Ok(if consumes { taken } else { Taken::Nothing })
@@ -160,12 +167,8 @@ impl Admitted<'_> {
     }
 
     async fn charge(&self, request: ReserveRequest) -> Result<Taken> {
-        let (Call { pipeline, session, .. }, upfront) = (self.call, self.notes.lock().upfront.units.take());
-        let verdict = match upfront {
-            Some(verdict) => verdict,
-            None => pipeline.charges.submit(self.gate.entry.declared.clone(), &session.tenant, request.clone()).await,
-        };
-        match verdict {
+        let Call { pipeline, session, .. } = self.call;
+        match pipeline.charges.submit(self.gate.entry.declared.clone(), &session.tenant, request.clone()).await {
             Ok(Charged { charged: true, quotas, .. }) => Ok(Taken::Charges(Some((quotas, Instant::now())))),
             Ok(Charged { refusal, .. }) if !refusal.is_empty() => Err(fail(Reason::QuotaExhausted, refusal)),
             other => Box::pin(self.reserve_alone(request, other.is_err())).await.map(|()| Taken::Charges(None)),
@@ -188,9 +191,18 @@ impl Admitted<'_> {
     }
 
     fn settlement(&self, context: CallContext, refund: bool) -> impl Future<Output = Option<Vec<QuotaState>>> + use<> {
-        let (Base { peers, .. }, entry) = (&self.call.pipeline.base, self.gate.entry);
-        let quota = peers.quota_line(&context.tenant, entry.id());
-        settle(quota, SettleRequest { capability: entry.declared.wire(), context: Some(context), refund })
+        let (Base { peers, pool, .. }, declared) = (&self.call.pipeline.base, self.gate.entry.declared.clone());
+        let (quota, pool) = (peers.quota_line(&context.tenant, &declared.key.id), pool.clone());
+        let (tenant, call_id) = (self.call.session.tenant.clone(), self.call.id);
+        async move {
+            let request = SettleRequest { capability: declared.wire(), context: Some(context), refund };
+            let states = settle(quota, request).await;
+            // A call can be charged upfront while the quota service or the store is down.
+            if states.is_none() && refund {
+                upfront::refund_units(&pool, &declared, &tenant, call_id).await;
+            }
+            states
+        }
     }
 }
 
@@ -205,7 +217,7 @@ async fn settle(mut quota: HoldServiceClient<Link>, request: SettleRequest) -> O
         Err(cause) if reason_of(&cause) == Some(Reason::Internal) => quota.settle(request).await,
         settled => settled,
     };
-    let settled =
-        settled.inspect_err(|cause| tracing::warn!(cause = cause.message(), "a call's holds are left to expire"));
+    let settled = settled
+        .inspect_err(|cause| tracing::warn!(cause = cause.message(), "the quota service has not settled a call"));
     settled.ok().map(|response| response.into_inner().quotas)
 }

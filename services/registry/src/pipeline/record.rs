@@ -1,8 +1,7 @@
 //! Every call and refusal leaves one audit entry, whose id is the call's. Its span and metric tell what that tells, and
 //! nothing of the arguments or the result.
 
-use std::pin::pin;
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use capmesh_platform::{error::about, metrics, metrics::Durations, trace, trace::Traced};
 use capmesh_proto::registry::v1::Outcome;

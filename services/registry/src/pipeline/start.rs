@@ -1,7 +1,6 @@
 //! Starts calls: a client's, a nested one, an approved one, and the deliveries of events and hooks.
 
-use std::pin::pin;
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use capmesh_dialect::Dialect;
 use capmesh_platform::{

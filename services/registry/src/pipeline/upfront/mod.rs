@@ -8,10 +8,10 @@ mod write;
 use std::{mem, sync::Arc};
 
 use capmesh_platform::{batch::Batches, capability::Declared, identity::Scope};
-use capmesh_proto::quota::v1::{Charged, ReserveRequest};
+use capmesh_proto::{common::v1::QuotaState, quota::v1::ReserveRequest};
 use uuid::Uuid;
 
-pub use self::write::batches;
+pub use self::{units::refund_units, write::batches};
 use super::{
     Admitted, Call,
     dispatch::Release,
@@ -38,7 +38,7 @@ pub struct Wanted {
 #[derive(Default)]
 pub struct Verdicts {
     has_key: bool,
-    pub(super) units: Option<Result<Charged>>,
+    pub(super) units: Option<Result<Vec<QuotaState>>>,
     pub(super) credits: Option<(Arc<Charge>, Result<usage::Verdict>)>,
 }
 
@@ -46,8 +46,11 @@ impl Admitted<'_> {
     /// Says whether the call has got its key.
     pub(super) async fn write_upfront(&self, key: Option<&Key<'_>>, is_checked: bool) -> bool {
         let claim = key.and_then(Key::claim);
-        // Nothing is charged before the key is known to be new. Without a key, only quota and credits have a commit to share.
-        let may_share = if key.is_some() { claim.is_some() } else { self.is_billed() };
+        let may_share = match key {
+            // A key that is taken on its own may turn out to be known, so nothing is charged before that.
+            Some(_) => claim.is_some(),
+            None => self.is_billed(),
+        };
         may_share && Box::pin(self.write_together(claim, is_checked && !self.needs_approval())).await
     }
 
@@ -77,7 +80,8 @@ impl Admitted<'_> {
         has_key
     }
 
-    /// For a call that ends before its steps have taken their verdicts. Only a batch in doubt can have charged it.
+    /// For a call that its key or its quota stops. A batch charges such a call nothing further, so any verdict that is left
+    /// is of a batch in doubt.
     pub(super) async fn undo_upfront(&self) {
         let Verdicts { units, credits, .. } = mem::take(&mut self.notes.lock().upfront);
         if units.is_some() {

@@ -1,12 +1,14 @@
-//! The arguments and the result of `charge_calls`, the function that the store puts into each capability's schema.
+//! Charges and refunds quotas of calls directly, with SQL functions that the store puts into each capability's schema.
 
 use std::collections::BTreeMap;
 
-use capmesh_meters::Reservation;
-use capmesh_platform::{capability::Declared, error::internal, identity::Scope, schema::Schema, time::duration};
+use capmesh_meters::{Reservation, SETTLED_FOR, allowance::states};
+use capmesh_platform::{
+    capability::Declared, database::Sql, error::internal, identity::Scope, pool::Pool, schema::Schema, time::duration,
+};
 use capmesh_proto::{
-    quota::v1::Charged,
-    store::v1::{self as store, TakeUnitsResponse, meter::Counts},
+    common::v1::QuotaState,
+    store::v1::{self as store, meter::Counts},
 };
 use chrono::{DateTime, Utc};
 use serde::Serialize;
@@ -106,14 +108,13 @@ impl<'a> Units<'a> {
     }
 
     /// For each call, or `None` if it was stopped. A call sees the counts as they were right after its own charge.
-    pub fn verdicts(&self, stopped: &[Uuid], mut counts: Vec<i64>) -> Vec<Option<Result<Charged>>> {
+    pub fn verdicts(&self, stopped: &[Uuid], mut counts: Vec<i64>) -> Vec<Option<Result<Vec<QuotaState>>>> {
         let mut verdict = |taker: &Taker| {
             let step_back = |demand: &Demand| {
                 let count = &mut counts[self.place(demand)];
                 std::mem::replace(count, *count - demand.units)
             };
-            let taken = TakeUnitsResponse { used: taker.demands.iter().map(step_back).collect(), ..Default::default() };
-            taker.reservation.charged(taken, self.now)
+            states(&taker.reservation.allowances, taker.demands.iter().map(step_back).collect(), self.now)
         };
         let backwards =
             self.takers.iter().rev().map(|taker| (!stopped.contains(&taker.call.id)).then(|| verdict(taker)));
@@ -124,6 +125,17 @@ impl<'a> Units<'a> {
 
     fn place(&self, demand: &Demand) -> usize {
         self.meters.partition_point(|(meter, _)| *meter < demand.meter)
+    }
+}
+
+/// Safe to repeat. It also keeps the call from being charged later.
+pub async fn refund_units(pool: &Pool, declared: &Declared, tenant: &Scope, call_id: Uuid) {
+    let refund = async {
+        let settle = Schema::of(&declared.key)?.sql("SELECT @.settle_units($1, $2, $2, $3, '[]')");
+        sqlx::query(settle).run(pool, (tenant, [call_id.to_string()], SETTLED_FOR)).await
+    };
+    if let Err(cause) = refund.await {
+        tracing::warn!(call = %call_id, cause = cause.message(), "cannot give a call's quota back");
     }
 }
 
@@ -151,7 +163,7 @@ mod tests {
         });
         // The meters are sorted: that of `user:a`, of `user:b`, and of the tenant.
         let verdicts = Units::new(&declared, &calls).unwrap().verdicts(&[calls[2].id], vec![1, 7, 33]);
-        let used = |verdict: Result<Charged>| Vec::from_iter(verdict.unwrap().quotas.iter().map(|state| state.used));
+        let used = |verdict: Result<Vec<QuotaState>>| Vec::from_iter(verdict.unwrap().iter().map(|state| state.used));
         let used = Vec::from_iter(verdicts.into_iter().map(|verdict| verdict.map(used)));
         assert_eq!(used, [Some(vec![31, 6]), Some(vec![32, 1]), None, Some(vec![33, 7])]);
     }
