@@ -52,7 +52,13 @@ async fn writes_survive_faults() {
     fs::set_permissions(outside.path(), Permissions::from_mode(0o755)).unwrap();
     fs::set_permissions(&socket, Permissions::from_mode(0o777)).unwrap();
     let builder = Mesh::builder(Shape::Split).providers().gateway().env("CAPMESH_CHILD_IDLE", "3s");
-    let mut mesh = builder.fixture("ledger").capability("ledger", &manifest(&socket), &[]).prepare().await;
+    let server = fs::read_to_string(fixture("ledger/server.py")).unwrap();
+    let ledger = json!({"name": "rows", "config_key": "limit", "collection": "keep", "tools": ["keep"]});
+    let meter = json!({"name": "tick", "config_key": "ticks", "per": "call", "window": "minute", "tools": ["tick"]});
+    let add = |builder: Builder, (id, quota)| {
+        builder.capability(id, &manifest(id, quota, &socket), &[("server.py", &server)])
+    };
+    let mut mesh = [("ledger", ledger), ("meter", meter)].into_iter().fold(builder, add).prepare().await;
     let mut cluster = Cluster::start(&mut mesh, &socket).await;
     for tenant in TENANTS {
         mesh.apply(&format!("{{tenant: {tenant}, budgets: [{{name: all, credits: 1000000000}}]}}")).await;
@@ -80,20 +86,16 @@ async fn writes_survive_faults() {
 }
 
 /// Every process of a child has the witness's path in its command line, and is known by that.
-fn manifest(witness: &Path) -> String {
+fn manifest(id: &str, quota: Value, witness: &Path) -> String {
     let manifest = json!({
-        "id": "ledger",
-        "title": "Ledger",
+        "id": id,
+        "title": id,
         "acl": "always",
         "config": [
             {"key": "limit", "label": "Limit", "type": "int", "default": LIMIT},
             {"key": "ticks", "label": "Ticks", "type": "int", "default": TICKS},
         ],
-        "quotas": [
-            {"name": "rows", "config_key": "limit", "collection": "keep", "tools": ["keep"]},
-            {"name": "spend", "config_key": "limit", "per": "call", "tools": ["spend"]},
-            {"name": "tick", "config_key": "ticks", "per": "call", "window": "minute", "tools": ["tick"]},
-        ],
+        "quotas": [quota, {"name": "spend", "config_key": "limit", "per": "call", "tools": ["spend"]}],
         "transport": {
             "kind": "sandbox_stdio",
             "command": "python3",

@@ -35,6 +35,15 @@ pub struct Write {
 }
 
 impl Write {
+    /// `ledger` counts rows too, so the store makes its charges. Those of `meter` share a commit with their keys.
+    pub fn capability(&self) -> &'static str {
+        match &*self.tool {
+            "keep" => "ledger",
+            "spend" if self.subject.ends_with(['0', '2', '4', '6', '8']) => "ledger",
+            _ => "meter",
+        }
+    }
+
     fn meter(&self) -> [&str; 3] {
         [&self.tenant, &self.subject, &self.tool]
     }

@@ -212,9 +212,12 @@ impl Cluster {
         self.kill(Victim::Postgres).await;
         self.start_postgres().await;
         let mut database = PgConnection::connect(&database_url(&self.data, "postgres")).await.unwrap();
-        let schema = sqlx::query_scalar("SELECT name FROM capmesh_store.schemas WHERE capability_id = 'ledger'");
-        let schema: String = schema.fetch_one(&mut database).await.unwrap();
-        let all_of = |table| AssertSqlSafe(format!("SELECT coalesce(json_agg(t), '[]') FROM {schema}.{table} t"));
+        let schemas = sqlx::query_scalar("SELECT array_agg(name) FROM capmesh_store.schemas");
+        let [one, other]: [String; 2] = schemas.fetch_one(&mut database).await.unwrap();
+        let all_of = |table| {
+            let both = format!("TABLE {one}.{table} UNION ALL TABLE {other}.{table}");
+            AssertSqlSafe(format!("SELECT coalesce(json_agg(t), '[]') FROM ({both}) t"))
+        };
         let Json(rows) = sqlx::query_scalar(all_of("records")).fetch_one(&mut database).await.unwrap();
         let Json(counts) = sqlx::query_scalar(all_of("counts")).fetch_one(&mut database).await.unwrap();
         let Json(tallies) = sqlx::query_scalar(all_of("tallies")).fetch_one(&mut database).await.unwrap();

@@ -121,7 +121,7 @@ impl Load {
         if let Some(registry) = self.registries.get(way) {
             let request = CallToolRequest {
                 session_id: session.into(),
-                tool: format!("ledger_{}", write.tool),
+                tool: format!("{}_{}", write.capability(), write.tool),
                 arguments_json: json!(write).to_string(),
                 idempotency_key: write.key.clone(),
                 ..Default::default()
@@ -135,7 +135,8 @@ impl Load {
             };
         }
         let gateway = self.gateways[way % 2].with("capmesh-session", session).with("idempotency-key", &write.key);
-        let request = gateway.request("POST", &format!("/api/plugins/ledger/capabilities/{}", write.tool)).json(write);
+        let path = format!("/api/plugins/{}/capabilities/{}", write.capability(), write.tool);
+        let request = gateway.request("POST", &path).json(write);
         let Ok(response) = request.send().await else { return lost };
         let (status, Ok(body)) = (response.status().as_u16(), response.json::<Value>().await) else { return lost };
         match (status, body["reason"].as_str()) {
