@@ -195,8 +195,9 @@ pub struct Output {
 }
 
 impl Output {
+    /// One command may install several packages, which takes minutes on a slow machine that other tests keep busy.
     pub async fn of(command: process::Command) -> Self {
-        Self::within(PATIENCE, command).await
+        Self::within(5 * PATIENCE, command).await
     }
 
     pub async fn within(limit: Duration, command: process::Command) -> Self {

@@ -21,7 +21,7 @@ fn named(id: &str, source: &str) -> NewServer {
 async fn add(mesh: &Mesh, server: NewServer) -> Result<CapabilityInfo, Status> {
     let request = AddServerRequest { tenant: "acme".into(), server: Some(server) };
     let mut catalogue = mesh.catalogue(&mesh.key(KeyKind::Owner, "acme", "").await);
-    Ok(catalogue.add_server(capmesh_platform::patient(request, PATIENCE)).await?.into_inner().capability.unwrap())
+    Ok(catalogue.add_server(capmesh_platform::patient(request, 5 * PATIENCE)).await?.into_inner().capability.unwrap())
 }
 
 async fn a_package_is_installed_without_the_supervisors_own_settings(shape: Shape) {

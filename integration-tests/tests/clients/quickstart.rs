@@ -44,7 +44,7 @@ async fn the_readme_mounts_a_pypi_server_and_runs_out_of_quota(shape: Shape) {
     let path = format!("{}:{}", BINARY.parent().unwrap().display(), env::var("PATH").unwrap());
     command.env("PATH", path).env("CAPMESH_SERVER", address).env("CAPMESH_KEY", mesh.admin_key());
 
-    let output = Output::within(5 * PATIENCE, command).await;
+    let output = Output::of(command).await;
     assert_eq!(output.stdout.matches("OUTCOME_SUCCEEDED").count(), 2, "{output:#?}");
     assert!(output.stdout.contains("Asia/Tokyo") && output.stdout.contains("+09:00"), "{output:#?}");
     assert_eq!(output.stderr.matches("\"QUOTA_EXHAUSTED\"").count(), 1, "{output:#?}");
