@@ -1,9 +1,10 @@
 //! What a call takes of its quotas, worked out from the manifest and the caller's limits. Nothing here does I/O.
 //!
-//! The quota service uses it, and so does the registry where a charge shares a commit with the registry's own writes.
+//! The quota service and the store use it, and so does the registry where a charge shares a commit with the registry's own writes.
 
 pub mod allowance;
 mod reservation;
+pub mod take;
 
 use std::time::Duration;
 

@@ -1,14 +1,11 @@
-//! One call's request for units: what the store is to count for it, and what the store's answer means.
+//! One call's request for units, and what the store is to count for it.
 
 use capmesh_manifest::Meter;
-use capmesh_platform::{
-    capability::Declared,
-    error::{Reason, fail, internal, invalid, reason_of},
-};
+use capmesh_platform::{capability::Declared, error::invalid};
 use capmesh_proto::{
     common::v1::CallContext,
-    quota::v1::{Charged, ReserveRequest},
-    store::v1::{Demand, TakeUnitsRequest, TakeUnitsResponse, take_units_response::Obstacle},
+    quota::v1::ReserveRequest,
+    store::v1::{Demand, TakeUnitsRequest},
 };
 use chrono::{DateTime, Utc};
 use tonic::Status;
@@ -60,26 +57,6 @@ impl<'a> Reservation<'a> {
             demands: self.counted().map(demand).collect(),
             ttl: self.request.ttl,
         })
-    }
-
-    /// Gives the allowance whose rest other calls hold, if that is the obstacle. A spent one is the error.
-    pub fn judge(&self, obstacle: Option<Obstacle>, now: DateTime<Utc>) -> Result<Option<&Allowance<'a>>, Status> {
-        let Some(obstacle @ (Obstacle::Spent(index) | Obstacle::Held(index))) = obstacle else { return Ok(None) };
-        let blocking = self.counted().nth(index as usize).and_then(|allowance| Some((allowance, allowance.limit?)));
-        let (allowance, limit) = blocking.ok_or_else(|| internal("the store names a limit that was not given"))?;
-        if matches!(obstacle, Obstacle::Held(_)) {
-            return Ok(Some(allowance));
-        }
-        let reset = allowance.resets_at(now).map(|time| format!("; it resets at {time}")).unwrap_or_default();
-        Err(fail(Reason::QuotaExhausted, format!("the quota `{}` of {limit} is spent{reset}", allowance.quota.name)))
-    }
-
-    /// The verdict on a call that has shared a batch.
-    pub fn charged(&self, taken: TakeUnitsResponse, now: DateTime<Utc>) -> Result<Charged, Status> {
-        let quotas = allowance::states(&self.allowances, taken.used, now)?;
-        let spent = self.judge(taken.obstacle, now).err().filter(|it| reason_of(it) == Some(Reason::QuotaExhausted));
-        let refusal = spent.map(|spent| spent.message().into()).unwrap_or_default();
-        Ok(Charged { charged: taken.obstacle.is_none() && !taken.ended, quotas, refusal })
     }
 }
 

@@ -4,7 +4,10 @@
 
 use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, OptionFuture},
+};
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::timeout};
 use tonic::Status;
@@ -36,7 +39,30 @@ pub struct Batches<L, T, R> {
     lanes: Mutex<HashMap<L, Vec<Waiting<T, R>>>>,
     places: Shares,
     patience: Duration,
+    turns: Option<Turns<L>>,
     serve: Box<Serve<L, T, R>>,
+}
+
+/// For lanes of several [`Batches`] whose statements take the same lock in PostgreSQL. A batch that waited there could not
+/// grow meanwhile, so a lane waits here, and forms its batch when it has its turn. Clones share their turns.
+#[derive(Clone)]
+pub struct Turns<L> {
+    locks: Shares,
+    name: fn(&L) -> String,
+    patience: Duration,
+}
+
+impl<L> Turns<L> {
+    /// Lanes with the same name take turns. A turn only saves work and guards nothing, so after `patience` a lane goes on
+    /// without one.
+    pub fn new(name: fn(&L) -> String, patience: Duration) -> Self {
+        Self { locks: Shares::new(Bounds::one_at_a_time("batches at once", "lane")), name, patience }
+    }
+
+    fn wait(&self, lane: &L) -> impl Future<Output = Option<Share>> + use<'_, L> {
+        let name = (self.name)(lane);
+        async move { self.locks.wait(&name, self.patience).await.ok() }
+    }
 }
 
 struct Waiting<T, R> {
@@ -53,8 +79,27 @@ impl<L: Clone + Eq + Hash + Send + 'static, T: Send + 'static, R: Send + 'static
     where
         F: Future<Output = Result<Vec<R>, Status>> + Send + 'static,
     {
+        Self::with(patience, None, serve)
+    }
+
+    /// For lanes of one tenant each.
+    pub fn in_turns<F>(turns: Turns<L>, serve: impl Fn(L, Vec<T>) -> F + Send + Sync + 'static) -> Arc<Self>
+    where
+        F: Future<Output = Result<Vec<R>, Status>> + Send + 'static,
+    {
+        Self::with(OF_ONE_TENANT, Some(turns), serve)
+    }
+
+    fn with<F>(
+        patience: Duration,
+        turns: Option<Turns<L>>,
+        serve: impl Fn(L, Vec<T>) -> F + Send + Sync + 'static,
+    ) -> Arc<Self>
+    where
+        F: Future<Output = Result<Vec<R>, Status>> + Send + 'static,
+    {
         let serve = Box::new(move |lane, items| serve(lane, items).boxed());
-        Arc::new(Self { lanes: Mutex::default(), places: Shares::new(PLACES), patience, serve })
+        Arc::new(Self { lanes: Mutex::default(), places: Shares::new(PLACES), patience, turns, serve })
     }
 
     /// An error may be another item's fault, and does not say whether the batch had its effect.
@@ -69,6 +114,7 @@ impl<L: Clone + Eq + Hash + Send + 'static, T: Send + 'static, R: Send + 'static
         let this = self.clone();
         tokio::spawn(async move {
             loop {
+                let _turn = OptionFuture::from(this.turns.as_ref().map(|turns| turns.wait(&lane))).await;
                 gather().await;
                 let Some(batch) = this.next_batch(&lane) else { return };
                 // In a task of its own, so that not even a panic in it can leave the lane unserved.
@@ -119,6 +165,23 @@ mod tests {
         let (items, numbers): (Vec<_>, Vec<_>) = answers.await.into_iter().map(Result::unwrap).unzip();
         assert_eq!(items, Vec::from_iter(0..1000));
         assert!(numbers[999] <= 2 && numbers[998] < 100, "{numbers:?}");
+    }
+
+    #[tokio::test]
+    async fn a_batch_grows_until_its_turn_and_does_not_wait_for_ever() {
+        let turns = Turns::new(|lane: &&str| lane.to_string(), OF_ONE_TENANT);
+        // Each item learns the size of its batch.
+        let sizes = async |_, items: Vec<()>| Ok(vec![items.len(); items.len()]);
+        let batches = Batches::in_turns(turns.clone(), sizes);
+        let taken = turns.wait(&"acme").await;
+        let mut first = batches.submit("acme", "acme", ()).boxed();
+        assert!(timeout(SHARED / 2, &mut first).await.is_err());
+        assert_eq!(batches.submit("bolt", "bolt", ()).await.unwrap(), 1);
+        let impatient = Batches::in_turns(Turns { patience: SHARED / 10, ..turns.clone() }, sizes);
+        assert_eq!(impatient.submit("acme", "acme", ()).await.unwrap(), 1);
+
+        let (first, second, ()) = tokio::join!(first, batches.submit("acme", "acme", ()), async { drop(taken) });
+        assert_eq!((first.unwrap(), second.unwrap()), (2, 2));
     }
 
     #[tokio::test]

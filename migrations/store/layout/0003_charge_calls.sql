@@ -38,7 +38,7 @@ BEGIN
     counts := ARRAY(
         SELECT coalesce((SELECT calls FROM @.tallies
                          WHERE (tenant, quota, subject, period) = (holders[m], quotas[m], subjects[m], periods[m])), 0)
-        FROM generate_subscripts(holders, 1) m
+        FROM generate_subscripts(holders, 1) m ORDER BY m
     );
     stopped := ARRAY(
         SELECT id FROM unnest(ids) id WHERE id <> ALL (reserved)

@@ -10,17 +10,18 @@ use capmesh_meters::{
 use capmesh_platform::{
     capability::Declared,
     client,
-    error::{Reason, fail},
+    error::{Reason, fail, internal, reason_of},
     time::duration,
 };
 use capmesh_proto::{
     common::v1::{CallContext, QuotaLimit, QuotaState},
     quota::v1::{Charged, ReserveRequest},
     store::v1::{
-        SettleUnitsRequest, TakeUnitsRequest, TakeUnitsTogetherRequest, meter_service_client::MeterServiceClient,
+        SettleUnitsRequest, TakeUnitsRequest, TakeUnitsResponse, TakeUnitsTogetherRequest,
+        meter_service_client::MeterServiceClient, take_units_response::Obstacle,
     },
 };
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 
@@ -52,7 +53,7 @@ impl Quotas {
         let calls = reservations.iter().map(|each| each.for_the_store(now)).collect::<Result<_, _>>()?;
         let request = TakeUnitsTogetherRequest { capability: declared.name(), calls };
         let taken = client!(MeterServiceClient, self.mesh.store).take_units_together(request).await?.into_inner();
-        taken.calls.into_iter().zip(&reservations).map(|(taken, each)| each.charged(taken, now)).collect()
+        taken.calls.into_iter().zip(&reservations).map(|(taken, each)| charged(each, taken, now)).collect()
     }
 
     /// Gives the quotas' states.
@@ -112,8 +113,32 @@ impl Quotas {
         let now = Utc::now();
         let request = TakeUnitsRequest { capability: reservation.declared.name(), ..reservation.for_the_store(now)? };
         let taken = client!(MeterServiceClient, self.mesh.store).take_units(request).await?.into_inner();
-        Ok(reservation.judge(taken.obstacle, now)?.and_then(line_key))
+        Ok(judge(reservation, taken.obstacle, now)?.and_then(line_key))
     }
+}
+
+/// Gives the allowance whose rest other calls hold, if that is the obstacle. A spent one is the error.
+fn judge<'a>(
+    call: &'a Reservation,
+    obstacle: Option<Obstacle>,
+    now: DateTime<Utc>,
+) -> Result<Option<&'a Allowance<'a>>, Status> {
+    let Some(obstacle @ (Obstacle::Spent(index) | Obstacle::Held(index))) = obstacle else { return Ok(None) };
+    let blocking = call.counted().nth(index as usize).and_then(|allowance| Some((allowance, allowance.limit?)));
+    let (allowance, limit) = blocking.ok_or_else(|| internal("the store names a limit that was not given"))?;
+    if matches!(obstacle, Obstacle::Held(_)) {
+        return Ok(Some(allowance));
+    }
+    let reset = allowance.resets_at(now).map(|time| format!("; it resets at {time}")).unwrap_or_default();
+    Err(fail(Reason::QuotaExhausted, format!("the quota `{}` of {limit} is spent{reset}", allowance.quota.name)))
+}
+
+/// The verdict on a call that has shared a batch.
+fn charged(call: &Reservation, taken: TakeUnitsResponse, now: DateTime<Utc>) -> Result<Charged, Status> {
+    let quotas = allowance::states(&call.allowances, taken.used, now)?;
+    let spent = judge(call, taken.obstacle, now).err().filter(|it| reason_of(it) == Some(Reason::QuotaExhausted));
+    let refusal = spent.map(|spent| spent.message().into()).unwrap_or_default();
+    Ok(Charged { charged: taken.obstacle.is_none() && !taken.ended, quotas, refusal })
 }
 
 fn line_key(allowance: &Allowance) -> Option<LineKey> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use capmesh_manifest::{Manifest, Meter, QuotaScope};
 use capmesh_platform::{
     account::Account,
-    batch::{Batches, MAX_ITEM_BYTES, OF_ONE_TENANT},
+    batch::{Batches, MAX_ITEM_BYTES, Turns},
     database::Sql,
     error::{Reason, fail, internal, reason_of},
     pool::Pool,
@@ -46,9 +46,9 @@ struct Limit {
     limit: i64,
 }
 
-pub fn batches(pool: &Pool, limits: &Limits) -> Arc<Inserts> {
+pub fn batches(pool: &Pool, limits: &Limits, turns: Turns<Lane>) -> Arc<Inserts> {
     let (pool, limits) = (pool.clone(), limits.clone());
-    Batches::new(OF_ONE_TENANT, move |lane: Lane, inserts: Vec<_>| {
+    Batches::in_turns(turns, move |lane: Lane, inserts: Vec<_>| {
         let (pool, limits) = (pool.clone(), limits.clone());
         Account::of_calls(&lane.1).scope(async move { write(&pool, &limits, &lane, &inserts).await })
     })

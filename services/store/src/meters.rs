@@ -1,20 +1,22 @@
 //! Holds on rows that are yet to be inserted, and charges for calls. The functions of the schema's layout decide.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
-use capmesh_meters::SETTLED_FOR;
+use capmesh_meters::{
+    SETTLED_FOR,
+    take::{Charge, Counted, Take, Totals},
+};
 use capmesh_platform::{
     account::Account,
-    batch::{Batches, OF_ONE_TENANT, SHARED_LOCK_WAIT},
+    batch::{Batches, OF_ONE_TENANT, SHARED_LOCK_WAIT, Turns},
     database::Sql,
     error::{internal, invalid},
     identity::Scope,
     pool::Pool,
     schema::Schema,
-    time::duration,
 };
 use capmesh_proto::store::v1::{
-    Meter, SettleUnitsRequest, TakeUnitsRequest, TakeUnitsResponse, meter::Counts, take_units_response::Obstacle,
+    Meter, SettleUnitsRequest, TakeUnitsRequest, TakeUnitsResponse, take_units_response::Obstacle,
 };
 use serde::Serialize;
 use sqlx::types::Json;
@@ -22,34 +24,9 @@ use tonic::Status;
 
 use crate::partition::{Lane, Partition};
 
-const MAX_TTL: Duration = Duration::from_secs(24 * 3600);
-
 pub struct Meters {
     takes: Arc<Batches<Lane, Take, TakeUnitsResponse>>,
     settles: Arc<Batches<Lane, Settle, Vec<i64>>>,
-}
-
-/// What one count is of. The order of the fields is the order in which tallies are locked.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-struct Counted {
-    tenant: Scope,
-    quota: String,
-    subject: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    period: Option<String>,
-    /// In seconds since 1970.
-    ends: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    collection: Option<String>,
-}
-
-/// A request for units that has been checked.
-pub struct Take {
-    tenant: Scope,
-    call_id: String,
-    ttl: Duration,
-    /// Each with its limit, and whether the call takes one of it.
-    demands: Vec<(Counted, Option<i64>, bool)>,
 }
 
 struct Settle {
@@ -59,9 +36,9 @@ struct Settle {
 }
 
 impl Meters {
-    pub fn new(pool: &Pool) -> Self {
+    pub fn new(pool: &Pool, turns: Turns<Lane>) -> Self {
         let (one, other) = (pool.clone(), pool.clone());
-        let takes = Batches::new(OF_ONE_TENANT, move |(schema, tenant): Lane, calls: Vec<Take>| {
+        let takes = Batches::in_turns(turns, move |(schema, tenant): Lane, calls: Vec<Take>| {
             let pool = one.clone();
             Account::of_calls(&tenant).scope(async move { take(&pool, &schema, &calls, None).await })
         });
@@ -82,7 +59,7 @@ impl Partition<'_> {
     /// Takes every unit, or names what is in the way.
     pub async fn take_units(&self, request: TakeUnitsRequest) -> Result<TakeUnitsResponse, Status> {
         let call = Take::new(&self.tenant, request)?;
-        if call.consumed().next().is_some() {
+        if !call.only_reads() {
             return self.store.meters.takes.submit(self.lane(), &self.tenant, call).await;
         }
         // It only reads, and so need not wait behind the writers.
@@ -103,37 +80,6 @@ impl Partition<'_> {
     }
 }
 
-impl Counted {
-    fn new(tenant: &Scope, Meter { quota, subject, counts }: Meter) -> Result<Self, Status> {
-        let (period, ends, collection) = match counts.ok_or_else(|| invalid("a meter counts nothing"))? {
-            Counts::Collection(collection) => (None, None, Some(collection)),
-            Counts::Period(period) => (Some(period.name), period.ends_at.map(|end| end.seconds), None),
-        };
-        Ok(Self { tenant: tenant.clone(), quota, subject, period, ends, collection })
-    }
-}
-
-impl Take {
-    pub fn new(tenant: &Scope, request: TakeUnitsRequest) -> Result<Self, Status> {
-        let (call_id, ttl, mut demands) = (request.call_id, duration("ttl", request.ttl)?, Vec::new());
-        for demand in request.demands {
-            if demand.consume && (call_id.is_empty() || ttl > MAX_TTL) {
-                return Err(invalid("a reservation needs a call id, and lasts a day at most"));
-            }
-            demands.push((Counted::new(tenant, demand.meter.unwrap_or_default())?, demand.limit, demand.consume));
-        }
-        Ok(Self { tenant: tenant.clone(), call_id, ttl, demands })
-    }
-
-    fn consumed(&self) -> impl Iterator<Item = &Counted> {
-        self.demands.iter().filter(|(.., consume)| *consume).map(|(meter, ..)| meter)
-    }
-
-    fn takes_hold(&self) -> bool {
-        self.consumed().any(|meter| meter.collection.is_some())
-    }
-}
-
 /// For calls of any tenants.
 pub async fn take_together(pool: &Pool, schema: &Schema, calls: &[Take]) -> Result<Vec<TakeUnitsResponse>, Status> {
     if calls.iter().any(Take::takes_hold) {
@@ -142,14 +88,7 @@ pub async fn take_together(pool: &Pool, schema: &Schema, calls: &[Take]) -> Resu
     take(pool, schema, calls, Some(SHARED_LOCK_WAIT)).await
 }
 
-/// The arguments of `take_units`.
-#[derive(Serialize)]
-struct Wanted<'a> {
-    #[serde(flatten)]
-    meter: &'a Counted,
-    wanted: i64,
-}
-
+/// An argument of `take_units`.
 #[derive(Serialize)]
 struct Request<'a> {
     tenant: &'a Scope,
@@ -158,13 +97,6 @@ struct Request<'a> {
     ttl: f64,
     charged: Vec<Charge<'a>>,
     demands: Vec<Demand>,
-}
-
-#[derive(Serialize)]
-struct Charge<'a> {
-    quota: &'a str,
-    subject: &'a str,
-    period: &'a str,
 }
 
 #[derive(Serialize)]
@@ -180,26 +112,16 @@ async fn take(
     calls: &[Take],
     lock_wait: Option<&str>,
 ) -> Result<Vec<TakeUnitsResponse>, Status> {
-    let mut wanted = BTreeMap::<_, i64>::new();
-    for (meter, _, consume) in calls.iter().flat_map(|call| &call.demands) {
-        *wanted.entry(meter).or_default() += i64::from(*consume);
-    }
-    let meters = Vec::from_iter(wanted.into_iter().map(|(meter, wanted)| Wanted { meter, wanted }));
-    let place = |meter: &Counted| meters.partition_point(|known| known.meter < meter);
+    let meters = Totals::of(calls);
     let requests = Vec::from_iter(calls.iter().map(|call| {
+        let demands =
+            call.demands.iter().map(|it| Demand { meter: meters.place(it), limit: it.limit, consume: it.consume });
         Request {
             tenant: &call.tenant,
-            id: call.consumed().next().map(|_| call.call_id.as_str()),
+            id: (!call.only_reads()).then_some(&call.call_id),
             ttl: call.ttl.as_secs_f64(),
-            charged: call
-                .consumed()
-                .filter_map(|it| Some(Charge { quota: &it.quota, subject: &it.subject, period: it.period.as_ref()? }))
-                .collect(),
-            demands: call
-                .demands
-                .iter()
-                .map(|&(ref meter, limit, consume)| Demand { meter: place(meter), limit, consume })
-                .collect(),
+            charged: call.charges(),
+            demands: demands.collect(),
         }
     }));
     let holder = calls.iter().find(|call| call.takes_hold()).map(|call| &call.tenant);
@@ -222,7 +144,7 @@ async fn settle(pool: Pool, (schema, tenant): Lane, calls: Vec<Settle>) -> Resul
     let mut meters = Vec::from_iter(calls.iter().flat_map(|call| &call.meters));
     meters.sort();
     meters.dedup();
-    let query = sqlx::query_scalar(schema.sql("SELECT @.settle_units($1, $2, $3, $4, $5)"));
+    let query = sqlx::query_scalar(schema.sql("SELECT @.settle_units($1, @.calls_to_settle($1, $2, $3), $3, $4, $5)"));
     let used: Vec<i64> = query.one(&pool, (&tenant, ids, refunded, SETTLED_FOR, Json(&meters))).await?;
     let used: BTreeMap<_, _> = meters.iter().copied().zip(used).collect();
     Ok(calls.iter().map(|call| call.meters.iter().filter_map(|meter| used.get(meter).copied()).collect()).collect())

@@ -6,6 +6,7 @@ use std::{
 };
 
 use capmesh_platform::{
+    batch::Turns,
     capability::CapabilityKey,
     database::db_error,
     error::{denied, invalid},
@@ -29,9 +30,15 @@ use crate::{
 /// How long a schema is taken to exist. Another replica may purge it meanwhile.
 const KNOWN_FOR: Duration = Duration::from_secs(10);
 const WRITE_WAIT: Duration = Duration::from_secs(30);
+/// Short, because a batch of charges for calls needs no lock of its partition, and must not wait for a long write.
+const TURN_WAIT: Duration = Duration::from_millis(100);
 
 /// Whose writes share a batch.
 pub type Lane = (Schema, Scope);
+
+fn name((schema, tenant): &Lane) -> String {
+    format!("{schema} {tenant}")
+}
 
 pub struct Store {
     pub pool: Pool,
@@ -46,7 +53,9 @@ pub struct Store {
 impl Store {
     pub fn new(pool: Pool, limits: Limits) -> Self {
         let writers = Shares::new(Bounds::one_at_a_time("writes at once", "capability of a tenant"));
-        let (meters, inserts) = (Meters::new(&pool), insert::batches(&pool, &limits));
+        // Holds and inserts both take their partition's lock.
+        let turns = Turns::new(name, TURN_WAIT);
+        let (meters, inserts) = (Meters::new(&pool, turns.clone()), insert::batches(&pool, &limits, turns));
         Self { pool, limits, meters, inserts, known: Cache::new(4096), writers }
     }
 
@@ -111,7 +120,7 @@ impl Partition<'_> {
     }
 
     pub async fn queue_to_write(&self) -> Result<Share, Status> {
-        self.store.writers.wait(&format!("{} {}", self.schema, self.tenant), WRITE_WAIT).await
+        self.store.writers.wait(&name(&self.lane()), WRITE_WAIT).await
     }
 
     pub async fn write(&self) -> Result<Turn, Status> {

@@ -10,10 +10,11 @@ use sqlx::{AssertSqlSafe, PgConnection};
 use tonic::Status;
 
 /// Each runs once in each schema, in this order. A later one may only add, since older replicas keep using the schema.
-const LAYOUTS: [&str; 3] = [
+const LAYOUTS: [&str; 4] = [
     include_str!("../../../migrations/store/layout/0001_tables.sql"),
     include_str!("../../../migrations/store/layout/0002_batches.sql"),
     include_str!("../../../migrations/store/layout/0003_charge_calls.sql"),
+    include_str!("../../../migrations/store/layout/0004_calls_to_settle.sql"),
 ];
 
 /// Makes the schema, or brings its layout up to date.

@@ -42,9 +42,17 @@ pub type Charges = Batches<Declared, ReserveRequest, Charged>;
 pub(super) struct Need {
     /// Its context has only what a batch needs.
     pub request: ReserveRequest,
-    takes_hold: bool,
-    /// No quota of its capability counts rows.
-    pub counts_only_calls: bool,
+    pub rows: Rows,
+}
+
+/// What quotas of rows mean for a call.
+#[derive(PartialEq)]
+pub(super) enum Rows {
+    /// Its capability has none.
+    Uncounted,
+    /// The call takes no hold, but its response has their counts.
+    Read,
+    Held,
 }
 
 /// What a call has taken of its quotas.
@@ -92,9 +100,14 @@ impl Admitted<'_> {
             ..Default::default()
         };
         let is_limited = |quota: &Quota| limits.iter().any(|limit| limit.name == quota.name);
-        let takes_hold = consume.iter().any(|quota| counts_rows(quota) && is_limited(quota));
-        let counts_only_calls = !gate.entry.manifest().quotas.iter().any(counts_rows);
-        Ok(Some(Need { request, takes_hold, counts_only_calls }))
+        let rows = if consume.iter().any(|quota| counts_rows(quota) && is_limited(quota)) {
+            Rows::Held
+        } else if gate.entry.manifest().quotas.iter().any(counts_rows) {
+            Rows::Read
+        } else {
+            Rows::Uncounted
+        };
+        Ok(Some(Need { request, rows }))
     }
 
     /// Runs to its end even if the caller has gone: a charge made after its refund would never be given back.
@@ -103,12 +116,12 @@ impl Admitted<'_> {
             Some(Ok(states)) => return Ok(Taken::Charges(Some((states, Instant::now())))),
             failed => failed.is_some(),
         };
-        let Some(Need { request, takes_hold, .. }) = self.quota_need().await? else { return Ok(Taken::Nothing) };
+        let Some(Need { request, rows }) = self.quota_need().await? else { return Ok(Taken::Nothing) };
         let consumes = !request.consume.is_empty();
-        let taken = match takes_hold {
-            true => Box::pin(self.reserve_alone(request, false)).await.map(|()| Taken::Holds)?,
-            false if in_doubt => Box::pin(self.reserve_alone(request, true)).await.map(|()| Taken::Charges(None))?,
-            false => Box::pin(self.charge(request)).await?,
+        let taken = match rows {
+            Rows::Held => Box::pin(self.reserve_alone(request, false)).await.map(|()| Taken::Holds)?,
+            _ if in_doubt => Box::pin(self.reserve_alone(request, true)).await.map(|()| Taken::Charges(None))?,
+            _ => Box::pin(self.charge(request)).await?,
         };
         Ok(if consumes { taken } else { Taken::Nothing })
     }

@@ -1,5 +1,6 @@
 //! What the registry, quota and config services ask for.
 
+use capmesh_meters::take::Take;
 use capmesh_platform::{
     Reply,
     capability::Declared,
@@ -14,10 +15,7 @@ use capmesh_proto::store::v1::{
 use tonic::{Request, Response};
 
 use super::{Api, key};
-use crate::{
-    meters::{self, Take},
-    setting_rows,
-};
+use crate::{meters, setting_rows};
 
 #[tonic::async_trait]
 impl SchemaService for Api {

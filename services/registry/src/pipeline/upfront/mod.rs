@@ -16,7 +16,7 @@ use super::{
     Admitted, Call,
     dispatch::Release,
     idempotency::{Claim, Key},
-    quota::{Need, Taken},
+    quota::{Need, Rows, Taken},
 };
 use crate::{
     Result,
@@ -59,7 +59,7 @@ impl Admitted<'_> {
         let need = if will_run { Some(self.quota_need().await) } else { None };
         // Credits come after quota, so they wait for any quota that needs a step of its own.
         let (units, credits) = match need {
-            Some(Ok(need @ (None | Some(Need { counts_only_calls: true, .. })))) => {
+            Some(Ok(need @ (None | Some(Need { rows: Rows::Uncounted, .. })))) => {
                 (need.map(|need| need.request), self.is_billed().then(|| self.new_charge()))
             }
             _ => (None, None),

@@ -1,17 +1,15 @@
 //! Charges and refunds quotas of calls directly, with SQL functions that the store puts into each capability's schema.
 
-use std::collections::BTreeMap;
-
-use capmesh_meters::{Reservation, SETTLED_FOR, allowance::states};
+use capmesh_meters::{
+    Reservation, SETTLED_FOR,
+    allowance::{Allowance, states},
+    take::{Demand, Take, Totals},
+};
 use capmesh_platform::{
-    capability::Declared, database::Sql, error::internal, identity::Scope, pool::Pool, schema::Schema, time::duration,
+    capability::Declared, database::Sql, error::internal, identity::Scope, pool::Pool, schema::Schema,
 };
-use capmesh_proto::{
-    common::v1::QuotaState,
-    store::v1::{self as store, meter::Counts},
-};
+use capmesh_proto::common::v1::QuotaState;
 use chrono::{DateTime, Utc};
-use serde::Serialize;
 use sqlx::{Postgres, QueryBuilder, types::Json};
 use uuid::Uuid;
 
@@ -23,86 +21,49 @@ pub(super) struct Units<'a> {
     schema: Schema,
     now: DateTime<Utc>,
     takers: Vec<Taker<'a>>,
-    /// Sorted, which is the order in which they are locked. Each with the units that are wanted of it.
-    meters: Vec<(Meter<'a>, i64)>,
+    totals: Totals,
 }
 
 struct Taker<'a> {
-    call: &'a Wanted,
-    reservation: Reservation<'a>,
-    seconds: f64,
-    demands: Vec<Demand<'a>>,
-}
-
-/// As JSON, it is how a reservation names a tally that a refund goes to.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-struct Meter<'a> {
-    #[serde(skip)]
-    tenant: &'a Scope,
-    quota: String,
-    subject: String,
-    period: String,
-    /// In seconds since 1970.
-    #[serde(skip)]
-    ends: Option<i64>,
-}
-
-struct Demand<'a> {
-    meter: Meter<'a>,
-    units: i64,
-    /// Only a quota that the call takes a unit of has one.
-    limit: Option<i64>,
-}
-
-impl<'a> Demand<'a> {
-    fn new(tenant: &'a Scope, store::Demand { meter, limit, consume }: store::Demand) -> Result<Self> {
-        let Some(store::Meter { quota, subject, counts: Some(Counts::Period(period)) }) = meter else {
-            return Err(internal("only a quota of calls can be charged upfront"));
-        };
-        let meter = Meter { tenant, quota, subject, period: period.name, ends: period.ends_at.map(|end| end.seconds) };
-        Ok(Self { meter, units: consume.into(), limit })
-    }
+    id: Uuid,
+    allowances: Vec<Allowance<'a>>,
+    take: Take,
 }
 
 impl<'a> Units<'a> {
-    /// Each of `calls` must want units.
+    /// Each of `calls` must want units, and no quota of the capability may count rows.
     pub fn new(declared: &'a Declared, calls: &'a [Wanted]) -> Result<Self> {
-        let (now, mut takers, mut meters) = (Utc::now(), Vec::new(), BTreeMap::new());
-        for call in calls {
+        let now = Utc::now();
+        let taker = |call: &'a Wanted| {
             let request = call.units.as_ref().ok_or_else(|| internal("a call is in the wrong lane"))?;
             let reservation = Reservation::with_known_limits(declared, request)?;
-            let demands = reservation.for_the_store(now)?.demands.into_iter().map(|it| Demand::new(&call.tenant, it));
-            let demands = demands.collect::<Result<Vec<_>>>()?;
-            for demand in &demands {
-                *meters.entry(demand.meter.clone()).or_default() += demand.units;
-            }
-            takers.push(Taker { call, reservation, seconds: duration("ttl", request.ttl)?.as_secs_f64(), demands });
-        }
-        Ok(Self { schema: Schema::of(&declared.key)?, now, takers, meters: meters.into_iter().collect() })
+            let take = Take::new(&call.tenant, reservation.for_the_store(now)?)?;
+            Ok(Taker { id: call.id, allowances: reservation.allowances, take })
+        };
+        let takers = calls.iter().map(taker).collect::<Result<Vec<_>>>()?;
+        let totals = Totals::of(takers.iter().map(|taker| &taker.take));
+        Ok(Self { schema: Schema::of(&declared.key)?, now, takers, totals })
     }
 
-    /// `passed_over` is the column that has the calls which must not be charged.
-    pub fn push_function(&self, sql: &mut QueryBuilder<Postgres>, passed_over: &'static str) {
-        let (takers, meters) = (|| self.takers.iter(), || self.meters.iter().map(|(meter, _)| meter));
-        let demands = || takers().flat_map(|taker| taker.demands.iter().map(|demand| (taker.call.id, demand)));
-        let charged = takers().map(|taker| {
-            Json(Vec::from_iter(taker.demands.iter().filter(|demand| demand.units > 0).map(|demand| &demand.meter)))
-        });
-        sql.push(format_args!("{}.charge_calls({passed_over}, ", self.schema))
+    /// It passes over the calls in the statement's column `known`.
+    pub fn push_function(&self, sql: &mut QueryBuilder<Postgres>) {
+        let (takers, meters) = (|| self.takers.iter(), || self.totals.0.iter().map(|total| &total.meter));
+        let demands = || takers().flat_map(|taker| taker.take.demands.iter().map(|demand| (taker.id, demand)));
+        sql.push(format_args!("{}.charge_calls(known, ", self.schema))
             .separated(", ")
-            .push_bind(Vec::from_iter(takers().map(|taker| taker.call.id)))
-            .push_bind(Vec::from_iter(takers().map(|taker| &taker.call.tenant)))
-            .push_bind(Vec::from_iter(takers().map(|taker| taker.seconds)))
-            .push_bind(Vec::from_iter(charged))
-            .push_bind(Vec::from_iter(meters().map(|meter| meter.tenant)))
+            .push_bind(Vec::from_iter(takers().map(|taker| taker.id)))
+            .push_bind(Vec::from_iter(takers().map(|taker| &taker.take.tenant)))
+            .push_bind(Vec::from_iter(takers().map(|taker| taker.take.ttl.as_secs_f64())))
+            .push_bind(Vec::from_iter(takers().map(|taker| Json(taker.take.charges()))))
+            .push_bind(Vec::from_iter(meters().map(|meter| &meter.tenant)))
             .push_bind(Vec::from_iter(meters().map(|meter| &meter.quota)))
             .push_bind(Vec::from_iter(meters().map(|meter| &meter.subject)))
             .push_bind(Vec::from_iter(meters().map(|meter| &meter.period)))
             .push_bind(Vec::from_iter(meters().map(|meter| meter.ends.map(|end| end as f64))))
-            .push_bind(Vec::from_iter(self.meters.iter().map(|(_, wanted)| wanted)))
+            .push_bind(Vec::from_iter(self.totals.0.iter().map(|total| total.wanted)))
             .push_bind(Vec::from_iter(demands().map(|(id, _)| id)))
-            .push_bind(Vec::from_iter(demands().map(|(_, demand)| demand.units)))
-            .push_bind(Vec::from_iter(demands().map(|(_, demand)| self.place(demand) as i32 + 1)))
+            .push_bind(Vec::from_iter(demands().map(|(_, demand)| i64::from(demand.consume))))
+            .push_bind(Vec::from_iter(demands().map(|(_, demand)| self.totals.place(demand) as i32 + 1)))
             .push_bind(Vec::from_iter(demands().map(|(_, demand)| demand.limit)))
             .push_unseparated(")");
     }
@@ -111,20 +72,15 @@ impl<'a> Units<'a> {
     pub fn verdicts(&self, stopped: &[Uuid], mut counts: Vec<i64>) -> Vec<Option<Result<Vec<QuotaState>>>> {
         let mut verdict = |taker: &Taker| {
             let step_back = |demand: &Demand| {
-                let count = &mut counts[self.place(demand)];
-                std::mem::replace(count, *count - demand.units)
+                let count = &mut counts[self.totals.place(demand)];
+                std::mem::replace(count, *count - i64::from(demand.consume))
             };
-            states(&taker.reservation.allowances, taker.demands.iter().map(step_back).collect(), self.now)
+            states(&taker.allowances, taker.take.demands.iter().map(step_back).collect(), self.now)
         };
-        let backwards =
-            self.takers.iter().rev().map(|taker| (!stopped.contains(&taker.call.id)).then(|| verdict(taker)));
+        let backwards = self.takers.iter().rev().map(|taker| (!stopped.contains(&taker.id)).then(|| verdict(taker)));
         let mut verdicts = Vec::from_iter(backwards);
         verdicts.reverse();
         verdicts
-    }
-
-    fn place(&self, demand: &Demand) -> usize {
-        self.meters.partition_point(|(meter, _)| *meter < demand.meter)
     }
 }
 

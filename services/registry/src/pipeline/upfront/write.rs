@@ -57,7 +57,7 @@ async fn write(pool: &Pool, lane: Option<&Declared>, calls: &[Wanted], key_life:
     }
     sql.push(" FROM keys, ");
     match &units {
-        Some(units) => units.push_function(&mut sql, "known"),
+        Some(units) => units.push_function(&mut sql),
         None => drop(sql.push("LATERAL (SELECT known AS stopped, '{}'::bigint[] AS counts) no_units")),
     }
     let Row { known, stopped, counts, credits } = sql.build_query_as().fetch_one(pool).await.map_err(db_error)?;
