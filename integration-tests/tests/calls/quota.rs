@@ -7,6 +7,7 @@ use capmesh_proto::{
     registry::v1::{CallToolRequest, CallToolResponse},
 };
 use futures::future::join_all;
+use sqlx::AssertSqlSafe;
 use tonic::Status;
 
 use crate::{errand::*, harness::*};
@@ -21,6 +22,7 @@ in_both_shapes!(
 );
 in_one_process!(
     deleting_a_row_brings_the_tool_back,
+    settling_writes_only_for_a_hold_that_is_left,
     an_unregistered_user_gets_the_roles_daily_limit_under_a_tenant_wide_cap,
     the_last_allowed_call_can_be_repeated_with_its_key,
     no_limit_or_no_subject_is_unlimited
@@ -128,6 +130,21 @@ async fn deleting_a_row_brings_the_tool_back(shape: Shape) {
     assert!(session.step("e_spend", insert("rows", json!({}))).await["id"].is_string());
     assert_eq!(reason(admin.delete("rows", id.as_str().unwrap()).await), Reason::NotFound);
     assert!(mesh.audit_text().await.contains("record.delete"));
+}
+
+async fn settling_writes_only_for_a_hold_that_is_left(shape: Shape) {
+    let (mesh, _) = start(shape, counting_rows(json!(2))).await;
+    let (session, database) = (mesh.session("acme", "code:a").await, mesh.database().await);
+    let schema = sqlx::query_scalar("SELECT name FROM capmesh_store.schemas WHERE capability_id = 'e'");
+    let schema: String = schema.fetch_one(&database).await.unwrap();
+    let read =
+        format!("SELECT settled, (SELECT count(*) FROM {schema}.holds) FROM {schema}.reservations WHERE call_id = $1");
+    for (collection, is_written, remaining) in [("rows", false, 1), ("other", true, 1), ("rows", false, 0)] {
+        let response = session.call("e_spend", json!({"steps": [insert(collection, json!({}))]})).await.unwrap();
+        assert_eq!(response.capability.unwrap().quota_remaining, Some(remaining));
+        let left = sqlx::query_as(AssertSqlSafe(read.clone())).bind(response.call_id).fetch_one(&database).await;
+        assert_eq!(left.ok(), Some((is_written, 0_i64)), "{collection}");
+    }
 }
 
 async fn the_store_checks_every_insert_held_or_not(shape: Shape) {
