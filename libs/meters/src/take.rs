@@ -108,7 +108,7 @@ impl Totals {
         Self(totals.into_iter().map(|(meter, wanted)| Total { meter: meter.clone(), wanted }).collect())
     }
 
-    /// Of a demand's meter, counted from 0.
+    /// The index of the demand's meter.
     pub fn place(&self, demand: &Demand) -> usize {
         self.0.partition_point(|total| total.meter < demand.meter)
     }

@@ -114,6 +114,7 @@ impl<L: Clone + Eq + Hash + Send + 'static, T: Send + 'static, R: Send + 'static
         let this = self.clone();
         tokio::spawn(async move {
             loop {
+                // Kept until the batch is answered.
                 let _turn = OptionFuture::from(this.turns.as_ref().map(|turns| turns.wait(&lane))).await;
                 gather().await;
                 let Some(batch) = this.next_batch(&lane) else { return };

@@ -1,7 +1,8 @@
--- Leaves out the calls that settle_units would change nothing for: those whose holds have all become rows, and that have
--- no charge. If no call is left, settling only reads, and so waits for no commit.
+-- Leaves out the calls that have nothing to free or refund: those whose holds have all become rows, and that have no charge.
+-- If no call is left, settling only reads, and so waits for no commit.
 --
--- A call that is left out cannot take units again, because its reservation is there.
+-- A call that is left out cannot take units again, because its reservation is there. One with a charge stays in, because
+-- settling is what makes that charge final.
 CREATE FUNCTION @.calls_to_settle(holder text, ids text[], refunded text[]) RETURNS text[] LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 BEGIN

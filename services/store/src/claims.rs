@@ -18,11 +18,11 @@ impl Collection<'_> {
     pub async fn claim(&self, holder: &str, keys: Vec<String>, seconds: u64) -> Result<bool, Status> {
         let keys = self.distinct(keys)?;
         let seconds = if seconds == 0 { DEFAULT_SECONDS } else { seconds.min(MAX_SECONDS) };
-        let mut turn = self.partition.write().await?;
+        let mut write = self.partition.write().await?;
         // Expired claims go first, so they can be taken over and never pile up between sweeps.
         self.partition
             .query("DELETE FROM @.claims WHERE tenant = $1 AND expires_at <= statement_timestamp()")
-            .execute(&mut *turn.tx)
+            .execute(&mut *write.tx)
             .await
             .map_err(db_error)?;
         let row = self
@@ -35,7 +35,7 @@ impl Collection<'_> {
                  )
                  SELECT (SELECT count(*) FROM won), (SELECT count(*) FROM @.claims WHERE tenant = $1)",
             )
-            .one(&mut *turn.tx, (&self.name, &keys, holder, seconds as f64))
+            .one(&mut *write.tx, (&self.name, &keys, holder, seconds as f64))
             .await?;
         let (won, before): (i64, i64) = (row.get(0), row.get(1));
         if won < keys.len() as i64 {
@@ -45,23 +45,23 @@ impl Collection<'_> {
         if before + won > limit {
             return Err(over("the tenant's store", limit, "live claims"));
         }
-        turn.commit().await?;
+        write.commit().await?;
         Ok(true)
     }
 
     /// Frees the keys that `holder` has, and says whether that was all of them.
     pub async fn release(&self, holder: &str, keys: Vec<String>) -> Result<bool, Status> {
         let keys = self.distinct(keys)?;
-        let mut turn = self.partition.write().await?;
+        let mut write = self.partition.write().await?;
         let freed = self
             .partition
             .query(
                 "DELETE FROM @.claims WHERE tenant = $1 AND collection = $2 AND key = ANY($3) AND holder = $4
                      AND expires_at > statement_timestamp()",
             )
-            .run(&mut *turn.tx, (&self.name, &keys, holder))
+            .run(&mut *write.tx, (&self.name, &keys, holder))
             .await?;
-        turn.commit().await?;
+        write.commit().await?;
         Ok(freed == keys.len() as u64)
     }
 

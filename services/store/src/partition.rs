@@ -30,7 +30,7 @@ use crate::{
 /// How long a schema is taken to exist. Another replica may purge it meanwhile.
 const KNOWN_FOR: Duration = Duration::from_secs(10);
 const WRITE_WAIT: Duration = Duration::from_secs(30);
-/// Short, because a batch of charges for calls needs no lock of its partition, and must not wait for a long write.
+/// Short, because a batch with only per-call charges does not lock its partition, and so must not wait behind a blocked insert.
 const TURN_WAIT: Duration = Duration::from_millis(100);
 
 /// Whose writes share a batch.
@@ -98,12 +98,12 @@ pub struct Partition<'a> {
 }
 
 /// A transaction that is alone in writing to its partition. Dropping it rolls back.
-pub struct Turn {
+pub struct Write {
     pub tx: Transaction,
     _writer: Share,
 }
 
-impl Turn {
+impl Write {
     pub async fn commit(self) -> Result<(), Status> {
         self.tx.commit().await.map_err(db_error)
     }
@@ -123,11 +123,11 @@ impl Partition<'_> {
         self.store.writers.wait(&name(&self.lane()), WRITE_WAIT).await
     }
 
-    pub async fn write(&self) -> Result<Turn, Status> {
+    pub async fn write(&self) -> Result<Write, Status> {
         let _writer = self.queue_to_write().await?;
         let mut tx = self.store.pool.begin().await.map_err(db_error)?;
         self.lock(&mut tx).await?;
-        Ok(Turn { tx, _writer })
+        Ok(Write { tx, _writer })
     }
 
     /// Keeps every other writer out, on any replica, until the transaction ends.

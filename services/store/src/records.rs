@@ -33,11 +33,11 @@ impl<'a> Collection<'a> {
     pub async fn update(&self, manifest: &Manifest, id: &str, doc: &str) -> Result<i64, Status> {
         let doc = self.partition.store.limits.object("`doc`", doc)?;
         let Ok(id) = Uuid::parse_str(id) else { return Ok(0) };
-        let mut turn = self.partition.write().await?;
+        let mut write = self.partition.write().await?;
         let old = self
             .partition
             .query("SELECT subject, bytes FROM @.records WHERE tenant = $1 AND collection = $2 AND id = $3")
-            .optional(&mut *turn.tx, (&self.name, id))
+            .optional(&mut *write.tx, (&self.name, id))
             .await?;
         let Some(old) = old else { return Ok(0) };
         let old_bytes: i64 = old.get(1);
@@ -51,14 +51,14 @@ impl<'a> Collection<'a> {
                  UPDATE @.usage u SET bytes = u.bytes + new.bytes - $6 FROM new WHERE tenant = $1
                  RETURNING new.bytes, u.bytes",
             )
-            .one(&mut *turn.tx, (id, doc, self.stamp(manifest, old.get(0)), ROW_OVERHEAD, old_bytes))
+            .one(&mut *write.tx, (id, doc, self.stamp(manifest, old.get(0)), ROW_OVERHEAD, old_bytes))
             .await?;
         // A tenant that is over a lowered limit can still shrink its documents.
         let new_bytes: i64 = row.get(0);
         if new_bytes > old_bytes {
             self.check_growth(new_bytes - ROW_OVERHEAD, row.get(1))?;
         }
-        turn.commit().await?;
+        write.commit().await?;
         Ok(1)
     }
 
@@ -97,9 +97,9 @@ impl<'a> Collection<'a> {
                 Err(_) => return Ok(0),
             },
         };
-        let mut turn = self.partition.write().await?;
-        let deleted = query.fetch_one(&mut *turn.tx).await.map_err(db_error)?.get(0);
-        turn.commit().await?;
+        let mut write = self.partition.write().await?;
+        let deleted = query.fetch_one(&mut *write.tx).await.map_err(db_error)?.get(0);
+        write.commit().await?;
         Ok(deleted)
     }
 

@@ -46,7 +46,6 @@ pub(super) struct Need {
 }
 
 /// What quotas of rows mean for a call.
-#[derive(PartialEq)]
 pub(super) enum Rows {
     /// Its capability has none.
     Uncounted,

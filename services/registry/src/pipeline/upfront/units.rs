@@ -31,13 +31,16 @@ struct Taker<'a> {
 }
 
 impl<'a> Units<'a> {
-    /// Each of `calls` must want units, and no quota of the capability may count rows.
+    /// Each of `calls` must want units.
     pub fn new(declared: &'a Declared, calls: &'a [Wanted]) -> Result<Self> {
         let now = Utc::now();
         let taker = |call: &'a Wanted| {
             let request = call.units.as_ref().ok_or_else(|| internal("a call is in the wrong lane"))?;
             let reservation = Reservation::with_known_limits(declared, request)?;
             let take = Take::new(&call.tenant, reservation.for_the_store(now)?)?;
+            if take.demands.iter().any(|demand| demand.meter.period.is_none()) {
+                return Err(internal("only a quota of calls can be charged upfront"));
+            }
             Ok(Taker { id: call.id, allowances: reservation.allowances, take })
         };
         let takers = calls.iter().map(taker).collect::<Result<Vec<_>>>()?;
