@@ -114,11 +114,18 @@ mod tests {
         let manifest = serde_json::from_value(json!({"id": "a", "quotas": [quota("tenant"), quota("subject")]}));
         let declared = Declared::new(Origin::Managed, "", "1".into(), manifest.unwrap()).unwrap();
         let calls = ["user:b", "user:a", "user:b", "user:b"].map(|subject| {
+            let id = Uuid::now_v7();
             let limits = vec![QuotaLimit { name: "tenant".into(), limit: 50 }];
-            let context = CallContext { subject: subject.into(), limits, limits_known: true, ..Default::default() };
+            let context = CallContext {
+                subject: subject.into(),
+                call_id: id.to_string(),
+                limits,
+                limits_known: true,
+                ..Default::default()
+            };
             let (consume, ttl) = (vec!["tenant".into(), "subject".into()], Some(Default::default()));
             let units = Some(ReserveRequest { context: Some(context), consume, ttl, ..Default::default() });
-            Wanted { id: Uuid::now_v7(), tenant: Scope::shared(), claim: None, units, credits: None }
+            Wanted { id, tenant: Scope::shared(), claim: None, units, credits: None }
         });
         // The meters are sorted: that of `user:a`, of `user:b`, and of the tenant.
         let verdicts = Units::new(&declared, &calls).unwrap().verdicts(&[calls[2].id], vec![1, 7, 33]);
