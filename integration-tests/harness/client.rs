@@ -37,6 +37,12 @@ impl Mesh {
         PgPool::connect(&self.database_url()).await.unwrap()
     }
 
+    /// The name of the schema in which the store keeps a capability's data.
+    pub async fn schema_of(&self, capability_id: &str) -> String {
+        let name = sqlx::query_scalar("SELECT name FROM capmesh_store.schemas WHERE capability_id = $1");
+        name.bind(capability_id).fetch_one(&self.database().await).await.unwrap()
+    }
+
     /// Every row of every table, as text.
     pub async fn dump(&self) -> String {
         let database = self.database().await;

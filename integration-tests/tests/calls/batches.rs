@@ -70,8 +70,7 @@ async fn a_locked_tally_holds_up_only_its_own_tenant(shape: Shape) {
     let (acme, bolt) = (mesh.session("acme", "user:ann").await, mesh.session("bolt", "user:ann").await);
     assert_eq!(remaining(&acme).await, Some(99));
     let database = mesh.database().await;
-    let schema = sqlx::query_scalar("SELECT name FROM capmesh_store.schemas WHERE capability_id = 'e'");
-    let schema: String = schema.fetch_one(&database).await.unwrap();
+    let schema = mesh.schema_of("e").await;
     let mut lock = database.begin().await.unwrap();
     sqlx::query(AssertSqlSafe(format!("SELECT FROM {schema}.tallies FOR UPDATE"))).execute(&mut *lock).await.unwrap();
 

@@ -85,8 +85,7 @@ async fn a_hold_that_nobody_settles_expires_and_is_swept() {
     holds.reserve("next", LONG, LONG).await.unwrap();
 
     let database = holds.mesh.database().await;
-    let schema: String =
-        sqlx::query_scalar("SELECT name FROM capmesh_store.schemas").fetch_one(&database).await.unwrap();
+    let schema = holds.mesh.schema_of("e").await;
     let tallies = format!(
         "INSERT INTO {schema}.tallies VALUES ('acme', 'q', '', 'old', 1, now() - interval '1 day'),
              ('acme', 'q', '', 'current', 1, now() + interval '1 day'), ('acme', 'q', '', 'endless', 1, NULL);

@@ -135,8 +135,7 @@ async fn deleting_a_row_brings_the_tool_back(shape: Shape) {
 async fn settling_writes_only_for_a_hold_that_is_left(shape: Shape) {
     let (mesh, _) = start(shape, counting_rows(json!(2))).await;
     let (session, database) = (mesh.session("acme", "code:a").await, mesh.database().await);
-    let schema = sqlx::query_scalar("SELECT name FROM capmesh_store.schemas WHERE capability_id = 'e'");
-    let schema: String = schema.fetch_one(&database).await.unwrap();
+    let schema = mesh.schema_of("e").await;
     let read =
         format!("SELECT settled, (SELECT count(*) FROM {schema}.holds) FROM {schema}.reservations WHERE call_id = $1");
     for (collection, is_written, remaining) in [("rows", false, 1), ("other", true, 1), ("rows", false, 0)] {

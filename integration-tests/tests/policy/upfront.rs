@@ -3,7 +3,7 @@
 use capmesh_platform::client;
 use capmesh_proto::registry::v1::session_service_client::SessionServiceClient;
 use futures::future::join_all;
-use sqlx::{AssertSqlSafe, PgPool};
+use sqlx::AssertSqlSafe;
 
 use super::{assert_refused, keyed, usage};
 use crate::harness::*;
@@ -43,11 +43,6 @@ async fn used(mesh: &Mesh, session: &Session) -> Value {
     counts.map(|count| count["used"].as_i64().unwrap_or(0)).collect()
 }
 
-async fn schema(database: &PgPool) -> String {
-    let name = sqlx::query_scalar("SELECT name FROM capmesh_store.schemas WHERE capability_id = 'metered'");
-    name.fetch_one(database).await.unwrap()
-}
-
 async fn a_key_a_quota_and_credits_are_written_in_one_transaction(shape: Shape) {
     let mesh = start(shape, [9, 9], 99).await;
     let (ann, database) = (mesh.session("acme", "user:ann").await, mesh.database().await);
@@ -62,7 +57,7 @@ async fn a_key_a_quota_and_credits_are_written_in_one_transaction(shape: Shape) 
     let together = format!(
         "SELECT r.xmin = c.xmin, r.xmin = k.xmin FROM {}.reservations r
          JOIN capmesh_registry.credit_charges c ON id::text = call_id LEFT JOIN claimed k USING (id) ORDER BY id",
-        schema(&database).await
+        mesh.schema_of("metered").await
     );
     let together: Vec<(bool, Option<bool>)> =
         sqlx::query_as(AssertSqlSafe(together)).fetch_all(&database).await.unwrap();
@@ -112,7 +107,7 @@ async fn a_failed_call_gets_its_quota_back_while_a_service_is_down() {
 async fn a_call_writes_only_the_tallies_that_it_adds_to(shape: Shape) {
     let mesh = start(shape, [9, 9], 99).await;
     let (ann, database) = (mesh.session("acme", "user:ann").await, mesh.database().await);
-    let read = format!("SELECT quota, xmin::text FROM {}.tallies ORDER BY quota", schema(&database).await);
+    let read = format!("SELECT quota, xmin::text FROM {}.tallies ORDER BY quota", mesh.schema_of("metered").await);
     let written = async || -> Vec<(String, String)> {
         ann.send(keyed(&ann, "metered_go", json!({}), "one")).await.unwrap();
         sqlx::query_as(AssertSqlSafe(read.clone())).fetch_all(&database).await.unwrap()
@@ -147,7 +142,7 @@ async fn a_call_whose_batch_fails_is_charged_once(shape: Shape) {
     };
     assert_eq!(rush(&acme, 0..5).await, 5);
     let database = mesh.database().await;
-    let schema = schema(&database).await;
+    let schema = mesh.schema_of("metered").await;
     for (table, first) in [(format!("{schema}.tallies"), 0), ("capmesh_registry.budget_tallies".into(), 5)] {
         let mut lock = database.begin().await.unwrap();
         let locking = format!("SELECT FROM {table} WHERE tenant = 'acme' FOR UPDATE");
