@@ -4,7 +4,7 @@ use std::{fs, future::pending};
 
 use anyhow::Context;
 use capmesh_platform::{
-    Lifecycle, Link, Mesh, Routes,
+    Lifecycle, Mesh, Routes,
     cipher::Cipher,
     keys::Keys,
     netguard::{NetGuard, is_confidential},
@@ -123,7 +123,6 @@ async fn start(
         load: host.load(),
         lifecycle: lifecycle.clone(),
     };
-    let bridged = Mesh { hostdesk: Link::remote(bridge.address(), "")?.with_keys(&mesh_key), ..mesh.clone() };
     let shipped = process::shipped_providers(host.link(&provider_key));
 
     let database = args.connections.to(database_url, lifecycle).await?;
@@ -138,7 +137,7 @@ async fn start(
         &state.supervisor(),
         args.net_guard.clone(),
         crate::adding::build_for_tenant,
-        &bridged,
+        &mesh,
         &mut routes,
     )
     .await?;

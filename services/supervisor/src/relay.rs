@@ -13,11 +13,12 @@ use std::{
     time::Duration,
 };
 
-use capmesh_platform::{Link, capability::Declared, client, time::wire_duration};
+use capmesh_platform::{Link, Reply, account, capability::Declared, client, patient, time::wire_duration};
 use capmesh_proto::{
     common::v1::CallContext,
     hostdesk::v1::{DispatchRequest, DispatchResponse, hostdesk_service_client::HostdeskServiceClient},
 };
+use futures::FutureExt;
 use parking_lot::Mutex;
 use serde_json::{json, value::RawValue};
 use tempfile::TempDir;
@@ -33,9 +34,8 @@ use tokio::{
 };
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
-    task::{TaskTracker, task_tracker::TaskTrackerToken},
+    task::{AbortOnDropHandle, TaskTracker, task_tracker::TaskTrackerToken},
 };
-use tonic::{Request, Response, Status};
 use tracing::{Instrument, Span};
 
 use crate::{
@@ -292,16 +292,14 @@ impl Relay {
             let mut context = call.context.clone();
             let time_left = call.deadline.saturating_duration_since(Instant::now());
             context.lineage.get_or_insert_default().time_left = wire_duration(time_left);
-            let mut hostdesk = client!(HostdeskServiceClient, self.hostdesk);
-            self.reply(Ok(hostdesk.dispatch(self.request(&call, context, request_json)).await)).reply_json
+            let sent = tokio::spawn(self.send(&call, context, request_json));
+            self.reply(AbortOnDropHandle::new(sent).await).reply_json
         };
         // Dropping the request is what cancels the nested call, on whichever replica it runs.
-        call.over.run_until_cancelled(nested.instrument(call.trace.clone())).await.unwrap_or_else(
-            || match Instant::now() < call.deadline {
-                true => refusal("cancelled", "the call that asked for this one has ended"),
-                false => refusal("timeout", "the call that asked for this one is past its deadline"),
-            },
-        )
+        call.over.run_until_cancelled(nested).await.unwrap_or_else(|| match Instant::now() < call.deadline {
+            true => refusal("cancelled", "the call that asked for this one has ended"),
+            false => refusal("timeout", "the call that asked for this one is past its deadline"),
+        })
     }
 
     /// hostdesk decides whether the child may, as it does for every op.
@@ -334,24 +332,26 @@ impl Relay {
     }
 
     async fn dispatch(&self, call: &Call, request_json: String, in_flight: TaskTrackerToken) -> DispatchResponse {
-        let request = self.request(call, call.context.clone(), request_json);
-        let mut hostdesk = client!(HostdeskServiceClient, self.hostdesk);
+        let sent = self.send(call, call.context.clone(), request_json);
         // A task of its own, so that the op counts as in flight even if the child dies meanwhile.
-        let dispatched = async move {
-            let _in_flight = in_flight;
-            hostdesk.dispatch(request).await
-        };
-        self.reply(tokio::spawn(dispatched.instrument(call.trace.clone())).await)
+        self.reply(tokio::spawn(sent.inspect(move |_| drop(in_flight))).await)
     }
 
-    fn request(&self, call: &Call, context: CallContext, request_json: String) -> Request<DispatchRequest> {
+    /// For a task of its own, in which hostdesk may do all the work of the op.
+    fn send(
+        &self,
+        call: &Call,
+        context: CallContext,
+        request_json: String,
+    ) -> impl Future<Output = Reply<DispatchResponse>> + use<> {
         let (capability, context) = (self.capability.wire(), Some(context));
-        let mut request = Request::new(DispatchRequest { capability, context, request_json });
-        request.set_timeout((call.deadline + OVERTIME).saturating_duration_since(Instant::now()));
-        request
+        let wait = (call.deadline + OVERTIME).saturating_duration_since(Instant::now());
+        let request = patient(DispatchRequest { capability, context, request_json }, wait);
+        let mut hostdesk = client!(HostdeskServiceClient, self.hostdesk);
+        account::inherit(async move { hostdesk.dispatch(request).await }).instrument(call.trace.clone())
     }
 
-    fn reply(&self, dispatched: Result<Result<Response<DispatchResponse>, Status>, JoinError>) -> DispatchResponse {
+    fn reply(&self, dispatched: Result<Reply<DispatchResponse>, JoinError>) -> DispatchResponse {
         match dispatched {
             Ok(Ok(response)) => response.into_inner(),
             failed => {
