@@ -33,6 +33,7 @@ as_both_users!(
     forking_stops_at_the_limit,
     allocating_stops_at_the_limit,
     filling_the_disk_stops_at_the_limit,
+    a_child_that_has_been_idle_still_has_its_limits,
     state_is_kept_apart_and_outlives_the_child,
     a_workspace_belongs_to_one_conversation_and_is_swept,
 );
@@ -193,6 +194,20 @@ async fn filling_the_disk_stops_at_the_limit(builder: Builder) {
         eventually("there is room again", async || run(&session, "u", &more).await["failed"].is_null()).await;
     }
     assert_eq!(instance(&other, "u").await, neighbour);
+}
+
+/// An idle tenant's sandboxes are measured so rarely that these calls would time out first.
+async fn a_child_that_has_been_idle_still_has_its_limits(builder: Builder) {
+    let sandbox = json!({"state": true, "limits": {"memory_mb": 96, "workspace_mb": 4}});
+    let mesh = start(add(builder, "u", json!({"sandbox": sandbox}))).await;
+    let (acme, bolt) = (mesh.session("acme", "user:a").await, mesh.session("bolt", "user:a").await);
+    // The server itself sleeps throughout. What passes the limit is a process that did not exist before the pause.
+    let later = |code| format!("if os.fork() == 0:\n  time.sleep(3)\n  if os.fork() == 0:\n    {code}");
+    let allocate = later("kept = b'x' * (200 << 20)");
+    let fill = later("for name in range(20): open(f'/state/{name}', 'wb').write(b'x' * (1 << 20))");
+    let (memory, disk) = tokio::join!(ended(&acme, &allocate), ended(&bolt, &fill));
+    assert!(memory.contains("memory limit of 96 MB"), "{memory}");
+    assert!(disk.contains("/state is over its limit of 4 MB"), "{disk}");
 }
 
 async fn state_is_kept_apart_and_outlives_the_child(builder: Builder) {

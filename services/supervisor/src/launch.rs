@@ -295,15 +295,6 @@ async fn supervise(
     mut tenant: watch::Receiver<String>,
 ) {
     let Connection { hang_up, outdated, gone, .. } = &*connection;
-    let mut watch = running.watch.clone();
-    let breach = async {
-        loop {
-            match watch.next().await {
-                Alarm::RoomAgain => outdated.cancel(),
-                Alarm::Breach(limit) => break format!("{ENDED_FOR}{limit}"),
-            }
-        }
-    };
     let asked = async {
         if hang_up.run_until_cancelled(folders::wanted(&held)).await.is_some() {
             outdated.cancel();
@@ -312,11 +303,15 @@ async fn supervise(
         tokio::time::sleep(EXIT_WAIT).await;
     };
     let cause = {
-        let (mut breach, mut asked) = (pin!(breach), pin!(asked));
+        let mut asked = pin!(asked);
         loop {
+            let mut watch = running.watch.clone();
             tokio::select! {
                 status = running.wait() => break Some(status.map_or_else(|error| format!("the server was lost: {error}"), exited)),
-                cause = &mut breach => break Some(cause),
+                alarm = watch.next() => match alarm {
+                    Alarm::RoomAgain => outdated.cancel(),
+                    Alarm::Breach(limit) => break Some(format!("{ENDED_FOR}{limit}")),
+                },
                 () = &mut asked => break None,
                 () = connection.closed.cancelled() => break None,
                 // A spare has got its tenant.

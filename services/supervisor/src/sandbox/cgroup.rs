@@ -18,6 +18,7 @@ use super::{
     cpu::{self, Share, Version},
     kernel::is_delegated,
     orphans,
+    rest::Rest,
 };
 use crate::folders::entries;
 
@@ -49,7 +50,7 @@ pub struct Cgroup {
     dir: PathBuf,
     pid: i32,
     limits: Limits,
-    _tenant: Arc<Share>,
+    tenant: Arc<Share>,
 }
 
 fn own(is_wanted: impl Fn(&str) -> bool) -> Option<String> {
@@ -128,7 +129,7 @@ impl Cgroups {
     /// Blocks.
     pub fn confine(&self, pid: i32, tenant: &str, limits: Limits) -> anyhow::Result<Cgroup> {
         let share = self.share(tenant)?;
-        let cgroup = Cgroup { dir: share.dir.join(format!("{PREFIX}{pid}")), pid, limits, _tenant: share };
+        let cgroup = Cgroup { dir: share.dir.join(format!("{PREFIX}{pid}")), pid, limits, tenant: share };
         fs::create_dir_all(&cgroup.dir).context("cannot make a cgroup")?;
         if self.version == Version::V2 {
             cgroup.set("memory.max", bytes(limits.memory_mb))?;
@@ -137,7 +138,7 @@ impl Cgroups {
             cgroup.set("memory.oom.group", 1)?;
             cgroup.set("pids.max", limits.tasks())?;
         }
-        cgroup.set("cgroup.procs", pid as u64)?;
+        cgroup.admit(pid)?;
         Ok(cgroup)
     }
 
@@ -147,7 +148,7 @@ impl Cgroups {
         for _ in 0..MOVE_ROUNDS {
             for pid in cpu::members(&old.dir) {
                 // It may have ended since.
-                let _ = cgroup.set("cgroup.procs", pid as u64);
+                let _ = cgroup.admit(pid);
             }
         }
         ensure!(cpu::members(&old.dir).is_empty(), "its processes do not leave their cgroup");
@@ -183,6 +184,15 @@ impl Cgroup {
         let events = fs::read_to_string(self.dir.join("memory.events")).ok()?;
         let kills = events.lines().find_map(|line| line.strip_prefix("oom_kill "))?;
         (kills != "0").then(|| self.limits.over_memory())
+    }
+
+    /// Of all its tenant's sandboxes, since they may share folders.
+    pub fn rest(&self) -> Arc<Rest> {
+        self.tenant.rest.clone()
+    }
+
+    fn admit(&self, pid: i32) -> anyhow::Result<()> {
+        self.set("cgroup.procs", pid as u64).inspect(|()| self.tenant.rest.end())
     }
 
     fn set(&self, file: &str, value: u64) -> anyhow::Result<()> {

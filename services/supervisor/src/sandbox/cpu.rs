@@ -7,11 +7,13 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 
+use super::rest::Rest;
 use crate::folders::entries;
 
 pub const REVIEW_PERIOD: Duration = Duration::from_millis(250);
@@ -31,6 +33,7 @@ pub enum Version {
 /// Removed with its last sandbox.
 pub struct Share {
     pub dir: PathBuf,
+    pub rest: Arc<Rest>,
     version: Version,
     account: Mutex<Account>,
 }
@@ -63,12 +66,20 @@ impl Account {
 impl Share {
     pub fn create(dir: PathBuf, version: Version) -> io::Result<Self> {
         fs::create_dir(&dir)?;
-        Ok(Self { dir, version, account: Account::new(Instant::now()).into() })
+        Ok(Self { dir, rest: Arc::default(), version, account: Account::new(Instant::now()).into() })
     }
 
     /// Blocks.
     pub fn review(&self) {
-        let Some(gives_way) = self.account.lock().review(Instant::now(), self.used()) else { return };
+        let mut account = self.account.lock();
+        let used = match self.rest.has_lasted_since(account.reviewed) {
+            true => account.used,
+            false => {
+                self.rest.review(|| self.processes().collect());
+                self.used()
+            }
+        };
+        let Some(gives_way) = account.review(Instant::now(), used) else { return };
         // Before Linux 5.15 the least weight has to do.
         let (file, least, usual) = match self.version {
             Version::V1 => ("cpu.shares", "2", "1024"),
@@ -90,7 +101,11 @@ impl Share {
             // There only where both controllers are mounted together.
             Version::V1 => read("cpuacct.usage").and_then(|usage| Some(usage.trim().parse::<f64>().ok()? / 1e9)),
         };
-        counted.unwrap_or_else(|| subgroups(&self.dir).flat_map(|sandbox| members(&sandbox)).filter_map(used_by).sum())
+        counted.unwrap_or_else(|| self.processes().filter_map(used_by).sum())
+    }
+
+    fn processes(&self) -> impl Iterator<Item = i32> {
+        subgroups(&self.dir).flat_map(|sandbox| members(&sandbox))
     }
 }
 

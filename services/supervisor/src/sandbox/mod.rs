@@ -8,6 +8,7 @@ mod doctor;
 mod kernel;
 mod orphans;
 mod packaged;
+mod rest;
 mod root;
 mod seccomp;
 mod spawn;

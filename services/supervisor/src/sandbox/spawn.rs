@@ -144,13 +144,16 @@ impl Sandbox {
             Err(error) => return Err(complaint(&mut bwrap).await.map_or(error, anyhow::Error::msg)),
         };
         gate.write_all(b"\n")?;
-        Ok(Running { watch: watch.of(init.pid), init, bwrap, cgroup, listeners })
+        let mut watch = watch.of(init.pid);
+        cgroup.iter().for_each(|cgroup| watch.move_to(cgroup));
+        Ok(Running { watch, init, bwrap, cgroup, listeners })
     }
 
     /// Moves a sandbox to a tenant's share of the processor.
     pub async fn give_to(&self, running: &mut Running, tenant: String) -> anyhow::Result<()> {
         let Some((cgroups, mut cgroup)) = self.cgroups.clone().zip(running.cgroup.take()) else { return Ok(()) };
         let (moved, cgroup) = spawn_blocking(move || (cgroups.hand_over(&mut cgroup, &tenant), cgroup)).await?;
+        running.watch.move_to(&cgroup);
         running.cgroup = Some(cgroup);
         moved
     }

@@ -12,7 +12,7 @@ use std::{
 use tokio::task::spawn_blocking;
 use walkdir::WalkDir;
 
-use super::{Limits, Mount, Plan, bytes};
+use super::{Limits, Mount, Plan, bytes, cgroup::Cgroup, rest::Rest};
 use crate::folders::entries;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
@@ -35,6 +35,8 @@ pub struct Watch {
     processes: PathBuf,
     limits: Limits,
     folders: Vec<Folder>,
+    /// Without a cgroup it never begins.
+    rest: Arc<Rest>,
 }
 
 #[derive(Clone)]
@@ -81,11 +83,15 @@ impl Watch {
                 _ => *mount = Mount::read_only(&*source, &*target),
             }
         }
-        Self { processes: PathBuf::new(), limits: plan.limits, folders }
+        Self { processes: PathBuf::new(), limits: plan.limits, folders, rest: Arc::default() }
     }
 
     pub fn of(self, init: i32) -> Self {
         Self { processes: format!("/proc/{init}/root/proc").into(), ..self }
+    }
+
+    pub(super) fn move_to(&mut self, cgroup: &Cgroup) {
+        self.rest = cgroup.rest();
     }
 
     pub fn largest_file(&self) -> u64 {
@@ -98,17 +104,20 @@ impl Watch {
 
     pub async fn next(&mut self) -> Alarm {
         static WATCHING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
-        let (mut pause, watching) = (SHORTEST_PAUSE, WATCHING.clone());
+        let (mut pause, mut looked, watching) = (SHORTEST_PAUSE, None, WATCHING.clone());
         loop {
             tokio::time::sleep(pause).await;
             let watch = self.clone();
             let look = spawn_blocking(move || {
                 let began = Instant::now();
-                (watch.look(), began.elapsed())
+                let is_unchanged = looked.is_some_and(|looked| watch.rest.has_lasted_since(looked));
+                (!is_unchanged).then(|| (watch.look(), began, began.elapsed()))
             });
             match look.await {
-                Ok((Some(alarm), _)) => return alarm,
-                Ok((None, took)) => {
+                Ok(None) => {}
+                Ok(Some((Some(alarm), ..))) => return alarm,
+                Ok(Some((None, began, took))) => {
+                    looked = Some(began);
                     let sandboxes = Arc::strong_count(&watching) as u32 - 1;
                     pause = (took * PAUSE_PER_LOOK * sandboxes).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
                 }
