@@ -196,7 +196,7 @@ async fn filling_the_disk_stops_at_the_limit(builder: Builder) {
     assert_eq!(instance(&other, "u").await, neighbour);
 }
 
-/// An idle tenant's sandboxes are measured so rarely that these calls would time out first.
+/// If it went unnoticed that a process runs again, these calls would time out before the next measurement.
 async fn a_child_that_has_been_idle_still_has_its_limits(builder: Builder) {
     let sandbox = json!({"state": true, "limits": {"memory_mb": 96, "workspace_mb": 4}});
     let mesh = start(add(builder, "u", json!({"sandbox": sandbox}))).await;

@@ -211,7 +211,7 @@ async fn follow(mut running: Running, input: &str, timeout_s: u64, over: &Cancel
     let (mut stdin, stdout, stderr) = running.pipes().context("the sandbox has no pipes").map_err(NotRun::Failed)?;
     // A command need not read it.
     let feed = async move { drop(stdin.write_all(input.as_bytes()).await) };
-    let (flooded, mut watch) = (CancellationToken::new(), running.watch.clone());
+    let (flooded, watch) = (CancellationToken::new(), running.watch.clone());
     let flood = || format!("its output is over the limit of {} MiB", MAX_STREAM_BYTES >> 20);
     let wait = async {
         // The exit code, whether time ran out, and the limit that was met.

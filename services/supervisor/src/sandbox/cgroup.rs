@@ -18,7 +18,7 @@ use super::{
     cpu::{self, Share, Version},
     kernel::is_delegated,
     orphans,
-    rest::Rest,
+    stillness::Stillness,
 };
 use crate::folders::entries;
 
@@ -187,12 +187,12 @@ impl Cgroup {
     }
 
     /// Of all its tenant's sandboxes, since they may share folders.
-    pub fn rest(&self) -> Arc<Rest> {
-        self.tenant.rest.clone()
+    pub fn stillness(&self) -> Arc<Stillness> {
+        self.tenant.stillness.clone()
     }
 
     fn admit(&self, pid: i32) -> anyhow::Result<()> {
-        self.set("cgroup.procs", pid as u64).inspect(|()| self.tenant.rest.end())
+        self.set("cgroup.procs", pid as u64).inspect(|()| self.tenant.stillness.end())
     }
 
     fn set(&self, file: &str, value: u64) -> anyhow::Result<()> {

@@ -46,7 +46,7 @@ impl Sandbox {
         mounts.push(Mount::Writable { source: folder.clone(), target: "/plugin".into() });
         let outcome = async {
             let mut running = self.start(Plan { command, env, mounts, scratch_mb: Some(SCRATCH_MB), ..plan }).await?;
-            let (mut watch, stopped) = (running.watch.clone(), attend(&mut running));
+            let (watch, stopped) = (running.watch.clone(), attend(&mut running));
             let outcome = tokio::select! {
                 status = running.wait() => status.map_err(Into::into),
                 Alarm::Breach(limit) = watch.next() => Err(anyhow!("the command was ended: {limit}")),

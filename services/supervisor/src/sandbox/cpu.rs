@@ -13,7 +13,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::rest::Rest;
+use super::stillness::Stillness;
 use crate::folders::entries;
 
 pub const REVIEW_PERIOD: Duration = Duration::from_millis(250);
@@ -33,7 +33,7 @@ pub enum Version {
 /// Removed with its last sandbox.
 pub struct Share {
     pub dir: PathBuf,
-    pub rest: Arc<Rest>,
+    pub stillness: Arc<Stillness>,
     version: Version,
     account: Mutex<Account>,
 }
@@ -66,16 +66,16 @@ impl Account {
 impl Share {
     pub fn create(dir: PathBuf, version: Version) -> io::Result<Self> {
         fs::create_dir(&dir)?;
-        Ok(Self { dir, rest: Arc::default(), version, account: Account::new(Instant::now()).into() })
+        Ok(Self { dir, stillness: Arc::default(), version, account: Account::new(Instant::now()).into() })
     }
 
     /// Blocks.
     pub fn review(&self) {
         let mut account = self.account.lock();
-        let used = match self.rest.has_lasted_since(account.reviewed) {
+        let used = match self.stillness.has_lasted_since(account.reviewed) {
             true => account.used,
             false => {
-                self.rest.review(|| self.processes().collect());
+                self.stillness.review(|| self.processes().collect());
                 self.used()
             }
         };

@@ -8,10 +8,10 @@ mod doctor;
 mod kernel;
 mod orphans;
 mod packaged;
-mod rest;
 mod root;
 mod seccomp;
 mod spawn;
+mod stillness;
 mod watch;
 
 use std::{

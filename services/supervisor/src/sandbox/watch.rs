@@ -12,7 +12,7 @@ use std::{
 use tokio::task::spawn_blocking;
 use walkdir::WalkDir;
 
-use super::{Limits, Mount, Plan, bytes, cgroup::Cgroup, rest::Rest};
+use super::{Limits, Mount, Plan, bytes, cgroup::Cgroup, stillness::Stillness};
 use crate::folders::entries;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
@@ -35,8 +35,8 @@ pub struct Watch {
     processes: PathBuf,
     limits: Limits,
     folders: Vec<Folder>,
-    /// Without a cgroup it never begins.
-    rest: Arc<Rest>,
+    /// The tenant's. Without a cgroup for the processor, every poll measures.
+    stillness: Arc<Stillness>,
 }
 
 #[derive(Clone)]
@@ -83,7 +83,7 @@ impl Watch {
                 _ => *mount = Mount::read_only(&*source, &*target),
             }
         }
-        Self { processes: PathBuf::new(), limits: plan.limits, folders, rest: Arc::default() }
+        Self { processes: PathBuf::new(), limits: plan.limits, folders, stillness: Arc::default() }
     }
 
     pub fn of(self, init: i32) -> Self {
@@ -91,7 +91,7 @@ impl Watch {
     }
 
     pub(super) fn move_to(&mut self, cgroup: &Cgroup) {
-        self.rest = cgroup.rest();
+        self.stillness = cgroup.stillness();
     }
 
     pub fn largest_file(&self) -> u64 {
@@ -102,7 +102,7 @@ impl Watch {
         }
     }
 
-    pub async fn next(&mut self) -> Alarm {
+    pub async fn next(&self) -> Alarm {
         static WATCHING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
         let (mut pause, mut looked, watching) = (SHORTEST_PAUSE, None, WATCHING.clone());
         loop {
@@ -110,7 +110,7 @@ impl Watch {
             let watch = self.clone();
             let look = spawn_blocking(move || {
                 let began = Instant::now();
-                let is_unchanged = looked.is_some_and(|looked| watch.rest.has_lasted_since(looked));
+                let is_unchanged = looked.is_some_and(|looked| watch.stillness.has_lasted_since(looked));
                 (!is_unchanged).then(|| (watch.look(), began, began.elapsed()))
             });
             match look.await {

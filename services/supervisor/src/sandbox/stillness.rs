@@ -9,9 +9,11 @@ use parking_lot::Mutex;
 
 /// After this, everything is read again all the same.
 const LONGEST: Duration = Duration::from_secs(30);
+/// All of a tenant's sandboxes ask, so they share one reading of the clocks for this long.
+const SHARED: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub struct Rest(Mutex<State>);
+pub struct Stillness(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -19,23 +21,31 @@ struct State {
     clocks: Vec<(i32, Option<Duration>)>,
     /// When a new list of the processes showed that these are all, and that none had run since the reading before.
     since: Option<Instant>,
+    /// When the clocks were last found to stand still.
+    confirmed: Option<Instant>,
 }
 
-impl Rest {
-    /// Whether no process has run from `time` until now.
+impl Stillness {
+    /// Whether no process has run from `time` until at most [`SHARED`] ago.
     pub fn has_lasted_since(&self, time: Instant) -> bool {
-        let state = self.0.lock();
-        state.since.is_some_and(|since| since <= time && since.elapsed() < LONGEST) && state.stands_still()
+        let mut state = self.0.lock();
+        if state.since.is_none_or(|since| since > time || since.elapsed() >= LONGEST) {
+            return false;
+        }
+        if state.confirmed.is_none_or(|confirmed| confirmed.elapsed() >= SHARED) {
+            state.confirmed = Some(Instant::now()).filter(|_| state.stands_still());
+        }
+        state.confirmed.is_some()
     }
 
-    /// Notices that a rest has begun or ended. It lists the processes only if the known ones have not run. Blocks.
+    /// Notices that the processes have stopped running, or run again. It lists the processes only if the known ones have not run. Blocks.
     pub fn review(&self, list: impl FnOnce() -> Vec<i32>) {
         let mut state = self.0.lock();
         let is_still = state.clocks.is_empty() || state.stands_still();
         let has_ended = state.clocks.iter().any(|(_, clock)| clock.is_none());
         let pids = if is_still || has_ended { list() } else { state.clocks.iter().map(|(pid, _)| *pid).collect() };
         let clocks: Vec<_> = pids.into_iter().map(|pid| (pid, clock(pid))).collect();
-        *state = State { since: (is_still && clocks == state.clocks).then(Instant::now), clocks };
+        *state = State { since: (is_still && clocks == state.clocks).then(Instant::now), clocks, confirmed: None };
     }
 
     /// For after a process has joined from outside.
@@ -73,52 +83,52 @@ mod tests {
         cat.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     }
 
-    /// Gives a time within the rest.
-    fn settle(rest: &Rest, cats: &[&Child]) -> Instant {
+    /// Gives a time since which no process has run.
+    fn settle(stillness: &Stillness, cats: &[&Child]) -> Instant {
         for _ in 0..500 {
             std::thread::sleep(Duration::from_millis(20));
-            rest.review(|| cats.iter().map(|cat| cat.id() as i32).collect());
+            stillness.review(|| cats.iter().map(|cat| cat.id() as i32).collect());
             let now = Instant::now();
-            if rest.has_lasted_since(now) {
+            if stillness.has_lasted_since(now) {
                 return now;
             }
         }
-        panic!("the processes never came to rest");
+        panic!("the processes never stood still");
     }
 
     #[test]
-    fn a_rest_ends_when_a_process_runs_joins_or_ends() {
-        let (rest, before, mut first, mut second) = (Rest::default(), Instant::now(), cat(), cat());
-        let within = settle(&rest, &[&first]);
-        assert!(!rest.has_lasted_since(before));
+    fn stillness_ends_when_a_process_runs_joins_or_ends() {
+        let (stillness, before, mut first, mut second) = (Stillness::default(), Instant::now(), cat(), cat());
+        let within = settle(&stillness, &[&first]);
+        assert!(!stillness.has_lasted_since(before));
         stir(&mut first);
-        // A running process's clock may be late by one tick of the kernel.
-        std::thread::sleep(Duration::from_millis(20));
-        assert!(!rest.has_lasted_since(within));
+        std::thread::sleep(SHARED);
+        assert!(!stillness.has_lasted_since(within));
 
         // As if the first had started the second.
-        let within = settle(&rest, &[&first, &second]);
+        let within = settle(&stillness, &[&first, &second]);
         stir(&mut second);
-        std::thread::sleep(Duration::from_millis(20));
-        assert!(!rest.has_lasted_since(within));
+        std::thread::sleep(SHARED);
+        assert!(!stillness.has_lasted_since(within));
 
-        let within = settle(&rest, &[&first, &second]);
-        rest.end();
-        assert!(!rest.has_lasted_since(within));
+        let within = settle(&stillness, &[&first, &second]);
+        stillness.end();
+        assert!(!stillness.has_lasted_since(within));
 
-        let within = settle(&rest, &[&first, &second]);
+        let within = settle(&stillness, &[&first, &second]);
         second.wait().unwrap();
-        assert!(!rest.has_lasted_since(within));
-        settle(&rest, &[&first]);
+        std::thread::sleep(SHARED);
+        assert!(!stillness.has_lasted_since(within));
+        settle(&stillness, &[&first]);
         first.wait().unwrap();
     }
 
     #[test]
-    fn processes_that_cannot_be_listed_or_read_never_rest() {
+    fn processes_that_cannot_be_listed_or_read_never_count_as_still() {
         for pids in [vec![], vec![i32::MAX >> 4]] {
-            let rest = Rest::default();
-            (0..3).for_each(|_| rest.review(|| pids.clone()));
-            assert!(!rest.has_lasted_since(Instant::now()));
+            let stillness = Stillness::default();
+            (0..3).for_each(|_| stillness.review(|| pids.clone()));
+            assert!(!stillness.has_lasted_since(Instant::now()));
         }
     }
 }
