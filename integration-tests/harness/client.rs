@@ -15,6 +15,13 @@ use tonic::{Request, Status};
 
 use super::{KeyKind, Mesh, Outcome, PATIENCE, Reason, Service, Value};
 
+/// The mesh's connections that wait for a lock in a statement with this text.
+pub async fn blocked(database: &PgPool, text: &str) -> i64 {
+    let count = "SELECT count(*) FROM pg_stat_activity
+                 WHERE datname = current_database() AND wait_event_type = 'Lock' AND strpos(query, $1) > 0";
+    sqlx::query_scalar(count).bind(text).fetch_one(database).await.unwrap()
+}
+
 impl Mesh {
     pub fn sessions(&self, key: &str) -> SessionServiceClient<Link> {
         client!(SessionServiceClient, self.link(Service::Registry, key))

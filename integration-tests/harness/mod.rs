@@ -41,7 +41,7 @@ use std::{
 pub use builder::Builder;
 pub use capmesh_platform::error::Reason;
 pub use capmesh_proto::registry::v1::{KeyKind, Outcome};
-pub use client::{Output, Session, reason, structured};
+pub use client::{Output, Session, blocked, reason, structured};
 pub use http::{Answer, Http, Replica};
 pub use mesh::{Mesh, Service, Shape, is_serving};
 pub use metrics::Metrics;

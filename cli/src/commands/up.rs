@@ -60,7 +60,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let state = args.state.create()?;
     let _claim = state.claim().await?;
-    let bridge = Socket::at(&state.bridge())?;
+    let socket = Socket::at(&state.bridge())?;
     let lifecycle = Lifecycle::default();
 
     // Before the database, which must never be there without it.
@@ -81,7 +81,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         }
     };
     let result = tokio::select! {
-        result = signals.run_until_stop(start(args, &state, &bridge, &url, cipher, &lifecycle), &lifecycle) => result,
+        result = signals.run_until_stop(start(args, &state, &socket, &url, cipher, &lifecycle), &lifecycle) => result,
         error = database_lost => Err(error),
     };
     lifecycle.shut_down().await;
@@ -95,14 +95,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 async fn start(
     mut args: Args,
     state: &StateDir,
-    bridge: &Socket,
+    socket: &Socket,
     database_url: &str,
     cipher: Cipher,
     lifecycle: &Lifecycle,
 ) -> anyhow::Result<String> {
     let builtins = args.builtins.manifests()?;
     let public = process::bind(&args.listen).await?;
-    let internal = process::bind(bridge.address()).await?;
+    let internal = process::bind(socket.address()).await?;
     let admin_key = state.admin_key()?;
     if args.registry.capabilities.is_none() {
         let dir = args.registry.capabilities.insert(state.capabilities());
@@ -163,6 +163,6 @@ async fn start(
     let address = public.address()?;
     host.start(routes, registry, vec![public], vec![internal]).await?;
     // The certificate need not name the bound address, so local commands take the socket, which serves the same.
-    state.publish_address(&if tls.is_public() { bridge.shared_address() } else { address.clone() })?;
+    state.publish_address(&if tls.is_public() { socket.shared_address() } else { address.clone() })?;
     Ok(address)
 }

@@ -3,7 +3,7 @@
 use capmesh_platform::client;
 use capmesh_proto::registry::v1::{CallToolRequest, session_service_client::SessionServiceClient};
 use futures::future::join_all;
-use sqlx::{AssertSqlSafe, PgPool};
+use sqlx::AssertSqlSafe;
 
 use crate::{errand::*, harness::*};
 
@@ -27,14 +27,6 @@ fn keyed(session: &Session, key: usize, arguments: Value) -> CallToolRequest {
 
 async fn remaining(session: &Session) -> Option<i64> {
     session.call("e_spend", json!({})).await.unwrap().capability.unwrap().quota_remaining
-}
-
-async fn waits_for_a_lock(database: &PgPool, statement: &str) -> bool {
-    let waiting = sqlx::query_scalar(
-        "SELECT count(*) > 0 FROM pg_stat_activity
-         WHERE datname = current_database() AND wait_event_type = 'Lock' AND strpos(query, $1) > 0",
-    );
-    waiting.bind(statement).fetch_one(database).await.unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -76,7 +68,7 @@ async fn a_locked_tally_holds_up_only_its_own_tenant(shape: Shape) {
 
     let meanwhile = async {
         join_all((0..10).map(|_| remaining(&bolt))).await;
-        eventually("the locked tenant waits", async || waits_for_a_lock(&database, "take_units").await).await;
+        eventually("the locked tenant waits", async || blocked(&database, "take_units").await > 0).await;
         assert_eq!(remaining(&bolt).await, Some(89));
         lock.rollback().await.unwrap();
     };
@@ -94,7 +86,7 @@ async fn a_result_is_stored_although_its_key_was_locked(shape: Shape) {
         let mut lock = database.begin().await.unwrap();
         sqlx::query("SELECT FROM capmesh_registry.idempotency_keys FOR UPDATE").execute(&mut *lock).await.unwrap();
         acme.step("e_run", insert("go", json!({}))).await;
-        eventually("the result waits", async || waits_for_a_lock(&database, "SET outcome").await).await;
+        eventually("the result waits", async || blocked(&database, "SET outcome").await > 0).await;
         bolt.send(keyed(&bolt, 1, json!({}))).await.unwrap();
         assert_eq!(reason(acme.send(keyed(&acme, 1, json!({}))).await), Reason::IdempotencyMismatch);
         lock.rollback().await.unwrap();

@@ -3,11 +3,12 @@
 use std::{
     fs,
     sync::{Arc, Mutex},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use axum::{Router, routing::get};
 use nix::sys::signal::Signal;
+use sqlx::AssertSqlSafe;
 
 use crate::{
     errand::*,
@@ -178,6 +179,29 @@ async fn a_running_call_outlives_an_upgrade_the_switch_and_shutdown() {
     });
     assert!(mesh.exited(Service::Registry).await.success());
     assert!(!mesh.logs().contains("gave up on"));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn shutdown_waits_for_an_op_outside_any_call() {
+    let mut mesh = Mesh::builder(Shape::Up).errand(&resident("one").host_ops(&["capstore.insert"])).start().await;
+    mesh.apply("tenant: acme").await;
+    let (session, database) = (mesh.session("acme", "user:1").await, mesh.database().await);
+    session.step("one_run", insert("rows", json!({}))).await;
+    let (schema, host) = (mesh.schema_of("one").await, mesh.pid(Service::Supervisor));
+    let mut lock = database.begin().await.unwrap();
+    sqlx::query(AssertSqlSafe(format!("SELECT FROM {schema}.usage FOR UPDATE"))).execute(&mut *lock).await.unwrap();
+    session.step("one_run", json!({"keep_trying": as_resident(insert("rows", json!({})))})).await;
+    eventually("the op waits", async || blocked(&database, "insert_records").await > 0).await;
+
+    mesh.signal(Service::Registry, Signal::SIGTERM);
+    eventually("the child has ended", async || running(&[host]).is_empty()).await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    assert!(is_running(host));
+    lock.rollback().await.unwrap();
+    assert!(mesh.exited(Service::Registry).await.success());
+    assert!(!mesh.logs().contains("gave up on"));
+    let rows = sqlx::query_scalar::<_, i64>(AssertSqlSafe(format!("SELECT count(*) FROM {schema}.records")));
+    assert_eq!(rows.fetch_one(&database).await.unwrap(), 2);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -54,13 +54,6 @@ async fn lock(database: &PgPool, what: &str) -> PgTransaction<'static> {
     transaction
 }
 
-/// The mesh's connections that wait for a lock in a statement with this text.
-async fn blocked(database: &PgPool, text: &str) -> i64 {
-    let count = "SELECT count(*) FROM pg_stat_activity
-                 WHERE datname = current_database() AND wait_event_type = 'Lock' AND strpos(query, $1) > 0";
-    sqlx::query_scalar(count).bind(text).fetch_one(database).await.unwrap()
-}
-
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn open_requests_count_for_their_tenant_whichever_key_makes_them() {
     let (mesh, loud, quiet) = neighbours(Mesh::builder(Shape::Up).env("CAPMESH_TENANT_REQUESTS", 2)).await;

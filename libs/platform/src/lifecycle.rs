@@ -163,9 +163,9 @@ impl Lifecycle {
         self.work.spawn(connection);
     }
 
-    /// Runs a task that watches [`Self::stopping`] and then tidies up. Shutdown waits for it.
-    pub fn spawn_background(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.background.spawn(task);
+    /// Runs a task that ends by itself, or that watches [`Self::stopping`] and then tidies up. Shutdown waits for it.
+    pub fn spawn_background<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+        self.background.spawn(task)
     }
 
     /// Runs a task that is simply dropped at shutdown.

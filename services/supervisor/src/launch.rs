@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, pin::pin, process::ExitStatus, s
 use anyhow::{Context, anyhow};
 use capmesh_manifest::{FILES_PATH, OpenApi, Process, Server};
 use capmesh_platform::{
-    Link, Mesh,
+    Lifecycle, Link, Mesh,
     error::Reason,
     netguard::NetGuard,
     quote::ENDED_FOR,
@@ -59,6 +59,7 @@ pub struct Launcher {
     guard: NetGuard,
     hostdesk: Link,
     registry: Link,
+    lifecycle: Lifecycle,
     /// For the commands of `sandbox.run`.
     run_places: Shares,
     /// By version.
@@ -89,6 +90,7 @@ impl Launcher {
             guard,
             hostdesk: mesh.hostdesk.clone(),
             registry: mesh.registry.clone(),
+            lifecycle: mesh.lifecycle.clone(),
             eras: Cache::new(KNOWN_ERAS),
         }
     }
@@ -185,7 +187,7 @@ impl Launcher {
                 capability: spec.capability.key.clone(),
                 registry: self.registry.clone(),
             };
-            let relay = Relay::open(dir, spec, self.hostdesk.clone(), runner, closed)?;
+            let relay = Relay::open(dir, spec, self.hostdesk.clone(), self.lifecycle.clone(), runner, closed)?;
             mounts.push(Mount::read_only(relay.path(), HOST_SOCKET));
             env.extend(["CAPMESH_HOST_SOCKET", "STANDMEET_HOST_SOCKET"].map(|name| (name.into(), HOST_SOCKET.into())));
             handle.relay = Some(relay);
@@ -305,7 +307,7 @@ async fn supervise(
     let cause = {
         let mut asked = pin!(asked);
         loop {
-            let mut watch = running.watch.clone();
+            let watch = running.watch.clone();
             tokio::select! {
                 status = running.wait() => break Some(status.map_or_else(|error| format!("the server was lost: {error}"), exited)),
                 alarm = watch.next() => match alarm {

@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use capmesh_platform::{Link, Reply, account, capability::Declared, client, patient, time::wire_duration};
+use capmesh_platform::{Lifecycle, Link, Reply, capability::Declared, client, heavy, patient, time::wire_duration};
 use capmesh_proto::{
     common::v1::CallContext,
     hostdesk::v1::{DispatchRequest, DispatchResponse, hostdesk_service_client::HostdeskServiceClient},
@@ -69,6 +69,7 @@ pub struct Relay {
     capability: Declared,
     resident: Option<Resident>,
     hostdesk: Link,
+    lifecycle: Lifecycle,
     runner: Arc<Runner>,
     buffer: Arc<Semaphore>,
     state: Mutex<State>,
@@ -160,6 +161,7 @@ impl Relay {
         dir: TempDir,
         spec: &Spec,
         hostdesk: Link,
+        lifecycle: Lifecycle,
         runner: Runner,
         closed: CancellationToken,
     ) -> io::Result<Arc<Self>> {
@@ -177,6 +179,7 @@ impl Relay {
             capability: spec.capability.clone(),
             resident: spec.keeper.clone().map(|context| Resident { context, place: Arc::new(Semaphore::new(1)) }),
             hostdesk,
+            lifecycle,
             runner: Arc::new(runner),
             buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),
             state: Mutex::default(),
@@ -334,10 +337,11 @@ impl Relay {
     async fn dispatch(&self, call: &Call, request_json: String, in_flight: TaskTrackerToken) -> DispatchResponse {
         let sent = self.send(call, call.context.clone(), request_json);
         // A task of its own, so that the op counts as in flight even if the child dies meanwhile.
-        self.reply(tokio::spawn(sent.inspect(move |_| drop(in_flight))).await)
+        // Shutdown waits for it too, since a resident's op belongs to no call.
+        self.reply(self.lifecycle.spawn_background(sent.inspect(move |_| drop(in_flight))).await)
     }
 
-    /// For a task of its own, in which hostdesk may do all the work of the op.
+    /// For a task of its own, in which hostdesk may do all the work of the op. hostdesk charges that to the tenant.
     fn send(
         &self,
         call: &Call,
@@ -348,7 +352,7 @@ impl Relay {
         let wait = (call.deadline + OVERTIME).saturating_duration_since(Instant::now());
         let request = patient(DispatchRequest { capability, context, request_json }, wait);
         let mut hostdesk = client!(HostdeskServiceClient, self.hostdesk);
-        account::inherit(async move { hostdesk.dispatch(request).await }).instrument(call.trace.clone())
+        heavy::task(async move { hostdesk.dispatch(request).await }).instrument(call.trace.clone())
     }
 
     fn reply(&self, dispatched: Result<Reply<DispatchResponse>, JoinError>) -> DispatchResponse {
