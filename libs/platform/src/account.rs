@@ -100,6 +100,7 @@ impl Account {
 ///
 /// So a key that reaches every tenant carries each one's load within that one's shares.
 pub fn charge(tenant: &str) -> Result<(), Status> {
+    contention::note(tenant);
     let unassigned = CURRENT.try_with(|it| it.borrow().party.is_empty().then(|| it.borrow().clone()));
     let Ok(Some(account)) = unassigned else { return Ok(()) };
     let party = Party::from(tenant);
@@ -111,4 +112,15 @@ pub fn charge(tenant: &str) -> Result<(), Status> {
 /// Wraps a future that is about to be spawned, so that it works for the current account.
 pub fn inherit<F: Future>(work: F) -> impl Future<Output = F::Output> + use<F> {
     Account::current().scope(heavy::task(work))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_charge_marks_the_tenant_as_at_work_although_the_request_counts_for_it_already() {
+        Account::of_calls("acme").within(|| charge("acme")).unwrap();
+        assert!(contention::beside("bolt"));
+    }
 }

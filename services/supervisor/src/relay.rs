@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use capmesh_platform::{Lifecycle, Link, Reply, capability::Declared, client, heavy, patient, time::wire_duration};
+use capmesh_platform::{Lifecycle, Link, Reply, account, capability::Declared, client, patient, time::wire_duration};
 use capmesh_proto::{
     common::v1::CallContext,
     hostdesk::v1::{DispatchRequest, DispatchResponse, hostdesk_service_client::HostdeskServiceClient},
@@ -341,7 +341,7 @@ impl Relay {
         self.reply(self.lifecycle.spawn_background(sent.inspect(move |_| drop(in_flight))).await)
     }
 
-    /// For a task of its own, in which hostdesk may do all the work of the op. hostdesk charges that to the tenant.
+    /// For a task of its own, in which hostdesk may do all the work of the op.
     fn send(
         &self,
         call: &Call,
@@ -352,7 +352,7 @@ impl Relay {
         let wait = (call.deadline + OVERTIME).saturating_duration_since(Instant::now());
         let request = patient(DispatchRequest { capability, context, request_json }, wait);
         let mut hostdesk = client!(HostdeskServiceClient, self.hostdesk);
-        heavy::task(async move { hostdesk.dispatch(request).await }).instrument(call.trace.clone())
+        account::inherit(async move { hostdesk.dispatch(request).await }).instrument(call.trace.clone())
     }
 
     fn reply(&self, dispatched: Result<Reply<DispatchResponse>, JoinError>) -> DispatchResponse {

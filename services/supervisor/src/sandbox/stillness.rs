@@ -38,7 +38,8 @@ impl Stillness {
         state.confirmed.is_some()
     }
 
-    /// Notices that the processes have stopped running, or run again. It lists the processes only if the known ones have not run. Blocks.
+    /// Notices that the processes have stopped running, or run again. Blocks.
+    /// It lists the processes only if the known ones have not run, or one has ended.
     pub fn review(&self, list: impl FnOnce() -> Vec<i32>) {
         let mut state = self.0.lock();
         let is_still = state.clocks.is_empty() || state.stands_still();
